@@ -1,0 +1,1 @@
+"""One Claude attempt: its prompt, tool loop and judge, and the calls that they make."""

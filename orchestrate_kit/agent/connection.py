@@ -1,0 +1,101 @@
+"""What the attempts of a run share: the client, and one cool-down for when the API is in trouble."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from orchestrate_kit.core.errors import PlanError
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+
+NO_CREDENTIALS = (
+    "No Anthropic credentials were found. Set ANTHROPIC_API_KEY in the environment "
+    "(in a notebook: `os.environ['ANTHROPIC_API_KEY'] = getpass.getpass()`)."
+)
+FIRST_DELAY = 0.25  # seconds
+LONGEST_DELAY = 30.0
+
+
+def backoff(failures: int) -> float:
+    return min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** min(failures, 20)) * random.uniform(0.75, 1)
+
+
+class Connection:
+    def __init__(self, client: Any = None) -> None:
+        self._given = client
+        self._client: AsyncAnthropic | None = None
+        self._problem = ""
+        self.replies = 0
+        self.trouble = ""  # what the cool-down is about, for views
+        self._troubled_since: float | None = None
+        self._cool_downs = 0  # in a row
+        self._resume_at = 0.0
+        self._width = float("inf")  # how many calls may be under way
+        self._calls = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    def client(self) -> "AsyncAnthropic":
+        """Raises PlanError if there are no credentials."""
+        if self._client is None and not self._problem:
+            self._connect()
+        if self._client is None:
+            raise PlanError(self._problem)
+        return self._client
+
+    def _connect(self) -> None:
+        import anthropic
+
+        try:
+            client = self._given or anthropic.AsyncAnthropic()
+        except anthropic.AnthropicError as error:
+            self._problem = f"The Anthropic credentials cannot be loaded: {error}"
+            return
+        if self._given or client.credentials or {"authorization", "x-api-key"} & {*map(str.lower, {**client.default_headers, **client.auth_headers})}:
+            # The SDK's own retries could be billed without our knowing.
+            self._client = client.with_options(max_retries=0)
+        else:
+            self._problem = NO_CREDENTIALS
+
+    async def close(self) -> None:
+        if self._client and not self._given:
+            await self._client.close()
+
+    @asynccontextmanager
+    async def turn(self, waiting: Callable[[], AbstractContextManager[None]]) -> AsyncIterator[None]:
+        """Waits, inside `waiting`, until a call may start."""
+        with waiting():
+            while (delay := self._resume_at - time.monotonic()) > 0 or self._calls + 1 > self._width:
+                if delay > 0:
+                    await asyncio.sleep(delay)
+                else:
+                    self._waiting.append(woken := asyncio.get_running_loop().create_future())
+                    await woken
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            while self._waiting:
+                if not (woken := self._waiting.popleft()).done():
+                    woken.set_result(None)
+
+    def answered(self) -> None:
+        self.replies += 1
+        self.trouble, self._troubled_since, self._cool_downs = "", None, 0
+        self._width += 1
+
+    def cool_down(self, trouble: str, retry_after: float | None) -> float:
+        """Holds back every call. Returns how long the trouble will have lasted when they resume."""
+        now = time.monotonic()
+        if now >= self._resume_at:  # a burst of refusals is one event
+            self._width = max(1, min(self._width, self._calls) / 2)
+            self._resume_at = now + (backoff(self._cool_downs) if retry_after is None else 0)
+            self._cool_downs += 1
+        self._resume_at = max(self._resume_at, now + (retry_after or 0))
+        self.trouble, self._troubled_since = trouble, self._troubled_since or now
+        return self._resume_at - self._troubled_since

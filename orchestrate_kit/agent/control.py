@@ -1,0 +1,70 @@
+"""The four tools with which an agent steers its own task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrate_kit.agent import prompts
+from orchestrate_kit.core.attempt import Ending, Stop
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Reason
+
+Spawn = Callable[[str, Mapping[str, Any]], None]  # raises PlanError to refuse
+
+_TEXT = {"type": "string"}
+_ENDINGS = {
+    "need_context": ("request", Ending.NEEDS_CONTEXT, Reason.CONTEXT),
+    "ask_user": ("question", Ending.BLOCKED, Reason.QUESTION),
+    "report_blocked": ("reason", Ending.BLOCKED, Reason.AGENT),
+}
+_SPAWN_KEYS = {
+    "name": {**_TEXT, "description": "Short and unique, such as `methods`"},
+    "prompt": {**_TEXT, "description": "Complete instructions for this part"},
+    "needs": {"type": "array", "items": _TEXT, "description": "Earlier subtasks whose results it needs"},
+    "complexity": {"enum": ["low", "medium", "high"]},
+    "success": {**_TEXT, "description": "A criterion that its result must meet"},
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    run: Callable[[dict[str, Any]], str]  # raises PlanError to tell the model of its mistake
+
+    def declaration(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "input_schema": self.schema}
+
+
+def control_tools(spawn: Spawn | None) -> list[Tool]:
+    """Without `spawn`, the agent has to do the work itself."""
+    tools = [_ending_tool(name, *ending) for name, ending in _ENDINGS.items()]
+    return [_spawn_tool(spawn), *tools] if spawn else tools
+
+
+def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[dict[str, Any]], str]) -> Tool:
+    def checked(arguments: dict[str, Any]) -> str:
+        if unknown := arguments.keys() - keys.keys():
+            raise PlanError(f"Unknown argument `{min(unknown)}`. The arguments are: {', '.join(keys)}.")
+        for key in required:
+            if not isinstance(arguments.get(key), str) or not arguments[key].strip():
+                raise PlanError(f"`{key}` is required, as text.")
+        return run(arguments)
+
+    return Tool(name, prompts.TOOLS[name], {"type": "object", "properties": keys, "required": required}, checked)
+
+
+def _ending_tool(name: str, key: str, ending: Ending, reason: Reason) -> Tool:
+    def end(arguments: dict[str, Any]) -> str:
+        raise Stop(ending, reason, arguments[key])
+
+    return _tool(name, {key: _TEXT}, [key], end)
+
+
+def _spawn_tool(spawn: Spawn) -> Tool:
+    def add(arguments: dict[str, Any]) -> str:
+        spawn(arguments["name"], {key: value for key, value in arguments.items() if key != "name"})
+        return prompts.SPAWNED.format(name=arguments["name"])
+
+    return _tool("spawn_subtask", _SPAWN_KEYS, ["name", "prompt"], add)

@@ -1,0 +1,41 @@
+"""A separate call that holds a result to its task's `success` criterion."""
+
+import json
+
+from orchestrate_kit.agent import prompts
+from orchestrate_kit.agent.calls import Caller, text_of
+from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.agent.schemas import output_format, unfenced
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import shorten
+from orchestrate_kit.core.task import Reason
+
+MAX_TOKENS = 4096  # thinking counts towards it
+_VERDICT = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
+    "required": ["reason", "passed"],
+}
+
+
+async def judge(caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str) -> None:
+    """Returns only on a pass. No verdict is an error, never a pass."""
+    request = {
+        "system": prompts.JUDGE,
+        "messages": [{"role": "user", "content": prompts.judge_prompt(brief, result)}],
+        "output_config": {"format": output_format(_VERDICT)},
+    }
+    try:
+        text = text_of(await caller.ask(tariff, request, MAX_TOKENS, "judge"))
+    except Failure as failure:
+        raise Failure(f"The judge gave no verdict. {failure.detail}") from None
+    try:
+        verdict = json.loads(unfenced(text))
+    except ValueError:
+        verdict = None
+    match verdict:
+        case {"passed": True}:
+            return
+        case {"passed": False}:
+            raise Failure(f"The judge found: {verdict.get('reason') or 'the criterion is not met'}", Reason.VALIDATION)
+    raise Failure(f"The judge gave no verdict. It replied: {shorten(text, 200)}")

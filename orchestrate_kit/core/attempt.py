@@ -1,0 +1,76 @@
+"""How attempts and runs end, and what an attempt leaves behind."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from orchestrate_kit.core.errors import printable
+from orchestrate_kit.core.task import Reason
+
+
+class Ending(StrEnum):
+    DONE = "DONE"
+    BLOCKED = "BLOCKED"
+    NEEDS_CONTEXT = "NEEDS_CONTEXT"
+    TIMEOUT = "TIMEOUT"
+    CANCELLED = "CANCELLED"
+    LOST = "LOST"
+    # Free attempts: they do no work.
+    REUSED = "REUSED"
+    EXPANDED = "EXPANDED"
+    OVERRIDDEN = "OVERRIDDEN"
+
+
+class Outcome(StrEnum):
+    """How a run ended."""
+
+    FINISHED = "finished"
+    DEADLOCK = "deadlock"
+    BLOCKED = "blocked"
+    WAITING = "waiting"
+    BUDGET = "budget"
+    ABORTED = "aborted"
+    PAUSED = "paused"
+    RUNNING = "running"  # only in the report that starting a background run returns
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Stop(Exception):
+    """Ends an attempt without a result."""
+
+    def __init__(self, ending: Ending, reason: Reason | None = None, detail: str = "") -> None:
+        super().__init__(ending, reason, detail)
+        self.ending = ending
+        self.reason = reason
+        self.detail = printable(detail)
+
+
+class Failure(Stop):
+    """The attempt failed, and its task is tried again if it has retries left."""
+
+    def __init__(self, detail: str, reason: Reason = Reason.ERROR) -> None:
+        super().__init__(Ending.BLOCKED, reason, detail)
+
+
+class Halt(Stop):
+    """The attempt cannot go on through no fault of its task, and neither can the run."""
+
+    def __init__(self, outcome: Outcome, detail: str) -> None:
+        super().__init__(Ending.CANCELLED, None, detail)
+        self.outcome = outcome
+
+
+@dataclass(slots=True)
+class Transcript:
+    """What an attempt has said and done so far. Views read it while it grows."""
+
+    entries: list[tuple[str, list[str]]] = field(default_factory=list)
+
+    def add(self, label: str, text: str = "") -> list[str]:
+        """Starts an entry, and returns the list to which more of its text can be appended."""
+        self.entries.append((label, pieces := [text]))
+        return pieces
+
+    def read(self) -> list[tuple[str, str]]:
+        return [(label, text) for label, pieces in list(self.entries) if (text := "".join(pieces))]

@@ -1,0 +1,237 @@
+"""The wait graph: what must happen before what.
+
+Each task has a start node and a finish node. A dependency joins a finish to a start. A child starts
+after its parent's own work, and the parent finishes after the child. So a cycle through parent links
+is an ordinary cycle here, and the same graph gives deadlocks, the critical path and slack.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import isclose
+
+import networkx as nx
+
+from orchestrate_kit.core.task import Definition, Kind, State, Task, kind_of
+
+START, FINISH = 0, 1
+Node = tuple[str, int]
+
+AGENT_SECONDS = {"low": 10.0, "medium": 30.0, "high": 90.0}
+OTHER_SECONDS = 1.0
+SEARCH_STEPS = 2_000_000  # bounds the search for a shortest cycle in a huge component
+
+
+def estimate(definition: Definition) -> float:
+    """Seconds of a task's own work. A fan-out counts as one of its rows."""
+    spec = definition.spec
+    if definition.kind is Kind.GROUP:
+        return 0.0
+    if spec.estimate is not None:
+        return spec.estimate
+    is_agent = definition.kind is Kind.AGENT or kind_of(spec.without("for_each")) is Kind.AGENT
+    return AGENT_SECONDS[spec.complexity] if is_agent else OTHER_SECONDS
+
+
+def wait_graph(definitions: Mapping[str, Definition]) -> nx.DiGraph[Node]:
+    """The graph among `definitions`. An edge out of a start node takes that task's estimate."""
+    edges: list[tuple[Node, Node]] = []
+    for task, definition in definitions.items():
+        start, finish = (task, START), (task, FINISH)
+        edges.append((start, finish))
+        edges += (((other, FINISH), start) for other in definition.dependencies if other in definitions)
+        if (parent := definition.parent) in definitions and parent:
+            edges += (((parent, START), start), (finish, (parent, FINISH)))
+    graph: nx.DiGraph[Node] = nx.DiGraph()
+    graph.add_edges_from(edges)
+    return graph
+
+
+def awaited(tasks: Mapping[str, Task], goals: Iterable[Node], known: set[Node]) -> Iterator[Task]:
+    """The tasks that must still start or finish for `goals` to be reached. Extends `known`."""
+    stack = list(goals)
+    while stack:
+        node = stack.pop()
+        task = tasks.get(node[0])
+        if node in known or task is None or task.status.finished:
+            continue
+        known.add(node)
+        yield task
+        if node[1] == FINISH:
+            stack += [(task.id, START), *((child, FINISH) for child in task.pending)]
+        elif task.status.state is State.QUEUED:
+            stack += ((other, FINISH) for other in task.definition.dependencies)
+            stack += [(task.parent.id, START)] if task.parent else []
+
+
+@dataclass(frozen=True)
+class Cycle:
+    tasks: list[str]  # each waits for the next, and the last for the first
+    dependent: str  # removing this task's dependency on `dependency` breaks the cycle
+    dependency: str
+    component: frozenset[str]  # every task that is on some cycle with these
+
+    def __str__(self) -> str:
+        shown = self.tasks if len(self.tasks) <= 12 else [*self.tasks[:6], "…", *self.tasks[-5:]]
+        chain = " → ".join([*shown, self.tasks[0]])
+        return f"{chain} (each waits for the next). Remove `{self.dependent}`'s need for `{self.dependency}`."
+
+
+def cycles(definitions: Mapping[str, Definition]) -> list[Cycle]:
+    """One shortest cycle for each strongly connected component."""
+    graph = wait_graph(definitions)
+    rank = {task: place for place, task in enumerate(definitions)}
+    found = [_shortest_cycle(nx.DiGraph(graph.subgraph(knot)), rank) for knot in _knots(graph)]
+    return sorted(found, key=lambda cycle: rank[cycle.tasks[0]])
+
+
+def _knots(graph: nx.DiGraph[Node]) -> list[set[Node]]:
+    return [nodes for nodes in nx.strongly_connected_components(graph) if len(nodes) > 1]
+
+
+def _dependency_edges(edges: Iterable[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
+    return [(before, after) for before, after in edges if (before[1], after[1]) == (FINISH, START)]
+
+
+def _shortest_cycle(knot: nx.DiGraph[Node], rank: Mapping[str, int]) -> Cycle:
+    def suspicion(edge: tuple[Node, Node]) -> tuple[int, int]:
+        """A task that needs one written far below it is the likeliest mistake."""
+        return rank[edge[1][0]] - rank[edge[0][0]], rank[edge[1][0]]
+
+    tries = max(1, SEARCH_STEPS // knot.size() // 10)
+    edges = sorted(_dependency_edges(knot.edges), key=suspicion)[:tries]
+    paths = (nx.bidirectional_shortest_path(knot, after, before) for before, after in edges)
+    path = min(paths, key=lambda nodes: len({task for task, _ in nodes}))
+    cuts = sorted(_dependency_edges(pairwise([*path, path[0]])), key=suspicion)[:tries]
+    clean_cuts = (cut for cut in cuts if nx.is_directed_acyclic_graph(nx.restricted_view(knot, [], [cut])))
+    (dependency, _), (dependent, _) = next(clean_cuts, cuts[0])
+    tasks = list(dict.fromkeys(task for task, _ in reversed(path)))
+    first = tasks.index(min(tasks, key=rank.__getitem__))
+    return Cycle(tasks[first:] + tasks[:first], dependent, dependency, frozenset(task for task, _ in knot))
+
+
+class Schedule:
+    """The critical path and slack. Rows are left out, and so are dependencies inside a cycle."""
+
+    def __init__(self, definitions: Iterable[Definition]) -> None:
+        self._definitions = {definition.id: definition for definition in definitions if not definition.row}
+        self._seconds = {task: estimate(definition) for task, definition in self._definitions.items()}
+        self._graph = graph = wait_graph(self._definitions)
+        try:
+            self._order = list(nx.topological_sort(graph))
+        except nx.NetworkXUnfeasible:
+            for knot in _knots(graph):
+                graph.remove_edges_from(_dependency_edges(graph.subgraph(knot).edges))
+            self._order = list(nx.topological_sort(graph))
+        self.remaining: dict[Node, float] = {}  # the longest way from a node to the end of the plan
+        for node in reversed(self._order):
+            after = max(map(self.remaining.__getitem__, graph.successors(node)), default=0.0)
+            self.remaining[node] = self._takes(node) + after
+        self.length = max(self.remaining.values(), default=0.0)
+
+    def _takes(self, node: Node) -> float:
+        return self._seconds[node[0]] if node[1] == START else 0.0
+
+    @cached_property
+    def slack(self) -> dict[str, float]:
+        """How much later each task could start without delaying the plan."""
+        earliest: dict[Node, float] = {}
+        for node in self._order:
+            arrivals = (earliest[before] + self._takes(before) for before in self._graph.predecessors(node))
+            earliest[node] = max(arrivals, default=0.0)
+        starts = ((task, START) for task in self._definitions)
+        return {node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts}
+
+    @cached_property
+    def _longest_paths(self) -> dict[Node | None, list[Node]]:
+        """The next nodes along every longest path, in topological order. None leads to their first nodes."""
+        firsts = [node for node in self._order if not self._graph.in_degree(node)]
+        onward: dict[Node | None, list[Node]] = {None: self._longest(firsts)}
+        reached = set(onward[None])
+        for node in self._order:
+            if node in reached:
+                onward[node] = self._longest(list(self._graph.successors(node)))
+                reached.update(onward[node])
+        return onward
+
+    def _longest(self, nodes: list[Node]) -> list[Node]:
+        longest = max((self.remaining[node] for node in nodes), default=0.0)
+        return [node for node in nodes if isclose(self.remaining[node], longest)]
+
+    @cached_property
+    def critical_path(self) -> list[str]:
+        """The tasks with work of their own along one longest path."""
+        path, node = [], None
+        while onward := self._longest_paths[node]:
+            node = onward[0]
+            if node[1] == START and self._definitions[node[0]].kind is not Kind.GROUP:
+                path.append(node[0])
+        return path
+
+    def mostly_blocked(self, blocked: Collection[str]) -> bool:
+        """Whether every longest path has over half of its childless tasks in `blocked`."""
+        parents = {definition.parent for definition in self._definitions.values()}
+        margin: dict[Node | None, int] = {}  # blocked less unblocked, along the least blocked way on
+        for node, onward in reversed(self._longest_paths.items()):
+            margin[node] = min((margin[after] for after in onward), default=0)
+            if node and node[1] == START and node[0] not in parents:
+                margin[node] += 1 if node[0] in blocked else -1
+        return margin[None] > 0
+
+
+class Shape:
+    """Analyses that depend on the definitions alone, each made when it is first asked for."""
+
+    def __init__(self, definitions: Iterable[Definition]) -> None:
+        self.definitions = {definition.id: definition for definition in definitions}
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.definitions.values())
+
+    @cached_property
+    def cycles(self) -> list[Cycle]:
+        return cycles(self.definitions)
+
+    @cached_property
+    def _graph(self) -> nx.DiGraph[Node]:
+        return wait_graph(self.definitions)
+
+    def behind(self, obstacles: Iterable[Node], passes: Callable[[str], bool]) -> dict[str, str]:
+        """Maps each task that cannot finish while the obstacles stand to one of them.
+
+        A task that `passes` is not held up, and shields those after it.
+        """
+        cause = {node: node[0] for node in obstacles}
+        frontier = list(cause)
+        for node in frontier:  # grows while we read it: a breadth-first search
+            for after in self._graph.successors(node):
+                if after not in cause and not passes(after[0]):
+                    cause[after] = cause[node]
+                    frontier.append(after)
+        return {task: obstacle for (task, end), obstacle in cause.items() if end == FINISH}
+
+
+def deadlocks(shape: Shape, tasks: Mapping[str, Task]) -> list[Cycle]:
+    """The cycles that hold work up. One that runs through a finished task does not."""
+    if any(tasks[task].status.finished for cycle in shape.cycles for task in cycle.component):
+        return cycles({task.id: task.definition for task in tasks.values() if not task.status.finished})
+    return shape.cycles
+
+
+def stranded(shape: Shape, tasks: Mapping[str, Task], failed: Collection[Task]) -> dict[str, str]:
+    """Maps the failed tasks, and all that wait on them, to a failed task."""
+    failed_rows: dict[str, set[str]] = {}
+    for task in failed:
+        if row := task.definition.row:
+            failed_rows.setdefault(row.rpartition("/")[0], set()).add(row)
+
+    def passes(task: str) -> bool:
+        status, spec, children = tasks[task].status, tasks[task].spec, tasks[task].children
+        tolerant = task in failed_rows and len(failed_rows[task]) <= spec.tolerated(len(children))
+        return status.finished or tolerant
+
+    return shape.behind(((task.id, START) for task in failed), passes)

@@ -1,0 +1,281 @@
+"""The tree of tasks, and the only code that changes it.
+
+`fire` makes one transition from the table and notes which tasks it may have affected. `settle` works
+through those notes until no rule applies, so a change at any depth travels as far as it must without
+recursion. Counters (`unmet`, `pending`) keep each rule O(1). Everything that changes is also noted in
+`changes`, for the store to commit in one piece.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from orchestrate_kit.core.graph import Shape
+from orchestrate_kit.core.spec import COMBINE
+from orchestrate_kit.core.task import Definition, Kind, Output, Reason, Result, State, Status, Task, digest
+from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
+
+GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
+
+
+class Move(NamedTuple):
+    task: str
+    status: Status
+    event: Event | None = None  # None when the status changed and the state did not
+    source: Phase | None = None
+
+
+@dataclass
+class Changes:
+    tasks: dict[str, None] = field(default_factory=dict)  # ids that were added, edited or removed
+    moves: list[Move] = field(default_factory=list)
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task] = {}
+        self.dormant: dict[str, tuple[Definition, Status]] = {}
+        self.accepted: set[str] = set()  # the origins of results that a person accepted
+        self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
+        self.startable: dict[str, Task] = {}  # tasks that became due for an attempt; the loop empties it
+        self.changes = Changes()
+        self._shape: Shape | None = None
+        self._unsettled: deque[Task] = deque()
+
+    @property
+    def shape(self) -> Shape:
+        if self._shape is None:
+            self._shape = Shape(task.definition for task in self.tasks.values())
+        return self._shape
+
+    def snapshot(self) -> dict[str, Task]:
+        """A copy of the tree, in the order it is shown, that later changes leave alone."""
+        copies: dict[str, Task] = {}
+        stack = _last_first(task for task in self.tasks.values() if not task.parent)
+        while stack:
+            task = stack.pop()
+            parent = task.parent and copies[task.parent.id]
+            copy = copies[task.id] = Task(task.definition, task.status, parent, {}, {*task.pending}, task.unmet)
+            if parent:
+                parent.children[copy.id] = copy
+            stack += _last_first(task.children.values()) if task.children else ()
+        return copies
+
+    def add(self, definition: Definition, status: Status | None = None) -> Task:
+        """Adds a task below its parent, which must be there already. Its dependencies need not be."""
+        if status is None:
+            status = GIVEN if definition.spec.done else Status()
+            if status.given:
+                self.changes.moves.append(Move(definition.id, status))
+        parent = self.tasks[definition.parent] if definition.parent else None
+        task = self.tasks[definition.id] = Task(definition, status, parent)
+        if parent:
+            parent.children[task.id] = task
+        self.dormant.pop(task.id, None)
+        self._spread(task, released=False)
+        self._connect(task)
+        return task
+
+    def edit(self, task: Task, definition: Definition) -> None:
+        """Replaces a definition and leaves the status alone."""
+        released = task.releases_dependents
+        self._disconnect(task)
+        task.definition = definition
+        self._spread(task, released)
+        self._connect(task)
+
+    def remove(self, root: Task, *, dormant: bool = False) -> None:
+        """Takes a subtree out of the plan: for good, or to lie dormant with its status."""
+        for task in root.subtree():
+            if task.status.state is State.RUNNING:
+                self.fire(task, Event.CANCELLED)
+        for task in root.subtree():
+            if dormant:
+                self.dormant[task.id] = (task.definition, task.status)
+            else:
+                self.changes.moves.append(Move(task.id, Status()))
+            self._disconnect(task)
+            del self.tasks[task.id]
+            self.startable.pop(task.id, None)
+            for dependent in self.dependents_of(task):
+                dependent.unmet += task.releases_dependents
+        if root.parent:
+            del root.parent.children[root.id]
+            root.parent.pending.discard(root.id)
+            self._unsettled.append(root.parent)
+
+    def holds(self, task: Task) -> bool:
+        return self.tasks.get(task.id) is task
+
+    def dependents_of(self, task: Task) -> list[Task]:
+        return list(self.dependents[task.id].values()) if task.id in self.dependents else []
+
+    def fire(self, task: Task, event: Event, **status: Any) -> None:
+        """Makes one transition, and sets the given fields of the status with it."""
+        source = phase_of(task.status)
+        target = TRANSITIONS.get((source, event))
+        if target is None:
+            raise BadTransition(f"`{task.id}` is {source}, so it cannot be {event}: {task.status}")
+        if target is Phase.FINISH:
+            target = Phase.COMPLETED if task.parent else Phase.READY
+        released = task.releases_dependents
+        task.status = replace(task.status, **{**STORED_AS[target], **status})
+        self.changes.moves.append(Move(task.id, task.status, event, source))
+        self._spread(task, released)
+
+    def annotate(self, task: Task, **status: Any) -> None:
+        """Sets fields of the status that have no bearing on the state."""
+        task.status = replace(task.status, **status)
+        self.changes.moves.append(Move(task.id, task.status))
+
+    def reset(self, root: Task) -> None:
+        """Sends a task back to QUEUED, with its descendants and everything downstream."""
+        self._invalidate([root], forced=root)
+
+    def review(self, parent: Task) -> None:
+        """Reopens a finished parent if its children are no longer those that it finished with."""
+        status = parent.status
+        if status.finished and (parent.pending or (not status.given and status.result != result_of(parent, status.output))):
+            self._invalidate(self._reopen(parent))
+
+    def settle(self, also: Iterable[Task] = ()) -> None:
+        """Applies the rules that follow from the state of the tree, until none applies."""
+        self._unsettled.extend(also)
+        while self._unsettled:
+            task = self._unsettled.popleft()
+            if self.holds(task):
+                self._settle_one(task)
+
+    def _settle_one(self, task: Task) -> None:
+        status = task.status
+        children_completed = bool(task.children) and not task.pending
+        if task.runnable:
+            if children_completed and not status.attempt:
+                self.fire(task, Event.PROMOTED, result=result_of(task, status.output))
+            elif task.definition.kind is Kind.GROUP and task.children:
+                self.fire(task, Event.OPENED)
+            else:
+                self.startable[task.id] = task
+        elif status.waiting and children_completed:
+            self.fire(task, Event.CHILDREN_COMPLETED, result=result_of(task, status.output))
+        elif status.waiting and task.definition.kind is Kind.FAN_OUT:
+            self._tolerate(task)
+        elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
+            self.fire(task, Event.ACCEPTED)
+
+    def _tolerate(self, fan_out: Task) -> None:
+        allowed = fan_out.spec.tolerated(len(fan_out.children))
+        if len(fan_out.pending) > allowed or not all(is_stuck(self.tasks[row]) for row in fan_out.pending):
+            return
+        results = (row.status.result for row in fan_out.children.values())
+        if len(fan_out.pending) + sum(bool(result and result.error) for result in results) > allowed:
+            return
+        for row in sorted(fan_out.pending):
+            for task in self.tasks[row].subtree():
+                if task.status.state is State.QUEUED:
+                    self.fire(task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row")
+                if task.status.failed:
+                    result = Result(digest("failed"), origin="", error=task.status.detail)
+                    self.fire(task, Event.TOLERATED, reason=task.status.reason, result=result)
+
+    def _invalidate(self, stale: list[Task], forced: Task | None = None) -> None:
+        seen: set[Task] = set()
+        while stale:
+            task = stale.pop()
+            if task in seen or not self.holds(task) or (task.status.given and task is not forced):
+                continue
+            seen.add(task)
+            status = task.status
+            if status.state is not State.QUEUED:  # nothing can have been built on a QUEUED task
+                stale += self.dependents_of(task)
+                for child in [child for child in task.children.values() if child.definition.spawned]:
+                    stale += (other for gone in child.subtree() for other in self.dependents_of(gone))
+                    self.remove(child)
+                stale += task.children.values()
+            # What a person said outlives the attempts that it was said about.
+            kept = Status(attempt=status.attempt, answers=status.answers, rejections=status.rejections)
+            if status != kept:
+                self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__slots__})
+            stale += self._reopen(task.parent)
+
+    def _reopen(self, parent: Task | None) -> list[Task]:
+        """Puts finished ancestors back to WAIT, and returns the tasks that depended on them."""
+        dependents = []
+        while parent and parent.status.finished:
+            if parent.status.reason:  # it was tolerated without its own work being done
+                return [*dependents, parent]
+            self.fire(parent, Event.REOPENED, result=None, given=False)
+            dependents += self.dependents_of(parent)
+            parent = parent.parent
+        return dependents
+
+    def _connect(self, task: Task) -> None:
+        task.unmet = 0
+        for other in task.definition.dependencies:
+            self.dependents[other][task.id] = task
+            task.unmet += not (other in self.tasks and self.tasks[other].releases_dependents)
+        self._note(task)
+
+    def _disconnect(self, task: Task) -> None:
+        for other in task.definition.dependencies:
+            del self.dependents[other][task.id]
+        self._note(task)
+
+    def _note(self, task: Task) -> None:
+        self.changes.tasks[task.id] = None
+        self._shape = None
+
+    def _spread(self, task: Task, released: bool) -> None:
+        """Updates the counters that depend on a task, and notes every task whose rules may now apply."""
+        self._unsettled.append(task)
+        if step := released - task.releases_dependents:
+            for dependent in self.dependents_of(task):
+                dependent.unmet += step
+                if not dependent.unmet:
+                    self._unsettled.append(dependent)
+        if task.status.waiting:
+            self._unsettled.extend(task.children.values())
+        if parent := task.parent:
+            if task.status.state is State.COMPLETED:
+                parent.pending.discard(task.id)
+            else:
+                parent.pending.add(task.id)
+            self._unsettled.append(parent)
+        row = task.definition.row
+        while row and (fan_out := self.tasks[row].parent):  # its row may just have come to an end
+            self._unsettled.append(fan_out)
+            row = fan_out.definition.row
+
+
+def _last_first(tasks: Iterable[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: task.definition.order, reverse=True)
+
+
+def is_stuck(root: Task) -> bool:
+    """Whether a subtree holds a failure, and nothing that could still go on."""
+    failed = False
+    for task in root.subtree():
+        status = task.status
+        if task.runnable or status.state is State.RUNNING or status.reason is Reason.QUESTION:
+            return False
+        if (status.waiting and not task.pending) or status.state is State.READY:
+            return False  # `settle` has yet to reach it
+        failed |= status.failed
+    return failed
+
+
+def result_of(task: Task, output: Output | None) -> Result:
+    """The identity of a task's result, from its own output and its children's results."""
+    if not task.children and output:
+        return Result(output.digest, origin=str(output.record), effects=output.effects)
+    parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
+    values = [(name, part.digest) for name, part in parts.items()]
+    if task.definition.kind is Kind.FAN_OUT:
+        value, error = digest(output and output.digest, values), ""
+    else:
+        value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
+        error = next((part.error for part in parts.values() if part.error), "")
+    origins = sorted(part.origin for part in parts.values())
+    effects = sorted(filter(None, (output and output.effects, *(part.effects for part in parts.values()))))
+    return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)

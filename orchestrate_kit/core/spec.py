@@ -1,0 +1,191 @@
+"""The keys of the plan language. Every value here is JSON, so a definition loads without running code."""
+
+import re
+import unicodedata
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MAX_TASKS = 1_000_000
+MAX_NESTING = 100
+MAX_TEXT_BYTES = 64 * 2**20
+
+COMBINE = "combine"
+CHECKER = "(check)"
+
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*([-+.\de]+)\s*([a-z]*)\s*", value.lower())
+    if not match or (match[2] or "s") not in _UNITS:
+        raise ValueError("write seconds, or a time such as 90s, 5m or 2h")
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _dollars(value: Any) -> Any:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _words(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text
+
+
+def _tolerance(text: str) -> str:
+    if not re.fullmatch(r"\d+|\d+(\.\d+)?%", text := text.replace(" ", "")):
+        raise ValueError("write a number of rows, such as 3, or a share, such as 2%")
+    return text
+
+
+def task_name(name: str) -> str:
+    """The name in its one canonical form. Raises ValueError if it cannot be part of an id."""
+    name = unicodedata.normalize("NFC", name).strip()
+    if not name or name == CHECKER:
+        raise ValueError(f"`{name}` cannot be the name of a task")
+    if "/" in name:
+        raise ValueError("a name cannot hold `/`; write subtasks under `tasks:`")
+    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
+        raise ValueError("a name cannot hold control characters or line breaks")
+    return name
+
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[Amount, BeforeValidator(_seconds)]
+Count = Annotated[int, Field(ge=1)]
+Words = Annotated[str, AfterValidator(_words)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Tier = Annotated[Literal["low", "medium", "high"], BeforeValidator(_lower)]
+
+# A notebook name or `module:name`; a mapping is an object that was given directly, packed.
+Reference = str | dict[str, Any]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+class Budget(Keys):
+    usd: Annotated[Amount | None, BeforeValidator(_dollars)] = None
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    time: Seconds | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_dollars(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Budget) else {"usd": value}
+
+    @model_validator(mode="after")
+    def _caps_something(self) -> Self:
+        if self.usd is None and self.tokens is None and self.time is None:
+            raise ValueError("give at least one of usd, tokens and time")
+        return self
+
+
+class Price(Keys):
+    """Dollars per million tokens. Cache prices default to the usual multiples of `input`."""
+
+    input: Amount
+    output: Amount
+    cache_write: Amount | None = None
+    cache_read: Amount | None = None
+
+
+class Decompose(Keys):
+    depth: Annotated[int, Field(ge=0)] = 3
+    tasks: Annotated[int, Field(ge=0)] = 50
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, value: Any) -> Any:
+        switch = {"true": {}, "false": {"depth": 0}} if isinstance(value, str | bool) else {}
+        return switch.get(str(value).lower(), value)
+
+
+class Spec(Keys):
+    """One task, as written."""
+
+    prompt: Words | None = None
+    python: Reference | None = None
+    shell: Words | None = None
+    tasks: dict[Annotated[str, AfterValidator(task_name)], "Spec"] | None = None
+    needs: Names = ()
+    args: dict[str, Any] | None = None
+    complexity: Tier = "medium"
+    model: Names = ()
+    success: str = ""
+    check: Annotated[tuple[Reference, ...], BeforeValidator(_listed)] = ()
+    output: Reference | None = None
+    retries: Annotated[int, Field(ge=0)] = 2
+    timeout: Annotated[Seconds, Field(gt=0)] | None = None
+    estimate: Seconds | None = None
+    gate: bool = False
+    for_each: Any = None
+    each: str = "item"
+    key: str | None = None
+    tolerate: Annotated[str, AfterValidator(_tolerance)] = "0"
+    concurrency: Count | None = None
+    decompose: Decompose | None = None
+    max_tokens: Count = 16_000
+    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, BeforeValidator(_lower)] = None
+    reuse: bool = True
+    done: bool = False
+    literal: bool = False
+
+    @property
+    def has_work(self) -> bool:
+        return self.prompt is not None or self.python is not None or self.shell is not None
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.check or self.success.strip() or self.output)
+
+    def tolerated(self, rows: int) -> int:
+        """How many of a fan-out's rows may fail."""
+        if self.tolerate.endswith("%"):
+            return int(rows * float(self.tolerate[:-1]) / 100 + 1e-9)
+        return int(self.tolerate)
+
+    def pick(self, *keys: str) -> dict[str, Any]:
+        """Those of `keys` that were written, with their values."""
+        return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
+
+    def without(self, *keys: str) -> "Spec":
+        if self.model_fields_set.isdisjoint(keys):
+            return self
+        return Spec.model_construct(**self.pick(*self.model_fields_set.difference(keys)))
+
+    def over(self, defaults: "Spec | None") -> "Spec":
+        return defaults.model_copy(update=self.pick(*self.model_fields_set)) if defaults else self
+
+
+class Settings(Keys):
+    """The keys that hold for a whole plan."""
+
+    context: str = ""
+    budget: Budget = Field(default_factory=lambda: Budget(usd=5))
+    concurrency: Count = 8
+    models: dict[Literal["low", "medium", "high", "judge"], str] = {}
+    prices: dict[str, Price] = {}
+    defaults: Spec | None = None
+
+
+class Document(Settings):
+    """A whole plan, as written."""
+
+    tasks: dict[Annotated[str, AfterValidator(task_name)], Spec] = {}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**{key: getattr(self, key) for key in self.model_fields_set - {"tasks"}})

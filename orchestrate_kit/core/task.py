@@ -1,0 +1,207 @@
+"""A task is a definition, which says what it is, and a status, which says how far it has come."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from orchestrate_kit.core.spec import CHECKER, Spec
+
+
+def digest(*parts: object) -> str:
+    """A short hash of values whose repr is exact: strings, numbers and containers of them."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
+
+
+class State(StrEnum):
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    BLOCKED = "BLOCKED"
+    READY = "READY"
+    COMPLETED = "COMPLETED"
+
+
+class Reason(StrEnum):
+    SUBTASKS = "subtasks"
+    QUESTION = "question"
+    VALIDATION = "validation"
+    AGENT = "agent"
+    ERROR = "error"
+    CONTEXT = "context"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+
+
+FAILURES = frozenset(Reason) - {Reason.SUBTASKS, Reason.QUESTION}
+
+
+class Kind(StrEnum):
+    AGENT = "agent"
+    PYTHON = "python"
+    SHELL = "shell"
+    GROUP = "group"
+    FAN_OUT = "fan-out"
+    CHECK = "check"
+
+
+def kind_of(spec: Spec) -> Kind:
+    if spec.for_each is not None:
+        return Kind.FAN_OUT
+    if spec.prompt is not None:
+        return Kind.AGENT
+    if spec.python is not None:
+        return Kind.PYTHON
+    return Kind.GROUP if spec.shell is None else Kind.SHELL
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    id: str
+    kind: Kind
+    spec: Spec  # with the plan's defaults; only a fan-out keeps its `tasks`
+    lineage: str  # what results are filed under: like the id, but it follows a row that moves
+    order: int = 0  # its place among its siblings
+    subtasks: tuple[str, ...] = ()  # the names of its declared children
+    spawned: bool = False  # made by its parent's attempt, so retired when the parent is reset
+    closing: bool = False  # a last child that the engine added: it works to its parent's goal and checks
+    row: str | None = None  # the nearest fan-out row that it is, or is inside
+    needs: dict[str, str] = field(default_factory=dict)  # name as written in `needs` -> id
+    reads: dict[str, str] = field(default_factory=dict)  # name in `{{ }}` or a parameter -> id
+
+    @property
+    def parent(self) -> str | None:
+        return self.id.rpartition("/")[0] or None
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    @property
+    def is_row(self) -> bool:
+        return self.row == self.id
+
+    @property
+    def dependencies(self) -> list[str]:
+        """Reading an ancestor gives that ancestor's own output, which creates no dependency."""
+        read = (other for other in self.reads.values() if not self.is_inside(other))
+        return list(dict.fromkeys((*self.needs.values(), *read)))
+
+    def is_inside(self, other: str) -> bool:
+        return self.id.startswith(other + "/")
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """What made a result, as hashes by label, so that a difference can be named."""
+
+    work: dict[str, str]
+    checks: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)  # what `{{ }}` drew on; it only explains
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The identity of a result. The value itself stays in the store."""
+
+    digest: str  # equal values have equal digests
+    origin: str  # which outputs it was made from: an accept belongs to this
+    effects: str = ""  # changes whenever work that may have unseen effects runs again
+    error: str = ""  # a failure inside it that its fan-out tolerated
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What a task's own work gave."""
+
+    record: int  # where the store keeps the value
+    digest: str
+    preview: str
+    has_effects: bool = False
+    consulted: dict[str, str] = field(default_factory=dict)  # id -> digest, given through `need_context`
+    run: int = 0
+
+    @property
+    def effects(self) -> str:
+        return str(self.record) if self.has_effects else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    state: State = State.QUEUED
+    reason: Reason | None = None
+    detail: str = ""  # the error or the question
+    attempt: int = 0  # the plan-wide serial number of its latest attempt
+    run: int = 0  # the run that started that attempt
+    cost: float = 0.0  # dollars that went into this result, retries included
+    failures: int = 0
+    losses: int = 0
+    feedback: tuple[str, ...] = ()
+    requests: tuple[str, ...] = ()  # what it asked for through `need_context`
+    answers: tuple[tuple[str, str], ...] = ()
+    rejections: tuple[str, ...] = ()
+    fingerprint: Fingerprint | None = None
+    output: Output | None = None
+    result: Result | None = None
+    given: bool = False  # marked `done` in the plan
+
+    @property
+    def finished(self) -> bool:
+        return self.state is State.READY or self.state is State.COMPLETED
+
+    @property
+    def waiting(self) -> bool:
+        return self.reason is Reason.SUBTASKS
+
+    @property
+    def failed(self) -> bool:
+        """It failed and holds others up. A tolerated failure keeps its reason but is COMPLETED."""
+        return self.state is State.BLOCKED and self.reason in FAILURES
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Task:
+    """A node of the live tree. Only the state machine changes it."""
+
+    definition: Definition
+    status: Status
+    parent: "Task | None" = None
+    children: "dict[str, Task]" = field(default_factory=dict)
+    pending: set[str] = field(default_factory=set)  # children that are not COMPLETED
+    unmet: int = 0  # dependencies that do not yet let it start
+
+    @property
+    def id(self) -> str:
+        return self.definition.id
+
+    @property
+    def spec(self) -> Spec:
+        return self.definition.spec
+
+    @property
+    def runnable(self) -> bool:
+        opened = self.parent is None or self.parent.status.waiting
+        return self.status.state is State.QUEUED and not self.unmet and opened
+
+    @property
+    def releases_dependents(self) -> bool:
+        return self.status.state is State.COMPLETED or (self.status.finished and not self.spec.gate)
+
+    def ancestors(self) -> "Iterator[Task]":
+        """From its parent outwards."""
+        task = self.parent
+        while task:
+            yield task
+            task = task.parent
+
+    def subtree(self) -> "Iterator[Task]":
+        """Itself and its descendants, each parent before its children."""
+        stack = [self]
+        while stack:
+            task = stack.pop()
+            yield task
+            stack += reversed(task.children.values())
+
+    def parts(self) -> "list[Task]":
+        """The children that its result is assembled from, in order."""
+        children = (child for child in self.children.values() if child.definition.name != CHECKER)
+        return sorted(children, key=lambda child: child.definition.order)

@@ -1,0 +1,150 @@
+"""What a person decides about a task. Each checks first, so a refusal changes nothing."""
+
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError, listing, printable, suggest
+from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import FAILURES, Kind, Reason, State, Task
+from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.engine import attempts, shortcuts
+from orchestrate_kit.engine.calling import draft_of
+from orchestrate_kit.engine.define import define, written_tasks
+from orchestrate_kit.engine.inputs import Inputs
+from orchestrate_kit.engine.reuse import key_of
+from orchestrate_kit.engine.state import PlanState
+from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.readers.native import Source
+from orchestrate_kit.store.records import OutputRecord, OverrideRecord
+
+Discard = Callable[[str], None]  # gives up a task's attempt under way, if it has one
+
+
+def find_task(tasks: Mapping[str, Task], name: str) -> Task:
+    """By its id, or by the end of its id if only one task has that."""
+    name = unicodedata.normalize("NFC", str(name))
+    if name in tasks:
+        return tasks[name]
+    matches = [task for task in tasks if task.endswith(f"/{name}")]
+    if len(matches) == 1:
+        return tasks[matches[0]]
+    if matches:
+        raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
+    hint = suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
+    raise PlanError(f"There is no task `{name}`.{hint}")
+
+
+def accept(state: PlanState, names: Sequence[str]) -> list[str]:
+    """With no names, accepts every task that is READY."""
+    tasks = state.machine.tasks
+    chosen = [find_task(tasks, name) for name in names]
+    for task in chosen:
+        if not task.status.finished:
+            raise PlanError(f"`{task.id}` has no result to accept yet. See `%plan why {task.id}`.")
+    ready = [task for task in dict.fromkeys(chosen or tasks.values()) if task.status.state is State.READY]
+    for task in ready:
+        assert task.status.result
+        state.accept(task.id, task.status.result.origin)
+        state.machine.fire(task, Event.ACCEPTED)
+    return [task.id for task in ready]
+
+
+def reject(state: PlanState, name: str, note: str, discard: Discard) -> None:
+    task = find_task(state.machine.tasks, name)
+    if not task.status.finished:
+        raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
+    if not note.strip():
+        raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
+    _redo(state, task, discard)
+    state.machine.annotate(task, rejections=(*task.status.rejections, printable(note)))
+
+
+def answer(state: PlanState, name: str, text: str) -> None:
+    tasks = state.machine.tasks
+    task = find_task(tasks, name)
+    if task.status.reason is not Reason.QUESTION:
+        asking = [other.id for other in tasks.values() if other.status.reason is Reason.QUESTION]
+        raise PlanError(f"`{task.id}` has not asked anything.{f' Questions are open on {listing(asking)}.' if asking else ''}")
+    if not text.strip():
+        raise PlanError(f"The answer is empty. `{task.id}` asks: {task.status.detail}")
+    answers = (*task.status.answers, (task.status.detail, printable(text)))
+    state.machine.fire(task, Event.ANSWERED, answers=answers, detail="")
+
+
+def retry(state: PlanState, name: str | None, everything: bool, discard: Discard) -> list[str]:
+    """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
+    machine = state.machine
+    roots = [find_task(machine.tasks, name)] if name else [task for task in machine.tasks.values() if not task.parent]
+    if everything or (name and not roots[0].children):
+        chosen = [task for task in roots if name or not task.status.given]
+    else:
+        chosen = [task for root in roots for task in root.subtree() if task.status.reason in FAILURES]
+    for task in chosen:
+        if machine.holds(task):
+            _redo(state, task, discard)
+    return [task.id for task in chosen]
+
+
+def _redo(state: PlanState, root: Task, discard: Discard) -> None:
+    for task in root.subtree():
+        definition, status = task.definition, task.status
+        discard(task.id)
+        if definition.lineage in state.overrides:
+            state.set_override(task.id, OverrideRecord(definition.lineage))
+        elif status.fingerprint and status.reason not in FAILURES:  # a failed task has no result to refuse
+            state.void(task.id, key_of(definition, status.fingerprint))
+    for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
+        state.machine.reset(task)
+
+
+def override(bench: Workbench, name: str, value: object, discard: Discard) -> None:
+    state = bench.state
+    task = find_task(state.machine.tasks, name)
+    if task.definition.subtasks or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
+        raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
+    try:
+        value = bench.output_type(task.spec.output).from_value(value) if task.spec.output else value
+        draft = draft_of(value, bench.names.codec)
+    except Failure as failure:
+        raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
+    given = shortcuts.given_digest(task, bench) if not task.unmet else ""
+    record = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
+    state.set_override(task.id, OverrideRecord(task.definition.lineage, record, given))
+    discard(task.id)
+    state.machine.reset(task)
+    if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, bench)), shortcuts.Shortcut):
+        attempts.take_shortcut(state, task, 0, shortcut)
+
+
+def drop(bench: Workbench, name: str) -> str:
+    machine = bench.state.machine
+    task = find_task(machine.tasks, name)
+    inside = set(task.subtree())
+    dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
+    if needing := [other.id for other in dependents if not other.definition.closing]:
+        raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
+    if task.definition.row or task.definition.closing:
+        raise PlanError(f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`.")
+    siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
+    if sum(not one.definition.closing for one in siblings) == 1 and not (task.parent and task.parent.spec.has_work and not task.definition.spawned):
+        raise PlanError(f"`{task.id}` is the only task " + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan."))
+    if task in set(written_tasks(machine)):
+        document = bench.state.document()
+        define(bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
+    elif task.parent:
+        machine.remove(task)
+        for closing in dependents:
+            needs = {key: other for key, other in closing.definition.needs.items() if other != task.id}
+            machine.edit(closing, replace(closing.definition, needs=needs))
+            machine.reset(closing)
+        machine.review(task.parent)
+    return task.id
+
+
+def _without(tasks: Mapping[str, Spec], path: list[str]) -> dict[str, Spec]:
+    first, *rest = path
+    if not rest:
+        return {name: spec for name, spec in tasks.items() if name != first}
+    return {**tasks, first: tasks[first].model_copy(update={"tasks": _without(tasks[first].tasks or {}, rest)})}

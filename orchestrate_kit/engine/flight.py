@@ -1,0 +1,87 @@
+"""An attempt that is under way: its clock, its spending and its transcript."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from orchestrate_kit.core.attempt import Ending, Stop, Transcript
+from orchestrate_kit.core.ledger import Call, Cost, Quote
+from orchestrate_kit.core.task import Reason
+
+
+class Clock:
+    """A timeout that stands still while the attempt waits for reasons that are not its own."""
+
+    def __init__(self) -> None:
+        self._timeout: asyncio.Timeout | None = None
+
+    @asynccontextmanager
+    async def limit(self, seconds: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds) as self._timeout:
+                yield
+        except TimeoutError:
+            raise Stop(Ending.TIMEOUT, Reason.TIMEOUT, f"It did not finish within {seconds:g} s.") from None
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        timeout, now = self._timeout, asyncio.get_running_loop().time
+        deadline = timeout.when() if timeout and not timeout.expired() else None
+        if timeout is None or deadline is None:
+            yield
+            return
+        left = deadline - now()
+        timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            timeout.reschedule(now() + left)
+
+
+class Request(NamedTuple):
+    flight: "Flight"
+    quote: Quote
+    granted: asyncio.Future[Call]
+
+
+@dataclass(eq=False)
+class Flight:
+    """It is the attempt's `Account`. All that it wants of the state goes through the loop's inbox."""
+
+    task: str
+    serial: int
+    number: int
+    post: Callable[[Request | Call], None]
+    transcript: Transcript = field(default_factory=Transcript)
+    clock: Clock = field(default_factory=Clock)
+    started: float = field(default_factory=time.monotonic)
+    cost: float = 0.0
+    waiting: bool = False
+
+    async def reserve(self, quote: Quote) -> Call:
+        granted: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
+        self.post(Request(self, quote, granted))
+        try:
+            with self.off_the_clock():
+                return await granted
+        except asyncio.CancelledError:
+            if granted.done() and not granted.cancelled() and not granted.exception():
+                self.charge(granted.result(), Cost())  # reserved, but never sent
+            raise
+
+    def charge(self, call: Call, cost: Cost | None) -> None:
+        call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
+        self.cost += call.cost.usd
+        self.post(call)
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self.waiting = True
+        try:
+            with self.clock.stopped():
+                yield
+        finally:
+            self.waiting = False

@@ -1,0 +1,221 @@
+"""The execution loop.
+
+It runs in ticks, on the engine's thread. A tick takes every event that has arrived, settles the tree,
+dispatches what that allows, reserves money for the calls that are waiting, and commits all of this in
+one statement. Only after the commit does anything start, so nothing is ever built on a result that a
+crash could take back, and events that arrive together share the cost of a commit.
+"""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+
+from orchestrate_kit.core.attempt import Ending, Failure, Halt, Outcome, Stop
+from orchestrate_kit.core.errors import MissingName
+from orchestrate_kit.core.ledger import Call
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine import attempts, shortcuts
+from orchestrate_kit.engine.attempts import Attempt
+from orchestrate_kit.engine.flight import Flight, Request
+from orchestrate_kit.engine.inputs import Inputs
+from orchestrate_kit.engine.jobs import JobBuilder, Unavailable
+from orchestrate_kit.engine.queue import limiters
+from orchestrate_kit.engine.run import Run
+from orchestrate_kit.engine.state import NO_TALLY, PlanState
+from orchestrate_kit.store.database import StoreError
+from orchestrate_kit.workers.functions import describe
+
+DISPATCHES_PER_TICK = 2000  # so that a long streak of free attempts leaves time for commands and views
+
+
+class Loop:
+    """Lives from the start of a run until no attempt is under way. A run that was paused can be replaced
+    by a new one, which takes over its attempts."""
+
+    def __init__(self, state: PlanState, run: Run, on_end: Callable[[BaseException | None], None]) -> None:
+        self.state = state
+        self.run = run
+        self.attempts: dict[str, Attempt] = {}
+        self._on_end = on_end
+        self._asyncio = asyncio.get_running_loop()
+        self._inbox: list[Callable[[], object]] = []
+        self._requests: deque[Request] = deque()
+        self._after_commit: list[Callable[[], object]] = []
+        self._busy: Counter[str] = Counter()
+        self._awake = self._ended = False
+        self._timer: asyncio.TimerHandle | None = None
+        self.take_over(run)
+
+    def take_over(self, run: Run) -> None:
+        self.run = run
+        if self._timer:
+            self._timer.cancel()
+        if (cap := self.state.budget.time) is not None:
+            out_of_time = partial(self.stop, Outcome.BUDGET, "The time budget is used up.", now=True)
+            self._timer = self._asyncio.call_later(cap - self.state.ledger.seconds, out_of_time)
+        self.wake()
+
+    def stop(self, outcome: Outcome, why: str, *, now: bool = False) -> None:
+        """Starts nothing more. Attempts under way finish, unless `now`."""
+        self.run.stop(outcome, why)
+        self._cancel(lambda attempt: now)
+        self.wake()
+
+    def discard(self, task: str) -> None:
+        """A person wants a new attempt of this task rather than the one under way."""
+        if attempt := self.attempts.get(task):
+            attempt.unwanted = True
+            self._cancel(lambda other: other is attempt)
+
+    def abandon(self, error: BaseException) -> None:
+        """Ends the loop loudly. The store still has all that was committed."""
+        self._cancel(lambda attempt: True)
+        self._end(error)
+
+    def wake(self) -> None:
+        if not self._awake:
+            self._awake = True
+            self._asyncio.call_soon(self._tick)
+
+    def _post(self, event: Callable[[], object]) -> None:
+        self._inbox.append(event)
+        self.wake()
+
+    def _tick(self) -> None:
+        self._awake = False
+        if self._ended:
+            return
+        try:
+            events, self._inbox = self._inbox, []
+            for event in events:
+                event()
+            self._dispatch()
+            self._reserve()
+            if not self.attempts and not self._awake and self.run.recheck_consulted():
+                self.wake()
+            self.state.commit()
+        except BaseException as error:
+            self.abandon(error)
+            return
+        actions, self._after_commit = self._after_commit, []
+        for action in actions:
+            action()
+        if not self.attempts and not self._awake:
+            self._end(None)
+
+    def _end(self, error: BaseException | None) -> None:
+        self._ended = True
+        if self._timer:
+            self._timer.cancel()
+        self._on_end(error)
+
+    # Starting attempts
+
+    def _dispatch(self) -> None:
+        machine, run = self.state.machine, self.run
+        for _ in range(DISPATCHES_PER_TICK):
+            machine.settle()
+            run.queue.push(machine.startable.values())
+            machine.startable.clear()
+            run.apply_stop_rules(self.attempts)
+            if run.stopping:
+                # An attempt that has spent nothing, and is only waiting to make a call, loses nothing.
+                self._cancel(lambda attempt: attempt.flight.waiting and not attempt.flight.cost)
+                if run.stopping[0] is not Outcome.BUDGET:  # with no money left, free attempts still go on
+                    return
+            if len(self.attempts) >= run.concurrency or not (task := run.queue.pop(self._busy)):
+                return
+            if task.id not in self.attempts:  # else it comes back when its earlier attempt has landed
+                self._start(task)
+        self.wake()
+
+    def _start(self, task: Task) -> None:
+        state, run = self.state, self.run
+        inputs, number = Inputs(task, run.bench), state.tallies.get(task.id, NO_TALLY).attempts + 1
+        try:
+            found = shortcuts.find(inputs)
+            if not isinstance(found, shortcuts.Shortcut):
+                if run.stopping or not run.queue.in_sample(task):
+                    return
+                job = JobBuilder(inputs, number, self._pledged).build(found.draft if found else None)
+        except (MissingName, Unavailable) as missing:
+            run.held[task.id] = str(missing)
+            return
+        except StoreError:
+            raise
+        except Exception as problem:  # it may come from the user's own objects, so it can be anything
+            attempts.refuse(state, task, run.record.number, problem)
+            run.note_failure(task)
+            return
+        if isinstance(found, shortcuts.Shortcut):
+            attempts.take_shortcut(state, task, run.record.number, found)
+            run.queue.adopt(task, found.children)
+            return
+        serial = attempts.dispatch(state, task, run.record.number, inputs.fingerprint)
+        attempt = self.attempts[task.id] = Attempt(
+            *(task, task.definition, inputs.fingerprint, run.record.number, job),
+            Flight(task.id, serial, number, self._on_money),
+            run.bench,
+            [parent.id for parent in limiters(task)],
+            output=found.output if found else None,
+            rechecking=found is not None,
+        )
+        self._busy.update(attempt.limiters)
+        self._after_commit.append(partial(self._launch, attempt))
+
+    def _launch(self, attempt: Attempt) -> None:
+        on_draft = partial(self._post, attempt.store_draft)
+        attempt.coroutine = self._asyncio.create_task(attempt.perform(on_draft))
+        attempt.coroutine.add_done_callback(lambda done: self._post(partial(self._land, attempt, _stop_of(done))))
+
+    def _pledged(self, root: Task) -> int:
+        spawners = (attempt.job.spawns for attempt in self.attempts.values())
+        return sum(len(spawns.specs) for spawns in spawners if spawns and spawns.root is root)
+
+    # Ending them
+
+    def _cancel(self, chosen: Callable[[Attempt], bool]) -> None:
+        for attempt in self.attempts.values():
+            if attempt.coroutine and not attempt.coroutine.cancelling() and chosen(attempt):
+                attempt.coroutine.cancel()
+
+    def _land(self, attempt: Attempt, stop: Stop | None) -> None:
+        task, run = attempt.task, self.run
+        del self.attempts[task.id]
+        self._busy.subtract(attempt.limiters)
+        run.queue.adopt(task, attempt.land(stop))
+        if isinstance(stop, Halt):
+            run.stop(stop.outcome, stop.detail)
+        if current := self.state.machine.tasks.get(task.id):
+            run.queue.push([current])
+            if current.status.failed:
+                run.note_failure(current)
+
+    # Money
+
+    def _on_money(self, event: Request | Call) -> None:
+        self._post(partial(self._requests.append, event) if isinstance(event, Request) else partial(self.state.add_call, event))
+
+    def _reserve(self) -> None:
+        """First come, first served, so that small calls cannot starve a large one."""
+        state = self.state
+        while self._requests:
+            flight, quote, granted = self._requests[0]
+            max_tokens = 0 if granted.cancelled() else state.ledger.grant(state.budget, quote)
+            if max_tokens is None:
+                return
+            self._requests.popleft()
+            if max_tokens:
+                call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
+                state.add_call(call)
+                self._after_commit.append(partial(granted.set_result, call))
+            elif not granted.cancelled():
+                granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
+
+
+def _stop_of(done: asyncio.Task[None]) -> Stop | None:
+    if done.cancelled():
+        return Stop(Ending.CANCELLED)
+    error = done.exception()
+    return error if error is None or isinstance(error, Stop) else Failure(describe(error))

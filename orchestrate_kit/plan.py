@@ -1,0 +1,261 @@
+"""Plan, the one object that users hold."""
+
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
+from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.engine import decisions, explain, tables
+from orchestrate_kit.engine.define import Edit, define, merged
+from orchestrate_kit.engine.freshness import stale_tasks
+from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
+from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.engine.report import Report
+from orchestrate_kit.engine.results import Results, has_result
+from orchestrate_kit.engine.run import Options
+from orchestrate_kit.engine.session import session_for
+from orchestrate_kit.engine.state import PlanState
+from orchestrate_kit.engine.thread import result_of
+from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.readers.files import read_text
+from orchestrate_kit.readers.native import Source, read_budget, read_plan
+from orchestrate_kit.store.values import Codec
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+T = TypeVar("T")
+Namespace = Mapping[str, Any] | None
+
+
+class Plan:
+    """A tree of tasks, stored in one DuckDB file.
+
+    Creating a Plan defines it, or updates the stored plan of the same name, and spends nothing.
+
+    source: the plan language as YAML or JSON text, or as a dict.
+    namespace: where the plan's functions, types and variables are found. By default, the notebook.
+    home: the folder of the store. By default $ORCHESTRATE_HOME, or `.orchestrate`.
+    client: an async Anthropic client. By default the SDK finds its own credentials.
+
+    Every mistake that a user can mend raises PlanError.
+    """
+
+    def __init__(
+        self,
+        source: str | Mapping[str, Any],
+        name: str = "plan",
+        namespace: Namespace = None,
+        home: Home = None,
+        client: Any = None,
+    ) -> None:
+        self._attach(store_path(name, home), namespace, client)
+        self._define(read_plan(source, Codec(self._namespace)))
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        namespace: Namespace = None,
+        home: Home = None,
+        client: Any = None,
+    ) -> Self:
+        """Defines a plan from a file. By default it is named after the file's folder and stem."""
+        return cls(read_text(Path(path)), name or name_for_file(Path(path)), namespace, home, client)
+
+    @classmethod
+    def recover(cls, name: str, namespace: Namespace = None, home: Home = None, client: Any = None) -> Self:
+        """Opens a stored plan. Attempts that were under way when its process died are queued again."""
+        plan = cls.__new__(cls)
+        plan._attach(existing_store(name, home), namespace, client)
+        plan._session.change(lambda state: None)
+        return plan
+
+    def _attach(self, path: Path, namespace: Namespace, client: Any) -> None:
+        if client is not None and not inspect.iscoroutinefunction(getattr(client, "close", None)):
+            raise PlanError("`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`.")
+        self._session = session_for(path)
+        self._namespace = vars(sys.modules["__main__"]) if namespace is None else namespace
+        self._client = client
+        self._edit = Edit()
+
+    @property
+    def name(self) -> str:
+        return self._session.path.stem
+
+    # Editing
+
+    def add(self, source: str | Mapping[str, Any]) -> None:
+        """Merges more tasks or settings into the plan. A task replaces the one of the same name."""
+        addition = read_plan(source, Codec(self._namespace))
+        document = self._session.read(PlanState.document)
+        self._define(Source(merged(document, addition.document), addition.lines))
+
+    def _define(self, source: Source) -> None:
+        self._edit = self._session.define(lambda state: define(Workbench(state, self._namespace), source))
+        for cycle in self._session.read(lambda state: state.machine.shape).cycles:
+            _warn(f"The plan has a cycle, so the tasks on it cannot run: {cycle}")
+
+    def drop(self, task: str) -> None:
+        """Removes a task. Its results are kept, and come back if it does."""
+        self._change(lambda bench: decisions.drop(bench, task))
+
+    # Running
+
+    def run(
+        self,
+        until: str | None = None,
+        sample: int | None = None,
+        budget: float | str | Mapping[str, Any] | None = None,
+        concurrency: int | None = None,
+        keep_going: bool = False,
+        background: bool = False,
+    ) -> Report:
+        """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored.
+
+        until: run only this task and what it needs.
+        sample: run only the first so many rows of each fan-out.
+        budget: the plan's new total, as dollars or as `{"usd": ..., "tokens": ..., "time": ...}`.
+        keep_going: do not abort when most of the critical path is blocked.
+        background: return at once, with the outcome `running`; `wait` gives the final report.
+        """
+        run = self._start(until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going)
+        return self._report(self._overview()) if background else self._await(run)
+
+    def step(self) -> Report:
+        """Runs one pass: one attempt of each task that is runnable now."""
+        return self._await(self._start(single_pass=True))
+
+    def pause(self, now: bool = False) -> None:
+        """Starts nothing more. Attempts under way finish and are stored, unless `now` cancels them."""
+        self._session.pause("Paused.", now=now)
+
+    def wait(self) -> Report:
+        """Waits for the run under way, and returns its report."""
+        if self._session.latest_run is None:
+            raise PlanError(f"`{self.name}` has not been started here. Use `%plan run`.")
+        return self._await(self._session.latest_run)
+
+    def _start(self, until: str | None = None, budget: Any = None, **options: Any) -> Future[Overview]:
+        for name in ("sample", "concurrency"):
+            if (count := options.get(name)) is not None and not (isinstance(count, int) and count >= 1):
+                raise PlanError(f"`{name}` must be a whole number, 1 or more.")
+        goal = None if until is None else self._session.read(lambda state: decisions.find_task(state.machine.tasks, until).id)
+        asked = Options(until=goal, budget=None if budget is None else read_budget(budget), **options)
+        return self._session.start(self._namespace, self._client, asked)
+
+    def _await(self, run: Future[Overview]) -> Report:
+        try:
+            overview = result_of(run)
+        except KeyboardInterrupt:
+            self._session.pause("Interrupted.")
+            overview = self._overview()
+        for warning in overview.ended.warnings if overview.ended else ():
+            _warn(warning)
+        return self._report(overview)
+
+    def _report(self, overview: Overview) -> Report:
+        return Report(overview, lambda task: self._session.read(lambda state: self._value(state, task)), lambda: self.log)
+
+    # Decisions
+
+    def accept(self, *tasks: str) -> list[str]:
+        """Accepts the results of these tasks, or of all that are READY. Returns those that were waiting."""
+        return self._session.change(lambda state: decisions.accept(state, tasks))
+
+    def reject(self, task: str, note: str) -> None:
+        """Queues a finished task again, with the note as feedback. The rejected result is never reused."""
+        self._session.change(lambda state: decisions.reject(state, task, note, self._session.discard))
+
+    def answer(self, task: str, text: str) -> None:
+        """Answers the question that a task asked, and queues it again."""
+        self._session.change(lambda state: decisions.answer(state, task, str(text)))
+
+    def retry(self, task: str | None = None, all: bool = False) -> list[str]:
+        """Queues a task for a new attempt, and returns what was queued.
+
+        For a parent, or with no task, that means the failed tasks below it, unless `all` forces the rest.
+        """
+        return self._session.change(lambda state: decisions.retry(state, task, all, self._session.discard))
+
+    def override(self, task: str, value: object) -> None:
+        """Sets a task's result by hand. It lasts until the task is retried."""
+        self._change(lambda bench: decisions.override(bench, task, value, self._session.discard))
+
+    def _change(self, edit: Callable[[Workbench], T]) -> T:
+        return self._session.change(lambda state: edit(Workbench(state, self._namespace)))
+
+    # Reading
+
+    def __getitem__(self, task: str) -> Any:
+        """A task's result. A fan-out's can be read while some of its rows are still to run."""
+
+        def read(state: PlanState) -> Any:
+            found = decisions.find_task(state.machine.tasks, task)
+            has_rows = found.definition.kind is Kind.FAN_OUT and found.status.output
+            if not has_rows and not has_result(found):
+                overview = self._overview()
+                raise PlanError(f"There is no result yet. {explain.why(overview, overview.tasks[found.id])}")
+            return self._value(state, found)
+
+        return self._session.read(read)
+
+    __iter__ = None  # without this, `in` and `for` would try the indexes 0, 1, 2
+
+    def __contains__(self, task: str) -> bool:
+        return self._session.read(lambda state: task in state.machine.tasks)
+
+    def _value(self, state: PlanState, task: Task) -> Any:
+        return Results(state, Codec(self._namespace)).of(task)
+
+    def _overview(self) -> Overview:
+        return self._session.overview()
+
+    @property
+    def tasks(self) -> "pd.DataFrame":
+        """One row for each task, indexed by id."""
+        return tables.task_table(self._overview())
+
+    @property
+    def log(self) -> "pd.DataFrame":
+        """One row for each attempt."""
+        return self.sql("SELECT * EXCLUDE (serial) FROM attempts")
+
+    @property
+    def graph(self) -> "nx.DiGraph[str]":
+        """The task ids, with an edge from each dependency to its dependent."""
+        return tables.dependency_graph(self._overview())
+
+    @property
+    def critical_path(self) -> list[str]:
+        """The tasks along the longest path by `estimate`."""
+        return list(self._session.read(lambda state: state.machine.shape).schedule.critical_path)
+
+    def why(self, task: str | None = None) -> str:
+        """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
+        overview = self._overview()
+        chosen = None if task is None else decisions.find_task(overview.tasks, task)
+        stale = self._session.read(lambda state: {one.id: reason for one, reason in stale_tasks(Workbench(state, self._namespace))})
+        return explain.Text(printable(explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale)))
+
+    def sql(self, query: str) -> "pd.DataFrame":
+        """Queries the store's views: tasks, attempts, results, calls, events and runs."""
+        with self._session.cursor() as cursor:
+            return tables.select(cursor, query)
+
+    def __repr__(self) -> str:
+        overview = self._overview()
+        done, total = explain.progress(overview)
+        return f"<Plan {self.name}: {done:,} of {total:,} done, {explain.dollars(overview.ledger.spent.usd)} spent>"
+
+
+def _warn(message: str) -> None:
+    warnings.warn(printable(message), PlanWarning, stacklevel=4)

@@ -1,0 +1,279 @@
+"""The plan language: YAML, JSON or a dict in, a checked Document out."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrate_kit.core.errors import PlanError, shorten, suggest
+from orchestrate_kit.core.spec import (
+    MAX_NESTING,
+    MAX_TASKS,
+    MAX_TEXT_BYTES,
+    Budget,
+    Decompose,
+    Document,
+    Price,
+    Spec,
+    task_name,
+)
+from orchestrate_kit.readers import yaml_text
+from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_VALUES = 20 * MAX_TASKS
+_PROSE = ("prompt", "shell", "success", "context")
+_WORK = ("prompt", "python", "shell")
+_NOT_DEFAULTS = (*_WORK, "tasks", "needs", "for_each", "done")
+_KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price}
+_OTHER_WORDS = {
+    **dict.fromkeys(("depends_on", "dependencies", "depends", "after", "requires", "deps"), "needs"),
+    **dict.fromkeys(("subtasks", "children", "steps"), "tasks"),
+    **dict.fromkeys(("description", "goal", "instructions"), "prompt"),
+    **dict.fromkeys(("run", "command", "cmd", "bash"), "shell"),
+    **dict.fromkeys(("function", "fn"), "python"),
+}
+
+
+class Freezer(Protocol):
+    """Turns the Python objects of a dict plan into JSON."""
+
+    def freeze(self, value: object) -> Any: ...
+    def name_of(self, value: object) -> str | None: ...
+
+
+@dataclass
+class Source:
+    """A document, and where in the text each of its tasks came from."""
+
+    document: Document
+    lines: dict[str, Mapping[str, int]] = field(default_factory=dict)  # task id -> key ("" for itself) -> line
+
+    def place(self, task: str, key: str = "") -> str:
+        return _place(self.lines.get(task, {}), task, key)
+
+
+def read_plan(source: str | Mapping[str, Any], freezer: Freezer) -> Source:
+    """Raises PlanError, with the line if there is one, for the first mistake."""
+    data: Any = source
+    if isinstance(source, str):
+        if len(source) > MAX_TEXT_BYTES:
+            raise PlanError(f"The plan is over the limit of {MAX_TEXT_BYTES // 2**20} MB of text.")
+        data = yaml_text.parse(source)
+    if not isinstance(data, Mapping):
+        raise PlanError("This is not a plan. A plan starts with `tasks:`, then has a line for each task.")
+    _check_size(data)
+    reader = _Reader(freezer)
+    return Source(reader.document(data), reader.lines)
+
+
+def read_task(name: str, keys: Mapping[str, Any], freezer: Freezer) -> tuple[str, Spec]:
+    """A task that is spawned, checked as one in a plan would be."""
+    [(name, spec)] = read_plan({"tasks": {name: keys}}, freezer).document.tasks.items()
+    return name, spec
+
+
+def read_budget(written: object) -> Budget:
+    """Dollars, a mapping of caps, or the same as text: `usd=2,tokens=500000,time=1h`."""
+    if isinstance(written, str) and "=" in written:
+        written = dict(map(str.strip, cap.partition("=")[::2]) for cap in written.split(","))  # type: ignore[misc]
+    try:
+        return Budget.model_validate(written)
+    except ValidationError:
+        raise PlanError("A budget is dollars, such as 10, or caps such as `usd=10,tokens=500000,time=1h`.") from None
+
+
+def _place(lines: Mapping[str, int], task: str, key: str) -> str:
+    line = lines.get(key) or lines.get("")
+    words = ", ".join(filter(None, (line and f"line {line}", task and f"task `{task}`")))
+    return words[:1].upper() + words[1:] or "The plan"
+
+
+def _check_size(data: Mapping[str, Any]) -> None:
+    """Counts tasks and values as aliases would expand, without expanding them."""
+    sizes: dict[int, tuple[int, int, int]] = {}
+
+    def size(value: Any, level: int) -> tuple[int, int, int]:
+        if not isinstance(value, dict | list):
+            return 0, 1, 0
+        if id(value) not in sizes and level <= yaml_text.MAX_DEPTH:
+            inner = [size(item, level + 1) for item in (value.values() if isinstance(value, dict) else value)]
+            tasks, values, depths = zip((0, 1, 0), *inner, strict=True)
+            own = value.get("tasks") if isinstance(value, dict) else None
+            sizes[id(value)] = (sum(tasks) + (len(own) if isinstance(own, dict) else 0), sum(values), max(depths) + 1)
+        if id(value) not in sizes or level + sizes[id(value)][2] > yaml_text.MAX_DEPTH:
+            raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
+        return sizes[id(value)]
+
+    tasks, values, _ = size(data, 0)
+    if tasks > MAX_TASKS or values > MAX_VALUES:
+        raise PlanError(
+            f"The plan is over the limit of {MAX_TASKS:,} tasks or {MAX_VALUES:,} values, with aliases expanded."
+        )
+
+
+class _Reader:
+    def __init__(self, freezer: Freezer) -> None:
+        self.lines: dict[str, Mapping[str, int]] = {}
+        self._freezer = freezer
+        self._converters: dict[str, Callable[[Any], Any]] = {
+            "python": self._reference,
+            "check": self._checks,
+            "output": self._output,
+            "args": self._args,
+            "for_each": self._rows,
+        }
+
+    def document(self, data: Mapping[str, Any]) -> Document:
+        self.lines[""] = data.lines if isinstance(data, Lines) else {}
+        keys = self._keys(data, "")
+        if "defaults" in keys:
+            keys["defaults"] = self._defaults(keys["defaults"])
+        if "tasks" in keys:
+            keys["tasks"] = self._tasks(keys["tasks"], "")
+        return self._validate(Document, keys, "")
+
+    def _mistake(self, task: str, key: str, message: str) -> PlanError:
+        return PlanError(f"{_place(self.lines.get(task, {}), task, key)}: {message}")
+
+    def _defaults(self, data: Any) -> Spec:
+        if not isinstance(data, Mapping):
+            raise self._mistake("", "defaults", "`defaults` takes task keys, such as `complexity: low`.")
+        if own := [key for key in _NOT_DEFAULTS if key in data]:
+            raise self._mistake("", "defaults", f"`{own[0]}` cannot be a default. Write it on each task.")
+        self.lines[""] = {**self.lines[""], **getattr(data, "lines", {})}
+        return self._validate(Spec, self._keys(data, ""), "")
+
+    def _tasks(self, data: Any, parent: str) -> dict[str, Spec]:
+        if not isinstance(data, Mapping):
+            raise self._mistake(parent, "tasks", "`tasks` takes tasks by name (`name: prompt`), not a list or text.")
+        if parent.count("/") + 1 >= MAX_NESTING:
+            raise self._mistake("", "", f"it is nested too deeply; the limit is {MAX_NESTING} levels.")
+        tasks = {}
+        for written, body in data.items():
+            task = f"{parent}/{written}" if parent else str(written)
+            if isinstance(data, Lines):
+                self.lines[task] = {"": data.lines[written], **getattr(body, "lines", {})}
+            try:
+                name = task_name(str(written))
+            except ValueError as error:
+                raise self._mistake(task, "", f"{error}.") from None
+            if name in tasks:
+                raise self._mistake(task, "", "another task has the same name. Rename one.")
+            tasks[name] = self._task({"prompt": body} if isinstance(body, str) else body, task)
+        return tasks
+
+    def _task(self, data: Any, task: str) -> Spec:
+        if not isinstance(data, Mapping | None):
+            raise self._mistake(task, "", f"a task is a prompt or a mapping of keys. {QUOTE_IT}")
+        keys = self._keys(data or {}, task)
+        if "tasks" in keys:
+            keys["tasks"] = self._tasks(keys["tasks"], task)
+        spec = self._validate(Spec, keys, task)
+        if problem := _contradiction(spec, task):
+            raise self._mistake(task, *problem)
+        return spec
+
+    def _keys(self, data: Mapping[str, Any], task: str) -> dict[str, Any]:
+        keys = {}
+        for key, value in data.items():
+            if value is None:
+                continue
+            if key in _PROSE and isinstance(value, Bare) and value.lost:
+                raise self._mistake(task, key, f"YAML would drop `{value.lost}` from this text. {QUOTE_IT}")
+            try:
+                keys[key] = self._converters[key](value) if key in self._converters else value
+            except PlanError as error:
+                raise self._mistake(task, key, f"in `{key}`, {error}.") from None
+        return keys
+
+    def _reference(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        if not callable(value):
+            raise PlanError(f"give the name of a function, not {shorten(repr(value), 40)}")
+        return self._freezer.name_of(value) or self._freezer.freeze(value)
+
+    def _checks(self, value: Any) -> list[Any]:
+        return [self._reference(check) for check in (value if isinstance(value, list | tuple) else [value])]
+
+    def _output(self, value: Any) -> Any:
+        if isinstance(value, str | Mapping):
+            return value if isinstance(value, str) else _typed(value)
+        return self._freezer.name_of(value) or self._freezer.freeze(value)
+
+    def _args(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise PlanError("give arguments by name, such as `{seed: 1}`")
+        return {name: self._freezer.freeze(_typed(item)) for name, item in value.items()}
+
+    def _rows(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(name): self._rows(values) for name, values in value.items()}
+        return str(value) if isinstance(value, str) else self._freezer.freeze(_typed(value))
+
+    def _validate(self, model: type[M], keys: dict[str, Any], task: str) -> M:
+        try:
+            return model.model_validate(keys)
+        except ValidationError as error:
+            first = error.errors()[0]
+        path = [str(part) for part in first["loc"]]
+        if first["type"] == "extra_forbidden":
+            message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
+        elif first["type"] == "string_type" and path[0] in _PROSE:
+            message = f"`{path[0]}` must be text, but YAML reads this as a {type(first['input']).__name__}. {QUOTE_IT}"
+            message = message.replace("a Lines", "a mapping")
+        else:
+            named = ".".join(part for part in path if not part.isdigit() and "[" not in part)
+            why = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+            message = f"`{named}` cannot be {shorten(repr(first['input']), 40)}: {why}."
+        raise self._mistake(task, path[0], message)
+
+
+def _unknown_key(key: str, model: type[BaseModel]) -> str:
+    known = list(model.model_fields)
+    if " " in key:
+        return f"YAML reads `{shorten(key, 40)}:` as a key, because of the colon. {QUOTE_IT}"
+    hint = f" Did you mean `{_OTHER_WORDS[key]}`?" if _OTHER_WORDS.get(key) in known else suggest(key, known)
+    if not hint and "tasks" in known and model is not Decompose:
+        hint = " If it is a task, write it under `tasks:`."
+    return f"unknown key `{key}`.{hint or ' The keys here are ' + ', '.join(known) + '.'}"
+
+
+def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
+    """The key at fault and what is wrong, if the keys of a task do not go together."""
+    work = list(spec.pick(*_WORK))
+    if len(work) > 1:
+        return work[1], f"it has both `{work[0]}` and `{work[1]}`. Make them two tasks."
+    if not (work or spec.tasks or spec.done):
+        return "", "it has nothing to do. Give it a `prompt`, `python`, `shell` or `tasks`."
+    if spec.gate and "/" in task:
+        return "gate", "only a top-level task can be a `gate`, since subtasks need no accept."
+    if spec.args and spec.python is None and not spec.check:
+        return "args", "`args` are for a function, and this task has no `python` or `check`."
+    if spec.for_each is None and (stray := list(spec.pick("each", "key", "tolerate"))):
+        return stray[0], f"`{stray[0]}` only applies with `for_each`."
+    if not spec.each.isidentifier():
+        return "each", "`each` must be a name such as `paper`."
+    return None
+
+
+def _typed(value: Any) -> Any:
+    """Gives bare scalars their JSON types, where no plan key says what they are."""
+    if isinstance(value, Lines):
+        return {key: _typed(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_typed(item) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    word = value.lower()
+    if word in ("yes", "no", "on", "off"):
+        raise PlanError(f'`{value}` could be text or a truth value. Write "{value}" in quotes, or true or false')
+    if re.fullmatch(r"[-+]?(0|[1-9]\d{0,99})", word):
+        return int(word)
+    if re.fullmatch(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", word):
+        return float(word)
+    return {"true": True, "false": False, "null": None, "~": None}.get(word, str(value))

@@ -1,0 +1,1 @@
+"""The DuckDB journal, its migrations and the encoding of values."""

@@ -1,0 +1,106 @@
+"""The kinds of record in the journal. Their fields are the store's format: rename none."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
+from orchestrate_kit.core.task import Definition, Reason, Status
+from orchestrate_kit.core.transitions import Event, Phase
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class PlanRecord:
+    settings: Settings
+    models: dict[str, str]  # the default model ids at the time of the first definition
+    budget: Budget | None = None  # set by `--budget`, until the plan's own `budget` is edited
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRecord:
+    presence: Literal["live", "dormant", "retired"]
+    definition: Definition | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StatusRecord:
+    status: Status
+    event: Event | None = None
+    source: Phase | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OutputRecord:
+    """What some work gave, valid or not. The value is the record's blob."""
+
+    key: str  # its task's lineage and fingerprint
+    codec: str
+    digest: str
+    preview: str
+    run: int = 0
+    has_effects: bool = False
+    consulted: dict[str, str] = field(default_factory=dict)
+    spawns: dict[str, Spec] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    output: int
+    checks: str  # the fingerprint of the checks that it was given to
+    passed: bool
+    cost: float = 0.0  # of all the attempts that led to it
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    """An attempt that has ended. Its transcript is the record's blob."""
+
+    serial: int
+    run: int
+    ending: Ending
+    number: int | None = None  # among its task's attempts; a free attempt has none
+    reason: Reason | None = None
+    detail: str = ""
+    model: str | None = None
+    seconds: float = 0.0
+    lineage: str = ""
+    key: str = ""
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    number: int
+    started: float
+    seconds: float = 0.0
+    outcome: str | None = None
+    changed: tuple[str, ...] = ()  # notebook names that changed while it ran
+
+
+@dataclass(frozen=True, slots=True)
+class OverrideRecord:
+    lineage: str
+    output: int | None = None  # None withdraws it
+    inputs: str = ""  # what the task had been given when a person overrode it
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def dump(record: object) -> str:
+    # A plan key that is written with its default value still overrides `defaults`, so it must be kept.
+    has_keys = isinstance(record, Keys | PlanRecord | TaskRecord | OutputRecord)
+    return _adapter(type(record)).dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys).decode()
+
+
+def parse(kind: type[R], data: str) -> R:
+    record: R = _adapter(kind).validate_python(json.loads(data))  # pydantic's own parser stops at depth 200
+    return record

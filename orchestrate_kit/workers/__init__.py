@@ -1,0 +1,1 @@
+"""Python and shell attempts."""

@@ -1,0 +1,71 @@
+"""Runs a function in a process of its own, which unlike a thread can be stopped."""
+
+import linecache
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import cloudpickle
+
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.workers import processes
+from orchestrate_kit.workers.functions import describe
+from orchestrate_kit.workers.threads import in_thread
+
+T = TypeVar("T")
+
+
+async def run_in_child(work: Callable[[], T], transcript: Transcript, on_start: Callable[[], object]) -> T:
+    """`on_start` is called once the child has its imports done and begins the work itself."""
+    printed = transcript.add("printed").append
+    with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        await in_thread(lambda: _send(work, folder))
+        status = await processes.run(
+            [sys.executable, "-u", "-m", __name__, folder],
+            printed,
+            printed,
+            {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"},
+            on_poll=lambda: (folder / "started").exists() and on_start(),
+        )
+        if not (folder / "answer").exists():
+            raise Failure(f"The function's process ended with status {status} before it returned.")
+        failure, value = pickle.loads((folder / "answer").read_bytes())
+    if failure is not None:
+        raise Failure(failure)
+    answer: T = value
+    return answer
+
+
+def _send(work: Callable[[], object], folder: Path) -> None:
+    # A notebook's cells are not files, so tracebacks need their text from us.
+    cells = {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
+    try:
+        (folder / "work").write_bytes(cloudpickle.dumps((work, cells)))
+    except Exception as error:
+        raise Failure(
+            f"A function with a timeout runs in a process of its own, and something that this one uses "
+            f"cannot be sent there ({error}). Create that object inside the function."
+        ) from None
+
+
+def _serve(folder: Path) -> None:
+    try:
+        work, cells = pickle.loads((folder / "work").read_bytes())
+        linecache.cache.update(cells)
+        (folder / "started").touch()
+        answer = (None, work())
+    except Failure as failure:
+        answer = (failure.detail, None)
+    except Exception as error:
+        answer = (describe(error), None)
+    (folder / "draft").write_bytes(pickle.dumps(answer))
+    (folder / "draft").replace(folder / "answer")
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))

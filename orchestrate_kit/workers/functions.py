@@ -1,0 +1,49 @@
+"""Calls a user's function, and reports its errors in the user's own terms."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Reason
+from orchestrate_kit.workers.printing import printing_to
+from orchestrate_kit.workers.threads import in_thread
+
+T = TypeVar("T")
+
+_NOT_THE_USERS = (str(Path(__file__).parent.parent), str(Path(asyncio.__file__).parent))
+
+
+def call(function: Callable[[], Any], reason: Reason = Reason.ERROR) -> Any:
+    """Calls a plain or async function. Whatever it raises, `sys.exit` included, becomes a Failure."""
+    try:
+        value = function()
+        return asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value
+    except BaseException as error:
+        raise Failure(describe(error), reason) from None
+
+
+async def _awaited(value: Awaitable[T]) -> T:
+    return await value
+
+
+def describe(error: BaseException) -> str:
+    """The error on the first line, then the frames of the user's own code."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_THE_USERS)]
+    headline = traceback.format_exception_only(error)
+    summary = str(error) if isinstance(error, PlanError) else "".join(headline).strip()
+    return "\n".join([summary, "".join(traceback.format_list(frames[-12:]))]).rstrip()
+
+
+async def run_in_thread(work: Callable[[], T], transcript: Transcript) -> T:
+    printed = transcript.add("printed")
+
+    def captured() -> T:
+        with printing_to(printed.append):
+            return work()
+
+    return await in_thread(captured)

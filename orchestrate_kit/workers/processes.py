@@ -1,0 +1,90 @@
+"""Starts programs so that none outlives its attempt or the kernel.
+
+Each program runs in a session of its own, out of reach of the notebook's interrupt, with a mark in its
+environment that everything it starts inherits. The reaper finds processes by that mark.
+"""
+
+import asyncio
+import codecs
+import os
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+from orchestrate_kit.workers import reaper
+from orchestrate_kit.workers.threads import in_thread
+
+POLL_SECONDS = 0.1
+_serials = count()
+
+
+@cache
+def _owner(pid: int) -> tuple[str, subprocess.Popen[bytes]]:
+    """This process's mark, and its reaper, which acts when our end of the pipe closes."""
+    mark = uuid.uuid4().hex
+    return mark, subprocess.Popen(
+        [sys.executable, "-P", reaper.__file__, mark],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+async def run(
+    command: Sequence[str | Path],
+    on_output: Callable[[str], object],
+    on_error: Callable[[str], object],
+    environment: Mapping[str, str] | None = None,
+    on_poll: Callable[[], object] = lambda: None,
+) -> int:
+    """Returns the exit status. If we are cancelled, the program and all that it started are killed."""
+    mark = f"{_owner(os.getpid())[0]}.{next(_serials)}."
+    # Files rather than pipes: a program left running in the background cannot make us wait.
+    with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
+        tails = [_Tail(Path(folder, "out"), on_output), _Tail(Path(folder, "err"), on_error)]
+        with tails[0].path.open("ab") as out, tails[1].path.open("ab") as err:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                env={**(os.environ if environment is None else environment), reaper.MARK: mark},
+                start_new_session=True,
+            )
+        try:
+            exited = asyncio.ensure_future(in_thread(process.wait))
+            while not (await asyncio.wait([exited], timeout=POLL_SECONDS))[0]:
+                on_poll()
+                for tail in tails:
+                    tail.read()
+            return exited.result()
+        except asyncio.CancelledError:
+            reaper.kill_marked(mark, process.pid)
+            raise
+        finally:
+            for tail in tails:
+                tail.read(final=True)
+
+
+class _Tail:
+    """Passes on what is added to a file, as text."""
+
+    def __init__(self, path: Path, sink: Callable[[str], object]) -> None:
+        self.path = path
+        self._sink = sink
+        self._position = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def read(self, final: bool = False) -> None:
+        with self.path.open("rb") as file:
+            file.seek(self._position)
+            data = file.read()
+        self._position += len(data)
+        if text := self._decoder.decode(data, final):
+            self._sink(text)
