@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine import decisions, explain, tables
-from orchestrate_kit.engine.define import Edit, define, merged
+from orchestrate_kit.engine.define import define, merged
 from orchestrate_kit.engine.freshness import stale_tasks
+from orchestrate_kit.engine.history import History, history_of
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.engine.overview import Overview
 from orchestrate_kit.engine.report import Report
@@ -81,11 +82,12 @@ class Plan:
 
     def _attach(self, path: Path, namespace: Namespace, client: Any) -> None:
         if client is not None and not inspect.iscoroutinefunction(getattr(client, "close", None)):
-            raise PlanError("`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`.")
+            raise PlanError(
+                "`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`."
+            )
         self._session = session_for(path)
         self._namespace = vars(sys.modules["__main__"]) if namespace is None else namespace
         self._client = client
-        self._edit = Edit()
 
     @property
     def name(self) -> str:
@@ -100,7 +102,7 @@ class Plan:
         self._define(Source(merged(document, addition.document), addition.lines))
 
     def _define(self, source: Source) -> None:
-        self._edit = self._session.define(lambda state: define(Workbench(state, self._namespace), source))
+        self._session.define(lambda state: define(Workbench(state, self._namespace), source))
         for cycle in self._session.read(lambda state: state.machine.shape).cycles:
             _warn(f"The plan has a cycle, so the tasks on it cannot run: {cycle}")
 
@@ -127,7 +129,9 @@ class Plan:
         keep_going: do not abort when most of the critical path is blocked.
         background: return at once, with the outcome `running`; `wait` gives the final report.
         """
-        run = self._start(until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going)
+        run = self._start(
+            until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going
+        )
         return self._report(self._overview()) if background else self._await(run)
 
     def step(self) -> Report:
@@ -148,7 +152,11 @@ class Plan:
         for name in ("sample", "concurrency"):
             if (count := options.get(name)) is not None and not (isinstance(count, int) and count >= 1):
                 raise PlanError(f"`{name}` must be a whole number, 1 or more.")
-        goal = None if until is None else self._session.read(lambda state: decisions.find_task(state.machine.tasks, until).id)
+        goal = (
+            None
+            if until is None
+            else self._session.read(lambda state: decisions.find_task(state.machine.tasks, until).id)
+        )
         asked = Options(until=goal, budget=None if budget is None else read_budget(budget), **options)
         return self._session.start(self._namespace, self._client, asked)
 
@@ -156,14 +164,21 @@ class Plan:
         try:
             overview = result_of(run)
         except KeyboardInterrupt:
-            self._session.pause("Interrupted.")
-            overview = self._overview()
+            return self._interrupt()
         for warning in overview.ended.warnings if overview.ended else ():
             _warn(warning)
         return self._report(overview)
 
+    def _interrupt(self) -> Report:
+        self._session.pause("Interrupted.")
+        return self._report(self._overview())
+
     def _report(self, overview: Overview) -> Report:
-        return Report(overview, lambda task: self._session.read(lambda state: self._value(state, task)), lambda: self.log)
+        return Report(
+            overview,
+            lambda task: self._session.read(lambda state: self._value(state, task)),
+            lambda: self.log,
+        )
 
     # Decisions
 
@@ -219,6 +234,11 @@ class Plan:
     def _overview(self) -> Overview:
         return self._session.overview()
 
+    def _history(self, task: str) -> History:
+        return self._session.read(
+            lambda state: history_of(state, decisions.find_task(state.machine.tasks, task))
+        )
+
     @property
     def tasks(self) -> "pd.DataFrame":
         """One row for each task, indexed by id."""
@@ -243,8 +263,12 @@ class Plan:
         """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
         overview = self._overview()
         chosen = None if task is None else decisions.find_task(overview.tasks, task)
-        stale = self._session.read(lambda state: {one.id: reason for one, reason in stale_tasks(Workbench(state, self._namespace))})
-        return explain.Text(printable(explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale)))
+        stale = self._session.read(
+            lambda state: {one.id: reason for one, reason in stale_tasks(Workbench(state, self._namespace))}
+        )
+        return explain.Text(
+            printable(explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale))
+        )
 
     def sql(self, query: str) -> "pd.DataFrame":
         """Queries the store's views: tasks, attempts, results, calls, events and runs."""
@@ -252,9 +276,7 @@ class Plan:
             return tables.select(cursor, query)
 
     def __repr__(self) -> str:
-        overview = self._overview()
-        done, total = explain.progress(overview)
-        return f"<Plan {self.name}: {done:,} of {total:,} done, {explain.dollars(overview.ledger.spent.usd)} spent>"
+        return f"<Plan {explain.headline(self._overview())}>"
 
 
 def _warn(message: str) -> None:

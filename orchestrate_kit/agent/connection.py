@@ -55,7 +55,12 @@ class Connection:
         except anthropic.AnthropicError as error:
             self._problem = f"The Anthropic credentials cannot be loaded: {error}"
             return
-        if self._given or client.credentials or {"authorization", "x-api-key"} & {*map(str.lower, {**client.default_headers, **client.auth_headers})}:
+        if (
+            self._given
+            or client.credentials
+            or {"authorization", "x-api-key"}
+            & {*map(str.lower, {**client.default_headers, **client.auth_headers})}
+        ):
             # The SDK's own retries could be billed without our knowing.
             self._client = client.with_options(max_retries=0)
         else:

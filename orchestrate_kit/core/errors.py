@@ -53,6 +53,11 @@ def printable(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_CONTROLS).encode(errors="backslashreplace").decode()
 
 
+def sentence(text: str) -> str:
+    """With a full stop, unless it has one or ends in something quoted, such as a traceback."""
+    return text if text.endswith((".", "?", "!")) or "\n" in text else f"{text}."
+
+
 def shorten(text: str, width: int) -> str:
     """The start of `text` on one line."""
     line = " ".join(text[: width * 4].split())

@@ -143,7 +143,9 @@ class Schedule:
             arrivals = (earliest[before] + self._takes(before) for before in self._graph.predecessors(node))
             earliest[node] = max(arrivals, default=0.0)
         starts = ((task, START) for task in self._definitions)
-        return {node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts}
+        return {
+            node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts
+        }
 
     @cached_property
     def _longest_paths(self) -> dict[Node | None, list[Node]]:

@@ -56,7 +56,9 @@ class Machine:
         while stack:
             task = stack.pop()
             parent = task.parent and copies[task.parent.id]
-            copy = copies[task.id] = Task(task.definition, task.status, parent, {}, {*task.pending}, task.unmet)
+            copy = copies[task.id] = Task(
+                task.definition, task.status, parent, {}, {*task.pending}, task.unmet
+            )
             if parent:
                 parent.children[copy.id] = copy
             stack += _last_first(task.children.values()) if task.children else ()
@@ -136,7 +138,9 @@ class Machine:
     def review(self, parent: Task) -> None:
         """Reopens a finished parent if its children are no longer those that it finished with."""
         status = parent.status
-        if status.finished and (parent.pending or (not status.given and status.result != result_of(parent, status.output))):
+        if status.finished and (
+            parent.pending or (not status.given and status.result != result_of(parent, status.output))
+        ):
             self._invalidate(self._reopen(parent))
 
     def settle(self, also: Iterable[Task] = ()) -> None:
@@ -161,7 +165,9 @@ class Machine:
             self.fire(task, Event.CHILDREN_COMPLETED, result=result_of(task, status.output))
         elif status.waiting and task.definition.kind is Kind.FAN_OUT:
             self._tolerate(task)
-        elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
+        elif status.state is State.READY and (
+            task.parent or (status.result and status.result.origin in self.accepted)
+        ):
             self.fire(task, Event.ACCEPTED)
 
     def _tolerate(self, fan_out: Task) -> None:
@@ -174,7 +180,9 @@ class Machine:
         for row in sorted(fan_out.pending):
             for task in self.tasks[row].subtree():
                 if task.status.state is State.QUEUED:
-                    self.fire(task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row")
+                    self.fire(
+                        task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row"
+                    )
                 if task.status.failed:
                     result = Result(digest("failed"), origin="", error=task.status.detail)
                     self.fire(task, Event.TOLERATED, reason=task.status.reason, result=result)
@@ -201,7 +209,7 @@ class Machine:
 
     def _reopen(self, parent: Task | None) -> list[Task]:
         """Puts finished ancestors back to WAIT, and returns the tasks that depended on them."""
-        dependents = []
+        dependents: list[Task] = []
         while parent and parent.status.finished:
             if parent.status.reason:  # it was tolerated without its own work being done
                 return [*dependents, parent]
@@ -277,5 +285,7 @@ def result_of(task: Task, output: Output | None) -> Result:
         value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
         error = next((part.error for part in parts.values() if part.error), "")
     origins = sorted(part.origin for part in parts.values())
-    effects = sorted(filter(None, (output and output.effects, *(part.effects for part in parts.values()))))
+    effects = sorted(
+        filter(None, (output.effects if output else "", *(part.effects for part in parts.values())))
+    )
     return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)

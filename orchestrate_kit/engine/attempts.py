@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Failure, Stop
@@ -37,7 +38,9 @@ def take_shortcut(state: PlanState, task: Task, run: int, shortcut: Shortcut) ->
         key = key_of(task.definition, shortcut.fingerprint)
         verdict = Verdict(shortcut.output.record, checks_of(shortcut.fingerprint), True, shortcut.cost)
     lineage = task.definition.lineage
-    state.add_attempt(task.id, AttemptRecord(serial, run, shortcut.ending, lineage=lineage, key=key, verdict=verdict))
+    state.add_attempt(
+        task.id, AttemptRecord(serial, run, shortcut.ending, lineage=lineage, key=key, verdict=verdict)
+    )
     endings.succeed(state.machine, task, shortcut.output, shortcut.children, shortcut.cost)
     if shortcut.note:
         state.machine.annotate(task, detail=shortcut.note)
@@ -47,7 +50,10 @@ def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
     """Fails a task that cannot be given its inputs. A retry would meet the same problem."""
     serial = dispatch(state, task, run, None)
     failure = problem if isinstance(problem, Stop) else Failure(describe(problem))
-    state.add_attempt(task.id, AttemptRecord(serial, run, failure.ending, None, failure.reason, failure.detail))
+    record = AttemptRecord(
+        serial, run, failure.ending, None, failure.reason, failure.detail, lineage=task.definition.lineage
+    )
+    state.add_attempt(task.id, record)
     endings.stop(state.machine, task, failure, final=True)
 
 
@@ -80,10 +86,11 @@ class Attempt:
             self.draft = draft = await job.work(self.flight)
             if not draft.spawns and (job.validators or self.definition.kind is Kind.CHECK):
                 on_draft()
-                for validate in job.validators or [None]:
-                    value = await in_thread(lambda: job.subject(draft))
-                    if validate:
-                        await validate(self.flight, value)
+                subject = partial(in_thread, partial(job.subject, draft))
+                if not job.validators:
+                    await subject()  # for an assembled result, this is what checks its type
+                for validate in job.validators:
+                    await validate(self.flight, await subject())  # afresh, since a check may alter it
 
     def store_draft(self) -> None:
         draft, kind = self.draft, self.definition.kind
@@ -91,7 +98,15 @@ class Attempt:
             has_effects = kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns)
             record = OutputRecord(
                 key_of(self.definition, self.fingerprint),
-                *(draft.value.codec, draft.digest, draft.preview, self.run, has_effects, self.job.consulted, draft.spawns),
+                *(
+                    draft.value.codec,
+                    draft.digest,
+                    draft.preview,
+                    self.run,
+                    has_effects,
+                    self.job.consulted,
+                    draft.spawns,
+                ),
             )
             self.output = output_of(self.bench.state.add_output(self.task.id, record, draft.value), record)
 
@@ -111,7 +126,9 @@ class Attempt:
         if not stop:
             assert self.output
             endings.succeed(state.machine, task, self.output, children, cost)
-        elif stop.reason is Reason.VALIDATION and self.rechecking:  # no new work has failed, so no retry is used
+        elif (
+            stop.reason is Reason.VALIDATION and self.rechecking
+        ):  # no new work has failed, so no retry is used
             endings.stop(state.machine, task, Stop(Ending.CANCELLED, stop.reason, stop.detail), cost)
         else:
             final = stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
@@ -121,7 +138,9 @@ class Attempt:
     def _log(self, stop: Stop | None) -> None:
         flight, verdict = self.flight, None
         if self.output and (not stop or stop.reason is Reason.VALIDATION):
-            verdict = Verdict(self.output.record, checks_of(self.fingerprint), not stop, self.task.status.cost + flight.cost)
+            verdict = Verdict(
+                self.output.record, checks_of(self.fingerprint), not stop, self.task.status.cost + flight.cost
+            )
         record = AttemptRecord(
             flight.serial,
             self.run,

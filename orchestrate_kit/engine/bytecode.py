@@ -1,4 +1,4 @@
-"""What a function does and what it reads, from its bytecode. Comments and line numbers leave no trace there."""
+"""What a function does and what it reads, from its bytecode, where comments leave no trace."""
 
 import dis
 from collections.abc import Callable, Iterable
@@ -29,7 +29,7 @@ def read(code: CodeType) -> Reading:
         following -= step.opname not in _NO_EFFECT
         position[step.offset] = following
     steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    names, assigned = set(code.co_names), set()
+    names, assigned = set(code.co_names), set[str]()
     globals_: dict[str, Uses] = {}
     locals_: dict[str, Uses] = {}
     for index, step in enumerate(kept):
@@ -50,8 +50,19 @@ def read(code: CodeType) -> Reading:
         elif (step.opcode in dis.haslocal or step.opcode in dis.hasfree) and step.opname not in _BINDING:
             *others, last = value if isinstance(value, tuple) else (value,)
             loaded = step.opname.rpartition("_FAST")[0].endswith("LOAD") or step.opname == "LOAD_DEREF"
-            _merge(locals_, [*((name, None) for name in others), (last, _taken(kept[index + 1 : index + 3]) if loaded else None)])
-        steps.append((step.opname, value if step.opname != "FORMAT_VALUE" and step.opname != "CONVERT_VALUE" else step.arg))
+            _merge(
+                locals_,
+                [
+                    *((name, None) for name in others),
+                    (last, _taken(kept[index + 1 : index + 3]) if loaded else None),
+                ],
+            )
+        steps.append(
+            (
+                step.opname,
+                value if step.opname != "FORMAT_VALUE" and step.opname != "CONVERT_VALUE" else step.arg,
+            )
+        )
     return Reading(tuple(steps), frozenset(names), globals_, frozenset(assigned), locals_)
 
 
@@ -73,6 +84,10 @@ def _merge(into: dict[str, Uses], more: Iterable[tuple[str, Uses]]) -> None:
 def parameter_uses(function: Callable[..., Any], name: str) -> Uses:
     """What a function takes from one of its parameters. When in doubt, it is all of it."""
     code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType) or name not in read(code).steps[0] or {"locals", "eval", "vars"} & read(code).names:
+    if (
+        not isinstance(code, CodeType)
+        or name not in read(code).steps[0]
+        or {"locals", "eval", "vars"} & read(code).names
+    ):
         return None
     return read(code).locals.get(name, frozenset())

@@ -36,7 +36,11 @@ def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None)
         raise Failure(f"The result is no use after a restart: {error}. Return plain data instead.") from None
     # Equal values can have different pickles, so we hash the content where we can see it.
     content = hash_value(value) if packed.codec == "pickle" else None
-    digest = content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
+    digest = (
+        content.digest
+        if content and not content.opaque
+        else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
+    )
     return Draft(packed, digest, preview(value), spawns or {})
 
 
@@ -47,7 +51,15 @@ class TaskHandle:
     inputs: its dependencies' results by name.
     """
 
-    def __init__(self, id: str, attempt: int, feedback: str, inputs: dict[str, Any], codec: Codec, taken: Collection[str] | None) -> None:
+    def __init__(
+        self,
+        id: str,
+        attempt: int,
+        feedback: str,
+        inputs: dict[str, Any],
+        codec: Codec,
+        taken: Collection[str] | None,
+    ) -> None:
         self.id = id
         self.attempt = attempt
         self.feedback = feedback
@@ -57,7 +69,7 @@ class TaskHandle:
         self._spawns: dict[str, Spec] = {}
 
     def spawn(self, name: str, /, **keys: Any) -> str:
-        """Adds a subtask, with any task keys, and returns its id. It starts once this function has returned."""
+        """Adds a subtask, with any task keys, and returns its id. It starts after this function returns."""
         if self._taken is None:
             raise PlanError("A check cannot spawn subtasks.")
         name, spec = read_task(name, keys, self._codec)

@@ -32,7 +32,9 @@ def find_task(tasks: Mapping[str, Task], name: str) -> Task:
         return tasks[matches[0]]
     if matches:
         raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    hint = suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
+    hint = (
+        suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
+    )
     raise PlanError(f"There is no task `{name}`.{hint}")
 
 
@@ -66,7 +68,8 @@ def answer(state: PlanState, name: str, text: str) -> None:
     task = find_task(tasks, name)
     if task.status.reason is not Reason.QUESTION:
         asking = [other.id for other in tasks.values() if other.status.reason is Reason.QUESTION]
-        raise PlanError(f"`{task.id}` has not asked anything.{f' Questions are open on {listing(asking)}.' if asking else ''}")
+        hint = f" Questions are open on {listing(asking)}." if asking else ""
+        raise PlanError(f"`{task.id}` has not asked anything.{hint}")
     if not text.strip():
         raise PlanError(f"The answer is empty. `{task.id}` asks: {task.status.detail}")
     answers = (*task.status.answers, (task.status.detail, printable(text)))
@@ -76,7 +79,11 @@ def answer(state: PlanState, name: str, text: str) -> None:
 def retry(state: PlanState, name: str | None, everything: bool, discard: Discard) -> list[str]:
     """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
     machine = state.machine
-    roots = [find_task(machine.tasks, name)] if name else [task for task in machine.tasks.values() if not task.parent]
+    roots = (
+        [find_task(machine.tasks, name)]
+        if name
+        else [task for task in machine.tasks.values() if not task.parent]
+    )
     if everything or (name and not roots[0].children):
         chosen = [task for task in roots if name or not task.status.given]
     else:
@@ -110,7 +117,9 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
     given = shortcuts.given_digest(task, bench) if not task.unmet else ""
-    record = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
+    record = state.add_output(
+        task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value
+    )
     state.set_override(task.id, OverrideRecord(task.definition.lineage, record, given))
     discard(task.id)
     state.machine.reset(task)
@@ -122,17 +131,30 @@ def drop(bench: Workbench, name: str) -> str:
     machine = bench.state.machine
     task = find_task(machine.tasks, name)
     inside = set(task.subtree())
-    dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
+    dependents = {
+        other: None for one in inside for other in machine.dependents_of(one) if other not in inside
+    }
     if needing := [other.id for other in dependents if not other.definition.closing]:
         raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
     if task.definition.row or task.definition.closing:
-        raise PlanError(f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`.")
-    siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
-    if sum(not one.definition.closing for one in siblings) == 1 and not (task.parent and task.parent.spec.has_work and not task.definition.spawned):
-        raise PlanError(f"`{task.id}` is the only task " + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan."))
+        raise PlanError(
+            f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
+        )
+    siblings = (
+        task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
+    )
+    if sum(not one.definition.closing for one in siblings) == 1 and not (
+        task.parent and task.parent.spec.has_work and not task.definition.spawned
+    ):
+        raise PlanError(
+            f"`{task.id}` is the only task "
+            + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan.")
+        )
     if task in set(written_tasks(machine)):
         document = bench.state.document()
-        define(bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
+        define(
+            bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))}))
+        )
     elif task.parent:
         machine.remove(task)
         for closing in dependents:
@@ -147,4 +169,7 @@ def _without(tasks: Mapping[str, Spec], path: list[str]) -> dict[str, Spec]:
     first, *rest = path
     if not rest:
         return {name: spec for name, spec in tasks.items() if name != first}
-    return {**tasks, first: tasks[first].model_copy(update={"tasks": _without(tasks[first].tasks or {}, rest)})}
+    return {
+        **tasks,
+        first: tasks[first].model_copy(update={"tasks": _without(tasks[first].tasks or {}, rest)}),
+    }

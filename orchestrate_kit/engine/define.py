@@ -36,7 +36,9 @@ def define(bench: Workbench, source: Source) -> Edit:
     """Raises PlanError, having changed nothing, if the plan has a mistake."""
     state, document = bench.state, source.document
     if not document.tasks:
-        raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
+        raise PlanError(
+            "The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`"
+        )
     definitions = _definitions(bench, source)
     before, settings = state.plan, document.settings
     budget = before.budget if before.settings.budget == settings.budget else None
@@ -44,7 +46,9 @@ def define(bench: Workbench, source: Source) -> Edit:
     state.set_plan(PlanRecord(settings, before.models or DEFAULT_MODELS, budget))
     edit = _apply(state.machine, definitions)
     edit.settings_changed = bool(before.models) and before.settings != settings
-    if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
+    if (
+        before.settings.defaults != settings.defaults
+    ):  # spawning again is free, and hands down the new defaults
         for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
             state.machine.reset(task)
     return edit
@@ -63,7 +67,11 @@ def _definitions(bench: Workbench, source: Source) -> dict[str, Definition]:
         if document.context != bench.state.settings.context:
             _check_context(document, bench)
         for task, definition in declared.items():
-            known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
+            known = (
+                machine.tasks[task].definition
+                if task in machine.tasks
+                else machine.dormant.get(task, [None])[0]
+            )
             unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
             linked[task] = linker.link(definition, unchanged)
             if not unchanged:
@@ -80,7 +88,11 @@ def _check_context(document: Document, bench: Workbench) -> None:
         for expression in templates.split(document.context)[1]:
             templates.slot(expression, ()).evaluate(bench.names.__getitem__)
     except MissingName as missing:
-        raise Mistake("", "context", f"`{missing.name}` is not a variable in the notebook.{bench.names.suggest(missing.name)}") from None
+        raise Mistake(
+            "",
+            "context",
+            f"`{missing.name}` is not a variable in the notebook.{bench.names.suggest(missing.name)}",
+        ) from None
     except PlanError as error:
         raise Mistake("", "context", str(error)) from None
 
@@ -160,7 +172,11 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
         harmless |= {"check", "success", "output"}  # they belong to its last child
     elif before.subtasks != definition.subtasks:
         return True
-    relinked = (before.kind, before.needs, before.reads) != (definition.kind, definition.needs, definition.reads)
+    relinked = (before.kind, before.needs, before.reads) != (
+        definition.kind,
+        definition.needs,
+        definition.reads,
+    )
     return relinked or bool(keys - harmless)
 
 
@@ -172,7 +188,12 @@ def _restore_order(machine: Machine, stale: list[Task]) -> None:
     for task in stale:
         machine.reset(task)
     for task in list(machine.tasks.values()):
-        if machine.holds(task) and task.status.state is not State.QUEUED and not task.status.given and _is_ahead(task, machine):
+        if (
+            machine.holds(task)
+            and task.status.state is not State.QUEUED
+            and not task.status.given
+            and _is_ahead(task, machine)
+        ):
             machine.reset(task)
     for task in list(written_tasks(machine)):
         if task.children and machine.holds(task):
@@ -196,7 +217,9 @@ def relink(bench: Workbench) -> Callable[[], None]:
     for task in machine.tasks.values():
         spec = task.spec
         try:
-            if (spec.python or spec.check or spec.tasks) and (linked := linker.link(task.definition, task.definition)) != task.definition:
+            if (spec.python or spec.check or spec.tasks) and (
+                linked := linker.link(task.definition, task.definition)
+            ) != task.definition:
                 changed[task] = linked
         except Mistake:
             if task in written:  # a spawned task fails by itself, when its turn comes
@@ -221,6 +244,8 @@ def _merged_tasks(tasks: Mapping[str, Spec], addition: Mapping[str, Spec]) -> di
     result = dict(tasks)
     for name, spec in addition.items():
         if name in tasks and spec.model_fields_set == {"tasks"}:
-            spec = tasks[name].model_copy(update={"tasks": _merged_tasks(tasks[name].tasks or {}, spec.tasks or {})})
+            spec = tasks[name].model_copy(
+                update={"tasks": _merged_tasks(tasks[name].tasks or {}, spec.tasks or {})}
+            )
         result[name] = spec
     return result

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.errors import counted, listing, shorten
+from orchestrate_kit.core.errors import counted, listing, sentence, shorten
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, Reason, Task
 from orchestrate_kit.engine.overview import Overview, Standing
 
 MOST_LISTED = 12
+STEP_DONE = "The step is done."
 
 
 class Text(str):
@@ -68,7 +69,7 @@ def remedy(overview: Overview, task: Task) -> str:
         return f"The cycle is {overview.cycle_of(task.id)}"
     if standing in (Standing.FAILED, Standing.TOLERATED):
         if task.definition.kind is Kind.CHECK and task.parent:
-            return f"Edit the check or a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
+            return f"Edit a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
         edit = "Raise its `timeout`" if task.status.reason is Reason.TIMEOUT else "Edit it"
         return f"See `%plan show {name}`. {edit}, or use `%plan retry {name}`."
     if any(other not in overview.tasks for other in task.definition.dependencies) and task.parent:
@@ -77,22 +78,28 @@ def remedy(overview: Overview, task: Task) -> str:
 
 
 def why_plan(overview: Overview, stale: Mapping[str, str]) -> str:
-    lines = [*_stale_lines(stale), *what_is_left(overview), next_step(overview, overview.ended and overview.ended.outcome)]
+    outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
+    lines = [reason, *_stale_lines(stale), *what_is_left(overview), next_step(overview, outcome)]
     if stale and not overview.unfinished:
         lines.append("Bring the plan up to date with `%plan run`.")
-    return "\n".join(filter(None, [overview.ended and overview.ended.why, *lines])) or "Every task is finished and up to date."
+    return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
 
 
 def _stale_lines(stale: Mapping[str, str]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for task, reason in stale.items():
         by_reason.setdefault(reason.rstrip("."), []).append(task)
-    return [f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}." for reason, tasks in by_reason.items()][:MOST_LISTED]
+    return [
+        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}."
+        for reason, tasks in by_reason.items()
+    ][:MOST_LISTED]
 
 
 def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) -> str:
     standing = overview.standings[task.id]
-    if stale and (lines := _stale_lines({one.id: stale[one.id] for one in task.subtree() if one.id in stale})):
+    if stale and (
+        lines := _stale_lines({one.id: stale[one.id] for one in task.subtree() if one.id in stale})
+    ):
         return "\n".join([*lines, "Bring it up to date with `%plan run`."])
     cause = task.status.detail if task.status.failed else overview.cause(task)
     state = f"{standing} ({task.status.reason})" if task.status.failed else standing
@@ -101,7 +108,7 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) 
     elif task.runnable and standing is Standing.QUEUED:
         lines = [f"`{task.id}` can start{' as soon as there is a free slot' if overview.activity else ''}."]
     else:
-        lines = [f"`{task.id}` is {state}{': ' if cause else ''}{cause}{'' if cause[-1:] in tuple('.?!') or chr(10) in cause else '.'}"]
+        lines = [sentence(f"`{task.id}` is {state}{': ' if cause else ''}{cause}")]
     if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
         lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
     return "\n".join(filter(None, [*lines, remedy(overview, task)]))
@@ -111,8 +118,8 @@ def what_is_left(overview: Overview) -> list[str]:
     """Lines that give each remaining task its cause, starting with those that hold the others up."""
     lines = [f"Cycle: {cycle}" for cycle in overview.cycles[:MOST_LISTED]]
     by_message: dict[str, list[str]] = {}
-    for task, message in overview.held.items():
-        by_message.setdefault(message, []).append(task)
+    for held, message in overview.held.items():
+        by_message.setdefault(message, []).append(held)
     lines += [f"{listing(tasks, 3)} cannot start: {message}" for message, tasks in by_message.items()]
     urgency = list(Standing).index
     left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
@@ -129,19 +136,27 @@ def next_step(overview: Overview, outcome: Outcome | None) -> str:
     if outcome is Outcome.BUDGET:
         return f"To go on, raise the total: `%plan run --budget {_doubled(overview.budget)}`."
     if overview.activity:
-        return "Attempts under way will finish and be stored. Use `%plan wait`, or `%plan run` to go on." if overview.activity.stopping else "Use `%plan wait` or `%plan pause`."
+        return (
+            "Attempts under way will finish and be stored. Use `%plan wait`, or `%plan run` to go on."
+            if overview.activity.stopping
+            else "Use `%plan wait` or `%plan pause`."
+        )
     if not overview.unfinished:
         return ""
     failed = [task for task in overview.unfinished if task.status.failed]
     asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
     steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
     if len(failed) > 1:
-        steps[-1] = f"See `%plan show {word(failed[0].id)}`. Edit what failed, or use `%plan retry` for all {len(failed):,}."
+        steps[-1] = (
+            f"See `%plan show {word(failed[0].id)}`. Edit what failed, or retry it all with `%plan retry`."
+        )
     if outcome is Outcome.ABORTED:
         return " ".join([*steps, "To run the rest regardless, use `%plan run --keep-going`."])
     if overview.cycles and not steps:
         steps.append("Edit the plan.")
-    return " ".join([*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."])
+    return " ".join(
+        [*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."]
+    )
 
 
 def _doubled(budget: Budget) -> str:
@@ -151,10 +166,42 @@ def _doubled(budget: Budget) -> str:
     return ",".join(f"{name}={2 * cap:.10g}" for name, cap in caps.items())
 
 
-def summary(overview: Overview, outcome: Outcome | None = None, why: str = "") -> str:
+def headline(overview: Overview, outcome: Outcome | None = None) -> str:
     done, total = progress(overview)
-    head = f"{overview.name}: {f'{outcome} · ' if outcome else ''}{done:,} of {counted(total, 'task')} done · {spending(overview)}"
+    facts = [outcome, f"{done:,} of {counted(total, 'task')} done", spending(overview)]
+    return f"{overview.name}: {' · '.join(filter(None, facts))}"
+
+
+def changes(before: Overview, after: Overview) -> list[str]:
+    """The tasks that have been attempted, or have finished, since `before`."""
+    lines = []
+    for task in after.tasks.values():
+        old = before.tasks.get(task.id)
+        was = (old.status.attempt, old.status.finished) if old else (0, False)
+        if was != (task.status.attempt, task.status.finished):
+            now = after.standings[task.id]
+            again = " again" if now is Standing.QUEUED else ""
+            lines.append(f"  {task.id}: {before.standings.get(task.id, 'new')} → {now}{again}")
+    return [
+        *lines[:MOST_LISTED],
+        *([f"  and {len(lines) - MOST_LISTED:,} more"] if lines[MOST_LISTED:] else []),
+    ]
+
+
+def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
+    head = headline(overview, outcome)
+    if before and (moved := changes(before, overview)):
+        why = "\n".join(
+            [
+                "Changed:",
+                *moved,
+                *([why] if why != STEP_DONE else []),
+                *(["Left:"] if overview.unfinished else []),
+            ]
+        )
     tolerated = overview.counts[Standing.TOLERATED]
-    notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    notes = (
+        [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    )
     left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
     return "\n".join(filter(None, [head, why, *notes, *left, next_step(overview, outcome)]))

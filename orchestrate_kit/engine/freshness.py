@@ -72,7 +72,11 @@ def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str 
     work = set(_differing(before.work, now.work)) - ignored
     checks = set(_differing(before.checks, now.checks)) - ignored
     if work & {"prompt", "command"}:
-        inserted = {label for label in _differing(before.sources, now.sources) if label in before.sources and label in now.sources}
+        inserted = {
+            label
+            for label in _differing(before.sources, now.sources)
+            if label in before.sources and label in now.sources
+        }
         work = work - {"prompt", "command"} | inserted if inserted else work
     labels = sorted({_named(label) for label in work or checks})
     return f"{' and '.join(labels[:3])} changed" if labels else None
@@ -84,4 +88,6 @@ def _differing(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:
 
 def _named(label: str) -> str:
     kind, _, name = label.partition(":")
-    return f"`{name}`" if name and kind != "effects" else f"the effects of `{name}`" if name else f"the {label}"
+    return (
+        f"`{name}`" if name and kind != "effects" else f"the effects of `{name}`" if name else f"the {label}"
+    )

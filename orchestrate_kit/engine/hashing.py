@@ -23,6 +23,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrate_kit.engine import bytecode
+from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
 _PLAIN = frozenset({str, int, float, bool, complex, type(None)})
 _ADDING = frozenset({"append", "appendleft", "extend", "add"})
@@ -38,7 +39,10 @@ class Global:
     @property
     def label(self) -> str:
         module = self.scope.get("__name__")
-        is_imported = module != "__main__" and getattr(sys.modules.get(str(module)), "__dict__", None) is self.scope
+        is_imported = (
+            module not in NOTEBOOK_MODULES
+            and getattr(sys.modules.get(str(module)), "__dict__", None) is self.scope
+        )
         return f"{module}.{self.name}" if is_imported else self.name
 
 
@@ -61,7 +65,7 @@ def hash_value(value: object) -> Hash:
 
 @cache
 def is_library(module: str | None) -> bool:
-    if module == "__main__" or module not in sys.modules:
+    if module in NOTEBOOK_MODULES or module not in sys.modules:
         return False
     file = getattr(sys.modules[module], "__file__", None)
     if not file:
@@ -164,7 +168,12 @@ class _Hasher:
                 generated = dataclasses.is_dataclass(cls) and name == "__repr__"
                 if not generated and not is_library(inspect.unwrap(code).__globals__.get("__name__")):
                     self.feed([name, code])
-            elif not (name.startswith("__") or name.endswith("_") or name == "_abc_impl" or hasattr(member, "__get__")):
+            elif not (
+                name.startswith("__")
+                or name.endswith("_")
+                or name == "_abc_impl"
+                or hasattr(member, "__get__")
+            ):
                 self.feed([name, member] if not issubclass(cls, Enum) else name)
 
     def _feed_table(self, value: Any) -> bool:
@@ -188,14 +197,20 @@ class _Hasher:
             elif value.dtype.kind in "Mm":
                 self.feed(value.to_numpy(dtype=value.dtype.base))
             else:
-                self.feed(value.to_numpy() if isinstance(value, pandas.arrays.NumpyExtensionArray) else value.tolist())
+                self.feed(
+                    value.to_numpy()
+                    if isinstance(value, pandas.arrays.NumpyExtensionArray)
+                    else value.tolist()
+                )
         else:
             return False
         return True
 
     def _feed_object(self, value: Any) -> None:
         try:
-            wrapped = vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
+            wrapped = (
+                vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
+            )
             reducer = copyreg.dispatch_table.get(type(value))
             recipe = wrapped or (reducer(value) if reducer else value.__reduce_ex__(4))
         except Exception:

@@ -50,7 +50,9 @@ class Inputs:
         names: dict[str, Any] = {}
         row = self.task.definition.row
         while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
-            item = self.bench.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
+            item = self.bench.results.table(fan_out.status.output.record).items[
+                self._tasks[row].definition.order
+            ]
             names = {fan_out.spec.each: item, **(item if factors(fan_out.spec) else {}), **names}
             row = fan_out.definition.row
         return names
@@ -130,7 +132,9 @@ class Inputs:
         for ancestor in self._owner.ancestors():
             if ancestor.definition.kind is Kind.AGENT:
                 key = (ancestor.id, ancestor.status.attempt)
-                goals.append((ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt)))
+                goals.append(
+                    (ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt))
+                )
         return goals[::-1]
 
     # Other tasks' results
@@ -142,13 +146,15 @@ class Inputs:
     @cached_property
     def needed(self) -> dict[str, Given]:
         """What it and its ancestors list under `needs`, except where a prompt already says what it wants."""
-        needed = {}
+        needed: dict[str, Given] = {}
         for task in reversed(self._lineage):
             if needs := task.definition.needs:
                 templated = task.definition.kind in (Kind.AGENT, Kind.FAN_OUT)
                 read = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
                 read |= {*task.definition.reads.values()} if templated else set()
-                needed |= {name: self._result(name, other) for name, other in needs.items() if other not in read}
+                needed |= {
+                    name: self._result(name, other) for name, other in needs.items() if other not in read
+                }
         return needed
 
     @cached_property
@@ -159,9 +165,16 @@ class Inputs:
         if parent and has_output and parent.id not in definition.reads.values():
             given = self._result("its parent's output", parent.id)
             attached = {f"output of {parent.definition.name}": given, **attached}
-        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in self._sources):
+        if (
+            parent
+            and definition.is_row
+            and self.prompt
+            and not any(label[:4] == "row:" for label in self._sources)
+        ):
             item = self._row[parent.spec.each]
-            attached[parent.spec.each] = Given({f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item)
+            attached[parent.spec.each] = Given(
+                {f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item
+            )
         return attached
 
     @cached_property
@@ -214,7 +227,9 @@ class Inputs:
 
     def _argument(self, name: str, value: Any) -> Given:
         names, label = self.bench.names, f"argument:{name}"
-        parts = names.fingerprint(label, names.codec.thaw(value)) if is_frozen(value) else {label: digest(value)}
+        parts = (
+            names.fingerprint(label, names.codec.thaw(value)) if is_frozen(value) else {label: digest(value)}
+        )
         return Given(parts, partial(names.codec.thaw, value))
 
     def takes_handle(self, function: Function) -> bool:
@@ -244,7 +259,9 @@ class Inputs:
     def _rows(self, source: Any) -> Any:
         if not isinstance(source, str):
             return self.bench.names.codec.thaw(source)
-        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(self._value)
+        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(
+            self._value
+        )
 
     # The fingerprint
 
@@ -284,7 +301,11 @@ class Inputs:
         checks: dict[str, str] = {}
         for place, reference in enumerate(self.spec.check):
             parts = self._call_parts(self.bench.names.function(reference), is_check=True)
-            checks |= {label if label not in checks else f"{label} ({place})": part for label, part in parts.items() if checks.get(label) != part}
+            checks |= {
+                label if label not in checks else f"{label} ({place})": part
+                for label, part in parts.items()
+                if checks.get(label) != part
+            }
         if self.success:
             checks["success criterion"] = digest(self.success, self.bench.state.model_id("judge"))
         return checks

@@ -63,7 +63,12 @@ class JobBuilder:
         """With `stored`, the job only validates that draft."""
         kind, codec = self._inputs.kind, self._codec
         timeout = self._spec.timeout or (AGENT_TIMEOUT if kind is Kind.AGENT else None)
-        job = Job(_giving(stored or draft_of(None, codec)), self._validators(), lambda draft: codec.unpack(draft.value), timeout)
+        job = Job(
+            _giving(stored or draft_of(None, codec)),
+            self._validators(),
+            lambda draft: codec.unpack(draft.value),
+            timeout,
+        )
         if kind is Kind.CHECK and self._task.parent:
             assembled = self._bench.results.of(self._task.parent)
             job.subject = lambda _: self._output.from_value(assembled) if self._output else assembled
@@ -81,7 +86,9 @@ class JobBuilder:
         name = inputs.models[min(self._task.status.failures, len(inputs.models) - 1)]
         caller, tariff = self._model(name)
         model, brief = worker.Model(tariff, spec.max_tokens, spec.effort), self._brief
-        spawns = AgentSpawns(self._task, [inputs.prompt, *(goal for _, goal in inputs.goals)], self._bench, self._pledged)
+        spawns = AgentSpawns(
+            self._task, [inputs.prompt, *(goal for _, goal in inputs.goals)], self._bench, self._pledged
+        )
         tools = control_tools(spawns.add if spawns.allowed else None)
 
         async def work(flight: Flight) -> Draft:
@@ -105,7 +112,9 @@ class JobBuilder:
 
     @cached_property
     def _feedback(self) -> list[str]:
-        rejections = (note for task in (self._task, *self._task.ancestors()) for note in task.status.rejections)
+        rejections = (
+            note for task in (self._task, *self._task.ancestors()) for note in task.status.rejections
+        )
         notes = [f"The researcher rejected an earlier result: {note}" for note in rejections]
         return [*notes, *self._task.status.feedback]
 
@@ -135,13 +144,20 @@ class JobBuilder:
             feedback=self._feedback,
         )
 
-    def _bound(self, function: Function, *, is_check: bool = False) -> tuple[list[Any], dict[str, Any], TaskHandle | None]:
+    def _bound(
+        self, function: Function, *, is_check: bool = False
+    ) -> tuple[list[Any], dict[str, Any], TaskHandle | None]:
         inputs, handle = self._inputs, None
         values = {name: given.load() for name, given in inputs.arguments(function, is_check=is_check).items()}
         if inputs.takes_handle(function):
-            results = {name: values[name] if name in values else given.load() for name, given in inputs.dependencies.items()}
+            results = {
+                name: values[name] if name in values else given.load()
+                for name, given in inputs.dependencies.items()
+            }
             taken = None if is_check else self._task.definition.subtasks
-            handle = TaskHandle(self._task.id, self._number, "\n\n".join(self._feedback), results, self._codec, taken)
+            handle = TaskHandle(
+                self._task.id, self._number, "\n\n".join(self._feedback), results, self._codec, taken
+            )
             values[HANDLE] = handle
         by_position = (one for one in fillable(function, is_check) if one.kind is one.POSITIONAL_ONLY)
         return [values.pop(one.name, one.default) for one in by_position], values, handle
@@ -164,7 +180,9 @@ class JobBuilder:
                     draft = await run_in_child(invoke, flight.transcript, starting.close)
             else:
                 draft = await run_in_thread(invoke, flight.transcript)
-            return await in_thread(partial(typed, draft)) if output or draft.value.codec == "pickle" else draft
+            return (
+                await in_thread(partial(typed, draft)) if output or draft.value.codec == "pickle" else draft
+            )
 
         return work
 

@@ -65,7 +65,7 @@ def declare(
         lineage=digest(parent.lineage if parent else "", sample or name),
         order=order,
         subtasks=tuple(children),
-        row=task if sample else parent and parent.row,
+        row=task if sample else parent.row if parent else None,
         **how,
     )
     yield definition
@@ -81,10 +81,14 @@ def checker(parent: Definition, siblings: list[str], spawned: bool = False) -> D
     return closing_child(parent, CHECKER, Kind.CHECK, spec, siblings, spawned)
 
 
-def closing_child(parent: Definition, name: str, kind: Kind, spec: Spec, siblings: list[str], spawned: bool) -> Definition:
+def closing_child(
+    parent: Definition, name: str, kind: Kind, spec: Spec, siblings: list[str], spawned: bool
+) -> Definition:
     needs = {sibling: f"{parent.id}/{sibling}" for sibling in siblings}
     lineage = digest(parent.lineage, name)
-    return Definition(f"{parent.id}/{name}", kind, spec, lineage, len(siblings), (), spawned, True, parent.row, needs)
+    return Definition(
+        f"{parent.id}/{name}", kind, spec, lineage, len(siblings), (), spawned, True, parent.row, needs
+    )
 
 
 def row_spec(fan_out: Definition) -> Spec:
@@ -156,7 +160,9 @@ class _Scope:
     def _visible(self) -> list[str]:
         """For suggestions: each task by the name that would find it."""
         me = self._definition
-        near = (one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values())
+        near = (
+            one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values()
+        )
         return [name for name in near if name != me.name]
 
     def need(self, written: str) -> str:
@@ -206,8 +212,13 @@ class _Scope:
         for parameter in parameters:
             name = parameter.name
             filled = name in args or name == HANDLE or self._bind(name)
-            if not filled and parameter.default is parameter.empty and not self._definition.row:  # else a column
-                hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
+            if (
+                not filled and parameter.default is parameter.empty and not self._definition.row
+            ):  # else a column
+                hint = (
+                    suggest(name, [*self._visible(), *args])
+                    or f" Give it under `args`, or add a task `{name}`."
+                )
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 
     def _check_args(self, functions: list[Function]) -> None:

@@ -167,7 +167,9 @@ class Loop:
     def _launch(self, attempt: Attempt) -> None:
         on_draft = partial(self._post, attempt.store_draft)
         attempt.coroutine = self._asyncio.create_task(attempt.perform(on_draft))
-        attempt.coroutine.add_done_callback(lambda done: self._post(partial(self._land, attempt, _stop_of(done))))
+        attempt.coroutine.add_done_callback(
+            lambda done: self._post(partial(self._land, attempt, _stop_of(done)))
+        )
 
     def _pledged(self, root: Task) -> int:
         spawners = (attempt.job.spawns for attempt in self.attempts.values())
@@ -195,7 +197,11 @@ class Loop:
     # Money
 
     def _on_money(self, event: Request | Call) -> None:
-        self._post(partial(self._requests.append, event) if isinstance(event, Request) else partial(self.state.add_call, event))
+        self._post(
+            partial(self._requests.append, event)
+            if isinstance(event, Request)
+            else partial(self.state.add_call, event)
+        )
 
     def _reserve(self) -> None:
         """First come, first served, so that small calls cannot starve a large one."""
@@ -207,11 +213,15 @@ class Loop:
                 return
             self._requests.popleft()
             if max_tokens:
-                call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
+                call = Call(
+                    state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens)
+                )
                 state.add_call(call)
                 self._after_commit.append(partial(granted.set_result, call))
             elif not granted.cancelled():
-                granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
+                granted.set_exception(
+                    Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded.")
+                )
 
 
 def _stop_of(done: asyncio.Task[None]) -> Stop | None:

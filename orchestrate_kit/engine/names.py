@@ -66,9 +66,16 @@ class Names:
         module, _, path = reference.strip().rpartition(":")
         first, *rest = parts = path.split(".")
         if not all(part.isidentifier() for part in (*parts, *(module.split(".") if module else ()))):
-            raise PlanError(f"`{reference}` is not a name. Write `function` or `module:function`, and put arguments under `args`.")
+            raise PlanError(
+                f"`{reference}` is not a name. Write `function` or `module:function`, "
+                "and put arguments under `args`."
+            )
         try:
-            return reduce(getattr, parts, importlib.import_module(module)) if module else reduce(getattr, rest, self[first])
+            return (
+                reduce(getattr, parts, importlib.import_module(module))
+                if module
+                else reduce(getattr, rest, self[first])
+            )
         except (ImportError, AttributeError) as error:
             raise MissingName(reference, f" ({error})") from None
 
@@ -96,7 +103,13 @@ class Names:
             if found.name not in found.scope:
                 raise MissingName(found.name)
             held = found.scope[found.name]
-            if (key := (id(found.scope), found.name, found.mentioned if isinstance(held, ModuleType) else None)) in seen:
+            if (
+                key := (
+                    id(found.scope),
+                    found.name,
+                    found.mentioned if isinstance(held, ModuleType) else None,
+                )
+            ) in seen:
                 continue
             seen.add(key)
             if isinstance(held, ModuleType):
@@ -106,7 +119,11 @@ class Names:
                 self._hashes[key[:2]] = (found, self._hash(found.label, held))
             hashed = self._hashes[key[:2]][1]
             label = f"global:{found.label}"
-            parts[label] = hashed.digest if parts.get(label, hashed.digest) == hashed.digest else digest(parts[label], hashed.digest)
+            parts[label] = (
+                hashed.digest
+                if parts.get(label, hashed.digest) == hashed.digest
+                else digest(parts[label], hashed.digest)
+            )
             reached += hashed.globals
         return parts
 

@@ -37,7 +37,9 @@ class OutputType:
             try:
                 self._type = _evaluate(ast.parse(written.strip(), mode="eval").body, names)
             except (SyntaxError, TypeError, AttributeError):
-                raise PlanError(f"`{written}` is not a type such as `int`, `list[str]` or a class of yours.") from None
+                raise PlanError(
+                    f"`{written}` is not a type such as `int`, `list[str]` or a class of yours."
+                ) from None
         else:
             self._type = names.resolve(written)
         self._adapter = None if self._schema is not None else _adapter(self._type)
@@ -80,9 +82,13 @@ class OutputType:
             return _validated(self._adapter.validate_python, value)
         import jsonschema
 
-        validator = jsonschema.validators.validator_for(self._schema)(self._schema, registry=_no_fetching())
+        schema = self._schema or {}
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=_no_fetching())
         if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
-            raise Failure(f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION)
+            raise Failure(
+                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}",
+                Reason.VALIDATION,
+            )
         return value
 
 
@@ -96,7 +102,9 @@ def _check_schema(schema: dict[str, Any]) -> None:
     import jsonschema
 
     if not {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"} & schema.keys():
-        raise PlanError("A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`.")
+        raise PlanError(
+            "A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`."
+        )
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:
@@ -120,7 +128,8 @@ def _validated(validate: typing.Callable[[Any], Any], value: Any) -> Any:
         return validate(value)
     except ValidationError as error:
         problems = (
-            f"{'.'.join(map(str, problem['loc'])) or 'the output'}: {problem['msg']} (got {shorten(repr(problem['input']), 80)})"
+            f"{'.'.join(map(str, problem['loc'])) or 'the output'}: {problem['msg']} "
+            f"(got {shorten(repr(problem['input']), 80)})"
             for problem in error.errors()[:10]
         )
         raise Failure(f"The output does not fit its type: {'; '.join(problems)}", Reason.VALIDATION) from None

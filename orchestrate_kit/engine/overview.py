@@ -79,7 +79,16 @@ class Overview:
     @classmethod
     def of(cls, name: str, state: PlanState, activity: Activity | None, ended: Ended | None) -> "Overview":
         machine, ledger = state.machine, replace(state.ledger, open=dict(state.ledger.open))
-        return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
+        return cls(
+            name,
+            machine.snapshot(),
+            machine.shape,
+            dict(state.tallies),
+            state.budget,
+            ledger,
+            activity,
+            ended,
+        )
 
     def tally(self, task: Task) -> Tally:
         return self.tallies.get(task.id, NO_TALLY)
@@ -143,7 +152,10 @@ class Overview:
             return Standing.HELD
         if (obstacle := self.obstacles.get(task.id)) == task.id:
             return Standing.DEADLOCKED
-        if obstacle and (self.tasks[obstacle].status.failed or self.obstacles.get(obstacle) == obstacle and self.cycle_of(obstacle)):
+        if obstacle and (
+            self.tasks[obstacle].status.failed
+            or (self.obstacles.get(obstacle) == obstacle and self.cycle_of(obstacle))
+        ):
             return Standing.STRANDED
         return Standing.WAITING if status.waiting else Standing.QUEUED
 
@@ -192,4 +204,7 @@ _OBSTACLES = {
 
 
 def is_unit(task: Task) -> bool:
-    return not task.children or (task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT) and not (task.status.waiting or task.status.finished))
+    return not task.children or (
+        task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT)
+        and not (task.status.waiting or task.status.finished)
+    )

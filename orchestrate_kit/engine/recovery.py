@@ -63,8 +63,16 @@ def missing_names(tasks: Iterable[Task], namespace: Container[str]) -> list[str]
     """The notebook names that these tasks use and that are not defined. Nothing is imported or unpickled."""
     missing: dict[str, None] = {}
     for task in tasks:
-        fan_outs = [one.spec for one in (task, *task.ancestors()) if one.spec.for_each is not None] if task.definition.row or task.spec.for_each is not None else []
-        bound = {*task.definition.reads, *templates.BUILTINS, *(name for spec in fan_outs for name in (spec.each, *factors(spec)))}
+        fan_outs = (
+            [one.spec for one in (task, *task.ancestors()) if one.spec.for_each is not None]
+            if task.definition.row or task.spec.for_each is not None
+            else []
+        )
+        bound = {
+            *task.definition.reads,
+            *templates.BUILTINS,
+            *(name for spec in fan_outs for name in (spec.each, *factors(spec))),
+        }
         bound |= {other.rpartition("/")[2] for other in task.definition.reads.values()}
         if not task.definition.closing:
             missing |= dict.fromkeys(name for name in _names_in(task.spec, bound) if name not in namespace)
@@ -81,7 +89,12 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     with suppress(PlanError):
         sources = [source for source in factors(spec).values() or [spec.for_each] if isinstance(source, str)]
         texts = [] if spec.literal else [spec.prompt or "", spec.shell or "", spec.success]
-        expressions = [*map(templates.source_expression, sources), *(one for text in texts for one in templates.split(text)[1])]
-        yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
+        expressions = [
+            *map(templates.source_expression, sources),
+            *(one for text in texts for one in templates.split(text)[1]),
+        ]
+        yield from (
+            name for one in expressions for name in templates.slot(one, bound).variables if name not in bound
+        )
     for child in (spec.tasks or {}).values():
         yield from _names_in(child, bound | {*(spec.tasks or ()), child.each, *factors(child)})

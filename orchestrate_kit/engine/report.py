@@ -19,7 +19,11 @@ class LazyResults(Mapping[str, Any]):
     """Results by task id. Each is read from the store when it is asked for."""
 
     def __init__(self, tasks: Mapping[str, Task], load: Callable[[Task], Any]) -> None:
-        self._tasks = {task.id: task for task in tasks.values() if has_result(task) and task.definition.kind is not Kind.CHECK}
+        self._tasks = {
+            task.id: task
+            for task in tasks.values()
+            if has_result(task) and task.definition.kind is not Kind.CHECK
+        }
         self._load = load
 
     def __getitem__(self, task: str) -> Any:
@@ -41,11 +45,20 @@ class LazyResults(Mapping[str, Any]):
 class Report:
     """How a run ended and where it left the plan. Printing it says what to do next."""
 
-    def __init__(self, overview: Overview, load: Callable[[Task], Any], log: Callable[[], "pd.DataFrame"]) -> None:
+    def __init__(
+        self, overview: Overview, load: Callable[[Task], Any], log: Callable[[], "pd.DataFrame"]
+    ) -> None:
         self._overview, self._load, self._log = overview, load, log
         ended, activity = overview.ended, overview.activity
         self._why = ended.why if ended else ""
-        self.outcome: str = ended.outcome if ended else Outcome.RUNNING if activity and not activity.stopping else Outcome.PAUSED
+        self._before: Overview | None = None
+        self.outcome: str = (
+            ended.outcome
+            if ended
+            else Outcome.RUNNING
+            if activity and not activity.stopping
+            else Outcome.PAUSED
+        )
         """`finished`, `deadlock`, `blocked`, `waiting`, `budget`, `aborted` or `paused`."""
         self.spent = overview.ledger.spent.usd
         """The plan's total in dollars, uncertain spend included."""
@@ -69,7 +82,10 @@ class Report:
     @property
     def causes(self) -> dict[str, str]:
         """Task id -> why it is not finished, in a line."""
-        return {task.id: self._overview.cause(task) or str(self._overview.standings[task.id]) for task in self._overview.unfinished}
+        return {
+            task.id: self._overview.cause(task) or str(self._overview.standings[task.id])
+            for task in self._overview.unfinished
+        }
 
     @property
     def cycles(self) -> list[list[str]]:
@@ -81,5 +97,14 @@ class Report:
         """The plan's log, with one row for each attempt."""
         return self._log()
 
+    @property
+    def _can_step(self) -> bool:
+        return self._why == explain.STEP_DONE
+
+    def _since(self, before: Overview) -> "Report":
+        """Makes the text say what has changed since then."""
+        self._before = before
+        return self
+
     def __repr__(self) -> str:
-        return printable(explain.summary(self._overview, Outcome(self.outcome), self._why))
+        return printable(explain.summary(self._overview, Outcome(self.outcome), self._why, self._before))

@@ -40,14 +40,18 @@ class Table:
     names: list[str] = dataclasses.field(default_factory=list)
     samples: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
     combinations: bool = False
-    fields: list[str] = dataclasses.field(default_factory=list)  # of the output, for while no row has a result
+    fields: list[str] = dataclasses.field(
+        default_factory=list
+    )  # of the output, for while no row has a result
 
     @cached_property
     def items(self) -> list[Any]:
         if isinstance(self.source, list):
             return [Row(item) for item in self.source] if self.combinations else self.source
         index = self.source.index
-        columns = {name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name}
+        columns = {
+            name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name
+        }
         columns |= {name: column.tolist() for name, column in self.source.items()}
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
@@ -70,7 +74,9 @@ def table_of(value: Any) -> Table:
     if isinstance(value, Mapping):
         lists = {str(name): _listed(values) for name, values in value.items()}
         _check_count(math.prod(map(len, lists.values())))
-        return Table([dict(zip(lists, values, strict=True)) for values in product(*lists.values())], combinations=True)
+        return Table(
+            [dict(zip(lists, values, strict=True)) for values in product(*lists.values())], combinations=True
+        )
     if not (pandas and isinstance(value, pandas.DataFrame)):
         return Table(_listed(value))
     _check_count(len(value))
@@ -82,7 +88,11 @@ def table_of(value: Any) -> Table:
 
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        hint = " If it comes from an agent, give that task `output: list[str]`." if isinstance(value, str) else ""
+        hint = (
+            " If it comes from an agent, give that task `output: list[str]`."
+            if isinstance(value, str)
+            else ""
+        )
         raise PlanError(f"rows come from a DataFrame or a list, not from {shorten(repr(value), 40)}.{hint}")
     if hasattr(value, "columns"):
         return table_of(value.to_pandas() if hasattr(value, "to_pandas") else value).items
@@ -107,18 +117,27 @@ def name_rows(table: Table, key: str | None, each: str) -> list[str]:
         return names
     names = [_safe(_key(item, key, each, place)) for place, item in enumerate(table.items)]
     if twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise PlanError(f"`{key}` has duplicate values ({listing(twice)}). Drop the duplicates, or choose another `key`.")
+        raise PlanError(
+            f"`{key}` has duplicate values ({listing(twice)}). Drop the duplicates, or choose another `key`."
+        )
     return names
 
 
 def _labels(table: Table) -> Iterable[str]:
     if table.combinations:
-        simple = all(isinstance(value, str | int | float) and len(str(value)) <= 40 for item in table.source for value in item.values())
+        simple = all(
+            isinstance(value, str | int | float) and len(str(value)) <= 40
+            for item in table.source
+            for value in item.values()
+        )
         if simple:
             return (",".join(f"{name}={value}" for name, value in item.items()) for item in table.source)
     if isinstance(table.source, list):
         return map(str, range(len(table.source)))
-    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in table.source.index)
+    return (
+        ",".join(map(_label, label)) if isinstance(label, tuple) else _label(label)
+        for label in table.source.index
+    )
 
 
 def _label(value: Any) -> str:
@@ -128,7 +147,8 @@ def _label(value: Any) -> str:
 def _key(item: Any, key: str, each: str, place: int) -> str:
     fields = {str(name): value for name, value in (fields_of(item) or {each: item}).items()}
     if key not in fields:
-        raise PlanError(f"there is no column `{key}` to use as `key`.{suggest(key, fields) or f' The columns are {listing(fields, 12)}.'}")
+        hint = suggest(key, fields) or f" The columns are {listing(fields, 12)}."
+        raise PlanError(f"there is no column `{key}` to use as `key`.{hint}")
     if is_missing(fields[key]) or not _label(fields[key]).strip():
         raise PlanError(f"`{key}` is missing in row {place}. Fill it in, or choose another `key`.")
     return _label(fields[key])
@@ -164,7 +184,9 @@ def _cells(table: Table) -> list[dict[str, str]]:
     ]
 
 
-def _inherit(samples: list[str | None], cells: list[dict[str, str]], names: Sequence[str], earlier: Table) -> None:
+def _inherit(
+    samples: list[str | None], cells: list[dict[str, str]], names: Sequence[str], earlier: Table
+) -> None:
     before = _cells(earlier)
     columns = _steady_columns(cells, before)
     if not columns:
@@ -178,13 +200,17 @@ def _inherit(samples: list[str | None], cells: list[dict[str, str]], names: Sequ
     left = {earlier.names[place]: place for places in unclaimed.values() for place in places}
     for place, row in enumerate(cells):
         old = None if samples[place] else left.get(names[place])
-        if old is not None and 2 * sum(row.get(name) == before[old].get(name) for name in columns) >= len(columns):
+        if old is not None and 2 * sum(row.get(name) == before[old].get(name) for name in columns) >= len(
+            columns
+        ):
             samples[place] = earlier.samples[old]
 
 
 def _steady_columns(now: list[dict[str, str]], before: list[dict[str, str]]) -> list[str]:
     """The columns that hold mostly the same values in both tables."""
-    shared = Counter(cell for row in now for cell in row.items()) & Counter(cell for row in before for cell in row.items())
+    shared = Counter(cell for row in now for cell in row.items()) & Counter(
+        cell for row in before for cell in row.items()
+    )
     overlap: Counter[str] = Counter()
     for (column, _), times in shared.items():
         overlap[column] += times

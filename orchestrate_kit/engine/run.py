@@ -12,6 +12,7 @@ from orchestrate_kit.core.machine import is_stuck
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, State, Task
 from orchestrate_kit.engine.define import relink
+from orchestrate_kit.engine.explain import STEP_DONE
 from orchestrate_kit.engine.freshness import consulted_differs, stale_tasks
 from orchestrate_kit.engine.overview import Ended, Overview
 from orchestrate_kit.engine.queue import Queue
@@ -79,7 +80,10 @@ class Run:
     def apply_stop_rules(self, flying: Collection[str]) -> None:
         state = self.bench.state
         if cap := state.ledger.running_low(state.budget, self.elapsed):
-            self.stop(Outcome.BUDGET, f"Under 10% of the {'' if cap == 'usd' else cap.rstrip('s') + ' '}budget is left.")
+            self.stop(
+                Outcome.BUDGET,
+                f"Under 10% of the {'' if cap == 'usd' else cap.rstrip('s') + ' '}budget is left.",
+            )
         quiet = (one for one in self._wounded if not any(task.startswith(one.id + "/") for task in flying))
         ended = [fan_out for fan_out in quiet if is_stuck(fan_out)]
         if (ended or self._failures) and not self.options.keep_going and self._critical_path_is_blocked():
@@ -92,7 +96,8 @@ class Run:
         failed = [
             task
             for task in machine.tasks.values()
-            if not task.definition.row and (task.status.failed or (task.definition.kind is Kind.FAN_OUT and is_stuck(task)))
+            if not task.definition.row
+            and (task.status.failed or (task.definition.kind is Kind.FAN_OUT and is_stuck(task)))
         ]
         return machine.shape.schedule.mostly_blocked(graph.stranded(machine.shape, machine.tasks, failed))
 
@@ -103,7 +108,11 @@ class Run:
         if self._rechecked or self.stopping or self.options.single_pass:
             return False
         self._rechecked = True
-        stale = [task for task in machine.tasks.values() if task.status.output and consulted_differs(state, task.status.output)]
+        stale = [
+            task
+            for task in machine.tasks.values()
+            if task.status.output and consulted_differs(state, task.status.output)
+        ]
         for task in stale:
             machine.reset(task)
         return bool(stale)
@@ -114,19 +123,25 @@ class Run:
         changed = names.changed()
         warnings = [
             *names.warnings,
-            *(f"`{label.partition(':')[2]}` changed during the run, so results that depend on it are used but will not be reused." for label in changed),
+            *(
+                f"`{label.partition(':')[2]}` changed during the run, "
+                "so results that depend on it are used but will not be reused."
+                for label in changed
+            ),
         ]
         state.set_run(replace(self.record, seconds=self.elapsed, outcome=outcome, changed=tuple(changed)))
         return Ended(outcome, why, self.held, warnings)
 
     def _outcome(self) -> tuple[Outcome, str]:
         machine = self.bench.state.machine
-        left = [task for task in machine.tasks.values() if not task.status.finished and self.queue.wants(task)]
+        left = [
+            task for task in machine.tasks.values() if not task.status.finished and self.queue.wants(task)
+        ]
         goal = machine.tasks.get(self.options.until or "")
         if not left or (goal and goal.status.finished):
             return Outcome.FINISHED, ""
         if any(task.runnable or task.status.state is State.RUNNING for task in left):
-            limit = "The step is done." if self.options.single_pass else "The sample is done."
+            limit = STEP_DONE if self.options.single_pass else "The sample is done."
             return self.stopping or (Outcome.PAUSED, "" if self.held else limit)
         cyclic = {task for cycle in graph.deadlocks(machine.shape, machine.tasks) for task in cycle.tasks}
         if any(task.id in cyclic for task in left):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet, WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
@@ -32,6 +32,11 @@ _sessions: WeakValueDictionary[Path, "Session"] = WeakValueDictionary()
 _registering = threading.Lock()
 
 
+class Watcher(Protocol):
+    def notice(self) -> None:
+        """Called on the engine's thread when a command has changed the plan or a run has begun or ended."""
+
+
 def session_for(path: Path) -> "Session":
     """Every Plan in this process that has the same file shares one session."""
     with _registering:
@@ -44,16 +49,17 @@ class Session:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.latest_run: Future[Overview] | None = None
+        self.watchers: WeakSet[Watcher] = WeakSet()
         self._journal = Journal(path)
         self._state: PlanState | None = None
         self._loop: Loop | None = None
         self._ended: Ended | None = None
         self._recovery = Recovery()
-        self._readers = 0
+        self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
 
     def read(self, question: Callable[[PlanState], T]) -> T:
-        return on_engine(lambda: self._use(question, writing=False))
+        return on_engine(lambda: self._use(question))
 
     def change(self, edit: Callable[[PlanState], T]) -> T:
         """Applies and commits an edit. One that raises must not have changed anything."""
@@ -77,14 +83,13 @@ class Session:
 
         return on_engine(define)
 
-    def _use(self, function: Callable[[PlanState], T], writing: bool) -> T:
+    def _use(self, function: Callable[[PlanState], T], *, writing: bool = False, lock: bool = False) -> T:
         try:
-            state = self._current(lock=writing)
+            state = self._current(lock or writing)
             answer = function(state)
             if writing:
                 state.commit()
-                if self._loop:
-                    self._loop.wake()
+                self._notify()
             return answer
         except BaseException as error:
             if self._state and (self._state.has_changes or isinstance(error, StoreError)):
@@ -92,6 +97,12 @@ class Session:
             raise
         finally:
             self._release()
+
+    def _notify(self) -> None:
+        if self._loop:
+            self._loop.wake()
+        for watcher in list(self.watchers):
+            watcher.notice()
 
     def _current(self, lock: bool) -> PlanState:
         journal = self._journal
@@ -109,8 +120,12 @@ class Session:
         self._journal.forget()
 
     def _release(self) -> None:
-        if not self._loop and not self._readers:
+        if not self._loop and not self._cursors:
             self._journal.close()
+
+    @property
+    def has_recovered(self) -> bool:
+        return self._recovery != Recovery()
 
     def take_recovery(self) -> Recovery:
         """What recovery has changed since this was last asked."""
@@ -125,15 +140,16 @@ class Session:
     def cursor(self) -> Iterator[DuckDBPyConnection]:
         """A connection for the caller's own thread, so that a slow query does not hold up a run."""
 
-        def count(step: int) -> None:
-            self._readers += step
+        def lend(state: PlanState) -> DuckDBPyConnection:
+            self._cursors.append(cursor := state.journal.db.cursor())
+            return cursor
 
-        cursor = self.change(lambda state: (count(1), state.journal.db.cursor())[1])
+        cursor = on_engine(lambda: self._use(lend, lock=True))
         try:
             yield cursor
         finally:
             cursor.close()
-            self.read(lambda _: count(-1))
+            self.read(lambda _: self._cursors.remove(cursor))
 
     def overview(self) -> Overview:
         return self.read(self._overview)
@@ -142,9 +158,14 @@ class Session:
         activity = None
         if loop := self._loop:
             run, now = loop.run, time.monotonic()
-            live = {task: Live(now - one.flight.started, one.flight.number, one.job.model, one.flight.transcript) for task, one in loop.attempts.items()}
+            live = {
+                task: Live(now - one.flight.started, one.flight.number, one.job.model, one.flight.transcript)
+                for task, one in loop.attempts.items()
+            }
             trouble = run.bench.connection.trouble
-            activity = Activity(run.elapsed, run.concurrency, run.stopping is not None, trouble, dict(run.held), live)
+            activity = Activity(
+                run.elapsed, run.concurrency, run.stopping is not None, trouble, dict(run.held), live
+            )
         return Overview.of(self.path.stem, state, activity, None if loop else self._ended)
 
     # Runs
@@ -200,18 +221,25 @@ class Session:
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         self._release()
+        self._notify()
 
 
 def _stopped_by(error: BaseException) -> BaseException:
     if not isinstance(error, StoreError):
         return error
-    return StoreError(f"The run has stopped. {error}\nAll that was committed is safe. Mend the cause, then run again.")
+    return StoreError(
+        f"The run has stopped. {error}\nAll that was committed is safe. Mend the cause, then run again."
+    )
 
 
 @atexit.register
 def _stop_runs() -> None:
     """Leaves each store closed and tidy when the interpreter exits in mid-run."""
-    live = [session for session in list(_sessions.values()) if session.latest_run and not session.latest_run.done()]
+    live = [
+        session
+        for session in list(_sessions.values())
+        if session.latest_run and not session.latest_run.done()
+    ]
     for session in live:
         session.pause("The process exited.", now=True)
     wait([session.latest_run for session in live if session.latest_run], timeout=5)

@@ -63,7 +63,10 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
         return None
     record, value = state.stored(candidate.output)
     output = output_of(candidate.output, record)
-    is_latest = state.reuse.latest_key.get(task.definition.lineage, key) == key and state.reuse.newest(key) == output.record
+    is_latest = (
+        state.reuse.latest_key.get(task.definition.lineage, key) == key
+        and state.reuse.newest(key) == output.record
+    )
     if (
         (output.has_effects and not is_latest)
         or (not task.spec.reuse and output.run <= finished_run(state))
@@ -72,7 +75,11 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
     ):
         return None
     if not (candidate.passed or record.spawns or not task.spec.validates):
-        return Unchecked(output, Draft(value, record.digest, record.preview)) if inputs.kind is not Kind.CHECK else None
+        return (
+            Unchecked(output, Draft(value, record.digest, record.preview))
+            if inputs.kind is not Kind.CHECK
+            else None
+        )
     try:
         children = children_from(task, record.spawns, inputs.bench, stored=True)
     except PlanError:  # the plan around them has changed too much
@@ -87,7 +94,9 @@ def _expansion(inputs: Inputs) -> Shortcut:
     if seq is None:
         table = _named_table(inputs)
         draft = draft_of(table.stored(), bench.names.codec)
-        record = OutputRecord(key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows")
+        record = OutputRecord(
+            key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows"
+        )
         seq = state.add_output(task.id, record, draft.value)
     children = rows_from(task, bench.results.table(seq), bench)
     return Shortcut(Ending.EXPANDED, output_of(seq, state.stored(seq)[0]), inputs.fingerprint, children)

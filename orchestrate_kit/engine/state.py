@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, replace
 
 from orchestrate_kit.core.attempt import Transcript
-from orchestrate_kit.core.errors import printable
 from orchestrate_kit.core.ledger import Call, Cost, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.spec import Budget, Document, Settings
@@ -69,7 +68,7 @@ class PlanState:
 
     def model_id(self, name: str) -> str:
         """The id that a tier stands for. Any other name is an id already."""
-        return {**self.plan.models, **self.settings.models}.get(name, name)  # type: ignore[dict-item]
+        return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
 
     def next_serial(self) -> int:
         self._serial += 1
@@ -138,18 +137,11 @@ class PlanState:
             self.reuse.add_attempt(record.lineage, record.key, record.verdict)
         tally = self.tallies.get(task, NO_TALLY)
         self.tallies[task] = Tally(
-            record.number or tally.attempts, tally.seconds + record.seconds, record.model or tally.model, tally.cost
+            record.number or tally.attempts,
+            tally.seconds + record.seconds,
+            record.model or tally.model,
+            tally.cost,
         )
-
-    def attempts(self, task: str) -> list[tuple[AttemptRecord, float, list[tuple[str, str]]]]:
-        """Each attempt of a task with its cost and its transcript, oldest first."""
-        costs = dict(self.journal.query("SELECT serial, sum(cost) FROM calls WHERE task = ? GROUP BY serial", task))
-        rows = self.journal.query("SELECT data, blob FROM journal WHERE kind = 'attempt' AND task = ? ORDER BY seq", task)
-        found = ((parse(AttemptRecord, data), json.loads(blob or "[]")) for data, blob in rows)
-        return [
-            (record, costs.get(record.serial, 0.0), [(label, printable(text)) for label, text in entries])
-            for record, entries in found
-        ]
 
     def void(self, task: str, key: str) -> None:
         self.reuse.void(key, self.journal.stage("void", task, json.dumps(key)))

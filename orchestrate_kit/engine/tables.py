@@ -12,7 +12,19 @@ from orchestrate_kit.engine.overview import Overview
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = ["id", "parent", "kind", "state", "reason", "attempts", "model", "cost", "seconds", "estimate", "slack"]
+_COLUMNS = [
+    "id",
+    "parent",
+    "kind",
+    "state",
+    "reason",
+    "attempts",
+    "model",
+    "cost",
+    "seconds",
+    "estimate",
+    "slack",
+]
 
 
 def task_table(overview: Overview) -> "pd.DataFrame":
@@ -25,7 +37,17 @@ def task_table(overview: Overview) -> "pd.DataFrame":
             slack[task.id] = slack[definition.parent]
         reason = status.reason.value if status.reason else None
         where = (task.id, definition.parent, definition.kind.value, status.state.value, reason)
-        rows.append((*where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack[task.id]))
+        rows.append(
+            (
+                *where,
+                tally.attempts,
+                tally.model,
+                tally.cost,
+                tally.seconds,
+                graph.estimate(definition),
+                slack[task.id],
+            )
+        )
     return pd.DataFrame(rows, columns=_COLUMNS).set_index("id")
 
 
@@ -33,7 +55,9 @@ def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
     digraph: nx.DiGraph[str] = nx.DiGraph()
     for task in overview.tasks.values():
         definition = task.definition
-        digraph.add_node(task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value)
+        digraph.add_node(
+            task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value
+        )
     for task in overview.tasks.values():
         digraph.add_edges_from((other, task.id) for other in task.definition.dependencies if other in digraph)
     return digraph
@@ -47,5 +71,9 @@ def select(db: duckdb.DuckDBPyConnection, query: str) -> "pd.DataFrame":
             raise PlanError("Give one query that only reads, such as `SELECT * FROM tasks`.")
         return db.execute(query).df()
     except duckdb.Error as error:
-        hint = " The views are tasks, attempts, results, calls, events and runs." if isinstance(error, duckdb.CatalogException) else ""
+        hint = (
+            " The views are tasks, attempts, results, calls, events and runs."
+            if isinstance(error, duckdb.CatalogException)
+            else ""
+        )
         raise PlanError(f"{str(error).split(chr(10) + chr(10))[0].replace(chr(10), ' ')}{hint}") from None

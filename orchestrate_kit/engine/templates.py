@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from orchestrate_kit.core.errors import PlanError, shorten, suggest
+from orchestrate_kit.core.errors import PlanError, sentence, shorten, suggest
 from orchestrate_kit.engine.text import is_missing
 
 BUILTINS = {function.__name__: function for function in (len, list, max, min, range, round, sorted, sum)}
@@ -59,7 +59,7 @@ class Slot:
             value = self.compiled(variables)
             return str(value) if isinstance(value, Undefined) else value  # str raises for an undefined
         except Exception as error:
-            raise PlanError(f"in {{{{ {self.written} }}}}, {str(error).rstrip('.?')}{'?' if str(error).endswith('?') else '.'}") from None
+            raise PlanError(sentence(f"in {{{{ {self.written} }}}}, {error}")) from None
 
 
 @lru_cache(maxsize=4096)
@@ -91,8 +91,14 @@ def _compile(expression: str, odd_name: str) -> Slot:
         compiled = _sandbox().compile_expression(source, undefined_to_none=False)
     except (TemplateError, RecursionError) as error:
         why = str(error).splitlines()[0].rstrip(".")
-        raise PlanError(f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}") from None
-    return Slot(expression, {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}, compiled)
+        raise PlanError(
+            f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}"
+        ) from None
+    return Slot(
+        expression,
+        {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)},
+        compiled,
+    )
 
 
 def source_expression(written: str) -> str:

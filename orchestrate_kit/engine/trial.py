@@ -36,9 +36,13 @@ def try_out(definition: Definition, names: Names) -> None:
     for key in () if spec.done else spec.pick("for_each", "prompt", "shell"):
         try:
             if key == "for_each":
-                table = rows.table_of({name: source(one) for name, one in factors(spec).items()} or source(spec.for_each))
+                table = rows.table_of(
+                    {name: source(one) for name, one in factors(spec).items()} or source(spec.for_each)
+                )
                 rows.name_rows(table, spec.key, spec.each)
-                examples = [{spec.each: item, **(item if factors(spec) else {})} for item in table.items[:ROWS_TRIED]]
+                examples = [
+                    {spec.each: item, **(item if factors(spec) else {})} for item in table.items[:ROWS_TRIED]
+                ]
             elif not spec.literal:
                 for expression in templates.split(getattr(spec, key))[1]:
                     _try_slot(templates.slot(expression, definition.reads), examples, value_of)

@@ -50,7 +50,9 @@ class Source:
     """A document, and where in the text each of its tasks came from."""
 
     document: Document
-    lines: dict[str, Mapping[str, int]] = field(default_factory=dict)  # task id -> key ("" for itself) -> line
+    lines: dict[str, Mapping[str, int]] = field(
+        default_factory=dict
+    )  # task id -> key ("" for itself) -> line
 
     def place(self, task: str, key: str = "") -> str:
         return _place(self.lines.get(task, {}), task, key)
@@ -79,16 +81,19 @@ def read_task(name: str, keys: Mapping[str, Any], freezer: Freezer) -> tuple[str
 def read_budget(written: object) -> Budget:
     """Dollars, a mapping of caps, or the same as text: `usd=2,tokens=500000,time=1h`."""
     if isinstance(written, str) and "=" in written:
-        written = dict(map(str.strip, cap.partition("=")[::2]) for cap in written.split(","))  # type: ignore[misc]
+        caps = (cap.partition("=") for cap in written.split(","))
+        written = {name.strip(): amount.strip() for name, _, amount in caps}
     try:
         return Budget.model_validate(written)
     except ValidationError:
-        raise PlanError("A budget is dollars, such as 10, or caps such as `usd=10,tokens=500000,time=1h`.") from None
+        raise PlanError(
+            "A budget is dollars, such as 10, or caps such as `usd=10,tokens=500000,time=1h`."
+        ) from None
 
 
 def _place(lines: Mapping[str, int], task: str, key: str) -> str:
     line = lines.get(key) or lines.get("")
-    words = ", ".join(filter(None, (line and f"line {line}", task and f"task `{task}`")))
+    words = ", ".join(filter(None, (f"line {line}" if line else "", task and f"task `{task}`")))
     return words[:1].upper() + words[1:] or "The plan"
 
 
@@ -103,7 +108,11 @@ def _check_size(data: Mapping[str, Any]) -> None:
             inner = [size(item, level + 1) for item in (value.values() if isinstance(value, dict) else value)]
             tasks, values, depths = zip((0, 1, 0), *inner, strict=True)
             own = value.get("tasks") if isinstance(value, dict) else None
-            sizes[id(value)] = (sum(tasks) + (len(own) if isinstance(own, dict) else 0), sum(values), max(depths) + 1)
+            sizes[id(value)] = (
+                sum(tasks) + (len(own) if isinstance(own, dict) else 0),
+                sum(values),
+                max(depths) + 1,
+            )
         if id(value) not in sizes or level + sizes[id(value)][2] > yaml_text.MAX_DEPTH:
             raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
         return sizes[id(value)]
@@ -111,7 +120,7 @@ def _check_size(data: Mapping[str, Any]) -> None:
     tasks, values, _ = size(data, 0)
     if tasks > MAX_TASKS or values > MAX_VALUES:
         raise PlanError(
-            f"The plan is over the limit of {MAX_TASKS:,} tasks or {MAX_VALUES:,} values, with aliases expanded."
+            f"The plan is over the limit of {MAX_TASKS:,} tasks or {MAX_VALUES:,} values, counting aliases."
         )
 
 
@@ -149,7 +158,9 @@ class _Reader:
 
     def _tasks(self, data: Any, parent: str) -> dict[str, Spec]:
         if not isinstance(data, Mapping):
-            raise self._mistake(parent, "tasks", "`tasks` takes tasks by name (`name: prompt`), not a list or text.")
+            raise self._mistake(
+                parent, "tasks", "`tasks` takes tasks by name (`name: prompt`), not a list or text."
+            )
         if parent.count("/") + 1 >= MAX_NESTING:
             raise self._mistake("", "", f"it is nested too deeply; the limit is {MAX_NESTING} levels.")
         tasks = {}
@@ -224,8 +235,7 @@ class _Reader:
         if first["type"] == "extra_forbidden":
             message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
         elif first["type"] == "string_type" and path[0] in _PROSE:
-            message = f"`{path[0]}` must be text, but YAML reads this as a {type(first['input']).__name__}. {QUOTE_IT}"
-            message = message.replace("a Lines", "a mapping")
+            message = f"`{path[0]}` must be text, and this does not read as text. {QUOTE_IT}"
         else:
             named = ".".join(part for part in path if not part.isdigit() and "[" not in part)
             why = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
@@ -271,7 +281,9 @@ def _typed(value: Any) -> Any:
         return value
     word = value.lower()
     if word in ("yes", "no", "on", "off"):
-        raise PlanError(f'`{value}` could be text or a truth value. Write "{value}" in quotes, or true or false')
+        raise PlanError(
+            f'`{value}` could be text or a truth value. Write "{value}" in quotes, or true or false'
+        )
     if re.fullmatch(r"[-+]?(0|[1-9]\d{0,99})", word):
         return int(word)
     if re.fullmatch(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", word):

@@ -69,14 +69,18 @@ class _Builder:
             self._place(self._scalar(event, line), event.anchor, line)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise PlanError(f"Line {line}: YAML reads `*{event.anchor}` as an alias of nothing. {QUOTE_IT}")
+                raise PlanError(
+                    f"Line {line}: YAML reads `*{event.anchor}` as an alias of nothing. {QUOTE_IT}"
+                )
             if isinstance(value := self._anchors[event.anchor], Bare) and value.lost.startswith("&"):
                 value.lost = ""
             self._place(value, None, line)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) >= MAX_DEPTH:
-                raise PlanError(f"Line {line}: the plan is nested too deeply; the limit is {MAX_NESTING} levels.")
-            self._open.append(_Open(Lines() if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
+                raise _too_deep(line)
+            self._open.append(
+                _Open(Lines() if isinstance(event, yaml.MappingStartEvent) else [], event.anchor)
+            )
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = self._open.pop()
             self._place(_merged(closed.value, line), closed.anchor, line)
@@ -101,7 +105,9 @@ class _Builder:
             self._anchors[anchor] = value
         if not self._open:
             if self.documents and value is not None:
-                raise PlanError("The text holds a second YAML document, after a `---` line. Remove that line.")
+                raise PlanError(
+                    "The text holds a second YAML document, after a `---` line. Remove that line."
+                )
             self.documents += [] if value is None else [value]
             return
         top = self._open[-1]
@@ -116,6 +122,10 @@ class _Builder:
         else:
             top.key = str(value)
             top.value.lines[top.key] = line
+
+
+def _too_deep(line: int) -> PlanError:
+    return PlanError(f"Line {line}: the plan is nested too deeply; the limit is {MAX_NESTING} levels.")
 
 
 def _merged(value: Lines | list[Any], line: int) -> Lines | list[Any]:
@@ -137,6 +147,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> PlanError:
     mark = (error.context_mark if unclosed else None) or error.problem_mark
     number = min(mark.line + 1 if mark else 1, len(lines))
     text = lines[number - 1]
+    if "nesting depth" in problem:
+        return _too_deep(number)
     if re.match(r" *\t", text):
         advice = "YAML does not allow tabs for indentation. Use spaces."
     elif re.search(r":\s+\{\{", text):

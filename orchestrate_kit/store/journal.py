@@ -74,7 +74,8 @@ class Journal:
             return
         rows, now = list(self._staged.values()), max(time.time(), self._last[1] if self._last else 0)
         self.query(
-            "INSERT INTO journal SELECT unnest($2), $1, unnest($3), unnest($4), unnest($5), unnest($6::BLOB[])",
+            "INSERT INTO journal "
+            "SELECT unnest($2), $1, unnest($3), unnest($4), unnest($5), unnest($6::BLOB[])",
             now,
             *map(list, zip(*rows, strict=True)),
         )

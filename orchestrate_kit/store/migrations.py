@@ -65,7 +65,8 @@ def create_journal(db: DuckDBPyConnection) -> None:
             status->>'$.status.reason' AS reason, status->>'$.status.detail' AS detail,
             coalesce(attempts, 0) AS attempts, model, coalesce(cost, 0) AS cost,
             coalesce(seconds, 0) AS seconds, (status->>'$.status.output.record')::BIGINT AS output
-        FROM defined LEFT JOIN latest USING (task) LEFT JOIN worked USING (task) LEFT JOIN charged USING (task)
+        FROM defined
+            LEFT JOIN latest USING (task) LEFT JOIN worked USING (task) LEFT JOIN charged USING (task)
         WHERE (data->>'presence') = 'live' ORDER BY seq;
 
         CREATE VIEW results AS

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -91,16 +91,22 @@ class OverrideRecord:
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def dump(record: object) -> str:
+def dump(record: Any) -> str:
     # A plan key that is written with its default value still overrides `defaults`, so it must be kept.
     has_keys = isinstance(record, Keys | PlanRecord | TaskRecord | OutputRecord)
-    return _adapter(type(record)).dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys).decode()
+    return (
+        _adapter(record.__class__)
+        .dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys)
+        .decode()
+    )
 
 
 def parse(kind: type[R], data: str) -> R:
-    record: R = _adapter(kind).validate_python(json.loads(data))  # pydantic's own parser stops at depth 200
+    record: R = _adapter(cast(Any, kind)).validate_python(
+        json.loads(data)
+    )  # its own parser stops at depth 200
     return record

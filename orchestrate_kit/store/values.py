@@ -19,6 +19,9 @@ import cloudpickle
 
 from orchestrate_kit.core.errors import MissingName, PlanError
 
+SCRIPT_MODULE = "__plan__"  # what a file is loaded as, when it stands in for the notebook
+NOTEBOOK_MODULES = ("__main__", SCRIPT_MODULE)
+
 _PACKED = "$packed"
 _MAX_JSON_DEPTH = 100
 
@@ -40,12 +43,11 @@ class Codec:
     @cached_property
     def _local(self) -> dict[tuple[str, str], str]:
         """The notebook's name for each class or function that no import would find."""
-        found = {
+        return {
             (value.__module__, value.__qualname__): name
             for name, value in list(self._namespace.items())
             if _is_definition(value) and value.__name__ == name and not _importable(value)
         }
-        return found
 
     def name_of(self, value: object) -> str | None:
         """How a plan would refer to a class or function: by its notebook name, or as `module:name`."""
@@ -113,7 +115,9 @@ def is_json(value: Any, depth: int = 0) -> bool:
     if kind is list and depth < _MAX_JSON_DEPTH:
         return all(is_json(item, depth + 1) for item in value)
     if kind is dict and depth < _MAX_JSON_DEPTH:
-        return all(type(key) is str and is_json(key) and is_json(item, depth + 1) for key, item in value.items())
+        return all(
+            type(key) is str and is_json(key) and is_json(item, depth + 1) for key, item in value.items()
+        )
     return value is None or kind is bool
 
 
@@ -122,7 +126,7 @@ def _is_definition(value: object) -> bool:
 
 
 def _importable(definition: Any) -> bool:
-    found = None if definition.__module__ == "__main__" else sys.modules.get(definition.__module__)
+    found = None if definition.__module__ in NOTEBOOK_MODULES else sys.modules.get(definition.__module__)
     for name in definition.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is definition

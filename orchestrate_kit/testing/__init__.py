@@ -1,7 +1,7 @@
 """A scripted Messages API behind the real SDK client, for tests and tutorials. No call leaves the machine.
 
-    api = ScriptedAPI({"outline": "1. Methods", "report/*": lambda request: f"Text for {request.task}"})
-    plan = Plan(source, client=api.client)
+api = ScriptedAPI({"outline": "1. Methods", "report/*": lambda request: f"Text for {request.task}"})
+plan = Plan(source, client=api.client)
 """
 
 from orchestrate_kit.testing.api import ScriptedAPI

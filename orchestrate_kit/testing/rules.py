@@ -9,12 +9,25 @@ from orchestrate_kit.testing.script import blocks_in, tokens_in
 
 CONTEXT_TOKENS = 1_000_000
 MAX_OUTPUT_TOKENS = 128_000
-_UNSUPPORTED = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "maxItems", "nullable"}
+_UNSUPPORTED = {
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+    "maxItems",
+    "nullable",
+}
 
 
 def signature(body: dict[str, Any], messages: int) -> str:
     """Ties a thinking block to the model and to all that came before it."""
-    history = [(message["role"], [_uncached(block) for block in blocks_in(message["content"])]) for message in body["messages"][:messages]]
+    history = [
+        (message["role"], [_uncached(block) for block in blocks_in(message["content"])])
+        for message in body["messages"][:messages]
+    ]
     before = [body["model"], body.get("system"), body.get("tools"), history]
     return hashlib.sha256(json.dumps(before, sort_keys=True).encode()).hexdigest()
 
@@ -42,7 +55,11 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
 
 def _objections_of_current_models(body: dict[str, Any]) -> Iterator[str]:
     is_haiku, last = "haiku" in body["model"], body["messages"][-1]
-    yield from (f"{name} is not supported for this model" for name in ("temperature", "top_p", "top_k") if name in body)
+    yield from (
+        f"{name} is not supported for this model"
+        for name in ("temperature", "top_p", "top_k")
+        if name in body
+    )
     if body.get("tool_choice", {}).get("type") in ("any", "tool") and not is_haiku:
         yield "tool_choice cannot force a tool for this model"
     thinking = body.get("thinking", {})
@@ -59,16 +76,22 @@ def _history(body: dict[str, Any]) -> Iterator[str]:
         blocks = blocks_in(message["content"])
         if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
             yield f"messages.{place}: text content blocks must be non-empty"
-        if any(block["type"] == "thinking" and block["signature"] != signature(body, place) for block in blocks):
+        if any(
+            block["type"] == "thinking" and block["signature"] != signature(body, place) for block in blocks
+        ):
             yield f"messages.{place}: a thinking block is bound to a different conversation"
         answered = [block.get("tool_use_id", "") for block in blocks[: len(asked)]]
-        if sorted(answered) != sorted(asked) or any(block["type"] == "tool_result" for block in blocks[len(asked) :]):
+        if sorted(answered) != sorted(asked) or any(
+            block["type"] == "tool_result" for block in blocks[len(asked) :]
+        ):
             yield f"messages.{place}: each tool_use needs its tool_result first in the next message"
         asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
 
 
 def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...]) -> Iterator[str]:
-    yield from (f"output_config.format.schema: `{word}` is not supported" for word in _UNSUPPORTED & node.keys())
+    yield from (
+        f"output_config.format.schema: `{word}` is not supported" for word in _UNSUPPORTED & node.keys()
+    )
     if node.get("type") == "object" and node.get("additionalProperties") is not False:
         yield "output_config.format.schema: an object needs additionalProperties: false"
     if node.get("minItems", 0) > 1:
@@ -77,5 +100,9 @@ def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...])
         yield "output_config.format.schema: recursive schemas are not supported"
     elif reference:
         yield from _schema(root["$defs"][reference.rpartition("/")[2]], root, (*inside, reference))
-    for child in (*node.get("properties", {}).values(), *node.get("anyOf", ()), *filter(None, [node.get("items")])):
+    for child in (
+        *node.get("properties", {}).values(),
+        *node.get("anyOf", ()),
+        *filter(None, [node.get("items")]),
+    ):
         yield from _schema(child, root, inside)

@@ -35,7 +35,11 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, int]) -> 
         tokens = 1 + tokens_in(reply.text) + sum(tokens_in(call["input"]) for call in calls)
     text, stop_reason = reply.text, reply.stop_reason or ("tool_use" if calls else "end_turn")
     if tokens > body["max_tokens"]:
-        text, tokens, stop_reason = text[: len(text) * body["max_tokens"] // tokens], body["max_tokens"], "max_tokens"
+        text, tokens, stop_reason = (
+            text[: len(text) * body["max_tokens"] // tokens],
+            body["max_tokens"],
+            "max_tokens",
+        )
     thinking = {"type": "thinking", "thinking": "", "signature": signature(body, len(body["messages"]))}
     return {
         "id": f"msg_{uuid.uuid4().hex}",
@@ -51,7 +55,10 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, int]) -> 
 
 def error_body(fault: Fault) -> dict[str, Any]:
     details = {"details": {"error_code": fault.error_code}} if fault.error_code else {}
-    return {"type": "error", "error": {"type": _ERROR_TYPES.get(fault.status, "api_error"), "message": fault.message, **details}}
+    return {
+        "type": "error",
+        "error": {"type": _ERROR_TYPES.get(fault.status, "api_error"), "message": fault.message, **details},
+    }
 
 
 def error(fault: Fault) -> httpx2.Response:
@@ -81,13 +88,20 @@ def _encoded(event: dict[str, Any]) -> bytes:
 
 def _events(whole: dict[str, Any], pieces: int) -> Iterator[dict[str, Any]]:
     usage = whole["usage"]
-    yield {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}}
+    yield {
+        "type": "message_start",
+        "message": {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}},
+    }
     for index, block in enumerate(whole["content"]):
         empty, deltas = _taken_apart(block, pieces)
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **empty}}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
-    yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"], "stop_sequence": None}, "usage": usage}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": whole["stop_reason"], "stop_sequence": None},
+        "usage": usage,
+    }
     yield {"type": "message_stop"}
 
 
@@ -97,4 +111,6 @@ def _taken_apart(block: dict[str, Any], pieces: int) -> tuple[dict[str, Any], li
     if block["type"] == "tool_use":
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
     text, size = block["text"], len(block["text"]) // pieces + 1
-    return {"text": ""}, [{"type": "text_delta", "text": text[start : start + size]} for start in range(0, len(text), size)]
+    return {"text": ""}, [
+        {"type": "text_delta", "text": text[start : start + size]} for start in range(0, len(text), size)
+    ]

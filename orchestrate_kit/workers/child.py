@@ -54,6 +54,7 @@ def _send(work: Callable[[], object], folder: Path) -> None:
 
 
 def _serve(folder: Path) -> None:
+    answer: tuple[str | None, object]
     try:
         work, cells = pickle.loads((folder / "work").read_bytes())
         linecache.cache.update(cells)

@@ -33,7 +33,11 @@ async def _awaited(value: Awaitable[T]) -> T:
 
 def describe(error: BaseException) -> str:
     """The error on the first line, then the frames of the user's own code."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_THE_USERS)]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_NOT_THE_USERS)
+    ]
     headline = traceback.format_exception_only(error)
     summary = str(error) if isinstance(error, PlanError) else "".join(headline).strip()
     return "\n".join([summary, "".join(traceback.format_list(frames[-12:]))]).rstrip()

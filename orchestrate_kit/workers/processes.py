@@ -5,6 +5,7 @@ environment that everything it starts inherits. The reaper finds processes by th
 """
 
 import asyncio
+import atexit
 import codecs
 import os
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -24,16 +26,23 @@ _serials = count()
 
 
 @cache
-def _owner(pid: int) -> tuple[str, subprocess.Popen[bytes]]:
-    """This process's mark, and its reaper, which acts when our end of the pipe closes."""
+def _owner(pid: int) -> str:
+    """This process's mark. Starts its reaper, which acts when our end of the pipe closes."""
     mark = uuid.uuid4().hex
-    return mark, subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-P", reaper.__file__, mark],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
+    atexit.register(_dismiss, process)
+    return mark
+
+
+def _dismiss(process: subprocess.Popen[bytes]) -> None:
+    with suppress(subprocess.TimeoutExpired):  # a forked child may still hold the pipe open
+        process.communicate(timeout=2)
 
 
 async def run(
@@ -44,7 +53,7 @@ async def run(
     on_poll: Callable[[], object] = lambda: None,
 ) -> int:
     """Returns the exit status. If we are cancelled, the program and all that it started are killed."""
-    mark = f"{_owner(os.getpid())[0]}.{next(_serials)}."
+    mark = f"{_owner(os.getpid())}.{next(_serials)}."
     # Files rather than pipes: a program left running in the background cannot make us wait.
     with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
         tails = [_Tail(Path(folder, "out"), on_output), _Tail(Path(folder, "err"), on_error)]

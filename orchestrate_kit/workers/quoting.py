@@ -16,7 +16,15 @@ _TOKEN = re.compile(
     r"""\\[^\0]|\$\(\(|\)\)|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>\w+)['"]?|(?<!\S)\#|[()'"`\n\0]""",
     re.DOTALL,
 )
-_REFERENCES = {"": '"${%s}"', "(": '"${%s}"', "`": '"${%s}"', "#": "${%s}", '"': "${%s}", "<<": "${%s}", "'": "'\"${%s}\"'"}
+_REFERENCES = {
+    "": '"${%s}"',
+    "(": '"${%s}"',
+    "`": '"${%s}"',
+    "#": "${%s}",
+    '"': "${%s}",
+    "<<": "${%s}",
+    "'": "'\"${%s}\"'",
+}
 _NO_PLACE = {"((": "arithmetic", "<<'": "a quoted here-document"}
 
 
@@ -24,7 +32,7 @@ def fill(texts: Sequence[str], values: Sequence[str]) -> str:
     """Joins `texts` with one of `values` in each gap. Raises PlanError where no quoting would be safe."""
     if any(_HOLE in text for text in (*texts, *values)):
         raise PlanError("A command cannot hold a NUL character.")
-    assignments, script = [], [texts[0]]
+    assignments, script = list[str](), [texts[0]]
     for value, context, text in zip(values, _contexts(_HOLE.join(texts)), texts[1:], strict=True):
         if re.fullmatch(r"[\w@%+:./-]+", value, re.ASCII):
             script += [value, text]
@@ -40,7 +48,7 @@ def fill(texts: Sequence[str], values: Sequence[str]) -> str:
 def _contexts(script: str) -> list[str]:
     """What each hole in the script is inside of."""
     found: list[str] = []
-    inside, position, documents = [""], 0, []
+    inside, position, documents = [""], 0, list[tuple[str, str]]()
     while token := _TOKEN.search(script, position):
         text, position, now = token[0], token.end(), inside[-1]
         if text == _HOLE:

@@ -1,0 +1,225 @@
+"""`orchestrate-kit VERB`: the same verbs as the magics, for a terminal or a batch job."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+from rich.console import Console
+
+from orchestrate_kit import commands
+from orchestrate_kit.commands import Arguments, Door, Verb, option, switch
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.errors import PlanError, printable
+from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.report import Report
+from orchestrate_kit.engine.text import as_data
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.readers.files import read_text
+from orchestrate_kit.store.values import SCRIPT_MODULE
+from orchestrate_kit.views import detail, terminal
+from orchestrate_kit.workers.functions import describe
+
+PROGRAM = "orchestrate-kit"
+FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
+
+_COMMON = (
+    option("--python", "a Python file that defines the plan's functions and variables", metavar="FILE.py"),
+    option(
+        "--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"
+    ),
+    switch("--json", "print the report or the table as JSON"),
+)
+
+
+class Terminal:
+    """The door through which a command line reaches the verbs."""
+
+    def __init__(self, given: Arguments) -> None:
+        self.home: Home = given.home
+        self.used: Plan | None = None
+        self._given = given
+        self.namespace = _run_file(Path(given.python)) if given.python else {}
+        self._console = Console(stderr=given.json)
+
+    def plan(self, name: str | None) -> Plan:
+        """A name may also be a plan file, which is then read."""
+        file, stored = getattr(self._given, "name", None), stored_names(self.home)
+        if (
+            file
+            and file not in stored
+            and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file())
+        ):
+            self.used = Plan.from_file(file, self._given.plan, self.namespace, self.home)
+        elif name or stored:
+            self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
+        else:
+            raise PlanError(
+                f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`."
+            )
+        if self.used._session.has_recovered:
+            print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
+        return self.used
+
+    def show_tree(self, plan: Plan) -> None:
+        terminal.print_tree(plan, self._console)
+
+    @contextmanager
+    def watching(self, plan: Plan) -> Iterator[None]:
+        """When this process ends, so do its attempts. So a signal pauses the run, and we go on waiting."""
+        signals = 0
+
+        def pause(*_: object) -> None:
+            nonlocal signals
+            signals += 1
+            if signals == 1:
+                os.write(
+                    2,
+                    b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n",
+                )
+            threading.Thread(target=plan.pause, args=[signals > 1]).start()
+
+        usual = {number: signal.signal(number, pause) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            with terminal.watching(plan, self._console):
+                yield
+        finally:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
+
+    def reworded(self, message: str) -> str:
+        """Our messages give commands as magics. Here they have to be typed another way."""
+        python = f" --python {shlex.quote(self._given.python)}" if self._given.python else ""
+        home = f" --home {shlex.quote(self._given.home)}" if self._given.home else ""
+        plan = f" -p {self.used.name}" if self.used and len(stored_names(self.home)) > 1 else ""
+
+        def command(found: re.Match[str]) -> str:
+            return f"`{PROGRAM} {found[1]}{plan}{home}{python if found[1] == 'run' else ''}"
+
+        return printable(re.sub(r"`%plan (\w+)", command, message))
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    """The file plays the part of the notebook, so that a plan can move between the two."""
+    module = sys.modules[SCRIPT_MODULE] = ModuleType(SCRIPT_MODULE)
+    module.__file__ = str(path.resolve())
+    cloudpickle.register_pickle_by_value(module)  # a child process could not import it
+    sys.path.insert(0, str(path.resolve().parent))
+    source = read_text(path)
+    try:
+        exec(compile(source, str(path), "exec"), vars(module))
+    except Exception as error:
+        raise PlanError(f"{path} cannot be loaded: {describe(error)}") from None
+    return vars(module)
+
+
+def _recover(door: Door, given: Arguments) -> str:
+    named = given.name or given.plan
+    notices = []
+    for name in [named] if named else stored_names(door.home):
+        try:
+            notices.append(commands.recovery_notice(Plan.recover(name, door.namespace, door.home)))
+        except PlanError as error:
+            if named:
+                raise
+            notices.append(f"Left `{name}` alone. {error}")
+    return "\n".join(notices) or f"There are no plans in {folder(door.home)}."
+
+
+def _for_a_terminal(verb: Verb) -> Verb:
+    named = option(
+        "name", "a plan file, or a stored plan; by default the one last used", metavar="FILE|NAME", nargs="?"
+    )
+    kept = [named if one is commands.NAME else one for one in verb.options if one.name != "--background"]
+    return replace(verb, options=[*kept, *_COMMON])
+
+
+VERBS = {
+    verb.name: _for_a_terminal(verb)
+    for verb in (
+        *commands.VERBS.values(),
+        Verb(
+            "recover",
+            "Put stored plans right after their process died.",
+            _recover,
+            [option("name", "the plan; by default all", nargs="?")],
+        ),
+    )
+}
+
+_HELP = f"""\
+usage: {PROGRAM} VERB [ARGUMENTS]
+
+{commands.verb_list(VERBS)}
+
+examples:
+  {PROGRAM} run study.yaml --python study.py   read a plan file and run it
+  {PROGRAM} why                                say what holds up the plan last used
+  {PROGRAM} answer -p review scope Adults only
+  {PROGRAM} run review --budget 10 --json      go on with a stored plan
+
+Ctrl-C or SIGTERM pauses a run and waits for attempts under way. A second one cancels them.
+The exit status is 0 if the plan finished, 1 for any other outcome, and 2 for a bad plan or call.
+`{PROGRAM} VERB --help` gives a verb's arguments."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help", "help", "--version"):
+        print(f"{PROGRAM} {version(PROGRAM)}" if name == "--version" else _HELP)
+        return FINISHED
+    door = None
+    try:
+        verb = commands.find_verb(name, VERBS)
+        if {"-h", "--help"} & {*words}:
+            print(commands.help_for(verb, PROGRAM))
+            return FINISHED
+        given = commands.parser_for(verb, PROGRAM).parse_intermixed_args(words)
+        given.background = False
+        with commands.plain_warnings():
+            door = Terminal(given)
+            return _present(verb.act(door, given), door, given.json)
+    except PlanError as error:
+        print(f"{PROGRAM}: {door.reworded(str(error)) if door else printable(str(error))}", file=sys.stderr)
+        return MISTAKE
+    except KeyboardInterrupt:
+        return NOT_FINISHED
+
+
+def _present(shown: Any, door: Terminal, as_json: bool) -> int:
+    if isinstance(shown, Report):
+        print(json.dumps(_report_data(shown), indent=2) if as_json else door.reworded(repr(shown)))
+        if door.used and not as_json and (conclusion := detail.conclusion(door.used)):
+            print(f"\n{conclusion}")
+        return FINISHED if shown.outcome == Outcome.FINISHED else NOT_FINISHED
+    if isinstance(shown, str):
+        text = printable(shown) if isinstance(shown, commands.Verbatim) else door.reworded(shown)
+        print(json.dumps({"message": text}) if as_json else text)
+    elif shown is not None:
+        print(json.dumps(as_data(shown), indent=2) if as_json else printable(shown.to_string(index=False)))
+    return FINISHED
+
+
+def _report_data(report: Report) -> dict[str, Any]:
+    def result(task: str) -> Any:
+        try:
+            return as_data(report.results[task])
+        except PlanError as error:
+            return f"[{error}]"
+
+    data = {
+        name: getattr(report, name)
+        for name in ("outcome", "spent", "blocked", "remaining", "causes", "cycles")
+    }
+    return {**data, "results": {task: result(task) for task in report.results}}

@@ -1,0 +1,344 @@
+"""The verbs, in one table that the magics and the command line share."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from orchestrate_kit.core.errors import PlanError, PlanWarning, counted, listing, suggest
+from orchestrate_kit.engine import explain
+from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.recovery import missing_names
+from orchestrate_kit.engine.report import Report
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.views import detail
+
+Arguments = argparse.Namespace
+
+
+class Door(Protocol):
+    """What a verb needs from the notebook or the terminal."""
+
+    home: Home
+
+    @property
+    def namespace(self) -> dict[str, Any]: ...
+
+    def plan(self, name: str | None) -> Plan:
+        """The plan of that name, or the one last used."""
+
+    def show_tree(self, plan: Plan) -> None: ...
+
+    def watching(self, plan: Plan) -> AbstractContextManager[None]:
+        """Shows progress while the block runs."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """The arguments of argparse's `add_argument`."""
+
+    name: str
+    help: str
+    settings: dict[str, Any]
+
+
+def option(name: str, help: str, **settings: Any) -> Option:
+    return Option(name, help, settings)
+
+
+def switch(name: str, help: str) -> Option:
+    return option(name, help, action="store_true")
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    summary: str
+    act: Callable[[Door, Arguments], object]  # returns text to print, a value to show, or None
+    options: Sequence[Option] = ()
+
+    @property
+    def positionals(self) -> list[str]:
+        return [one.name for one in self.options if not one.name.startswith("-")]
+
+    @property
+    def usage(self) -> str:
+        return " ".join([self.name, *map(_usage_of, self.options)])
+
+
+def _usage_of(one: Option) -> str:
+    shown = one.settings.get("metavar", one.name.upper())
+    if one.name.startswith("-"):
+        return f"[{one.name}]" if "action" in one.settings else f"[{one.name} {shown}]"
+    return {"?": f"[{shown}]", "*": f"[{shown}...]"}.get(one.settings.get("nargs", ""), str(shown))
+
+
+VERBS: dict[str, Verb] = {}
+TEXT = "text"  # a positional of this name takes the rest of the line, as it was typed
+
+NAME = option("name", "the plan; by default the one last used", nargs="?")
+TASK = option("task", "a task's id, or the end of it")
+ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
+
+
+def verb(*options: Option) -> Callable[[Callable[[Door, Arguments], object]], Verb]:
+    """Adds a function to the table, under its own name and with its docstring as the summary."""
+
+    def add(act: Callable[[Door, Arguments], object]) -> Verb:
+        name = act.__name__.removeprefix("_")
+        VERBS[name] = Verb(name, act.__doc__ or "", act, options)
+        return VERBS[name]
+
+    return add
+
+
+def _text(given: Arguments) -> str:
+    return " ".join(given.text).strip()
+
+
+def _plan(door: Door, given: Arguments) -> Plan:
+    return door.plan(given.plan or getattr(given, "name", None))
+
+
+@verb(
+    NAME,
+    option("--until", "run only this task and what it needs", metavar="TASK"),
+    option("--sample", "run only the first N rows of each fan-out", metavar="N", type=int),
+    option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    option("--concurrency", "attempts at once", metavar="N", type=int),
+    switch("--keep-going", "do not abort when most of the critical path is blocked"),
+    switch("--background", "return at once, so that other cells and the tree's buttons work"),
+)
+def _run(door: Door, given: Arguments) -> Report | None:
+    """Run to the end. An interrupt pauses."""
+    plan = _plan(door, given)
+    plan._start(
+        **{name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
+    )
+    if given.background:
+        door.show_tree(plan)
+        return None
+    return waited(door, plan)
+
+
+def waited(door: Door, plan: Plan) -> Report:
+    try:
+        with door.watching(plan):
+            return plan.wait()
+    except KeyboardInterrupt:  # it came while the tree was being drawn
+        return plan._interrupt()
+
+
+@verb(option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
+def _step(door: Door, given: Arguments) -> Report:
+    """Make one attempt of each task that is runnable now, N times over."""
+    passes = given.passes or "1"
+    if not passes.isdecimal():  # `step NAME` and `step NAME N`
+        given.name, passes = passes, given.name or "1"
+    if not passes.isdecimal() or not int(passes):
+        raise PlanError("The number of passes must be 1 or more, as in `%plan step 3`.")
+    plan = _plan(door, given)
+    before = plan._overview()
+    with door.watching(plan):
+        for _ in range(int(passes)):
+            if not (report := plan.step())._can_step:
+                break
+    return report._since(before)
+
+
+@verb(NAME, switch("--now", "also cancel the attempts under way"))
+def _pause(door: Door, given: Arguments) -> str:
+    """Start nothing more."""
+    plan = _plan(door, given)
+    activity = plan._overview().activity
+    plan.pause(given.now)
+    if not activity:
+        return f"`{plan.name}` is not running."
+    fate = "cancelled" if given.now else "left to finish"
+    return f"Paused, with {counted(len(activity.live), 'attempt')} {fate}. Go on with `%plan run`."
+
+
+@verb(NAME)
+def _wait(door: Door, given: Arguments) -> Report:
+    """Wait for a background run, and report on it."""
+    plan = _plan(door, given)
+    return waited(door, plan) if plan._overview().activity else plan.wait()
+
+
+@verb(NAME)
+def _status(door: Door, given: Arguments) -> None:
+    """Draw the tree."""
+    door.show_tree(_plan(door, given))
+
+
+@verb()
+def _list(door: Door, given: Arguments) -> str:
+    """List the stored plans."""
+
+    def lines() -> Iterator[str]:
+        for name in sorted(stored_names(door.home)):
+            try:
+                yield explain.headline(Plan.recover(name, {}, door.home)._overview())
+            except PlanError as error:
+                yield f"{name}: {error}"
+
+    return "\n".join(lines()) or f"There are no plans in {folder(door.home)}."
+
+
+@verb(TASK)
+def _show(door: Door, given: Arguments) -> str:
+    """Show a task's prompt, transcript, result, attempts and cost."""
+    plan = _plan(door, given)
+    history, overview = plan._history(given.task), plan._overview()
+    return Verbatim(detail.as_text(overview, overview.tasks[history.task], history))
+
+
+@verb(ANY_TASK)
+def _why(door: Door, given: Arguments) -> str:
+    """Say why a task or the plan is waiting, failed or stale, and what moves it on."""
+    return _plan(door, given).why(given.task)
+
+
+@verb(option("task", "the tasks to accept", nargs="*"), switch("--all", "every task that is ready"))
+def _accept(door: Door, given: Arguments) -> str:
+    """Accept results, which releases what waits behind a gate."""
+    if not given.task and not given.all:
+        raise PlanError("Say what to accept: `%plan accept TASK`, or `%plan accept --all`.")
+    plan = _plan(door, given)
+    accepted = plan.accept(*given.task)
+    return _and_then(
+        plan, f"Accepted {listing(accepted)}." if accepted else "Nothing was awaiting an accept."
+    )
+
+
+@verb(TASK, option(TEXT, "what is wrong with it", metavar="NOTE", nargs="+"))
+def _reject(door: Door, given: Arguments) -> str:
+    """Have a task done again, with your note as feedback."""
+    plan = _plan(door, given)
+    plan.reject(given.task, _text(given))
+    return _and_then(plan, f"Rejected `{given.task}`.")
+
+
+@verb(TASK, option(TEXT, "your answer", nargs="+"))
+def _answer(door: Door, given: Arguments) -> str:
+    """Answer the question that a task asked."""
+    plan = _plan(door, given)
+    plan.answer(given.task, _text(given))
+    return _and_then(plan, f"Answered `{given.task}`.")
+
+
+@verb(ANY_TASK, switch("--all", "also redo the tasks that succeeded"))
+def _retry(door: Door, given: Arguments) -> str:
+    """Queue a task again; for a parent or the whole plan, the failed tasks below it."""
+    plan = _plan(door, given)
+    if queued := plan.retry(given.task, given.all):
+        return _and_then(plan, f"Queued {listing(queued)} again.")
+    return "Nothing there has failed. To redo tasks that succeeded, add `--all`."
+
+
+@verb(TASK)
+def _drop(door: Door, given: Arguments) -> str:
+    """Remove a task from the plan. Its results come back if it does."""
+    _plan(door, given).drop(given.task)
+    return f"Dropped `{given.task}`."
+
+
+@verb(
+    option(TEXT, "a SELECT over tasks, attempts, results, calls, events or runs", metavar="QUERY", nargs="+")
+)
+def _sql(door: Door, given: Arguments) -> object:
+    """Query the plan's store."""
+    return _plan(door, given).sql(_text(given))
+
+
+def _and_then(plan: Plan, done: str) -> str:
+    overview = plan._overview()
+    can_go_on = not overview.activity and any(task.runnable for task in overview.unfinished)
+    return f"{done} Go on with `%plan run`." if can_go_on else done
+
+
+class Verbatim(str):
+    """Text that holds what users and models wrote, so a door must not reword the commands in it."""
+
+
+def recovery_notice(plan: Plan) -> str:
+    """What recovery changed, and which names have to be defined again."""
+    found, overview = plan._session.take_recovery(), plan._overview()
+    lines = [f"Recovered {explain.headline(overview)}"]
+    given_up = [task for task in found.lost if overview.tasks[task].status.failed]
+    if queued := [task for task in found.lost if task not in given_up]:
+        lines.append(f"  Queued again, having been under way: {listing(queued, 8)}.")
+    if given_up:
+        lines.append(f"  Blocked, having been lost too often: {listing(given_up, 8)}.")
+    if found.settled:
+        lines.append(f"  Moved on: {listing(found.settled, 8)}.")
+    if found.uncertain_usd:
+        lines.append(
+            f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}."
+        )
+    if needed := missing_names(overview.unfinished, plan._namespace):
+        lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
+    return "\n".join(lines)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows each of our warnings as one line, without a file name."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, PlanWarning):
+            print(f"Warning: {message}", file=sys.stderr)
+        else:
+            usual(message, category, *place, **more)
+
+    with warnings.catch_warnings(action="always", category=PlanWarning):
+        warnings.showwarning = show
+        yield
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake as a PlanError of one line."""
+
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ").split()[0]
+        hint = suggest(unknown, self._option_string_actions) if unknown.startswith("-") else ""
+        raise PlanError(f"{message[0].upper()}{message[1:]}.{hint} Usage: {self.usage}")
+
+
+def parser_for(chosen: Verb, program: str) -> Parser:
+    parser = Parser(
+        prog=program,
+        usage=f"{program} {chosen.usage}".strip(),
+        description=chosen.summary,
+        add_help=False,
+        allow_abbrev=False,
+    )
+    for one in chosen.options:
+        parser.add_argument(one.name, help=one.help, **one.settings)
+    parser.add_argument("-p", "--plan", metavar="NAME", help="the plan; by default the one last used")
+    return parser
+
+
+def find_verb(name: str, verbs: dict[str, Verb]) -> Verb:
+    if name not in verbs:
+        raise PlanError(
+            f"There is no verb `{name}`.{suggest(name, verbs) or ' The verbs are ' + ', '.join(verbs) + '.'}"
+        )
+    return verbs[name]
+
+
+def help_for(chosen: Verb, program: str) -> str:
+    names = [
+        one.name if one.name.startswith("-") else one.settings.get("metavar", one.name.upper())
+        for one in chosen.options
+    ]
+    lines = [f"  {name:<14} {one.help}" for name, one in zip(names, chosen.options, strict=True)]
+    return "\n".join([f"{program} {chosen.usage}", chosen.summary, *lines])
+
+
+def verb_list(verbs: dict[str, Verb]) -> str:
+    return "\n".join(f"  {name:<9} {one.summary}" for name, one in verbs.items())

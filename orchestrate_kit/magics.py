@@ -1,0 +1,257 @@
+"""`%%plan`, `%plan` and `%recover`: parse the line, call a verb, display what it gives."""
+
+import keyword
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+from rich.console import Console
+
+from orchestrate_kit import commands
+from orchestrate_kit.commands import VERBS, Verb, option, switch
+from orchestrate_kit.core.errors import PlanError, listing, printable
+from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.report import Report
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.views import terminal
+
+_CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
+_RUN = switch("--run", "run it as well")
+_DEFINE = Verb(
+    "%%plan",
+    "Define or update a plan from the cell's text, and bind it to the variable NAME. It spends nothing.",
+    lambda door, given: None,
+    [
+        option("name", "the plan and its variable", nargs="?"),
+        switch("--add", "merge the cell's tasks into the plan"),
+        _RUN,
+        _CLIENT,
+    ],
+)
+_RECOVER = Verb(
+    "%recover",
+    "Open stored plans after a restart, and bind each to its variable. It spends nothing.",
+    lambda door, given: None,
+    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, _CLIENT],
+)
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+
+
+class Notebook:
+    """The door through which an IPython shell reaches the verbs."""
+
+    home: Home = None
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._plans: dict[str, Plan] = {}  # the one last used comes last
+        self._trees: dict[str, Any] = {}
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        namespace: dict[str, Any] = self._shell.user_ns
+        return namespace
+
+    def plan(self, name: str | None) -> Plan:
+        if name is None and not self._plans:
+            stored = stored_names(self.home)
+            advice = (
+                f"Use `%recover` to open {listing(stored)}."
+                if stored
+                else "Define one in a `%%plan NAME` cell."
+            )
+            raise PlanError(f"There is no plan in this kernel yet. {advice}")
+        name = name or next(reversed(self._plans))
+        held = self.namespace.get(name)
+        return self._use(
+            self._plans.get(name) or (held if isinstance(held, Plan) else Plan.recover(name, self.namespace))
+        )
+
+    def _use(self, plan: Plan) -> Plan:
+        self._plans.pop(plan.name, None)
+        self._plans[plan.name] = plan
+        return plan
+
+    def show_tree(self, plan: Plan) -> None:
+        """Only a plan's newest tree is live. The one before it stays as static text."""
+        if not hasattr(self._shell, "kernel"):
+            terminal.print_tree(plan, Console())
+            return
+        from orchestrate_kit.views.live import LiveTree
+
+        if earlier := self._trees.pop(plan.name, None):
+            earlier.retire()
+        self._trees[plan.name] = LiveTree(plan)
+
+    @contextmanager
+    def watching(self, plan: Plan) -> Iterator[None]:
+        if not hasattr(self._shell, "kernel"):
+            with terminal.watching(plan, Console()):
+                yield
+            return
+        self.show_tree(plan)
+        yield
+        self._trees[plan.name].paint()
+
+    def command(self, line: str) -> object:
+        name, _, rest = line.strip().partition(" ")
+        if name in ("-p", "--plan"):  # `%plan -p NAME VERB`
+            plan, name, rest = [*rest.split(None, 2), "", "", ""][:3]
+            rest = f"-p {plan} {rest}"
+        if name in ("help", "-h", "--help"):
+            return (
+                commands.help_for(commands.find_verb(rest.strip(), VERBS), "%plan")
+                if rest.strip()
+                else manual()
+            )
+        chosen = commands.find_verb("status" if name[:1] in ("", "#") else name, VERBS)
+        words = _words(rest if name[:1] != "#" else "", chosen)
+        if words[:1] in (["-h"], ["--help"]):
+            return commands.help_for(chosen, "%plan")
+        return chosen.act(self, commands.parser_for(chosen, "%plan").parse_intermixed_args(words))
+
+    def define(self, line: str, cell: str) -> Report | None:
+        given = commands.parser_for(_DEFINE, "").parse_args(_words(line, _DEFINE))
+        name = given.name or given.plan or (self.plan(None).name if given.add else "plan")
+        self._check_variable(name)
+        source = "\n" + cell  # so that line numbers count the magic's own line, as the editor does
+        client = self._client(given.client, name)
+        if given.add and name in stored_names(self.home):
+            plan = Plan.recover(name, self.namespace, client=client)
+            plan.add(source)
+        else:
+            plan = Plan(source, name, self.namespace, client=client)
+        self.namespace[name] = self._use(plan)
+        if plan._session.has_recovered:
+            print(printable(commands.recovery_notice(plan)))
+        return self._run_or_draw(plan, given.run)
+
+    def recover(self, line: str) -> Report | None:
+        given = commands.parser_for(_RECOVER, "").parse_args(_words(line, _RECOVER))
+        named = given.name or given.plan
+        names = [named] if named else stored_names(self.home)
+        if not names:
+            raise PlanError(f"There are no plans in {folder(self.home)}. Has the working folder changed?")
+        report = None
+        for name in names:
+            try:
+                plan = self._use(Plan.recover(name, self.namespace, client=self._client(given.client, name)))
+            except PlanError as error:
+                if len(names) == 1:
+                    raise
+                print(printable(f"Left `{name}` alone. {error}"))
+                continue
+            print(printable(commands.recovery_notice(plan)))
+            try:
+                self._check_variable(name)
+                self.namespace[name] = plan
+            except PlanError as error:
+                print(printable(f"  It is not bound to a variable. {error}"))
+            report = self._run_or_draw(plan, given.run and not plan._overview().activity)
+        return report
+
+    def _run_or_draw(self, plan: Plan, run: bool) -> Report | None:
+        if not run:
+            self.show_tree(plan)
+            return None
+        plan._start()
+        return commands.waited(self, plan)
+
+    def _check_variable(self, name: str) -> None:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise PlanError(f"`{name}` cannot be a variable. Name the plan with letters, digits and `_`.")
+        namespace = self.namespace
+        if name in namespace and not isinstance(namespace[name], Plan):
+            raise PlanError(
+                f"The variable `{name}` holds a {type(namespace[name]).__name__}. "
+                f"Choose another name, or `del {name}`."
+            )
+
+    def _client(self, variable: str | None, plan: str) -> Any:
+        """Without the flag, a plan keeps the client that it has in this kernel."""
+        if variable is None:
+            known = self._plans.get(plan) or self.namespace.get(plan)
+            return known._client if isinstance(known, Plan) else None
+        if variable not in self.namespace:
+            raise PlanError(
+                f"`{variable}` is not defined. `--client` takes a variable that holds an async client."
+            )
+        return self.namespace[variable]
+
+
+def _words(line: str, verb: Verb) -> list[str]:
+    """Splits a line at spaces, except inside quotes. Free text is one word, exactly as it was typed."""
+    before_text = verb.positionals.index(commands.TEXT) if commands.TEXT in verb.positionals else None
+    words: list[str] = []
+    positionals = 0
+    for match in _WORD.finditer(line):
+        is_flag = match[0] in ("-p", "--plan", "-h", "--help") or words[-1:] in (["-p"], ["--plan"])
+        if positionals == before_text and not is_flag:
+            text = line[match.start() :].strip()
+            if trailing := re.fullmatch(r"(.+?)\s+(?:-p|--plan)\s+(\S+)", text):
+                text, words = trailing[1], ["-p", trailing[2], *words]
+            whole = _WORD.fullmatch(text)
+            return [
+                *words,
+                " " + (whole[whole.lastindex or 0] if whole else text),
+            ]  # the space: it is no flag
+        if match[0].startswith("#"):
+            break
+        words.append(match[match.lastindex or 0])
+        positionals += not is_flag
+    return words
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    """A mistake gives one clear message and no traceback."""
+    try:
+        with commands.plain_warnings():
+            yield
+    except PlanError as error:
+        raise UsageError(printable(str(error))) from None
+
+
+def manual() -> str:
+    return f"""\
+Define a plan in a cell, then act on it with verbs.
+
+    %%plan NAME [--add] [--run] [--client VARIABLE]
+    budget: 2                       # dollars, for all runs together
+    tasks:
+      outline: Outline a note on sleep and memory.
+      draft:
+        prompt: Write the note from {{{{ outline }}}}
+        success: It is under 300 words.
+      count:
+        python: count_words         # def count_words(draft): ...
+
+%plan VERB acts on the plan last used, or on the one given with -p NAME.
+
+{commands.verb_list(VERBS)}
+
+`%plan help VERB` gives a verb's arguments. NAME["task"] is a task's result.
+After a restart, `%recover` opens the stored plans."""
+
+
+def register(shell: Any) -> None:
+    notebook = Notebook(shell)
+
+    def plan(line: str, cell: str | None = None) -> object:
+        with _in_plain_words():
+            shown = notebook.command(line) if cell is None else notebook.define(line, cell)
+        if isinstance(shown, str):
+            print(printable(shown))
+            return None
+        return shown
+
+    def recover(line: str) -> Report | None:
+        with _in_plain_words():
+            return notebook.recover(line)
+
+    plan.__doc__, recover.__doc__ = manual(), commands.help_for(_RECOVER, "").strip()
+    shell.register_magic_function(no_var_expand(plan), "line_cell")
+    shell.register_magic_function(no_var_expand(recover), "line")

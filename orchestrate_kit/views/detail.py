@@ -1,0 +1,101 @@
+"""Everything about one task, as titled sections: what `show` prints and the detail pane draws."""
+
+from dataclasses import dataclass, field
+
+from orchestrate_kit.core.errors import listing, printable
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine import explain
+from orchestrate_kit.engine.history import History, PastAttempt
+from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.views.outline import short_model
+
+LONGEST_TEXT = 20_000
+LATEST_ATTEMPTS = 10
+
+
+@dataclass
+class Part:
+    """A heading, and labelled texts below it."""
+
+    heading: str
+    texts: list[tuple[str, str]] = field(default_factory=list)
+
+
+def parts_of(overview: Overview, task: Task, history: History) -> list[Part]:
+    """The task as it stands, then its attempts with the newest first."""
+    spec, status = task.spec, task.status
+    live = overview.activity.live.get(task.id) if overview.activity else None
+    now = (
+        [("error", status.detail)] if status.detail and status.reason and status.reason != "question" else []
+    )
+    now += [("result", history.result)] if history.result is not None and status.finished else []
+    if not history.attempts and not live:
+        written = {"prompt": spec.prompt, "command": spec.shell, "function": spec.python}
+        now += [(label, text) for label, text in written.items() if isinstance(text, str)]
+    now += [("your answer", f"{question}\n→ {answer}") for question, answer in status.answers]
+    now += [("your rejection", note) for note in status.rejections]
+    parts = [Part("", now)]
+    if live:
+        facts = [f"Attempt {live.number}", "running", short_model(live.model), explain.duration(live.seconds)]
+        parts.append(Part(" · ".join(filter(None, facts)), live.transcript.read()))
+    parts += [_attempt(attempt, status.detail) for attempt in reversed(history.attempts[-LATEST_ATTEMPTS:])]
+    if earlier := history.attempts[:-LATEST_ATTEMPTS]:
+        parts.append(Part(f"{len(earlier):,} earlier attempts are in the log"))
+    return [
+        Part(printable(part.heading), [(label, _bounded(text)) for label, text in part.texts])
+        for part in parts
+    ]
+
+
+def _attempt(attempt: PastAttempt, shown_already: str) -> Part:
+    record = attempt.record
+    if record.number is None and not record.reason:
+        return Part(
+            f"{record.ending.capitalize()} in run {record.run}" if record.run else record.ending.capitalize()
+        )
+    facts = [
+        f"Attempt {record.number}" if record.number else "Could not start",
+        f"{record.ending}{f' ({record.reason})' if record.reason else ''}",
+        short_model(record.model),
+        explain.duration(record.seconds) if record.number else "",
+        f"{attempt.input_tokens:,} tokens in, {attempt.output_tokens:,} out" if attempt.input_tokens else "",
+        explain.dollars(attempt.cost) if attempt.cost else "",
+    ]
+    ending = [("ending", record.detail)] if record.detail not in ("", shown_already) else []
+    return Part(" · ".join(filter(None, facts)), [*attempt.transcript, *ending])
+
+
+def _bounded(text: str) -> str:
+    if len(text) > LONGEST_TEXT:
+        half = LONGEST_TEXT // 2
+        text = f"{text[:half]}\n[{len(text) - LONGEST_TEXT:,} characters are not shown here]\n{text[-half:]}"
+    return printable(text).strip("\n")
+
+
+def facts_of(overview: Overview, task: Task) -> str:
+    cost = sum(overview.tally(one).cost for one in task.subtree())
+    facts = [task.definition.kind, overview.standings[task.id], explain.dollars(cost) if cost else ""]
+    needs = task.definition.dependencies
+    return printable(
+        " · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""]))
+    )
+
+
+def conclusion(plan: Plan) -> str:
+    """The result of the last task, once the whole plan is finished."""
+    overview = plan._overview()
+    last = [task for task in overview.tasks.values() if not task.parent][-1]
+    result = None if overview.unfinished else plan._history(last.id).result
+    return f"{printable(last.id)}:\n{_bounded(result)}" if result else ""
+
+
+def as_text(overview: Overview, task: Task, history: History) -> str:
+    lines = [f"{printable(task.id)} · {facts_of(overview, task)}"]
+    if not task.status.finished and not task.status.failed:
+        lines.append(printable(explain.why(overview, task)))
+    for part in parts_of(overview, task, history):
+        lines += ["", f"── {part.heading}"] if part.heading else []
+        for label, text in part.texts:
+            lines += [f"{label}:", *(f"    {line}".rstrip() for line in text.split("\n"))]
+    return "\n".join(lines)

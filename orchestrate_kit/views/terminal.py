@@ -1,0 +1,99 @@
+"""Progress in a terminal: a live tree on a screen, and plain lines in a log."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+from rich.live import Live
+
+from orchestrate_kit.core.errors import PlanError, printable, shorten
+from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.views import text
+from orchestrate_kit.views.pacing import Pacer
+
+_NEWS = (
+    Standing.RUNNING,
+    Standing.READY,
+    Standing.COMPLETED,
+    Standing.FAILED,
+    Standing.QUESTION,
+    Standing.TOLERATED,
+)
+
+
+def print_tree(plan: Plan, console: Console) -> None:
+    lines = text.tree_lines(plan._overview(), width=console.width if console.is_terminal else 160)
+    console.print(text.as_rich(lines)) if console.is_terminal else print(
+        text.as_plain(lines), file=console.file
+    )
+
+
+@contextmanager
+def watching(plan: Plan, console: Console) -> Iterator[None]:
+    """Shows the plan's progress for as long as the block lasts."""
+    if not console.is_terminal:
+        log = _Log(plan._overview(), console)
+        with _repeating(lambda: log.update(plan._overview())):
+            yield
+        log.update(plan._overview())
+        return
+    with Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    ) as live:
+
+        def paint() -> None:
+            lines = text.tree_lines(plan._overview(), max(5, console.height - 3), console.width)
+            live.update(text.as_rich(lines), refresh=True)
+
+        with _repeating(paint):
+            yield
+    print_tree(plan, console)
+
+
+@contextmanager
+def _repeating(paint: Callable[[], None]) -> Iterator[None]:
+    done, pacer = threading.Event(), Pacer()
+
+    def repeat() -> None:
+        with suppress(PlanError):  # the run itself reports a store that fails
+            while not done.wait(pacer.rest):
+                with pacer:
+                    paint()
+
+    thread = threading.Thread(target=repeat, name="orchestrate_kit progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+class _Log:
+    """A line for each task whose standing is news."""
+
+    def __init__(self, overview: Overview, console: Console) -> None:
+        self._seen = self._marks(overview)
+        self._file = console.file
+
+    @staticmethod
+    def _marks(overview: Overview) -> dict[str, tuple[Standing, int]]:
+        return {
+            task.id: (overview.standings[task.id], task.status.attempt) for task in overview.tasks.values()
+        }
+
+    def update(self, overview: Overview) -> None:
+        before, self._seen = self._seen, self._marks(overview)
+        news = [task for task, mark in self._seen.items() if mark[0] in _NEWS and mark != before.get(task)]
+        for task in sorted(news, key=lambda task: _latest_attempt(overview, task)):
+            line = (
+                f"{overview.standings[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
+            )
+            print(printable(line).rstrip(), file=self._file, flush=True)
+
+
+def _latest_attempt(overview: Overview, task: str) -> tuple[int, int]:
+    """Puts a parent that has finished after its children."""
+    return max(one.status.attempt for one in overview.tasks[task].subtree()), -task.count("/")

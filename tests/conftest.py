@@ -1,0 +1,69 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kernels import Kernel
+
+from orchestrate_kit import Plan
+from orchestrate_kit.agent import connection
+from orchestrate_kit.testing import ScriptedAPI
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has a folder of its own, a dummy key, and a base URL on loopback where nothing listens."""
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "ORCHESTRATE_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    for name in ("HOME", "XDG_CONFIG_HOME", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(tmp_path / "user"))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr(connection, "FIRST_DELAY", 0.001)
+
+
+@pytest.fixture
+def api():
+    return ScriptedAPI()
+
+
+@pytest.fixture
+def names():
+    """The notebook's namespace."""
+    return {"__name__": "__main__"}
+
+
+@pytest.fixture
+def make(api, names):
+    """Defines the plan `p` from its tasks, as a dict or as the whole YAML text."""
+    plans = []
+
+    def make(tasks, **settings):
+        source = tasks if isinstance(tasks, str) else {"tasks": tasks, **settings}
+        plans.append(Plan(source, "p", names, client=api.client))
+        return plans[-1]
+
+    yield make
+    for plan in plans:
+        plan.pause(now=True)
+
+
+@pytest.fixture
+def kernel():
+    """Starts real IPython kernels, with the extension loaded."""
+    kernels = []
+
+    def start(**environment):
+        kernels.append(Kernel(environment))
+        kernels[-1].run("%load_ext orchestrate_kit")
+        return kernels[-1]
+
+    yield start
+    for started in kernels:
+        started.close()

@@ -1,0 +1,72 @@
+import asyncio
+import itertools
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+
+from orchestrate_kit import Plan
+
+_copies = itertools.count()
+
+
+def until(condition, seconds=60):
+    """Waits for something that must happen. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def states(plan):
+    """Task id -> `STATE` or `STATE(reason)`."""
+    rows = plan.tasks[["state", "reason"]].fillna("").itertuples()
+    return {task: f"{state}({reason})" if reason else state for task, state, reason in rows}
+
+
+def called(api):
+    """The tasks whose agents have started a conversation, in order."""
+    return [request.task for request in api.requests if not request.is_judge and not request.turn]
+
+
+def worked(plan):
+    """The tasks that did real work in the latest run."""
+    latest = "SELECT task FROM attempts WHERE attempt IS NOT NULL AND run = (SELECT max(run) FROM runs)"
+    return sorted(plan.sql(latest).task)
+
+
+def restarted(plan, names=None, client=None, keep=None):
+    """The plan as a new process would find it. `keep`, an SQL condition, cuts its journal short."""
+    home = Path(f"restart{next(_copies)}")
+    home.mkdir()
+    copy = shutil.copy(plan._session.path, home)
+    if keep:
+        with duckdb.connect(copy) as db:
+            db.execute(f"DELETE FROM journal WHERE NOT ({keep})")
+    return Plan.recover(plan.name, names or {}, home, client)
+
+
+class Latch:
+    """A scripted answer that is held back until the test lets it go."""
+
+    def __init__(self, answer="released"):
+        self.reached, self.release, self._answer = threading.Event(), threading.Event(), answer
+
+    async def __call__(self, request):
+        self.reached.set()
+        while not self.release.is_set():
+            await asyncio.sleep(0.005)
+        return self._answer
+
+    def wait(self):
+        assert self.reached.wait(60)
+
+
+def fails(message="boom"):
+    def fail():
+        raise ValueError(message)
+
+    return fail

@@ -1,0 +1,88 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import until
+
+from orchestrate_kit import Plan
+from orchestrate_kit.cli import main
+
+EXAMPLES = Path(__file__).parent.parent / "docs" / "examples"
+COMMAND = [sys.executable, "-m", "orchestrate_kit"]
+
+
+def test_the_readmes_example_runs_to_finished_with_no_key(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    command = [*COMMAND, "run", EXAMPLES / "power.yaml", "--python", EXAMPLES / "power.py", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["outcome"]) == (0, "finished")
+    assert report["results"]["study/d=0.5/n=50"] == pytest.approx(0.705, abs=0.03)  # the textbook value
+    assert Path("power.txt").read_text() == report["results"]["table"] + "\n"
+    assert "completed  study/d=0.5/n=50" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "message"),
+    [
+        ("tasks: {a: {shell: echo the end}}", 0, "a:\nthe end"),
+        ("tasks: {a: {shell: 'false'}}", 1, "`orchestrate-kit retry a`"),
+        ("tasks: {a: {shel: x}}", 2, "Line 1, task `a`: unknown key `shel`"),
+    ],
+)
+def test_the_exit_status_tells_finished_from_stuck_from_mistaken(text, status, message, capsys):
+    Path("plan.yaml").write_text(text)
+    assert main(["run", "plan.yaml"]) == status
+    assert message in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["run", "absent.yaml"], ["walk"], ["run", "--fast"], ["status"], ["run", "--python", "absent.py"]],
+)
+def test_a_bad_call_gives_one_line(words, capsys):
+    assert main(words) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_pauses_and_the_attempt_under_way_is_kept(stop):
+    Path("plan.yaml").write_text(
+        "tasks:\n  a: {shell: 'touch started; until [ -e go ]; do sleep 0.02; done; echo kept'}\n"
+        "  b: {shell: echo, needs: a}"
+    )
+    with subprocess.Popen(
+        [*COMMAND, "run", "plan.yaml", "-p", "p"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        until(Path("started").exists)
+        process.send_signal(stop)
+        assert process.stderr.readline().startswith("Pausing")
+        Path("go").touch()
+        assert "p: paused" in process.communicate()[0]
+    assert process.returncode == 1
+    assert dict(Plan.recover("p").run().results) == {"a": "kept", "b": ""}
+
+
+def test_a_plan_moves_between_a_notebook_and_a_terminal_without_repeating_work(names):
+    cell = """
+from dataclasses import dataclass
+@dataclass
+class Point:
+    x: int
+def first():
+    open("calls", "a").write("x")
+    return Point(2)
+def second(a):
+    return Point(a.x + 1)
+"""
+    Path("cell.py").write_text(cell)
+    exec(cell, names)
+    plan = Plan({"tasks": {"a": {"python": "first"}, "b": {"python": "second", "timeout": 60}}}, "p", names)
+    plan.run(until="a")
+    assert subprocess.run([*COMMAND, "run", "p", "--python", "cell.py"]).returncode == 0
+    assert plan["b"] == names["Point"](3)
+    assert plan.run().outcome == "finished"
+    assert (Path("calls").read_text(), len(plan.log)) == ("x", 2)
