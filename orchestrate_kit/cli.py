@@ -29,6 +29,7 @@ from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.store.values import SCRIPT_MODULE
 from orchestrate_kit.views import detail, terminal
+from orchestrate_kit.views.svg import Chart
 from orchestrate_kit.workers.functions import describe
 
 PROGRAM = "orchestrate-kit"
@@ -53,7 +54,7 @@ class Terminal:
         self.namespace = _run_file(Path(given.python)) if given.python else {}
         self._console = Console(stderr=given.json)
 
-    def plan(self, name: str | None) -> Plan:
+    def plan(self, name: str | None, use: bool = True) -> Plan:
         """A name may also be a plan file, which is then read."""
         file, stored = getattr(self._given, "name", None), stored_names(self.home)
         if (
@@ -203,6 +204,8 @@ def _present(shown: Any, door: Terminal, as_json: bool) -> int:
         if door.used and not as_json and (conclusion := detail.conclusion(door.used)):
             print(f"\n{conclusion}")
         return FINISHED if shown.outcome == Outcome.FINISHED else NOT_FINISHED
+    if isinstance(shown, Chart):
+        shown = commands.Verbatim(shown)
     if isinstance(shown, str):
         text = printable(shown) if isinstance(shown, commands.Verbatim) else door.reworded(shown)
         print(json.dumps({"message": text}) if as_json else text)

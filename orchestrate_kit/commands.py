@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning, counted, listing, suggest
@@ -15,6 +16,9 @@ from orchestrate_kit.engine.recovery import missing_names
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views import detail
+from orchestrate_kit.views.graph_chart import graph_chart
+from orchestrate_kit.views.svg import Chart
+from orchestrate_kit.views.timeline import timeline
 
 Arguments = argparse.Namespace
 
@@ -27,8 +31,8 @@ class Door(Protocol):
     @property
     def namespace(self) -> dict[str, Any]: ...
 
-    def plan(self, name: str | None) -> Plan:
-        """The plan of that name, or the one last used."""
+    def plan(self, name: str | None, use: bool = True) -> Plan:
+        """The plan of that name, or the one last used. Unless `use` is false, it becomes the one last used."""
 
     def show_tree(self, plan: Plan) -> None: ...
 
@@ -252,6 +256,32 @@ def _drop(door: Door, given: Arguments) -> str:
 def _sql(door: Door, given: Arguments) -> object:
     """Query the plan's store."""
     return _plan(door, given).sql(_text(given))
+
+
+_OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")
+
+
+@verb(NAME, _OUT)
+def _graph(door: Door, given: Arguments) -> Chart:
+    """Draw the dependencies, with the critical path and any cycles."""
+    return _saved(graph_chart(_plan(door, given)._overview()), given.out)
+
+
+@verb(NAME, _OUT)
+def _timeline(door: Door, given: Arguments) -> Chart:
+    """Draw the attempts over time."""
+    return _saved(timeline(_plan(door, given)), given.out)
+
+
+def _saved(chart: Chart, file: str | None) -> Chart:
+    if file and Path(file).suffix.lower() != ".svg":
+        raise PlanError("The picture is SVG, so give a file name that ends in `.svg`.")
+    try:
+        if file:
+            Path(file).write_text(chart.svg, "utf-8")
+    except OSError as error:
+        raise PlanError(f"{file} cannot be written: {error.strerror}.") from None
+    return chart
 
 
 def _and_then(plan: Plan, done: str) -> str:

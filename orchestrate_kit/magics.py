@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 from rich.console import Console
 
-from orchestrate_kit import commands
+from orchestrate_kit import commands, completion
 from orchestrate_kit.commands import VERBS, Verb, option, switch
 from orchestrate_kit.core.errors import PlanError, listing, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
@@ -55,7 +55,7 @@ class Notebook:
         namespace: dict[str, Any] = self._shell.user_ns
         return namespace
 
-    def plan(self, name: str | None) -> Plan:
+    def plan(self, name: str | None, use: bool = True) -> Plan:
         if name is None and not self._plans:
             stored = stored_names(self.home)
             advice = (
@@ -66,9 +66,10 @@ class Notebook:
             raise PlanError(f"There is no plan in this kernel yet. {advice}")
         name = name or next(reversed(self._plans))
         held = self.namespace.get(name)
-        return self._use(
-            self._plans.get(name) or (held if isinstance(held, Plan) else Plan.recover(name, self.namespace))
+        plan = self._plans.get(name) or (
+            held if isinstance(held, Plan) else Plan.recover(name, self.namespace)
         )
+        return self._use(plan) if use else plan
 
     def _use(self, plan: Plan) -> Plan:
         self._plans.pop(plan.name, None)
@@ -255,3 +256,6 @@ def register(shell: Any) -> None:
     plan.__doc__, recover.__doc__ = manual(), commands.help_for(_RECOVER, "").strip()
     shell.register_magic_function(no_var_expand(plan), "line_cell")
     shell.register_magic_function(no_var_expand(recover), "line")
+    shell.Completer.custom_matchers.append(
+        completion.matcher(notebook, {one.name: one for one in (_DEFINE, _RECOVER)})
+    )

@@ -160,6 +160,10 @@ class Plan:
         asked = Options(until=goal, budget=None if budget is None else read_budget(budget), **options)
         return self._session.start(self._namespace, self._client, asked)
 
+    def _resume(self) -> None:
+        """Goes on in the background, within the limits that the last run was given."""
+        self._session.start(self._namespace, self._client, self._session.unmet_options)
+
     def _await(self, run: Future[Overview]) -> Report:
         try:
             overview = result_of(run)

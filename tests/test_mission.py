@@ -255,7 +255,7 @@ class TestHowARunEnds:
             plan = make({"a": {**ECHO, "needs": "b"}, "b": {**ECHO, "needs": "a"}, "free": ECHO})
         report = plan.run()
         assert (report.outcome, report.cycles, list(report.results)) == ("deadlock", [["a", "b"]], ["free"])
-        assert "Remove `a`'s need for `b`" in str(report)
+        assert "It breaks if `a` stops needing `b`" in str(report)
 
     def test_the_run_stops_when_under_a_tenth_of_the_budget_is_left(self, make, api):
         api.script = Reply("long", output_tokens=9_200)

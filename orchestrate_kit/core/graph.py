@@ -77,7 +77,7 @@ class Cycle:
     def __str__(self) -> str:
         shown = self.tasks if len(self.tasks) <= 12 else [*self.tasks[:6], "…", *self.tasks[-5:]]
         chain = " → ".join([*shown, self.tasks[0]])
-        return f"{chain} (each waits for the next). Remove `{self.dependent}`'s need for `{self.dependency}`."
+        return f"{chain} (each waits for the next). It breaks if `{self.dependent}` stops needing `{self.dependency}`."
 
 
 def cycles(definitions: Mapping[str, Definition]) -> list[Cycle]:

@@ -11,6 +11,7 @@ from orchestrate_kit.engine.overview import Overview, Standing
 
 MOST_LISTED = 12
 STEP_DONE = "The step is done."
+SAMPLE_DONE = "The sample is done."
 
 
 class Text(str):

@@ -12,7 +12,7 @@ from orchestrate_kit.core.machine import is_stuck
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, State, Task
 from orchestrate_kit.engine.define import relink
-from orchestrate_kit.engine.explain import STEP_DONE
+from orchestrate_kit.engine.explain import SAMPLE_DONE, STEP_DONE
 from orchestrate_kit.engine.freshness import consulted_differs, stale_tasks
 from orchestrate_kit.engine.overview import Ended, Overview
 from orchestrate_kit.engine.queue import Queue
@@ -141,7 +141,7 @@ class Run:
         if not left or (goal and goal.status.finished):
             return Outcome.FINISHED, ""
         if any(task.runnable or task.status.state is State.RUNNING for task in left):
-            limit = STEP_DONE if self.options.single_pass else "The sample is done."
+            limit = STEP_DONE if self.options.single_pass else SAMPLE_DONE
             return self.stopping or (Outcome.PAUSED, "" if self.held else limit)
         cyclic = {task for cycle in graph.deadlocks(machine.shape, machine.tasks) for task in cycle.tasks}
         if any(task.id in cyclic for task in left):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
@@ -16,6 +17,7 @@ from duckdb import DuckDBPyConnection
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.define import Edit
+from orchestrate_kit.engine.explain import SAMPLE_DONE
 from orchestrate_kit.engine.loop import Loop
 from orchestrate_kit.engine.overview import Activity, Ended, Live, Overview
 from orchestrate_kit.engine.recovery import Recovery, recover
@@ -49,6 +51,7 @@ class Session:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.latest_run: Future[Overview] | None = None
+        self.unmet_options = Options()  # of the latest run, until it has done what was asked
         self.watchers: WeakSet[Watcher] = WeakSet()
         self._journal = Journal(path)
         self._state: PlanState | None = None
@@ -182,6 +185,7 @@ class Session:
             else:
                 self._loop = Loop(state, run, self._on_end)
             self.latest_run = run.future
+            self.unmet_options = replace(options, budget=None, single_pass=False)
             return run.future
 
         return self.change(start)
@@ -203,6 +207,8 @@ class Session:
     def _conclude(self, run: Run, state: PlanState) -> None:
         if not run.future.done():
             self._ended = run.conclude()
+            if self._ended.outcome is Outcome.FINISHED or self._ended.why == SAMPLE_DONE:
+                self.unmet_options = Options()
             state.commit()
             overview = Overview.of(self.path.stem, state, None, self._ended)
             asyncio.get_running_loop().call_soon(run.future.set_result, overview)  # once the lock is released

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from orchestrate_kit.core.errors import listing, printable
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.task import FAILURES, State, Task
 from orchestrate_kit.engine import explain
 from orchestrate_kit.engine.history import History, PastAttempt
 from orchestrate_kit.engine.overview import Overview
@@ -21,30 +21,34 @@ class Part:
     heading: str
     texts: list[tuple[str, str]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.texts = [(label, _bounded(text)) for label, text in self.texts]
 
-def parts_of(overview: Overview, task: Task, history: History) -> list[Part]:
-    """The task as it stands, then its attempts with the newest first."""
-    spec, status = task.spec, task.status
+
+def live_part(overview: Overview, task: Task) -> Part | None:
     live = overview.activity.live.get(task.id) if overview.activity else None
-    now = (
-        [("error", status.detail)] if status.detail and status.reason and status.reason != "question" else []
-    )
+    if not live:
+        return None
+    facts = [f"Attempt {live.number}", "running", short_model(live.model), explain.duration(live.seconds)]
+    return Part(" · ".join(filter(None, facts)), live.transcript.read())
+
+
+def settled_parts(task: Task, history: History) -> list[Part]:
+    """The task as it stands, then its past attempts with the newest first."""
+    spec, status = task.spec, task.status
+    now = [("error", status.detail)] if status.reason in FAILURES else []
     now += [("result", history.result)] if history.result is not None and status.finished else []
-    if not history.attempts and not live:
+    if not history.attempts and status.state is not State.RUNNING:
         written = {"prompt": spec.prompt, "command": spec.shell, "function": spec.python}
         now += [(label, text) for label, text in written.items() if isinstance(text, str)]
     now += [("your answer", f"{question}\n→ {answer}") for question, answer in status.answers]
     now += [("your rejection", note) for note in status.rejections]
-    parts = [Part("", now)]
-    if live:
-        facts = [f"Attempt {live.number}", "running", short_model(live.model), explain.duration(live.seconds)]
-        parts.append(Part(" · ".join(filter(None, facts)), live.transcript.read()))
-    parts += [_attempt(attempt, status.detail) for attempt in reversed(history.attempts[-LATEST_ATTEMPTS:])]
-    if earlier := history.attempts[:-LATEST_ATTEMPTS]:
-        parts.append(Part(f"{len(earlier):,} earlier attempts are in the log"))
+    attempts = [_attempt(attempt, status.detail) for attempt in reversed(history.attempts[-LATEST_ATTEMPTS:])]
+    earlier = history.attempts[:-LATEST_ATTEMPTS]
     return [
-        Part(printable(part.heading), [(label, _bounded(text)) for label, text in part.texts])
-        for part in parts
+        Part("", now),
+        *attempts,
+        *([Part(f"{len(earlier):,} earlier attempts are in the log")] if earlier else []),
     ]
 
 
@@ -94,8 +98,9 @@ def as_text(overview: Overview, task: Task, history: History) -> str:
     lines = [f"{printable(task.id)} · {facts_of(overview, task)}"]
     if not task.status.finished and not task.status.failed:
         lines.append(printable(explain.why(overview, task)))
-    for part in parts_of(overview, task, history):
-        lines += ["", f"── {part.heading}"] if part.heading else []
+    now, *past = settled_parts(task, history)
+    for part in filter(None, [now, live_part(overview, task), *past]):
+        lines += ["", f"── {printable(part.heading)}"] if part.heading else []
         for label, text in part.texts:
             lines += [f"{label}:", *(f"    {line}".rstrip() for line in text.split("\n"))]
     return "\n".join(lines)

@@ -1,61 +1,89 @@
-"""A plan's tree in a notebook: a widget that follows the plan, and a static copy for the saved file."""
+"""A plan's tree in a notebook: widgets that follow the plan, and a static copy for the saved file.
+
+Widgets die with their kernel, and JupyterLab then ignores their fallback. So the static copy is an
+output of its own, which a style rule inside the widget hides for as long as the widget lives.
+"""
 
 import threading
 import time
 import uuid
 from contextlib import suppress
 
-import ipywidgets
 from IPython.display import display
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.engine.overview import Overview
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views import text
+from orchestrate_kit.views.board import Board
+from orchestrate_kit.views.looks import GREY
 from orchestrate_kit.views.pacing import Pacer
+
+STATIC_EVERY = 2.0  # seconds, while a run is under way
+_NOTHING = {"text/plain": ""}
 
 
 class LiveTree:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._mark = f"ok-{uuid.uuid4().hex[:8]}"
-        self._widget = ipywidgets.HTML()
         self._painting = threading.Lock()
         self._due = threading.Event()
         self._retired = False
-        self._widget_output = display(
-            {**self._widget._repr_mimebundle_(), "text/plain": ""}, raw=True, display_id=True
-        )
-        self._static_output = display(self._draw(), raw=True, display_id=True)
+        hide = f".{self._mark}, .jp-OutputArea-child:has(.{self._mark}) {{ display: none; }}"
+        self.board = Board(plan, self.notice, hide)
         plan._session.watchers.add(self)
+        overview = plan._overview()
+        self.board.update(overview)
+        self._running = overview.activity is not None
+        self._static, self._static_at = self._static_copy(overview), time.monotonic()
+        self._widget_output = display(
+            self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True
+        )
+        self._static_output = display(self._static, raw=True, display_id=True)
         threading.Thread(target=self._follow, name="orchestrate_kit tree", daemon=True).start()
 
-    def _draw(self) -> dict[str, str]:
-        overview = self._plan._overview()
+    def _static_copy(self, overview: Overview) -> dict[str, str]:
         lines = text.tree_lines(overview)
-        self._widget.value = f"<style>.{self._mark} {{display: none}}</style>{text.as_html(lines)}"
         if overview.activity:
-            self._due.set()
+            lines.append([("Saved in mid-run. After a restart, %recover draws the plan as it is.", GREY)])
         return {"text/plain": text.as_plain(lines), "text/html": text.as_html(lines, self._mark)}
 
     def notice(self) -> None:
         self._due.set()
 
     def paint(self) -> None:
-        with self._painting, suppress(PlanError):
-            if not self._retired:
-                self._static_output.update(self._draw(), raw=True)
+        with self._painting, suppress(PlanError):  # the run or the command reports a store that fails
+            if self._retired:
+                return
+            self._running = False
+            overview = self._plan._overview()
+            self._running = overview.activity is not None
+            self.board.update(overview)
+            if not self._running or time.monotonic() - self._static_at > STATIC_EVERY:
+                before, self._static, self._static_at = (
+                    self._static,
+                    self._static_copy(overview),
+                    time.monotonic(),
+                )
+                if self._static != before:
+                    self._static_output.update(self._static, raw=True)
 
     def _follow(self) -> None:
         pacer = Pacer()
-        while self._due.wait() and not self._retired:
+        while not self._retired:
+            self._due.wait(pacer.rest if self._running else None)
             self._due.clear()
             with pacer:
                 self.paint()
-            time.sleep(pacer.rest)
+            time.sleep(pacer.rest / 10)  # a burst of commands shares one paint
 
     def retire(self) -> None:
+        """Leaves the static copy in the widget's place."""
         with self._painting:
             self._retired = True
-        self._due.set()
-        self._widget_output.update({"text/plain": ""}, raw=True)
-        self._widget.close()
+        self._plan._session.watchers.discard(self)
+        self.notice()
+        self._widget_output.update(_NOTHING, raw=True)
+        for widget in list(self.board.widgets()):
+            widget.close()

@@ -39,12 +39,13 @@ class Row:
     standing: Standing
     is_open: bool | None  # None if it has no children
     critical: bool
+    gate: bool  # whether others wait for a person to accept it
     model: str
     attempts: str
     time: str
     cost: str
     note: str
-    is_result: bool  # whether the note is a result rather than a cause
+    is_quiet: bool  # whether the note only informs, as a result does
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ class Outline:
         attempts = live.number if live else tally.attempts
         seconds = live.seconds if live else tally.seconds
         cause = overview.cause(task) if standing is not Standing.WAITING else ""
-        note = cause or self._summary(task)
+        note = cause.removeprefix("asks: ").removeprefix("error: ") or self._summary(task)
         return Row(
             task.id,
             printable(task.definition.name),
@@ -169,6 +170,7 @@ class Outline:
             standing,
             is_open,
             task.id in self._critical,
+            standing is Standing.READY and task.spec.gate,
             printable(
                 short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")
             ),
@@ -176,7 +178,7 @@ class Outline:
             duration(seconds) if attempts else "",
             dollars(self._cost[task]) if self._cost[task] else "",
             printable(shorten(note.replace("`", "") if cause else note, 240)),
-            is_result=not cause,
+            is_quiet=not cause or (standing is Standing.QUEUED and task.id not in overview.obstacles),
         )
 
     def _summary(self, task: Task) -> str:

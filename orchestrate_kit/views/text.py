@@ -40,7 +40,7 @@ def tree_lines(overview: Overview, limit: int = 60, width: int = 110) -> list[Li
             ("".join(figures), GREY),
         ]
         room = max(20, width - sum(cell_len(text) for text, _ in line))
-        lines.append([*line, (_fit(row.note, room), GREY if row.is_result else "")])
+        lines.append([*line, (_fit(row.note, room), GREY if row.is_quiet else "")])
     return lines
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -32,15 +33,25 @@ async def _awaited(value: Awaitable[T]) -> T:
 
 
 def describe(error: BaseException) -> str:
-    """The error on the first line, then the frames of the user's own code."""
+    """The error on the first line, then the frames from the user's own code onwards."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_NOT_THE_USERS)
+        if not frame.filename.startswith(_NOT_THE_USERS) and "IPython" not in Path(frame.filename).parts
     ]
-    headline = traceback.format_exception_only(error)
-    summary = str(error) if isinstance(error, PlanError) else "".join(headline).strip()
-    return "\n".join([summary, "".join(traceback.format_list(frames[-12:]))]).rstrip()
+    summary = (
+        str(error)
+        if isinstance(error, PlanError)
+        else "".join(traceback.format_exception_only(error)).strip()
+    )
+    lines = [f"  {_place(frame)}, in {frame.name}\n    {frame.line}".rstrip() for frame in frames[-12:]]
+    return "\n".join([summary, *lines])
+
+
+def _place(frame: traceback.FrameSummary) -> str:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    cell = shell.compile.format_code_name(frame.filename) if shell else None
+    return f"{' '.join(cell) if cell else frame.filename}, line {frame.lineno}"
 
 
 async def run_in_thread(work: Callable[[], T], transcript: Transcript) -> T:

@@ -1,0 +1,62 @@
+"""Arranges a graph in layers, with few crossings and with long edges routed around the nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+
+import networkx as nx
+
+SWEEPS = 4
+Edge = tuple[str, str]
+
+
+@dataclass
+class Layers:
+    layers: list[list[Hashable]]  # the graph's nodes, and waypoints, which are not strings
+    routes: dict[Edge, list[Hashable]]  # each forward edge, from end to end
+    backward: list[Edge]  # the edges that close a cycle
+
+
+def arrange(graph: nx.DiGraph[str]) -> Layers:
+    rank = {node: place for place, node in enumerate(graph)}
+    knot = {
+        node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes
+    }
+    backward = [
+        (one, other) for one, other in graph.edges if knot[one] == knot[other] and rank[one] >= rank[other]
+    ]
+    forward = graph.copy()
+    forward.remove_edges_from(backward)
+    depth = {node: level for level, nodes in enumerate(nx.topological_generations(forward)) for node in nodes}
+    layers: list[list[Hashable]] = [[] for _ in range(max(depth.values()) + 1)]
+    for node in graph:
+        layers[depth[node]].append(node)
+    routes: dict[Edge, list[Hashable]] = {}
+    routed: nx.DiGraph[Hashable] = nx.DiGraph()
+    routed.add_nodes_from(graph)
+    for one, other in forward.edges:
+        waypoints = [(one, level) for level in range(depth[one] + 1, depth[other])]  # shared by one's edges
+        for waypoint in waypoints:
+            layers[waypoint[1]] += [] if waypoint in routed else [waypoint]
+        routes[one, other] = [one, *waypoints, other]
+        routed.add_edges_from(pairwise(routes[one, other]))
+    for _ in range(SWEEPS):
+        _untangle(layers[::-1], routed.reverse(copy=False))
+        _untangle(layers, routed)
+    return Layers(layers, routes, backward)
+
+
+def _untangle(layers: list[list[Hashable]], graph: nx.DiGraph[Hashable]) -> None:
+    """Moves each node towards the middle of those that lead to it."""
+    for before, layer in pairwise(layers):
+        place = {
+            node: (index + 0.5) / len(nodes) for nodes in (before, layer) for index, node in enumerate(nodes)
+        }
+        pull = {
+            node: fmean([place[other] for other in graph.predecessors(node)] or [place[node]])
+            for node in layer
+        }
+        layer.sort(key=pull.__getitem__)

@@ -1,0 +1,160 @@
+"""`%plan timeline`: each attempt as a bar over time. The pauses between runs are left out."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from rich.cells import set_cell_size
+
+from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.errors import PlanError, shorten
+from orchestrate_kit.engine.explain import duration
+from orchestrate_kit.engine.overview import Standing
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.views.looks import GREY, LOOKS
+from orchestrate_kit.views.svg import Chart
+
+MOST_BARS = 5000
+MOST_LANES = 40
+LEFT, WIDTH, LANE = 190.0, 680.0, 20.0
+COLUMNS = 60  # of the text version
+_TICKS = [
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.5,
+    1,
+    2,
+    5,
+    10,
+    15,
+    30,
+    *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360)),
+]
+_LOOKS = {
+    Ending.DONE: ("done", Standing.COMPLETED),
+    Ending.BLOCKED: ("failed", Standing.FAILED),
+    Ending.TIMEOUT: ("timed out", Standing.STRANDED),
+    Ending.NEEDS_CONTEXT: ("needed context", Standing.HELD),
+    Ending.CANCELLED: ("cancelled or lost", Standing.QUEUED),
+    Ending.LOST: ("cancelled or lost", Standing.QUEUED),
+    "question": ("asked you", Standing.QUESTION),
+    "running": ("running", Standing.RUNNING),
+}
+
+
+class Bar(NamedTuple):
+    task: str
+    start: float
+    end: float
+    ending: str
+
+
+def timeline(plan: Plan) -> Chart:
+    bars, runs = _bars(plan)
+    if not bars:
+        raise PlanError("Nothing has run yet, so there is no timeline. Use `%plan run`.")
+    first, last = min(bar.start for bar in bars), max(bar.end for bar in bars)
+    span, lanes = max(last - first, 0.01), _lanes(bars)
+    chart = Chart(LEFT + WIDTH + 30, 0, _in_words(lanes, first, span))
+    top = 8.0
+    for name, lane in lanes.items():
+        tracks = _tracks(lane)
+        height = min(LANE - 6, max(60 / len(tracks), 0.5))
+        chart.label(name if len(name) <= 27 else f"…{name[-26:]}", LEFT - 8, top + 11, text_anchor="end")
+        for place, track in enumerate(tracks):
+            for bar in track:
+                x, width = (
+                    LEFT + (bar.start - first) / span * WIDTH,
+                    max(1.5, (bar.end - bar.start) / span * WIDTH - 1),
+                )
+                chart.add(
+                    "rect",
+                    x=x,
+                    y=top + place * height,
+                    width=width,
+                    height=height * 0.9,
+                    rx=2,
+                    fill=LOOKS[_LOOKS[bar.ending][1]].colour,
+                )
+        top += max(LANE, len(tracks) * height + 6)
+    step = next((tick for tick in _TICKS if span / tick <= 8), span / 8)
+    for tick in (place * step for place in range(int(span / step) + 1)):
+        x = LEFT + tick / span * WIDTH
+        chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_opacity=0.25)
+        chart.label(
+            f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s"),
+            x,
+            top + 14,
+            text_anchor="middle",
+        )
+    for x in (LEFT + (start - first) / span * WIDTH for start in runs if first < start < last):
+        chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_dasharray="3 3")
+    legend = {
+        words: LOOKS[standing].colour
+        for ending, (words, standing) in _LOOKS.items()
+        if any(bar.ending == ending for bar in bars)
+    }
+    notes = ["a dashed line starts a run"] * (len(runs) > 1) + [f"the latest {MOST_BARS:,} attempts"] * (
+        len(bars) >= MOST_BARS
+    )
+    chart.legend(legend | dict.fromkeys(notes, "none"), top + 38)
+    chart.height = top + 48
+    return chart
+
+
+def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
+    """The bars, and where each run starts."""
+    overview, runs = plan._overview(), plan.sql("SELECT run, seconds FROM runs")
+    starts = dict(zip(runs["run"], accumulate(runs["seconds"], initial=0.0), strict=False))
+    attempts = plan.sql(
+        f"""SELECT run, task, CASE reason WHEN 'question' THEN reason ELSE status END, attempts.seconds,
+                least(epoch(attempts.started) - epoch(runs.started), CASE WHEN status = 'LOST' THEN runs.seconds END)
+            FROM attempts JOIN runs USING (run) WHERE attempt IS NOT NULL ORDER BY serial DESC LIMIT {MOST_BARS}"""
+    )
+    bars = [
+        Bar(task, starts[run] + start, starts[run] + start + seconds, ending)
+        for run, task, ending, seconds, start in attempts.to_numpy()
+    ]
+    live = overview.activity.live.items() if overview.activity else ()
+    bars += [
+        Bar(task, overview.seconds - attempt.seconds, overview.seconds, "running") for task, attempt in live
+    ]
+    return sorted(bars, key=lambda bar: bar.start), list(starts.values())
+
+
+def _lanes(bars: list[Bar]) -> dict[str, list[Bar]]:
+    """A lane for each task if there is room, and otherwise for each ancestor at the deepest level that fits."""
+    for depth in range(min(8, max(bar.task.count("/") for bar in bars) + 1), 0, -1):
+        lanes: dict[str, list[Bar]] = {}
+        for bar in bars:
+            lanes.setdefault("/".join(bar.task.split("/")[:depth]), []).append(bar)
+        if len(lanes) <= MOST_LANES:
+            return lanes
+    return {"all tasks": bars}
+
+
+def _tracks(bars: list[Bar]) -> list[list[Bar]]:
+    """Puts bars that overlap below one another."""
+    tracks: list[list[Bar]] = []
+    for bar in bars:
+        if (free := next((track for track in tracks if track[-1].end <= bar.start + 1e-3), None)) is None:
+            tracks.append(free := [])
+        free.append(bar)
+    return tracks
+
+
+def _in_words(lanes: dict[str, list[Bar]], first: float, span: float) -> str:
+    width, lines = min(30, max(map(len, lanes))), []
+    for name, lane in lanes.items():
+        cells = [" "] * COLUMNS
+        for bar in lane:
+            start, end = (
+                min(COLUMNS - 1, int((time - first) / span * COLUMNS)) for time in (bar.start, bar.end)
+            )
+            cells[start : end + 1] = (
+                "█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph
+            ) * (end + 1 - start)
+        lines.append(f"{set_cell_size(shorten(name, width), width)} |{''.join(cells)}|")
+    return "\n".join([*lines, f"{'':{width}}  0{duration(span):>{COLUMNS - 1}}"])
