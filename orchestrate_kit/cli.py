@@ -23,6 +23,7 @@ from orchestrate_kit.commands import Arguments, Door, Verb, option, switch
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.preview import Preview
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.engine.text import as_data
 from orchestrate_kit.plan import Plan
@@ -37,9 +38,7 @@ FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
 
 _COMMON = (
     option("--python", "a Python file that defines the plan's functions and variables", metavar="FILE.py"),
-    option(
-        "--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"
-    ),
+    option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),
     switch("--json", "print the report or the table as JSON"),
 )
 
@@ -57,21 +56,18 @@ class Terminal:
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """A name may also be a plan file, which is then read."""
         file, stored = getattr(self._given, "name", None), stored_names(self.home)
-        if (
-            file
-            and file not in stored
-            and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file())
-        ):
+        if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
             self.used = Plan.from_file(file, self._given.plan, self.namespace, self.home)
         elif name or stored:
             self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
         else:
-            raise PlanError(
-                f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`."
-            )
+            raise PlanError(f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`.")
         if self.used._session.has_recovered:
             print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
         return self.used
+
+    def say(self, message: str) -> None:
+        print(self.reworded(message), file=self._console.file)
 
     def show_tree(self, plan: Plan) -> None:
         terminal.print_tree(plan, self._console)
@@ -85,10 +81,7 @@ class Terminal:
             nonlocal signals
             signals += 1
             if signals == 1:
-                os.write(
-                    2,
-                    b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n",
-                )
+                os.write(2, b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n")
             threading.Thread(target=plan.pause, args=[signals > 1]).start()
 
         usual = {number: signal.signal(number, pause) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -204,13 +197,19 @@ def _present(shown: Any, door: Terminal, as_json: bool) -> int:
         if door.used and not as_json and (conclusion := detail.conclusion(door.used)):
             print(f"\n{conclusion}")
         return FINISHED if shown.outcome == Outcome.FINISHED else NOT_FINISHED
-    if isinstance(shown, Chart):
+    if isinstance(shown, Preview) and as_json:
+        shown = shown.tasks
+    if isinstance(shown, Chart | Preview):
         shown = commands.Verbatim(shown)
     if isinstance(shown, str):
         text = printable(shown) if isinstance(shown, commands.Verbatim) else door.reworded(shown)
         print(json.dumps({"message": text}) if as_json else text)
     elif shown is not None:
-        print(json.dumps(as_data(shown), indent=2) if as_json else printable(shown.to_string(index=False)))
+        print(
+            json.dumps(as_data(shown), indent=2)
+            if as_json
+            else printable(shown.to_string(index=bool(shown.index.name), max_colwidth=100))
+        )
     return FINISHED
 
 
@@ -221,8 +220,5 @@ def _report_data(report: Report) -> dict[str, Any]:
         except PlanError as error:
             return f"[{error}]"
 
-    data = {
-        name: getattr(report, name)
-        for name in ("outcome", "spent", "blocked", "remaining", "causes", "cycles")
-    }
+    data = {name: getattr(report, name) for name in ("outcome", "spent", "blocked", "remaining", "causes", "cycles")}
     return {**data, "results": {task: result(task) for task in report.results}}

@@ -34,6 +34,8 @@ class Door(Protocol):
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """The plan of that name, or the one last used. Unless `use` is false, it becomes the one last used."""
 
+    def say(self, message: str) -> None: ...
+
     def show_tree(self, plan: Plan) -> None: ...
 
     def watching(self, plan: Plan) -> AbstractContextManager[None]:
@@ -85,6 +87,8 @@ TEXT = "text"  # a positional of this name takes the rest of the line, as it was
 
 NAME = option("name", "the plan; by default the one last used", nargs="?")
 TASK = option("task", "a task's id, or the end of it")
+UNTIL = option("--until", "only this task and what it needs", metavar="TASK")
+SAMPLE = option("--sample", "only the first N rows of each fan-out", metavar="N", type=int)
 ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
 
 
@@ -109,8 +113,8 @@ def _plan(door: Door, given: Arguments) -> Plan:
 
 @verb(
     NAME,
-    option("--until", "run only this task and what it needs", metavar="TASK"),
-    option("--sample", "run only the first N rows of each fan-out", metavar="N", type=int),
+    UNTIL,
+    SAMPLE,
     option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
     option("--concurrency", "attempts at once", metavar="N", type=int),
     switch("--keep-going", "do not abort when most of the critical path is blocked"),
@@ -119,9 +123,7 @@ def _plan(door: Door, given: Arguments) -> Plan:
 def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
-    plan._start(
-        **{name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
-    )
+    plan._start(**{name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")})
     if given.background:
         door.show_tree(plan)
         return None
@@ -213,9 +215,7 @@ def _accept(door: Door, given: Arguments) -> str:
         raise PlanError("Say what to accept: `%plan accept TASK`, or `%plan accept --all`.")
     plan = _plan(door, given)
     accepted = plan.accept(*given.task)
-    return _and_then(
-        plan, f"Accepted {listing(accepted)}." if accepted else "Nothing was awaiting an accept."
-    )
+    return _and_then(plan, f"Accepted {listing(accepted)}." if accepted else "Nothing was awaiting an accept.")
 
 
 @verb(TASK, option(TEXT, "what is wrong with it", metavar="NOTE", nargs="+"))
@@ -250,12 +250,34 @@ def _drop(door: Door, given: Arguments) -> str:
     return f"Dropped `{given.task}`."
 
 
-@verb(
-    option(TEXT, "a SELECT over tasks, attempts, results, calls, events or runs", metavar="QUERY", nargs="+")
-)
+@verb(option(TEXT, "a SELECT over tasks, attempts, results, calls, events or runs", metavar="QUERY", nargs="+"))
 def _sql(door: Door, given: Arguments) -> object:
     """Query the plan's store."""
     return _plan(door, given).sql(_text(given))
+
+
+@verb(NAME, UNTIL, SAMPLE)
+def _preview(door: Door, given: Arguments) -> object:
+    """Say what a run would do and reuse, why, and what it would cost. It calls no model."""
+    return _plan(door, given).preview(given.until, given.sample)
+
+
+@verb(option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))
+def _compare(door: Door, given: Arguments) -> object:
+    """Show the results that differ between two runs, and what each run cost."""
+    numbers = [int(run) for run in given.runs if run.isdecimal()]
+    named = [run for run in given.runs if not run.isdecimal()]
+    if len(numbers) not in (0, 2) or named[1:]:
+        raise PlanError("Give two run numbers, or none. `%plan sql FROM runs` lists them.")
+    table = door.plan(given.plan or next(iter(named), None)).compare(*numbers)
+    door.say(table.attrs["summary"])
+    return table if len(table) else None
+
+
+@verb(option("folder", "a new or empty folder, or that of an earlier export", metavar="DIR"))
+def _export(door: Door, given: Arguments) -> str:
+    """Write the plan, prompts, models, results, decisions and costs to a folder that a paper can cite."""
+    return f"Exported to {_plan(door, given).export(given.folder)}. Its README.md says what each file holds."
 
 
 _OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")
@@ -306,9 +328,7 @@ def recovery_notice(plan: Plan) -> str:
     if found.settled:
         lines.append(f"  Moved on: {listing(found.settled, 8)}.")
     if found.uncertain_usd:
-        lines.append(
-            f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}."
-        )
+        lines.append(f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}.")
     if needed := missing_names(overview.unfinished, plan._namespace):
         lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
     return "\n".join(lines)

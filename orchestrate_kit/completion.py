@@ -65,7 +65,5 @@ def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> 
         named = next((name for flag, name in pairwise(words) if flag in ("-p", "--plan")), None)
         fits = _FITS.get(verb.name, lambda status: True)
         tasks = door.plan(named, use=False)._overview().tasks.values()
-        return [
-            word(task.id) for task in sorted(tasks, key=lambda task: task.id.count("/")) if fits(task.status)
-        ]
+        return [word(task.id) for task in sorted(tasks, key=lambda task: task.id.count("/")) if fits(task.status)]
     return []

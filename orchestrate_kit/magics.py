@@ -58,23 +58,20 @@ class Notebook:
     def plan(self, name: str | None, use: bool = True) -> Plan:
         if name is None and not self._plans:
             stored = stored_names(self.home)
-            advice = (
-                f"Use `%recover` to open {listing(stored)}."
-                if stored
-                else "Define one in a `%%plan NAME` cell."
-            )
+            advice = f"Use `%recover` to open {listing(stored)}." if stored else "Define one in a `%%plan NAME` cell."
             raise PlanError(f"There is no plan in this kernel yet. {advice}")
         name = name or next(reversed(self._plans))
         held = self.namespace.get(name)
-        plan = self._plans.get(name) or (
-            held if isinstance(held, Plan) else Plan.recover(name, self.namespace)
-        )
+        plan = self._plans.get(name) or (held if isinstance(held, Plan) else Plan.recover(name, self.namespace))
         return self._use(plan) if use else plan
 
     def _use(self, plan: Plan) -> Plan:
         self._plans.pop(plan.name, None)
         self._plans[plan.name] = plan
         return plan
+
+    def say(self, message: str) -> None:
+        print(printable(message))
 
     def show_tree(self, plan: Plan) -> None:
         """Only a plan's newest tree is live. The one before it stays as static text."""
@@ -103,11 +100,7 @@ class Notebook:
             plan, name, rest = [*rest.split(None, 2), "", "", ""][:3]
             rest = f"-p {plan} {rest}"
         if name in ("help", "-h", "--help"):
-            return (
-                commands.help_for(commands.find_verb(rest.strip(), VERBS), "%plan")
-                if rest.strip()
-                else manual()
-            )
+            return commands.help_for(commands.find_verb(rest.strip(), VERBS), "%plan") if rest.strip() else manual()
         chosen = commands.find_verb("status" if name[:1] in ("", "#") else name, VERBS)
         words = _words(rest if name[:1] != "#" else "", chosen)
         if words[:1] in (["-h"], ["--help"]):
@@ -127,7 +120,7 @@ class Notebook:
             plan = Plan(source, name, self.namespace, client=client)
         self.namespace[name] = self._use(plan)
         if plan._session.has_recovered:
-            print(printable(commands.recovery_notice(plan)))
+            self.say(commands.recovery_notice(plan))
         return self._run_or_draw(plan, given.run)
 
     def recover(self, line: str) -> Report | None:
@@ -143,14 +136,14 @@ class Notebook:
             except PlanError as error:
                 if len(names) == 1:
                     raise
-                print(printable(f"Left `{name}` alone. {error}"))
+                self.say(f"Left `{name}` alone. {error}")
                 continue
-            print(printable(commands.recovery_notice(plan)))
+            self.say(commands.recovery_notice(plan))
             try:
                 self._check_variable(name)
                 self.namespace[name] = plan
             except PlanError as error:
-                print(printable(f"  It is not bound to a variable. {error}"))
+                self.say(f"  It is not bound to a variable. {error}")
             report = self._run_or_draw(plan, given.run and not plan._overview().activity)
         return report
 
@@ -167,8 +160,7 @@ class Notebook:
         namespace = self.namespace
         if name in namespace and not isinstance(namespace[name], Plan):
             raise PlanError(
-                f"The variable `{name}` holds a {type(namespace[name]).__name__}. "
-                f"Choose another name, or `del {name}`."
+                f"The variable `{name}` holds a {type(namespace[name]).__name__}. Choose another name, or `del {name}`."
             )
 
     def _client(self, variable: str | None, plan: str) -> Any:
@@ -177,9 +169,7 @@ class Notebook:
             known = self._plans.get(plan) or self.namespace.get(plan)
             return known._client if isinstance(known, Plan) else None
         if variable not in self.namespace:
-            raise PlanError(
-                f"`{variable}` is not defined. `--client` takes a variable that holds an async client."
-            )
+            raise PlanError(f"`{variable}` is not defined. `--client` takes a variable that holds an async client.")
         return self.namespace[variable]
 
 
@@ -195,10 +185,7 @@ def _words(line: str, verb: Verb) -> list[str]:
             if trailing := re.fullmatch(r"(.+?)\s+(?:-p|--plan)\s+(\S+)", text):
                 text, words = trailing[1], ["-p", trailing[2], *words]
             whole = _WORD.fullmatch(text)
-            return [
-                *words,
-                " " + (whole[whole.lastindex or 0] if whole else text),
-            ]  # the space: it is no flag
+            return [*words, " " + (whole[whole.lastindex or 0] if whole else text)]  # the space: it is no flag
         if match[0].startswith("#"):
             break
         words.append(match[match.lastindex or 0])
@@ -245,7 +232,7 @@ def register(shell: Any) -> None:
         with _in_plain_words():
             shown = notebook.command(line) if cell is None else notebook.define(line, cell)
         if isinstance(shown, str):
-            print(printable(shown))
+            notebook.say(shown)
             return None
         return shown
 
@@ -256,6 +243,4 @@ def register(shell: Any) -> None:
     plan.__doc__, recover.__doc__ = manual(), commands.help_for(_RECOVER, "").strip()
     shell.register_magic_function(no_var_expand(plan), "line_cell")
     shell.register_magic_function(no_var_expand(recover), "line")
-    shell.Completer.custom_matchers.append(
-        completion.matcher(notebook, {one.name: one for one in (_DEFINE, _RECOVER)})
-    )
+    shell.Completer.custom_matchers.append(completion.matcher(notebook, {one.name: one for one in (_DEFINE, _RECOVER)}))

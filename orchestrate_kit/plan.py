@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine import decisions, explain, tables
+from orchestrate_kit.engine.comparison import compare
 from orchestrate_kit.engine.define import define, merged
+from orchestrate_kit.engine.export import export
 from orchestrate_kit.engine.freshness import stale_tasks
 from orchestrate_kit.engine.history import History, history_of
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.engine.preview import Preview, preview
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.engine.results import Results, has_result
 from orchestrate_kit.engine.run import Options
@@ -82,9 +85,7 @@ class Plan:
 
     def _attach(self, path: Path, namespace: Namespace, client: Any) -> None:
         if client is not None and not inspect.iscoroutinefunction(getattr(client, "close", None)):
-            raise PlanError(
-                "`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`."
-            )
+            raise PlanError("`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`.")
         self._session = session_for(path)
         self._namespace = vars(sys.modules["__main__"]) if namespace is None else namespace
         self._client = client
@@ -129,9 +130,7 @@ class Plan:
         keep_going: do not abort when most of the critical path is blocked.
         background: return at once, with the outcome `running`; `wait` gives the final report.
         """
-        run = self._start(
-            until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going
-        )
+        run = self._start(until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going)
         return self._report(self._overview()) if background else self._await(run)
 
     def step(self) -> Report:
@@ -148,17 +147,16 @@ class Plan:
             raise PlanError(f"`{self.name}` has not been started here. Use `%plan run`.")
         return self._await(self._session.latest_run)
 
-    def _start(self, until: str | None = None, budget: Any = None, **options: Any) -> Future[Overview]:
+    def _start(self, **asked: Any) -> Future[Overview]:
+        return self._session.start(self._namespace, self._client, self._options(**asked))
+
+    def _options(self, until: str | None = None, budget: Any = None, **others: Any) -> Options:
         for name in ("sample", "concurrency"):
-            if (count := options.get(name)) is not None and not (isinstance(count, int) and count >= 1):
+            if (count := others.get(name)) is not None and not (isinstance(count, int) and count >= 1):
                 raise PlanError(f"`{name}` must be a whole number, 1 or more.")
-        goal = (
-            None
-            if until is None
-            else self._session.read(lambda state: decisions.find_task(state.machine.tasks, until).id)
-        )
-        asked = Options(until=goal, budget=None if budget is None else read_budget(budget), **options)
-        return self._session.start(self._namespace, self._client, asked)
+        if until is not None:
+            until = self._session.read(lambda state: decisions.find_task(state.machine.tasks, str(until)).id)
+        return Options(until=until, budget=None if budget is None else read_budget(budget), **others)
 
     def _resume(self) -> None:
         """Goes on in the background, within the limits that the last run was given."""
@@ -179,9 +177,7 @@ class Plan:
 
     def _report(self, overview: Overview) -> Report:
         return Report(
-            overview,
-            lambda task: self._session.read(lambda state: self._value(state, task)),
-            lambda: self.log,
+            overview, lambda task: self._session.read(lambda state: self._value(state, task)), lambda: self.log
         )
 
     # Decisions
@@ -239,9 +235,7 @@ class Plan:
         return self._session.overview()
 
     def _history(self, task: str) -> History:
-        return self._session.read(
-            lambda state: history_of(state, decisions.find_task(state.machine.tasks, task))
-        )
+        return self._session.read(lambda state: history_of(state, decisions.find_task(state.machine.tasks, task)))
 
     @property
     def tasks(self) -> "pd.DataFrame":
@@ -272,6 +266,21 @@ class Plan:
         )
         return explain.Text(
             printable(explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale))
+        )
+
+    def preview(self, until: str | None = None, sample: int | None = None) -> Preview:
+        """What a run would do and reuse, why, and what it would cost. It calls no model and changes nothing."""
+        options = self._options(until=until, sample=sample)
+        return self._session.read(lambda state: preview(self.name, state, self._namespace, options), lock=True)
+
+    def compare(self, before: int | None = None, after: int | None = None) -> "pd.DataFrame":
+        """The results that differ between the ends of two runs, by default the last two that did anything."""
+        return self._session.read(lambda state: compare(state, Codec(self._namespace), before, after), lock=True)
+
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes the plan, its prompts, models, results, decisions and costs to a folder."""
+        return self._session.read(
+            lambda state: export(Workbench(state, self._namespace), self._overview(), Path(folder)), lock=True
         )
 
     def sql(self, query: str) -> "pd.DataFrame":

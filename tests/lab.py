@@ -31,14 +31,10 @@ class Lab:
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 
     def command(self, name, **arguments):
-        self.page.evaluate(
-            "([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, arguments]
-        )
+        self.page.evaluate("([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, arguments])
 
     def run(self, index, wait=True):
-        self.page.evaluate(
-            "index => { window.jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index
-        )
+        self.page.evaluate("index => { window.jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
         self.command("notebook:run-cell")
         if wait:
             expect(self.cell(index).locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))
@@ -53,9 +49,7 @@ class Lab:
 
     def restart_and_reload(self):
         self.save()
-        self.page.evaluate(
-            "window.jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)"
-        )
+        self.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)")
         self.page.reload()
         self.ready()
 
@@ -65,8 +59,7 @@ def opened(cells, environment, width=1200, height=1000):
     """A notebook of these cells, served from the working folder."""
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
-        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel),
-        "work.ipynb",
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=kernel), "work.ipynb"
     )
     state, token = Path("lab-state").resolve(), secrets.token_hex()
     for plugin, values in SETTINGS.items():
@@ -81,12 +74,7 @@ def opened(cells, environment, width=1200, height=1000):
     server = subprocess.Popen(
         [
             *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
-            *(
-                "--ip=127.0.0.1",
-                "--port=0",
-                f"--IdentityProvider.token={token}",
-                "--LabApp.extension_manager=readonly",
-            ),
+            *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", "--LabApp.extension_manager=readonly"),
         ],
         env={**os.environ, **environment, **{name: str(state / folder) for name, folder in folders.items()}},
         stdout=subprocess.DEVNULL,

@@ -40,8 +40,7 @@ def test_the_exit_status_tells_finished_from_stuck_from_mistaken(text, status, m
 
 
 @pytest.mark.parametrize(
-    "words",
-    [["run", "absent.yaml"], ["walk"], ["run", "--fast"], ["status"], ["run", "--python", "absent.py"]],
+    "words", [["run", "absent.yaml"], ["walk"], ["run", "--fast"], ["status"], ["run", "--python", "absent.py"]]
 )
 def test_a_bad_call_gives_one_line(words, capsys):
     assert main(words) == 2

@@ -43,9 +43,7 @@ def task_sets(draw, depth=0, outer=()):
     for letter in NAMES[: draw(st.integers(1, 4 - depth))]:
         name, task = f"{letter}{depth}", {}
         if depth < 2 and draw(st.booleans()):
-            task["tasks"] = draw(
-                task_sets(depth + 1, (*outer, *tasks, *[name] * (draw(st.integers(0, 9)) == 9)))
-            )
+            task["tasks"] = draw(task_sets(depth + 1, (*outer, *tasks, *[name] * (draw(st.integers(0, 9)) == 9))))
         if "tasks" not in task or draw(st.booleans()):
             task |= {"python": "work", "args": draw(arguments)}
         if choices := [*tasks, *outer]:  # an ancestor among them makes a cycle
@@ -90,22 +88,14 @@ class Life(RuleBasedStateMachine):
 
     @rule(keep_going=st.booleans())
     def run(self, keep_going):
-        assert self.plan.run(keep_going=keep_going).outcome in (
-            "finished",
-            "deadlock",
-            "blocked",
-            "waiting",
-            "aborted",
-        )
+        assert self.plan.run(keep_going=keep_going).outcome in ("finished", "deadlock", "blocked", "waiting", "aborted")
 
     @rule(data=st.data())
     def crash_at_some_commit_of_a_run(self, data):
         before = self.plan.sql("SELECT max(seq) AS seq FROM journal").seq[0]
         self.plan.run()
         commits = list(
-            self.plan.sql(
-                f"SELECT max(seq) AS seq FROM journal WHERE seq >= {before} GROUP BY time ORDER BY 1"
-            ).seq
+            self.plan.sql(f"SELECT max(seq) AS seq FROM journal WHERE seq >= {before} GROUP BY time ORDER BY 1").seq
         )
         cut = commits[int(data.draw(st.floats(0, 0.999)) * len(commits))]
         self.plan = restarted(self.plan, self.names, keep=f"seq <= {cut}")
@@ -122,9 +112,7 @@ class Life(RuleBasedStateMachine):
 
     @rule(tasks=task_sets(), keep=st.sets(st.sampled_from(NAMES)))
     def edit(self, tasks, keep):
-        self.tasks = {
-            name: self.tasks.get(name, task) if name[0] in keep else task for name, task in tasks.items()
-        }
+        self.tasks = {name: self.tasks.get(name, task) if name[0] in keep else task for name, task in tasks.items()}
         self.plan = define(self.tasks, self.names, self.plan._session.path.parent)
 
     @invariant()
@@ -157,10 +145,7 @@ class Life(RuleBasedStateMachine):
             return
         self.names["os"].environ["MENDED"] = "yes"
         try:
-            report, clean = (
-                finish(self.plan),
-                finish(define(self.tasks, self.names, f"home{next(self.homes)}")),
-            )
+            report, clean = (finish(self.plan), finish(define(self.tasks, self.names, f"home{next(self.homes)}")))
         finally:
             del self.names["os"].environ["MENDED"]
         assert (report.outcome, dict(report.results)) == (clean.outcome, dict(clean.results))

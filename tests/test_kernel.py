@@ -94,9 +94,7 @@ def test_a_second_kernel_is_told_who_holds_a_running_plan(kernel, api, url):
 
 def test_commands_end_with_a_killed_kernel(kernel):
     notebook = kernel()
-    notebook.run(
-        "%%plan p\ntasks:\n  a:\n    shell: (setsid sleep 300 & echo $! > pid.new; mv pid.new pid); sleep 300"
-    )
+    notebook.run("%%plan p\ntasks:\n  a:\n    shell: (setsid sleep 300 & echo $! > pid.new; mv pid.new pid); sleep 300")
     notebook.run("%plan run --background")
     until(Path("pid").exists)
     orphan = psutil.Process(int(Path("pid").read_text()))
@@ -109,10 +107,7 @@ def test_mistakes_give_a_short_message_with_no_traceback_and_spend_nothing(kerne
     notebook.run("taken = 1")
     for code, message in [
         ("%plan run", "There is no plan in this kernel yet. Define one in a `%%plan NAME` cell."),
-        (
-            "%%plan p\ntasks:\n  a:\n    promt: Work.",
-            "Line 4, task `a`: unknown key `promt`. Did you mean `prompt`?",
-        ),
+        ("%%plan p\ntasks:\n  a:\n    promt: Work.", "Line 4, task `a`: unknown key `promt`. Did you mean `prompt`?"),
         ("%%plan taken\ntasks: {a: Work.}", "The variable `taken` holds a"),
         ("%%plan p\ntasks: {draft: Work., free: {shell: echo}}", None),
         ("%plan rnu", "There is no verb `rnu`. Did you mean `run`?"),
@@ -123,9 +118,7 @@ def test_mistakes_give_a_short_message_with_no_traceback_and_spend_nothing(kerne
     ]:
         cell = notebook.attempt(code)
         assert not cell.traceback
-        assert (
-            cell.text == "" if message is None else message in cell.text and len(cell.text.splitlines()) == 1
-        )
+        assert cell.text == "" if message is None else message in cell.text and len(cell.text.splitlines()) == 1
     report = notebook.run("%plan run")
     assert report.startswith("p: paused · 1 of 2 tasks done · $0.00")
     assert "Set ANTHROPIC_API_KEY" in report
@@ -153,17 +146,11 @@ def test_a_plan_is_grown_steered_and_queried_with_verbs(kernel, api, url):
     assert "Why so short?" in notebook.run("%plan show scope")
     assert notebook.run("%plan accept scope") == "Accepted `scope`. Go on with `%plan run`.\n"
     assert notebook.run("%plan drop spare") == "Dropped `spare`.\n"
-    assert (
-        notebook.run("report = %plan run\nreport.outcome, dict(report.results)['scope']")
-        == "('finished', 'second')"
-    )
+    assert notebook.run("report = %plan run\nreport.outcome, dict(report.results)['scope']") == "('finished', 'second')"
     assert notebook.run("%plan retry use") == "Queued `use` again. Go on with `%plan run`.\n"
     assert notebook.run("%plan pause") == "`p` is not running.\n"
     assert notebook.run("%plan list").startswith("p: 1 of 2 tasks done")
-    assert (
-        notebook.run("rows = %plan sql SELECT id FROM tasks WHERE state = 'QUEUED'\nlist(rows.id)")
-        == "['use']"
-    )
+    assert notebook.run("rows = %plan sql SELECT id FROM tasks WHERE state = 'QUEUED'\nlist(rows.id)") == "['use']"
     widget, static = notebook.attempt("%plan status").displays[-2:]
     assert "application/vnd.jupyter.widget-view+json" in widget or "scope" in widget["text/plain"]
     assert "✓ scope" in static["text/plain"]

@@ -23,9 +23,7 @@ def moves(plan, task):
 
 def before_event(plan, task, event):
     """The journal as if the process had died just before this event was recorded."""
-    return (
-        f"seq < {plan.sql(f'''SELECT seq FROM events WHERE task = '{task}' AND event = '{event}' ''').seq[0]}"
-    )
+    return f"seq < {plan.sql(f'''SELECT seq FROM events WHERE task = '{task}' AND event = '{event}' ''').seq[0]}"
 
 
 class TestStates:
@@ -54,16 +52,9 @@ class TestStates:
         for _ in range(3):
             plan.step()
         assert states(plan) == {"root": "READY", "root/middle": "COMPLETED", "root/middle/leaf": "COMPLETED"}
-        assert (
-            plan.sql("SELECT count(DISTINCT time) AS n FROM events WHERE state IN ('READY', 'COMPLETED')").n[
-                0
-            ]
-            == 1
-        )
+        assert plan.sql("SELECT count(DISTINCT time) AS n FROM events WHERE state IN ('READY', 'COMPLETED')").n[0] == 1
 
-    def test_a_queued_parent_whose_children_are_all_completed_becomes_ready_without_an_attempt(
-        self, make, api
-    ):
+    def test_a_queued_parent_whose_children_are_all_completed_becomes_ready_without_an_attempt(self, make, api):
         plan = make({"a": {"prompt": "Never sent.", "tasks": {"b": {**ECHO, "done": True}}}})
         assert states(plan) == {"a": "READY", "a/b": "COMPLETED"}
         assert plan.run().outcome == "finished"
@@ -218,9 +209,7 @@ class TestAttempts:
         assert len(api.requests) == 5
 
     def test_every_attempt_is_logged_with_status_reason_model_tokens_cost_and_duration(self, make, api):
-        api.script = iter(
-            [ToolCall("report_blocked", reason="Stuck."), ToolCall("need_context", request="x"), "ok"]
-        )
+        api.script = iter([ToolCall("report_blocked", reason="Stuck."), ToolCall("need_context", request="x"), "ok"])
         log = make({"a": "Work."}).run().log
         assert list(log.status) == ["BLOCKED", "NEEDS_CONTEXT", "DONE"]
         assert list(log.reason.fillna("")) == ["agent", "context", ""]
@@ -288,9 +277,9 @@ class TestHowARunEnds:
         assert (report.outcome, report.remaining) == ("blocked", ["b"])
 
     def test_every_outcome_gives_a_partial_report_with_causes_and_the_next_command(self, make):
-        report = make(
-            {"a": ECHO, "b": {"shell": "echo no disk >&2; exit 3"}, "c": {**ECHO, "needs": "b"}}
-        ).run(keep_going=True)
+        report = make({"a": ECHO, "b": {"shell": "echo no disk >&2; exit 3"}, "c": {**ECHO, "needs": "b"}}).run(
+            keep_going=True
+        )
         assert dict(report.results) == {"a": "done"}
         assert report.causes == {"b": "error: exit status 3: no disk", "c": "waits on `b`, which failed"}
         assert len(report.log) == 4

@@ -72,16 +72,12 @@ class Caller:
             if self.connection.cool_down(fault.message, fault.retry_after) > patience:
                 raise Halt(Outcome.PAUSED, f"The API is not available: {fault.message}.")
 
-    async def _send(
-        self, tariff: Tariff, request: Mapping[str, Any], call: Call, label: str
-    ) -> "Message | Fault":
+    async def _send(self, tariff: Tariff, request: Mapping[str, Any], call: Call, label: str) -> "Message | Fault":
         cost, started = None, False  # if we are cancelled, the cost stays unknown
         text = self.transcript.add(label)
         try:
             messages = self.connection.client().messages
-            async with messages.stream(
-                model=tariff.model, max_tokens=call.cost.output_tokens, **request
-            ) as stream:
+            async with messages.stream(model=tariff.model, max_tokens=call.cost.output_tokens, **request) as stream:
                 started = True
                 async for piece in stream.text_stream:
                     text.append(piece)
@@ -105,10 +101,7 @@ def _usable(reply: "Message", granted: int, wanted: int) -> "Message":
         case "end_turn" | "stop_sequence" | "tool_use" | "pause_turn":
             return reply
         case "max_tokens" if granted < wanted:
-            raise Halt(
-                Outcome.BUDGET,
-                f"A reply needed more than the {granted:,} tokens that the budget had room for.",
-            )
+            raise Halt(Outcome.BUDGET, f"A reply needed more than the {granted:,} tokens that the budget had room for.")
         case "max_tokens":
             raise Failure(f"The reply was cut off at {granted:,} tokens. Be briefer, or raise `max_tokens`.")
         case "refusal":
@@ -116,9 +109,7 @@ def _usable(reply: "Message", granted: int, wanted: int) -> "Message":
             why = ": ".join(filter(None, (details.category, details.explanation))) if details else ""
             raise Failure(f"The model refused{f' ({why})' if why else ''}.")
         case "model_context_window_exceeded":
-            raise Failure(
-                "The conversation outgrew the model's context window. Give the task less, or split it."
-            )
+            raise Failure("The conversation outgrew the model's context window. Give the task less, or split it.")
         case other:
             raise Failure(f"The reply cannot be used: it stopped with `{other}`.")
 

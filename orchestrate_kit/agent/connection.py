@@ -58,8 +58,7 @@ class Connection:
         if (
             self._given
             or client.credentials
-            or {"authorization", "x-api-key"}
-            & {*map(str.lower, {**client.default_headers, **client.auth_headers})}
+            or {"authorization", "x-api-key"} & {*map(str.lower, {**client.default_headers, **client.auth_headers})}
         ):
             # The SDK's own retries could be billed without our knowing.
             self._client = client.with_options(max_retries=0)

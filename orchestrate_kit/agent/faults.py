@@ -69,9 +69,7 @@ def _from_status(status: int, error: Exception) -> Fault:
     if status in _ADVICE:
         return Fault(Remedy.PAUSE, f"The API said: {said}. {_ADVICE[status]}")
     if status in (429, 502, 503, 504, 529):
-        return Fault(
-            Remedy.COOL_DOWN, message, retry_after=_seconds(error.response.headers.get("retry-after"))
-        )
+        return Fault(Remedy.COOL_DOWN, message, retry_after=_seconds(error.response.headers.get("retry-after")))
     return Fault(Remedy.REPEAT if status in (408, 409) or status >= 500 else Remedy.FAIL, message)
 
 

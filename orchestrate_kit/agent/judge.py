@@ -37,7 +37,5 @@ async def judge(caller: Caller, tariff: Tariff, brief: prompts.Brief, result: st
         case {"passed": True}:
             return
         case {"passed": False}:
-            raise Failure(
-                f"The judge found: {verdict.get('reason') or 'the criterion is not met'}", Reason.VALIDATION
-            )
+            raise Failure(f"The judge found: {verdict.get('reason') or 'the criterion is not met'}", Reason.VALIDATION)
     raise Failure(f"The judge gave no verdict. It replied: {shorten(text, 200)}")

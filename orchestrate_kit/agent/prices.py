@@ -29,9 +29,7 @@ _PRICES = {
     "claude-sonnet-5": (2, 10, 2.50, 0.20),
     "claude-sonnet-4-6": (3, 15, 3.75, 0.30),
     **dict.fromkeys(("claude-opus-5-6", "claude-opus-5-5"), (4, 20, 5, 0.20)),
-    **dict.fromkeys(
-        ("claude-opus-5", "claude-opus-4-8", "claude-opus-4-7", "claude-opus-4-6"), (5, 25, 6.25, 0.50)
-    ),
+    **dict.fromkeys(("claude-opus-5", "claude-opus-4-8", "claude-opus-4-7", "claude-opus-4-6"), (5, 25, 6.25, 0.50)),
     "claude-fable-5-2": (8, 40, 10, 0.20),
 }
 # Past this many prompt tokens, the whole request costs this many times more.
@@ -73,12 +71,13 @@ class Tariff:
     def quote(self, prompt_tokens: int, max_tokens: int) -> Quote:
         plain, output, write, read = self._per_token(prompt_tokens)
         return Quote(
-            self.model,
-            prompt_tokens,
-            prompt_tokens * max(plain, write, read) * US_ONLY,
-            output * US_ONLY,
-            max_tokens,
+            self.model, prompt_tokens, prompt_tokens * max(plain, write, read) * US_ONLY, output * US_ONLY, max_tokens
         )
+
+    def plain(self, input_tokens: int, output_tokens: int) -> float:
+        """Dollars, with no caching."""
+        plain, output, *_ = self._per_token(input_tokens)
+        return input_tokens * plain + output_tokens * output
 
     def cost(self, usage: "Usage") -> Cost:
         written, cached = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0

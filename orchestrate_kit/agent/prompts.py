@@ -73,9 +73,7 @@ def worker_prompt(brief: Brief) -> str:
         sections.append(COMBINE)
     if brief.schema:
         schema = json.dumps(brief.schema, ensure_ascii=False)
-        sections.append(
-            f"Your final message must be JSON, and nothing else, that fits this schema:\n{schema}"
-        )
+        sections.append(f"Your final message must be JSON, and nothing else, that fits this schema:\n{schema}")
     if brief.success.strip():
         sections.append(f"The result will be judged by this criterion:\n{brief.success}")
     sections += _learned(brief)

@@ -31,11 +31,7 @@ def _expressible(schema: dict[str, Any]) -> bool:
     # The SDK would turn a free-form mapping into an object that can only be empty.
     free_form = any(not node.get("properties") for node in objects)
     untyped_items = any(node.get("type") == "array" and not node.get("items") for node in nodes)
-    return (
-        not (free_form or untyped_items or _recursive(schema))
-        and optional <= MAX_OPTIONAL
-        and unions <= MAX_UNIONS
-    )
+    return not (free_form or untyped_items or _recursive(schema)) and optional <= MAX_OPTIONAL and unions <= MAX_UNIONS
 
 
 def _nodes(value: Any) -> Iterator[dict[str, Any]]:
@@ -49,9 +45,7 @@ def _recursive(schema: dict[str, Any]) -> bool:
     import networkx as nx
 
     parts = {"#": schema, **{f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}}
-    uses = [
-        (name, str(node["$ref"])) for name, part in parts.items() for node in _nodes(part) if "$ref" in node
-    ]
+    uses = [(name, str(node["$ref"])) for name, part in parts.items() for node in _nodes(part) if "$ref" in node]
     return any(used not in parts for _, used in uses) or not nx.is_directed_acyclic_graph(nx.DiGraph(uses))
 
 

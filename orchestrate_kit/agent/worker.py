@@ -35,11 +35,7 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
     caller.transcript.add("prompt", prompt)
     # The history is only ever appended to: the API ties thinking blocks to all that came before them.
     messages: list[Any] = [{"role": "user", "content": prompt}]
-    request = {
-        "system": prompts.WORKER,
-        "tools": [tool.declaration() for tool in tools],
-        "messages": messages,
-    }
+    request = {"system": prompts.WORKER, "tools": [tool.declaration() for tool in tools], "messages": messages}
     config = {"effort": model.effort, "format": output_format(brief.schema)}
     if config := {key: value for key, value in config.items() if value}:
         request["output_config"] = config  # type: ignore[assignment]
@@ -50,16 +46,8 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
         if reply.stop_reason == "pause_turn":
             messages.append(reply.to_param())
         elif reply.stop_reason == "tool_use" and calls:
-            messages += [
-                reply.to_param(),
-                {"role": "user", "content": [toolbox.answer(call) for call in calls]},
-            ]
-        elif (
-            text_of(reply).strip()
-            or not turn
-            or messages[-1]["content"] == prompts.EMPTY_REPLY
-            or toolbox.spawned
-        ):
+            messages += [reply.to_param(), {"role": "user", "content": [toolbox.answer(call) for call in calls]}]
+        elif text_of(reply).strip() or not turn or messages[-1]["content"] == prompts.EMPTY_REPLY or toolbox.spawned:
             return text_of(reply)
         else:
             messages.append({"role": "user", "content": prompts.EMPTY_REPLY})
@@ -84,8 +72,7 @@ class _Toolbox:
         self._mistakes[shown] += failed
         if self._mistakes[shown] >= MAX_SAME_MISTAKE:
             raise Failure(
-                f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}",
-                Reason.AGENT,
+                f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
             )
         return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed}
 

@@ -143,9 +143,7 @@ class Schedule:
             arrivals = (earliest[before] + self._takes(before) for before in self._graph.predecessors(node))
             earliest[node] = max(arrivals, default=0.0)
         starts = ((task, START) for task in self._definitions)
-        return {
-            node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts
-        }
+        return {node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts}
 
     @cached_property
     def _longest_paths(self) -> dict[Node | None, list[Node]]:
@@ -199,7 +197,7 @@ class Shape:
         return cycles(self.definitions)
 
     @cached_property
-    def _graph(self) -> nx.DiGraph[Node]:
+    def graph(self) -> nx.DiGraph[Node]:
         return wait_graph(self.definitions)
 
     def behind(self, obstacles: Iterable[Node], passes: Callable[[str], bool]) -> dict[str, str]:
@@ -210,7 +208,7 @@ class Shape:
         cause = {node: node[0] for node in obstacles}
         frontier = list(cause)
         for node in frontier:  # grows while we read it: a breadth-first search
-            for after in self._graph.successors(node):
+            for after in self.graph.successors(node):
                 if after not in cause and not passes(after[0]):
                     cause[after] = cause[node]
                     frontier.append(after)

@@ -20,9 +20,7 @@ class Cost:
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
-            self.usd + other.usd,
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
+            self.usd + other.usd, self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
         )
 
 

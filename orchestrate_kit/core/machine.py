@@ -35,6 +35,7 @@ class Changes:
 class Machine:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
+        self.lineages: set[str] = set()  # of the tasks in the tree
         self.dormant: dict[str, tuple[Definition, Status]] = {}
         self.accepted: set[str] = set()  # the origins of results that a person accepted
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
@@ -56,9 +57,7 @@ class Machine:
         while stack:
             task = stack.pop()
             parent = task.parent and copies[task.parent.id]
-            copy = copies[task.id] = Task(
-                task.definition, task.status, parent, {}, {*task.pending}, task.unmet
-            )
+            copy = copies[task.id] = Task(task.definition, task.status, parent, {}, {*task.pending}, task.unmet)
             if parent:
                 parent.children[copy.id] = copy
             stack += _last_first(task.children.values()) if task.children else ()
@@ -165,9 +164,7 @@ class Machine:
             self.fire(task, Event.CHILDREN_COMPLETED, result=result_of(task, status.output))
         elif status.waiting and task.definition.kind is Kind.FAN_OUT:
             self._tolerate(task)
-        elif status.state is State.READY and (
-            task.parent or (status.result and status.result.origin in self.accepted)
-        ):
+        elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
             self.fire(task, Event.ACCEPTED)
 
     def _tolerate(self, fan_out: Task) -> None:
@@ -180,9 +177,7 @@ class Machine:
         for row in sorted(fan_out.pending):
             for task in self.tasks[row].subtree():
                 if task.status.state is State.QUEUED:
-                    self.fire(
-                        task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row"
-                    )
+                    self.fire(task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row")
                 if task.status.failed:
                     result = Result(digest("failed"), origin="", error=task.status.detail)
                     self.fire(task, Event.TOLERATED, reason=task.status.reason, result=result)
@@ -201,8 +196,7 @@ class Machine:
                     stale += (other for gone in child.subtree() for other in self.dependents_of(gone))
                     self.remove(child)
                 stale += task.children.values()
-            # What a person said outlives the attempts that it was said about.
-            kept = Status(attempt=status.attempt, answers=status.answers, rejections=status.rejections)
+            kept = Status(attempt=status.attempt)
             if status != kept:
                 self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__slots__})
             stale += self._reopen(task.parent)
@@ -219,6 +213,7 @@ class Machine:
         return dependents
 
     def _connect(self, task: Task) -> None:
+        self.lineages.add(task.definition.lineage)
         task.unmet = 0
         for other in task.definition.dependencies:
             self.dependents[other][task.id] = task
@@ -226,6 +221,7 @@ class Machine:
         self._note(task)
 
     def _disconnect(self, task: Task) -> None:
+        self.lineages.discard(task.definition.lineage)
         for other in task.definition.dependencies:
             del self.dependents[other][task.id]
         self._note(task)
@@ -285,7 +281,5 @@ def result_of(task: Task, output: Output | None) -> Result:
         value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
         error = next((part.error for part in parts.values() if part.error), "")
     origins = sorted(part.origin for part in parts.values())
-    effects = sorted(
-        filter(None, (output.effects if output else "", *(part.effects for part in parts.values())))
-    )
+    effects = sorted(filter(None, (output.effects if output else "", *(part.effects for part in parts.values()))))
     return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)

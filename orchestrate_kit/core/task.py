@@ -67,6 +67,7 @@ class Definition:
     row: str | None = None  # the nearest fan-out row that it is, or is inside
     needs: dict[str, str] = field(default_factory=dict)  # name as written in `needs` -> id
     reads: dict[str, str] = field(default_factory=dict)  # name in `{{ }}` or a parameter -> id
+    family: str = ""  # inside a fan-out: the lineage that it shares with its counterparts in other rows
 
     @property
     def parent(self) -> str | None:
@@ -137,8 +138,6 @@ class Status:
     losses: int = 0
     feedback: tuple[str, ...] = ()
     requests: tuple[str, ...] = ()  # what it asked for through `need_context`
-    answers: tuple[tuple[str, str], ...] = ()
-    rejections: tuple[str, ...] = ()
     fingerprint: Fingerprint | None = None
     output: Output | None = None
     result: Result | None = None

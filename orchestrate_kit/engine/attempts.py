@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrate_kit.core import endings
@@ -14,8 +14,8 @@ from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.engine.calling import Draft
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.jobs import Job
-from orchestrate_kit.engine.reuse import checks_of, key_of
-from orchestrate_kit.engine.shortcuts import Shortcut
+from orchestrate_kit.engine.reuse import checks_of, conditions_of, key_of
+from orchestrate_kit.engine.shortcuts import Shortcut, StillBlocked
 from orchestrate_kit.engine.spawns import children_from
 from orchestrate_kit.engine.state import PlanState, output_of
 from orchestrate_kit.engine.workbench import Workbench
@@ -32,18 +32,23 @@ def dispatch(state: PlanState, task: Task, run: int, fingerprint: Fingerprint | 
 
 
 def take_shortcut(state: PlanState, task: Task, run: int, shortcut: Shortcut) -> None:
-    serial = dispatch(state, task, run, shortcut.fingerprint)
-    key, verdict = "", None
-    if shortcut.fingerprint:
-        key = key_of(task.definition, shortcut.fingerprint)
-        verdict = Verdict(shortcut.output.record, checks_of(shortcut.fingerprint), True, shortcut.cost)
-    lineage = task.definition.lineage
-    state.add_attempt(
-        task.id, AttemptRecord(serial, run, shortcut.ending, lineage=lineage, key=key, verdict=verdict)
+    record = AttemptRecord(
+        dispatch(state, task, run, shortcut.fingerprint), run, shortcut.ending, lineage=task.definition.lineage
     )
+    if fingerprint := shortcut.fingerprint:
+        verdict = Verdict(shortcut.output.record, checks_of(fingerprint), passed=True)
+        record = replace(record, key=key_of(task.definition, fingerprint), verdict=verdict, spent=shortcut.cost)
+    state.add_attempt(task.id, record)
     endings.succeed(state.machine, task, shortcut.output, shortcut.children, shortcut.cost)
     if shortcut.note:
         state.machine.annotate(task, detail=shortcut.note)
+
+
+def block_again(state: PlanState, task: Task, run: int, still: StillBlocked) -> None:
+    """A task that was reset along with others goes back to where it was, since nothing about it changed."""
+    earlier, serial = still.attempt, dispatch(state, task, run, still.fingerprint)
+    state.add_attempt(task.id, replace(earlier, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0))
+    endings.stop(state.machine, task, Stop(Ending.BLOCKED, earlier.reason, earlier.detail), earlier.spent, final=True)
 
 
 def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
@@ -94,64 +99,65 @@ class Attempt:
 
     def store_draft(self) -> None:
         draft, kind = self.draft, self.definition.kind
-        if draft and not self.output and not self.unwanted:
-            has_effects = kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns)
+        # A stored output that has been parsed again may have come out differently.
+        if draft and not self.unwanted and not (self.output and self.output.digest == draft.digest):
             record = OutputRecord(
-                key_of(self.definition, self.fingerprint),
-                *(
-                    draft.value.codec,
-                    draft.digest,
-                    draft.preview,
-                    self.run,
-                    has_effects,
-                    self.job.consulted,
-                    draft.spawns,
-                ),
+                key=key_of(self.definition, self.fingerprint),
+                codec=draft.value.codec,
+                digest=draft.digest,
+                preview=draft.preview,
+                run=self.run,
+                has_effects=kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns),
+                consulted=self.output.consulted if self.output else self.job.consulted,
+                spawns=draft.spawns,
+                fingerprint=self.fingerprint,
+                text=draft.text,
             )
             self.output = output_of(self.bench.state.add_output(self.task.id, record, draft.value), record)
 
     def land(self, stop: Stop | None) -> list[Definition]:
-        """Logs the attempt and, if it is still current, applies it. Returns the tasks that it added."""
-        state, task, cost, children = self.bench.state, self.task, self.flight.cost, []
-        if not stop and self.draft and self.is_current:
+        """Applies the attempt if it is still current, and logs it. Returns the tasks that it added."""
+        children, is_current, spent = [], self.is_current, self.task.status.cost + self.flight.cost
+        if not stop and self.draft and is_current:
             try:
-                children = children_from(task, self.draft.spawns, self.bench)
+                children = children_from(self.task, self.draft.spawns, self.bench)
             except PlanError as error:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
             self.store_draft()
-        self._log(stop)
-        if not self.is_current:
-            return []
-        if not stop:
-            assert self.output
-            endings.succeed(state.machine, task, self.output, children, cost)
-        elif (
-            stop.reason is Reason.VALIDATION and self.rechecking
-        ):  # no new work has failed, so no retry is used
-            endings.stop(state.machine, task, Stop(Ending.CANCELLED, stop.reason, stop.detail), cost)
-        else:
-            final = stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
-            endings.stop(state.machine, task, stop, cost, final=final)
+        if is_current:
+            self._apply(stop, children)
+        self._log(stop, spent, blocks=bool(is_current and stop and self.task.status.state is State.BLOCKED))
         return children
 
-    def _log(self, stop: Stop | None) -> None:
-        flight, verdict = self.flight, None
-        if self.output and (not stop or stop.reason is Reason.VALIDATION):
-            verdict = Verdict(
-                self.output.record, checks_of(self.fingerprint), not stop, self.task.status.cost + flight.cost
-            )
+    def _apply(self, stop: Stop | None, children: list[Definition]) -> None:
+        machine, task, cost = self.bench.state.machine, self.task, self.flight.cost
+        if not stop:
+            assert self.output
+            endings.succeed(machine, task, self.output, children, cost)
+        elif stop.reason is Reason.VALIDATION and self.rechecking:  # no new work failed, so no retry is used
+            endings.stop(machine, task, Stop(Ending.CANCELLED, stop.reason, stop.detail), cost)
+        else:
+            final = stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
+            endings.stop(machine, task, stop, cost, final=final)
+
+    def _log(self, stop: Stop | None, spent: float, blocks: bool) -> None:
+        flight, judged = self.flight, not stop or stop.reason is Reason.VALIDATION
         record = AttemptRecord(
-            flight.serial,
-            self.run,
-            stop.ending if stop else Ending.DONE,
-            flight.number,
-            stop.reason if stop else None,
-            stop.detail if stop else "checked the stored output" if self.rechecking else "",
-            self.job.model,
-            time.monotonic() - flight.started,
-            self.definition.lineage,
-            key_of(self.definition, self.fingerprint),
-            verdict,
+            serial=flight.serial,
+            run=self.run,
+            ending=stop.ending if stop else Ending.DONE,
+            number=flight.number,
+            reason=stop.reason if stop else None,
+            detail=stop.detail if stop else "checked the stored output" if self.rechecking else "",
+            model=self.job.model,
+            seconds=time.monotonic() - flight.started,
+            lineage=self.definition.lineage,
+            key=key_of(self.definition, self.fingerprint),
+            verdict=Verdict(self.output.record, checks_of(self.fingerprint), not stop)
+            if self.output and judged
+            else None,
+            spent=spent,
+            blocks=conditions_of(self.definition, self.fingerprint) if blocks else "",
         )
         self.bench.state.add_attempt(self.task.id, record, flight.transcript)

@@ -1,6 +1,7 @@
 """What a function does and what it reads, from its bytecode, where comments leave no trace."""
 
 import dis
+import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from types import CodeType
@@ -18,6 +19,8 @@ class Reading(NamedTuple):
     globals: dict[str, Uses]
     assigned: frozenset[str]  # the globals that it sets
     locals: dict[str, Uses]  # its own variables, and those of its closure
+    imports: frozenset[str]
+    quoted: frozenset[str]  # what its strings mention as `@name`, which is how pandas queries read variables
 
 
 @lru_cache(maxsize=4096)
@@ -30,6 +33,8 @@ def read(code: CodeType) -> Reading:
         position[step.offset] = following
     steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     names, assigned = set(code.co_names), set[str]()
+    imports = {step.argval for step in kept if step.opname == "IMPORT_NAME"}
+    quoted = {name for text in code.co_consts if isinstance(text, str) for name in re.findall(r"@(\w+)", text)}
     globals_: dict[str, Uses] = {}
     locals_: dict[str, Uses] = {}
     for index, step in enumerate(kept):
@@ -38,6 +43,8 @@ def read(code: CodeType) -> Reading:
             inner = read(value)
             names |= inner.names
             assigned |= inner.assigned
+            imports |= inner.imports
+            quoted |= inner.quoted
             _merge(globals_, inner.globals.items())
             _merge(locals_, ((name, inner.locals.get(name)) for name in value.co_freevars))
             value = inner.steps
@@ -52,18 +59,14 @@ def read(code: CodeType) -> Reading:
             loaded = step.opname.rpartition("_FAST")[0].endswith("LOAD") or step.opname == "LOAD_DEREF"
             _merge(
                 locals_,
-                [
-                    *((name, None) for name in others),
-                    (last, _taken(kept[index + 1 : index + 3]) if loaded else None),
-                ],
+                [*((name, None) for name in others), (last, _taken(kept[index + 1 : index + 3]) if loaded else None)],
             )
         steps.append(
-            (
-                step.opname,
-                value if step.opname != "FORMAT_VALUE" and step.opname != "CONVERT_VALUE" else step.arg,
-            )
+            (step.opname, value if step.opname != "FORMAT_VALUE" and step.opname != "CONVERT_VALUE" else step.arg)
         )
-    return Reading(tuple(steps), frozenset(names), globals_, frozenset(assigned), locals_)
+    return Reading(
+        tuple(steps), frozenset(names), globals_, frozenset(assigned), locals_, frozenset(imports), frozenset(quoted)
+    )
 
 
 def _taken(following: list[dis.Instruction]) -> Uses:

@@ -23,6 +23,7 @@ class Draft:
     digest: str
     preview: str
     spawns: dict[str, Spec] = field(default_factory=dict)
+    text: str | None = None  # what the value was parsed from
 
     @property
     def is_none(self) -> bool:
@@ -37,9 +38,7 @@ def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None)
     # Equal values can have different pickles, so we hash the content where we can see it.
     content = hash_value(value) if packed.codec == "pickle" else None
     digest = (
-        content.digest
-        if content and not content.opaque
-        else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
+        content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
     )
     return Draft(packed, digest, preview(value), spawns or {})
 
@@ -52,13 +51,7 @@ class TaskHandle:
     """
 
     def __init__(
-        self,
-        id: str,
-        attempt: int,
-        feedback: str,
-        inputs: dict[str, Any],
-        codec: Codec,
-        taken: Collection[str] | None,
+        self, id: str, attempt: int, feedback: str, inputs: dict[str, Any], codec: Codec, taken: Collection[str] | None
     ) -> None:
         self.id = id
         self.attempt = attempt

@@ -17,7 +17,7 @@ from orchestrate_kit.engine.reuse import key_of
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.readers.native import Source
-from orchestrate_kit.store.records import OutputRecord, OverrideRecord
+from orchestrate_kit.store.records import OutputRecord
 
 Discard = Callable[[str], None]  # gives up a task's attempt under way, if it has one
 
@@ -32,9 +32,7 @@ def find_task(tasks: Mapping[str, Task], name: str) -> Task:
         return tasks[matches[0]]
     if matches:
         raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    hint = (
-        suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
-    )
+    hint = suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
     raise PlanError(f"There is no task `{name}`.{hint}")
 
 
@@ -60,7 +58,7 @@ def reject(state: PlanState, name: str, note: str, discard: Discard) -> None:
     if not note.strip():
         raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
     _redo(state, task, discard)
-    state.machine.annotate(task, rejections=(*task.status.rejections, printable(note)))
+    state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
 
 
 def answer(state: PlanState, name: str, text: str) -> None:
@@ -72,18 +70,15 @@ def answer(state: PlanState, name: str, text: str) -> None:
         raise PlanError(f"`{task.id}` has not asked anything.{hint}")
     if not text.strip():
         raise PlanError(f"The answer is empty. `{task.id}` asks: {task.status.detail}")
-    answers = (*task.status.answers, (task.status.detail, printable(text)))
-    state.machine.fire(task, Event.ANSWERED, answers=answers, detail="")
+    earlier = state.decisions(task.definition).answers
+    state.decide(task.definition, answers=(*earlier, (task.status.detail, printable(text))))
+    state.machine.fire(task, Event.ANSWERED, detail="")
 
 
 def retry(state: PlanState, name: str | None, everything: bool, discard: Discard) -> list[str]:
     """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
     machine = state.machine
-    roots = (
-        [find_task(machine.tasks, name)]
-        if name
-        else [task for task in machine.tasks.values() if not task.parent]
-    )
+    roots = [find_task(machine.tasks, name)] if name else [task for task in machine.tasks.values() if not task.parent]
     if everything or (name and not roots[0].children):
         chosen = [task for task in roots if name or not task.status.given]
     else:
@@ -98,10 +93,15 @@ def _redo(state: PlanState, root: Task, discard: Discard) -> None:
     for task in root.subtree():
         definition, status = task.definition, task.status
         discard(task.id)
-        if definition.lineage in state.overrides:
-            state.set_override(task.id, OverrideRecord(definition.lineage))
-        elif status.fingerprint and status.reason not in FAILURES:  # a failed task has no result to refuse
-            state.void(task.id, key_of(definition, status.fingerprint))
+        key = (
+            key_of(definition, status.fingerprint)
+            if status.fingerprint
+            else state.reuse.latest_key.get(definition.lineage)
+        )
+        if key and status.reason not in FAILURES:  # a failed task has no result to refuse
+            state.void(task.id, key)
+        if state.override(definition) or definition.lineage in state.reuse.blocked:
+            state.decide(definition, override=None)
     for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
         state.machine.reset(task)
 
@@ -117,10 +117,8 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
     given = shortcuts.given_digest(task, bench) if not task.unmet else ""
-    record = state.add_output(
-        task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value
-    )
-    state.set_override(task.id, OverrideRecord(task.definition.lineage, record, given))
+    record = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
+    state.decide(task.definition, override=record, override_inputs=given)
     discard(task.id)
     state.machine.reset(task)
     if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, bench)), shortcuts.Shortcut):
@@ -131,18 +129,14 @@ def drop(bench: Workbench, name: str) -> str:
     machine = bench.state.machine
     task = find_task(machine.tasks, name)
     inside = set(task.subtree())
-    dependents = {
-        other: None for one in inside for other in machine.dependents_of(one) if other not in inside
-    }
+    dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
     if needing := [other.id for other in dependents if not other.definition.closing]:
         raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
     if task.definition.row or task.definition.closing:
         raise PlanError(
             f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
         )
-    siblings = (
-        task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
-    )
+    siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
     if sum(not one.definition.closing for one in siblings) == 1 and not (
         task.parent and task.parent.spec.has_work and not task.definition.spawned
     ):
@@ -152,10 +146,9 @@ def drop(bench: Workbench, name: str) -> str:
         )
     if task in set(written_tasks(machine)):
         document = bench.state.document()
-        define(
-            bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))}))
-        )
-    elif task.parent:
+        define(bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
+    elif task.parent and task.parent.status.output:
+        bench.state.decide(task.definition, dropped=task.parent.status.output.record)
         machine.remove(task)
         for closing in dependents:
             needs = {key: other for key, other in closing.definition.needs.items() if other != task.id}
@@ -169,7 +162,4 @@ def _without(tasks: Mapping[str, Spec], path: list[str]) -> dict[str, Spec]:
     first, *rest = path
     if not rest:
         return {name: spec for name, spec in tasks.items() if name != first}
-    return {
-        **tasks,
-        first: tasks[first].model_copy(update={"tasks": _without(tasks[first].tasks or {}, rest)}),
-    }
+    return {**tasks, first: tasks[first].model_copy(update={"tasks": _without(tasks[first].tasks or {}, rest)})}

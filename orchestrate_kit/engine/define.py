@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from orchestrate_kit.agent.prices import DEFAULT_MODELS
 from orchestrate_kit.core.errors import MissingName, PlanError
@@ -11,10 +11,11 @@ from orchestrate_kit.core.spec import Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State, Task
 from orchestrate_kit.engine import templates
 from orchestrate_kit.engine.linking import Definitions, Linker, Mistake, declare
+from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.trial import try_out
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.readers.native import Source
-from orchestrate_kit.store.records import PlanRecord, dump
+from orchestrate_kit.store.records import dump
 
 # Keys that have no bearing on any attempt, and keys that have none on an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}
@@ -36,19 +37,14 @@ def define(bench: Workbench, source: Source) -> Edit:
     """Raises PlanError, having changed nothing, if the plan has a mistake."""
     state, document = bench.state, source.document
     if not document.tasks:
-        raise PlanError(
-            "The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`"
-        )
+        raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
     definitions = _definitions(bench, source)
     before, settings = state.plan, document.settings
-    budget = before.budget if before.settings.budget == settings.budget else None
     state.set_document(document)
-    state.set_plan(PlanRecord(settings, before.models or DEFAULT_MODELS, budget))
-    edit = _apply(state.machine, definitions)
+    state.set_plan(replace(before, settings=settings, models=before.models or DEFAULT_MODELS))
+    edit = _apply(state, definitions)
     edit.settings_changed = bool(before.models) and before.settings != settings
-    if (
-        before.settings.defaults != settings.defaults
-    ):  # spawning again is free, and hands down the new defaults
+    if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
         for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
             state.machine.reset(task)
     return edit
@@ -67,11 +63,7 @@ def _definitions(bench: Workbench, source: Source) -> dict[str, Definition]:
         if document.context != bench.state.settings.context:
             _check_context(document, bench)
         for task, definition in declared.items():
-            known = (
-                machine.tasks[task].definition
-                if task in machine.tasks
-                else machine.dormant.get(task, [None])[0]
-            )
+            known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
             unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
             linked[task] = linker.link(definition, unchanged)
             if not unchanged:
@@ -89,9 +81,7 @@ def _check_context(document: Document, bench: Workbench) -> None:
             templates.slot(expression, ()).evaluate(bench.names.__getitem__)
     except MissingName as missing:
         raise Mistake(
-            "",
-            "context",
-            f"`{missing.name}` is not a variable in the notebook.{bench.names.suggest(missing.name)}",
+            "", "context", f"`{missing.name}` is not a variable in the notebook.{bench.names.suggest(missing.name)}"
         ) from None
     except PlanError as error:
         raise Mistake("", "context", str(error)) from None
@@ -116,7 +106,8 @@ def written_tasks(machine: Machine) -> Iterator[Task]:
         tasks += (child for child in task.children.values() if not child.definition.spawned)
 
 
-def _apply(machine: Machine, definitions: Mapping[str, Definition]) -> Edit:
+def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
+    machine = state.machine
     edit = Edit(dropped=[task.id for task in written_tasks(machine) if task.id not in definitions])
     for dropped in edit.dropped:
         if dropped in machine.tasks:
@@ -139,6 +130,10 @@ def _apply(machine: Machine, definitions: Mapping[str, Definition]) -> Edit:
             edit.changed += [task.id] if keys else []
             stale += [task] if _invalidates(task, definition, keys) else []
             machine.edit(task, definition)
+    for task in stale:
+        said = state.decisions(task.definition)
+        if task.status.finished and (said.answers or said.rejections):  # that was about the task as it was
+            state.decide(task.definition, answers=(), rejections=())
     _restore_order(machine, stale)
     return edit
 
@@ -172,19 +167,12 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
         harmless |= {"check", "success", "output"}  # they belong to its last child
     elif before.subtasks != definition.subtasks:
         return True
-    relinked = (before.kind, before.needs, before.reads) != (
-        definition.kind,
-        definition.needs,
-        definition.reads,
-    )
+    relinked = (before.kind, before.needs, before.reads) != (definition.kind, definition.needs, definition.reads)
     return relinked or bool(keys - harmless)
 
 
 def _restore_order(machine: Machine, stale: list[Task]) -> None:
     """Resets what was edited, and whatever has got ahead of its dependencies or its parent."""
-    for task in stale:
-        if machine.holds(task) and task.status.finished:  # what a person said was about the old task
-            machine.annotate(task, answers=(), rejections=())
     for task in stale:
         machine.reset(task)
     for task in list(machine.tasks.values()):
@@ -244,8 +232,6 @@ def _merged_tasks(tasks: Mapping[str, Spec], addition: Mapping[str, Spec]) -> di
     result = dict(tasks)
     for name, spec in addition.items():
         if name in tasks and spec.model_fields_set == {"tasks"}:
-            spec = tasks[name].model_copy(
-                update={"tasks": _merged_tasks(tasks[name].tasks or {}, spec.tasks or {})}
-            )
+            spec = tasks[name].model_copy(update={"tasks": _merged_tasks(tasks[name].tasks or {}, spec.tasks or {})})
         result[name] = spec
     return result

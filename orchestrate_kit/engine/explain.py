@@ -1,13 +1,16 @@
 """Says what is stuck, why, and the command that moves it on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+
+import networkx as nx
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import counted, listing, sentence, shorten
+from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, Reason, Task
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.engine.overview import OVERRIDE_OUTDATED, Overview, Standing
 
 MOST_LISTED = 12
 STEP_DONE = "The step is done."
@@ -80,7 +83,13 @@ def remedy(overview: Overview, task: Task) -> str:
 
 def why_plan(overview: Overview, stale: Mapping[str, str]) -> str:
     outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
-    lines = [reason, *_stale_lines(stale), *what_is_left(overview), next_step(overview, outcome)]
+    lines = [
+        reason,
+        *_stale_lines(stale),
+        *_override_lines(overview),
+        *what_is_left(overview),
+        next_step(overview, outcome),
+    ]
     if stale and not overview.unfinished:
         lines.append("Bring the plan up to date with `%plan run`.")
     return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
@@ -91,15 +100,27 @@ def _stale_lines(stale: Mapping[str, str]) -> list[str]:
     for task, reason in stale.items():
         by_reason.setdefault(reason.rstrip("."), []).append(task)
     return [
-        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}."
-        for reason, tasks in by_reason.items()
+        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}." for reason, tasks in by_reason.items()
     ][:MOST_LISTED]
+
+
+def _upstream(overview: Overview, task: Task) -> Iterator[str]:
+    """The task and all that its result is made from."""
+    yield task.id
+    yield from (one for one, _ in nx.ancestors(overview.shape.graph, (task.id, FINISH)) if one != task.id)
+
+
+def _override_lines(overview: Overview) -> list[str]:
+    outdated = [task.id for task in overview.tasks.values() if task.status.detail == OVERRIDE_OUTDATED]
+    return [
+        f"The inputs of {listing(outdated, 3)} have changed since you overrode it. `retry` undoes an override."
+    ] * bool(outdated)
 
 
 def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) -> str:
     standing = overview.standings[task.id]
     if stale and (
-        lines := _stale_lines({one.id: stale[one.id] for one in task.subtree() if one.id in stale})
+        lines := _stale_lines({one: stale[one] for one in sorted(_upstream(overview, task)) if one in stale})
     ):
         return "\n".join([*lines, "Bring it up to date with `%plan run`."])
     cause = task.status.detail if task.status.failed else overview.cause(task)
@@ -148,16 +169,12 @@ def next_step(overview: Overview, outcome: Outcome | None) -> str:
     asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
     steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
     if len(failed) > 1:
-        steps[-1] = (
-            f"See `%plan show {word(failed[0].id)}`. Edit what failed, or retry it all with `%plan retry`."
-        )
+        steps[-1] = f"See `%plan show {word(failed[0].id)}`. Edit what failed, or retry it all with `%plan retry`."
     if outcome is Outcome.ABORTED:
         return " ".join([*steps, "To run the rest regardless, use `%plan run --keep-going`."])
     if overview.cycles and not steps:
         steps.append("Edit the plan.")
-    return " ".join(
-        [*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."]
-    )
+    return " ".join([*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."])
 
 
 def _doubled(budget: Budget) -> str:
@@ -183,26 +200,16 @@ def changes(before: Overview, after: Overview) -> list[str]:
             now = after.standings[task.id]
             again = " again" if now is Standing.QUEUED else ""
             lines.append(f"  {task.id}: {before.standings.get(task.id, 'new')} → {now}{again}")
-    return [
-        *lines[:MOST_LISTED],
-        *([f"  and {len(lines) - MOST_LISTED:,} more"] if lines[MOST_LISTED:] else []),
-    ]
+    return [*lines[:MOST_LISTED], *([f"  and {len(lines) - MOST_LISTED:,} more"] if lines[MOST_LISTED:] else [])]
 
 
 def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
     head = headline(overview, outcome)
     if before and (moved := changes(before, overview)):
         why = "\n".join(
-            [
-                "Changed:",
-                *moved,
-                *([why] if why != STEP_DONE else []),
-                *(["Left:"] if overview.unfinished else []),
-            ]
+            ["Changed:", *moved, *([why] if why != STEP_DONE else []), *(["Left:"] if overview.unfinished else [])]
         )
     tolerated = overview.counts[Standing.TOLERATED]
-    notes = (
-        [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
-    )
+    notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
     left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
-    return "\n".join(filter(None, [head, why, *notes, *left, next_step(overview, outcome)]))
+    return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))

@@ -31,9 +31,7 @@ class Experience:
                 for group in peer_groups(task.definition):
                     self._costs[group].append(task.status.cost)
                     self._seconds[group].append(tally.seconds / tally.attempts)
-        self._means = {
-            group: (fmean(costs), fmean(self._seconds[group])) for group, costs in self._costs.items()
-        }
+        self._means = {group: (fmean(costs), fmean(self._seconds[group])) for group, costs in self._costs.items()}
 
     def typical(self, definition: Definition) -> tuple[float, float] | None:
         """Dollars and seconds."""
@@ -56,8 +54,7 @@ def forecast(overview: Overview, concurrency: int) -> Forecast:
     usd: float | None = 0.0
     for task in overview.unfinished:
         moving = (
-            overview.standings[task.id] in (Standing.QUEUED, Standing.RUNNING)
-            and task.id not in overview.obstacles
+            overview.standings[task.id] in (Standing.QUEUED, Standing.RUNNING) and task.id not in overview.obstacles
         )
         if moving and is_unit(task):
             typical = experience.typical(task.definition)

@@ -40,7 +40,7 @@ def consulted_differs(state: PlanState, output: Output) -> str | None:
 
 def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
     state, status = bench.state, task.status
-    if status.given or task.definition.lineage in state.overrides or task.definition.kind is Kind.GROUP:
+    if status.given or state.override(task.definition) or task.definition.kind is Kind.GROUP:
         return None
     if status.fingerprint is None:  # it could not even be prepared, or was skipped; trying again is free
         return "it could not start before" if status.failed else None
@@ -88,6 +88,4 @@ def _differing(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:
 
 def _named(label: str) -> str:
     kind, _, name = label.partition(":")
-    return (
-        f"`{name}`" if name and kind != "effects" else f"the effects of `{name}`" if name else f"the {label}"
-    )
+    return f"`{name}`" if name and kind != "effects" else f"the effects of `{name}`" if name else f"the {label}"

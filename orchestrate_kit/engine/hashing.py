@@ -8,6 +8,7 @@ import builtins
 import copyreg
 import dataclasses
 import hashlib
+import importlib.util
 import inspect
 import sys
 import sysconfig
@@ -40,8 +41,7 @@ class Global:
     def label(self) -> str:
         module = self.scope.get("__name__")
         is_imported = (
-            module not in NOTEBOOK_MODULES
-            and getattr(sys.modules.get(str(module)), "__dict__", None) is self.scope
+            module not in NOTEBOOK_MODULES and getattr(sys.modules.get(str(module)), "__dict__", None) is self.scope
         )
         return f"{module}.{self.name}" if is_imported else self.name
 
@@ -68,9 +68,21 @@ def is_library(module: str | None) -> bool:
     if module in NOTEBOOK_MODULES or module not in sys.modules:
         return False
     file = getattr(sys.modules[module], "__file__", None)
-    if not file:
-        return module.partition(".")[0] in sys.stdlib_module_names
+    return _is_installed(file) if file else module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
+
+
+def _users_module(name: str) -> bool:
+    """Imports a module that a function would import when it is called, if the module is the user's own."""
+    top = name.partition(".")[0]
+    try:
+        spec = None if top in sys.stdlib_module_names else importlib.util.find_spec(top)
+        return bool(spec and spec.origin and not _is_installed(spec.origin) and importlib.import_module(name))
+    except Exception:  # the function will meet the same error, and report it
+        return False
 
 
 def _is_only_added_to(value: object, uses: bytecode.Uses) -> bool:
@@ -136,12 +148,9 @@ class _Hasher:
             if "<locals>" not in function.__code__.co_qualname:
                 return
         else:
-            self.feed([reading.steps, function.__defaults__, function.__kwdefaults__])
-            for name, uses in reading.globals.items():
-                if name in scope and _is_only_added_to(scope[name], uses):
-                    continue
-                if name in scope or not (hasattr(builtins, name) or name in reading.assigned):
-                    self.found.globals.append(Global(scope, name, reading.names))
+            attributes = {name: value for name, value in vars(function).items() if not name.startswith("__")}
+            self.feed([reading.steps, function.__defaults__, function.__kwdefaults__, attributes])
+            self._note_globals(reading, scope)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
@@ -149,6 +158,19 @@ class _Hasher:
                 continue
             if not _is_only_added_to(value, reading.locals.get(name)):
                 self.feed(value)
+
+    def _note_globals(self, reading: bytecode.Reading, scope: dict[str, Any]) -> None:
+        quoted = dict.fromkeys(reading.quoted & scope.keys()) if {"query", "eval"} & reading.names else {}
+        for name, uses in (quoted | reading.globals).items():
+            if name not in scope and name in ("globals", "eval", "exec"):
+                self.found.opaque.add(f"call of {name}()")
+            elif name in scope and _is_only_added_to(scope[name], uses):
+                continue
+            elif name in scope or not (hasattr(builtins, name) or name in reading.assigned):
+                self.found.globals.append(Global(scope, name, reading.names))
+        self.found.globals += (
+            Global(sys.modules, name, reading.names) for name in reading.imports if _users_module(name)
+        )
 
     def _feed_class(self, cls: type) -> None:
         if is_library(cls.__module__):
@@ -168,12 +190,7 @@ class _Hasher:
                 generated = dataclasses.is_dataclass(cls) and name == "__repr__"
                 if not generated and not is_library(inspect.unwrap(code).__globals__.get("__name__")):
                     self.feed([name, code])
-            elif not (
-                name.startswith("__")
-                or name.endswith("_")
-                or name == "_abc_impl"
-                or hasattr(member, "__get__")
-            ):
+            elif not (name.startswith("__") or name.endswith("_") or name == "_abc_impl" or hasattr(member, "__get__")):
                 self.feed([name, member] if not issubclass(cls, Enum) else name)
 
     def _feed_table(self, value: Any) -> bool:
@@ -197,20 +214,14 @@ class _Hasher:
             elif value.dtype.kind in "Mm":
                 self.feed(value.to_numpy(dtype=value.dtype.base))
             else:
-                self.feed(
-                    value.to_numpy()
-                    if isinstance(value, pandas.arrays.NumpyExtensionArray)
-                    else value.tolist()
-                )
+                self.feed(value.to_numpy() if isinstance(value, pandas.arrays.NumpyExtensionArray) else value.tolist())
         else:
             return False
         return True
 
     def _feed_object(self, value: Any) -> None:
         try:
-            wrapped = (
-                vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
-            )
+            wrapped = vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
             reducer = copyreg.dispatch_table.get(type(value))
             recipe = wrapped or (reducer(value) if reducer else value.__reduce_ex__(4))
         except Exception:

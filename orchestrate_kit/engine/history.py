@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine.state import PlanState
-from orchestrate_kit.store.records import AttemptRecord, parse
+from orchestrate_kit.store.records import AttemptRecord, Decisions, parse
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class PastAttempt:
 class History:
     task: str
     attempts: list[PastAttempt]  # oldest first
+    decisions: Decisions
     result: str | None  # in full if it is stored as JSON, and otherwise its preview
 
 
@@ -45,7 +46,7 @@ def history_of(state: PlanState, task: Task) -> History:
         )
         for data, blob, cost, tokens_in, tokens_out in rows
     ]
-    return History(task.id, attempts, _result_text(state, source_of(task)))
+    return History(task.id, attempts, state.decisions(task.definition), _result_text(state, source_of(task)))
 
 
 def source_of(task: Task) -> Task:

@@ -22,10 +22,7 @@ def store_path(name: str, home: Home) -> Path:
 
 def stored_names(home: Home) -> list[str]:
     """The most recently used last."""
-    return [
-        path.stem
-        for path in sorted(folder(home).glob(f"*{SUFFIX}"), key=lambda path: path.stat().st_mtime_ns)
-    ]
+    return [path.stem for path in sorted(folder(home).glob(f"*{SUFFIX}"), key=lambda path: path.stat().st_mtime_ns)]
 
 
 def existing_store(name: str, home: Home) -> Path:

@@ -15,7 +15,7 @@ from orchestrate_kit.engine.bytecode import parameter_uses
 from orchestrate_kit.engine.hashing import hash_value
 from orchestrate_kit.engine.linking import HANDLE, factors, fillable
 from orchestrate_kit.engine.names import Function
-from orchestrate_kit.engine.rows import Table, fields_of, table_of
+from orchestrate_kit.engine.rows import Row, Table, fields_of, table_of
 from orchestrate_kit.engine.text import MISSING, as_text
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.values import is_frozen
@@ -50,10 +50,8 @@ class Inputs:
         names: dict[str, Any] = {}
         row = self.task.definition.row
         while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
-            item = self.bench.results.table(fan_out.status.output.record).items[
-                self._tasks[row].definition.order
-            ]
-            names = {fan_out.spec.each: item, **(item if factors(fan_out.spec) else {}), **names}
+            item = self.bench.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
+            names = {fan_out.spec.each: item, **(Row.to_dict(item) if factors(fan_out.spec) else {}), **names}
             row = fan_out.definition.row
         return names
 
@@ -132,9 +130,7 @@ class Inputs:
         for ancestor in self._owner.ancestors():
             if ancestor.definition.kind is Kind.AGENT:
                 key = (ancestor.id, ancestor.status.attempt)
-                goals.append(
-                    (ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt))
-                )
+                goals.append((ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt)))
         return goals[::-1]
 
     # Other tasks' results
@@ -152,9 +148,7 @@ class Inputs:
                 templated = task.definition.kind in (Kind.AGENT, Kind.FAN_OUT)
                 read = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
                 read |= {*task.definition.reads.values()} if templated else set()
-                needed |= {
-                    name: self._result(name, other) for name, other in needs.items() if other not in read
-                }
+                needed |= {name: self._result(name, other) for name, other in needs.items() if other not in read}
         return needed
 
     @cached_property
@@ -165,16 +159,9 @@ class Inputs:
         if parent and has_output and parent.id not in definition.reads.values():
             given = self._result("its parent's output", parent.id)
             attached = {f"output of {parent.definition.name}": given, **attached}
-        if (
-            parent
-            and definition.is_row
-            and self.prompt
-            and not any(label[:4] == "row:" for label in self._sources)
-        ):
+        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in self._sources):
             item = self._row[parent.spec.each]
-            attached[parent.spec.each] = Given(
-                {f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item
-            )
+            attached[parent.spec.each] = Given({f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item)
         return attached
 
     @cached_property
@@ -227,9 +214,7 @@ class Inputs:
 
     def _argument(self, name: str, value: Any) -> Given:
         names, label = self.bench.names, f"argument:{name}"
-        parts = (
-            names.fingerprint(label, names.codec.thaw(value)) if is_frozen(value) else {label: digest(value)}
-        )
+        parts = names.fingerprint(label, names.codec.thaw(value)) if is_frozen(value) else {label: digest(value)}
         return Given(parts, partial(names.codec.thaw, value))
 
     def takes_handle(self, function: Function) -> bool:
@@ -259,9 +244,7 @@ class Inputs:
     def _rows(self, source: Any) -> Any:
         if not isinstance(source, str):
             return self.bench.names.codec.thaw(source)
-        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(
-            self._value
-        )
+        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(self._value)
 
     # The fingerprint
 
@@ -279,9 +262,15 @@ class Inputs:
             work |= given.parts
         for label, effects in self._effects():
             work[label] = digest(work[label], effects) if label in work else effects
+        checks = self._check_parts()
         if self.spec.output:
-            work |= self.bench.output_type(self.spec.output).fingerprint
-        return Fingerprint(work, self._check_parts(), self._sources)
+            output = self.bench.output_type(self.spec.output)
+            if self.kind in (Kind.AGENT, Kind.SHELL):  # text that is stored can be parsed again by an edited class
+                work["output type"] = digest(output.schema)
+                checks |= output.fingerprint
+            else:
+                work |= output.fingerprint
+        return Fingerprint(work, checks, self._sources)
 
     def _work_parts(self) -> dict[str, str]:
         if self.spec.python:
@@ -314,7 +303,11 @@ class Inputs:
 def _row_argument(name: str, item: Any, function: Function) -> Given:
     """A function that only takes certain columns from its row is unaffected by the others."""
     uses = parameter_uses(function.call, name)
-    by_column = isinstance(item, dict) and uses is not None and uses <= item.keys() - dir(dict)
+    by_column = (
+        isinstance(item, dict)
+        and uses is not None
+        and uses <= set(item) - (set() if isinstance(item, Row) else set(dir(dict)))
+    )
     read = [(column, item[column]) for column in sorted(uses or ())] if by_column else item
     return Given({f"row:{name}": hash_value(read).digest}, partial(copy.deepcopy, item))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from orchestrate_kit.agent.control import control_tools
 from orchestrate_kit.agent.judge import judge
 from orchestrate_kit.agent.prompts import Brief
 from orchestrate_kit.core.attempt import Failure
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.errors import PlanError, shorten
 from orchestrate_kit.core.task import Kind, Reason, Task
 from orchestrate_kit.engine.calling import Draft, TaskHandle, draft_of, perform
 from orchestrate_kit.engine.flight import Flight
@@ -22,6 +22,7 @@ from orchestrate_kit.engine.lookup import look_up
 from orchestrate_kit.engine.names import Function
 from orchestrate_kit.engine.spawns import AgentSpawns
 from orchestrate_kit.engine.text import as_text
+from orchestrate_kit.store.records import Decisions
 from orchestrate_kit.workers.child import run_in_child
 from orchestrate_kit.workers.functions import call, run_in_thread
 from orchestrate_kit.workers.shell import run_command
@@ -72,6 +73,9 @@ class JobBuilder:
         if kind is Kind.CHECK and self._task.parent:
             assembled = self._bench.results.of(self._task.parent)
             job.subject = lambda _: self._output.from_value(assembled) if self._output else assembled
+        elif stored and stored.text is not None:
+            parse = partial(self._parsed, stored.text)
+            job.work = lambda _: in_thread(parse)
         elif stored:
             codec.unpack(stored.value)  # if its class is missing, the task waits
         elif kind is Kind.AGENT:
@@ -82,7 +86,7 @@ class JobBuilder:
         return job
 
     def _add_agent(self, job: Job) -> None:
-        inputs, spec, output, codec = self._inputs, self._spec, self._output, self._codec
+        inputs, spec, codec = self._inputs, self._spec, self._codec
         name = inputs.models[min(self._task.status.failures, len(inputs.models) - 1)]
         caller, tariff = self._model(name)
         model, brief = worker.Model(tariff, spec.max_tokens, spec.effort), self._brief
@@ -97,7 +101,7 @@ class JobBuilder:
                 return draft_of(text, codec, spawns.specs)
             if not text.strip():
                 raise Failure("The final message was empty.", Reason.VALIDATION)
-            return draft_of(output.from_text(text) if output else text, codec)
+            return self._parsed(text)
 
         job.work, job.model, job.spawns = work, name, spawns
 
@@ -110,11 +114,19 @@ class JobBuilder:
             raise Unavailable(str(error)) from None
         return lambda flight: Caller(connection, flight, flight.transcript), tariff
 
+    def _parsed(self, text: str) -> Draft:
+        if not self._output:
+            return draft_of(text, self._codec)
+        return replace(draft_of(self._output.from_text(text), self._codec), text=text.encode(errors="replace").decode())
+
+    @cached_property
+    def _decisions(self) -> list[Decisions]:
+        """What a person said about it and its ancestors, outermost first."""
+        return [self._bench.state.decisions(task.definition) for task in (self._task, *self._task.ancestors())][::-1]
+
     @cached_property
     def _feedback(self) -> list[str]:
-        rejections = (
-            note for task in (self._task, *self._task.ancestors()) for note in task.status.rejections
-        )
+        rejections = (note for said in self._decisions for note in said.rejections)
         notes = [f"The researcher rejected an earlier result: {note}" for note in rejections]
         return [*notes, *self._task.status.feedback]
 
@@ -140,7 +152,7 @@ class JobBuilder:
             schema=self._output.schema if self._output else None,
             success=inputs.success,
             lookups=lookups,
-            answers=[answer for one in (*task.ancestors(), task) for answer in one.status.answers],
+            answers=[answer for said in self._decisions for answer in said.answers],
             feedback=self._feedback,
         )
 
@@ -151,13 +163,10 @@ class JobBuilder:
         values = {name: given.load() for name, given in inputs.arguments(function, is_check=is_check).items()}
         if inputs.takes_handle(function):
             results = {
-                name: values[name] if name in values else given.load()
-                for name, given in inputs.dependencies.items()
+                name: values[name] if name in values else given.load() for name, given in inputs.dependencies.items()
             }
             taken = None if is_check else self._task.definition.subtasks
-            handle = TaskHandle(
-                self._task.id, self._number, "\n\n".join(self._feedback), results, self._codec, taken
-            )
+            handle = TaskHandle(self._task.id, self._number, "\n\n".join(self._feedback), results, self._codec, taken)
             values[HANDLE] = handle
         by_position = (one for one in fillable(function, is_check) if one.kind is one.POSITIONAL_ONLY)
         return [values.pop(one.name, one.default) for one in by_position], values, handle
@@ -180,18 +189,16 @@ class JobBuilder:
                     draft = await run_in_child(invoke, flight.transcript, starting.close)
             else:
                 draft = await run_in_thread(invoke, flight.transcript)
-            return (
-                await in_thread(partial(typed, draft)) if output or draft.value.codec == "pickle" else draft
-            )
+            return await in_thread(partial(typed, draft)) if output or draft.value.codec == "pickle" else draft
 
         return work
 
     def _command(self) -> Work:
-        script, output, codec = self._inputs.command, self._output, self._codec
+        script = self._inputs.command
 
         async def work(flight: Flight) -> Draft:
             text = await run_command(script, flight.transcript)
-            return draft_of(output.from_text(text) if output else text, codec)
+            return self._parsed(text)
 
         return work
 
@@ -207,6 +214,11 @@ class JobBuilder:
 
         def check(value: Any) -> None:
             verdict = call(partial(function.call, value, *args, **keywords), Reason.VALIDATION)
+            if type(verdict) in (str, int):
+                self._bench.names.warnings[
+                    f"The check `{function.name}` returned {shorten(repr(verdict), 40)}, which is a pass. "
+                    "A check fails by returning False or by raising."
+                ] = None
             # numpy's False is not Python's.
             if verdict is False or (getattr(verdict, "dtype", None) == "bool" and not verdict.all(axis=None)):
                 raise Failure(f"The check `{function.name}` returned False.", Reason.VALIDATION)

@@ -65,6 +65,7 @@ def declare(
         lineage=digest(parent.lineage if parent else "", sample or name),
         order=order,
         subtasks=tuple(children),
+        family=_family(parent, ANY_ROW if sample else name) if parent and (sample or parent.family) else "",
         row=task if sample else parent.row if parent else None,
         **how,
     )
@@ -84,11 +85,22 @@ def checker(parent: Definition, siblings: list[str], spawned: bool = False) -> D
 def closing_child(
     parent: Definition, name: str, kind: Kind, spec: Spec, siblings: list[str], spawned: bool
 ) -> Definition:
-    needs = {sibling: f"{parent.id}/{sibling}" for sibling in siblings}
-    lineage = digest(parent.lineage, name)
     return Definition(
-        f"{parent.id}/{name}", kind, spec, lineage, len(siblings), (), spawned, True, parent.row, needs
+        f"{parent.id}/{name}",
+        kind,
+        spec,
+        lineage=digest(parent.lineage, name),
+        order=len(siblings),
+        spawned=spawned,
+        closing=True,
+        row=parent.row,
+        needs={sibling: f"{parent.id}/{sibling}" for sibling in siblings},
+        family=parent.family and _family(parent, name),
     )
+
+
+def _family(parent: Definition, name: str) -> str:
+    return digest(parent.family or parent.lineage, name)
 
 
 def row_spec(fan_out: Definition) -> Spec:
@@ -160,9 +172,7 @@ class _Scope:
     def _visible(self) -> list[str]:
         """For suggestions: each task by the name that would find it."""
         me = self._definition
-        near = (
-            one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values()
-        )
+        near = (one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values())
         return [name for name in near if name != me.name]
 
     def need(self, written: str) -> str:
@@ -212,13 +222,8 @@ class _Scope:
         for parameter in parameters:
             name = parameter.name
             filled = name in args or name == HANDLE or self._bind(name)
-            if (
-                not filled and parameter.default is parameter.empty and not self._definition.row
-            ):  # else a column
-                hint = (
-                    suggest(name, [*self._visible(), *args])
-                    or f" Give it under `args`, or add a task `{name}`."
-                )
+            if not filled and parameter.default is parameter.empty and not self._definition.row:  # else a column
+                hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 
     def _check_args(self, functions: list[Function]) -> None:

@@ -25,9 +25,7 @@ def look_up(request: str, asker: Task, bench: Workbench) -> Found:
     tasks = [
         task
         for task in bench.state.machine.tasks.values()
-        if task is not asker
-        and task.definition.kind is not Kind.CHECK
-        and not asker.definition.is_inside(task.id)
+        if task is not asker and task.definition.kind is not Kind.CHECK and not asker.definition.is_inside(task.id)
     ]
     nearby = [task for task in tasks if task.definition.row in (None, asker.definition.row)]
     named = [task for task in tasks if _mentions(request, task.id)]
@@ -57,8 +55,7 @@ def _mentions(request: str, name: str) -> bool:
 def _about(task: Task) -> str:
     spec = task.spec
     return shorten(
-        spec.prompt or spec.shell or (spec.python if isinstance(spec.python, str) else task.definition.kind),
-        100,
+        spec.prompt or spec.shell or (spec.python if isinstance(spec.python, str) else task.definition.kind), 100
     )
 
 
@@ -70,8 +67,7 @@ def _described(request: str, tasks: list[Task]) -> list[Task]:
     """Ranks finished tasks by the words that they share with the request, rare words counting most."""
     wanted = _words(request)
     shared = {
-        task: wanted
-        & _words(f"{task.id} {_about(task)} {task.status.output.preview if task.status.output else ''}")
+        task: wanted & _words(f"{task.id} {_about(task)} {task.status.output.preview if task.status.output else ''}")
         for task in tasks
         if has_result(task)
     }
@@ -83,6 +79,4 @@ def _described(request: str, tasks: list[Task]) -> list[Task]:
 def _bounded(text: str) -> str:
     if len(text) <= MAX_CHARACTERS:
         return text
-    return (
-        f"{text[:MAX_CHARACTERS]}\n[Cut here: {len(text) - MAX_CHARACTERS:,} more characters are not shown.]"
-    )
+    return f"{text[:MAX_CHARACTERS]}\n[Cut here: {len(text) - MAX_CHARACTERS:,} more characters are not shown.]"

@@ -135,7 +135,7 @@ class Loop:
         inputs, number = Inputs(task, run.bench), state.tallies.get(task.id, NO_TALLY).attempts + 1
         try:
             found = shortcuts.find(inputs)
-            if not isinstance(found, shortcuts.Shortcut):
+            if isinstance(found, shortcuts.Unchecked | None):
                 if run.stopping or not run.queue.in_sample(task):
                     return
                 job = JobBuilder(inputs, number, self._pledged).build(found.draft if found else None)
@@ -147,6 +147,9 @@ class Loop:
         except Exception as problem:  # it may come from the user's own objects, so it can be anything
             attempts.refuse(state, task, run.record.number, problem)
             run.note_failure(task)
+            return
+        if isinstance(found, shortcuts.StillBlocked):
+            attempts.block_again(state, task, run.record.number, found)
             return
         if isinstance(found, shortcuts.Shortcut):
             attempts.take_shortcut(state, task, run.record.number, found)
@@ -167,9 +170,7 @@ class Loop:
     def _launch(self, attempt: Attempt) -> None:
         on_draft = partial(self._post, attempt.store_draft)
         attempt.coroutine = self._asyncio.create_task(attempt.perform(on_draft))
-        attempt.coroutine.add_done_callback(
-            lambda done: self._post(partial(self._land, attempt, _stop_of(done)))
-        )
+        attempt.coroutine.add_done_callback(lambda done: self._post(partial(self._land, attempt, _stop_of(done))))
 
     def _pledged(self, root: Task) -> int:
         spawners = (attempt.job.spawns for attempt in self.attempts.values())
@@ -198,9 +199,7 @@ class Loop:
 
     def _on_money(self, event: Request | Call) -> None:
         self._post(
-            partial(self._requests.append, event)
-            if isinstance(event, Request)
-            else partial(self.state.add_call, event)
+            partial(self._requests.append, event) if isinstance(event, Request) else partial(self.state.add_call, event)
         )
 
     def _reserve(self) -> None:
@@ -213,15 +212,11 @@ class Loop:
                 return
             self._requests.popleft()
             if max_tokens:
-                call = Call(
-                    state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens)
-                )
+                call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
                 state.add_call(call)
                 self._after_commit.append(partial(granted.set_result, call))
             elif not granted.cancelled():
-                granted.set_exception(
-                    Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded.")
-                )
+                granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
 
 
 def _stop_of(done: asyncio.Task[None]) -> Stop | None:

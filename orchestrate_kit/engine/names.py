@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from types import ModuleType
@@ -54,7 +54,9 @@ class Names:
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise MissingName(name)
-        return self._values[name]
+        if isinstance(value := self._values[name], Iterator):
+            raise PlanError(f"`{name}` is a {type(value).__name__}, which can be read only once. Wrap it in `list()`.")
+        return value
 
     def suggest(self, name: str, others: Iterable[str] = ()) -> str:
         return suggest(name, [*others, *(known for known in list(self._namespace) if known[:1] != "_")])
@@ -67,8 +69,7 @@ class Names:
         first, *rest = parts = path.split(".")
         if not all(part.isidentifier() for part in (*parts, *(module.split(".") if module else ()))):
             raise PlanError(
-                f"`{reference}` is not a name. Write `function` or `module:function`, "
-                "and put arguments under `args`."
+                f"`{reference}` is not a name. Write `function` or `module:function`, and put arguments under `args`."
             )
         try:
             return (
@@ -104,11 +105,7 @@ class Names:
                 raise MissingName(found.name)
             held = found.scope[found.name]
             if (
-                key := (
-                    id(found.scope),
-                    found.name,
-                    found.mentioned if isinstance(held, ModuleType) else None,
-                )
+                key := (id(found.scope), found.name, found.mentioned if isinstance(held, ModuleType) else None)
             ) in seen:
                 continue
             seen.add(key)

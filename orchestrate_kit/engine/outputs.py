@@ -37,9 +37,7 @@ class OutputType:
             try:
                 self._type = _evaluate(ast.parse(written.strip(), mode="eval").body, names)
             except (SyntaxError, TypeError, AttributeError):
-                raise PlanError(
-                    f"`{written}` is not a type such as `int`, `list[str]` or a class of yours."
-                ) from None
+                raise PlanError(f"`{written}` is not a type such as `int`, `list[str]` or a class of yours.") from None
         else:
             self._type = names.resolve(written)
         self._adapter = None if self._schema is not None else _adapter(self._type)
@@ -86,8 +84,7 @@ class OutputType:
         validator = jsonschema.validators.validator_for(schema)(schema, registry=_no_fetching())
         if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
             raise Failure(
-                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}",
-                Reason.VALIDATION,
+                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION
             )
         return value
 
@@ -102,9 +99,7 @@ def _check_schema(schema: dict[str, Any]) -> None:
     import jsonschema
 
     if not {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"} & schema.keys():
-        raise PlanError(
-            "A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`."
-        )
+        raise PlanError("A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`.")
     try:
         jsonschema.validators.validator_for(schema).check_schema(schema)
     except jsonschema.SchemaError as error:

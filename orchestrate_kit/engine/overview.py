@@ -15,6 +15,9 @@ from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, Reason, State, Task
 from orchestrate_kit.engine.state import NO_TALLY, PlanState, Tally
 
+OVERRIDDEN = "overridden"
+OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"
+
 
 class Standing(StrEnum):
     """A task's state together with what is computed from the tasks around it, most urgent first."""
@@ -79,16 +82,7 @@ class Overview:
     @classmethod
     def of(cls, name: str, state: PlanState, activity: Activity | None, ended: Ended | None) -> "Overview":
         machine, ledger = state.machine, replace(state.ledger, open=dict(state.ledger.open))
-        return cls(
-            name,
-            machine.snapshot(),
-            machine.shape,
-            dict(state.tallies),
-            state.budget,
-            ledger,
-            activity,
-            ended,
-        )
+        return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
 
     def tally(self, task: Task) -> Tally:
         return self.tallies.get(task.id, NO_TALLY)
@@ -153,8 +147,7 @@ class Overview:
         if (obstacle := self.obstacles.get(task.id)) == task.id:
             return Standing.DEADLOCKED
         if obstacle and (
-            self.tasks[obstacle].status.failed
-            or (self.obstacles.get(obstacle) == obstacle and self.cycle_of(obstacle))
+            self.tasks[obstacle].status.failed or (self.obstacles.get(obstacle) == obstacle and self.cycle_of(obstacle))
         ):
             return Standing.STRANDED
         return Standing.WAITING if status.waiting else Standing.QUEUED
@@ -205,6 +198,5 @@ _OBSTACLES = {
 
 def is_unit(task: Task) -> bool:
     return not task.children or (
-        task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT)
-        and not (task.status.waiting or task.status.finished)
+        task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT) and not (task.status.waiting or task.status.finished)
     )

@@ -33,9 +33,7 @@ class Queue:
 
     def _aim_at(self, tasks: Iterable[str]) -> None:
         if self._goals is not None:
-            needed = list(
-                graph.awaited(self._machine.tasks, ((task, graph.FINISH) for task in tasks), self._goals)
-            )
+            needed = list(graph.awaited(self._machine.tasks, ((task, graph.FINISH) for task in tasks), self._goals))
             self.push(needed)
 
     def wants(self, task: Task) -> bool:
@@ -65,9 +63,7 @@ class Queue:
             if due and self._open and task not in self._queued and self.wants(task):
                 self._queued.add(task)
                 ranked, row = task, 0
-                while (
-                    ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent
-                ):
+                while ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent:
                     ranked, row = row_task.parent, row_task.definition.order
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
                 heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))

@@ -93,8 +93,6 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
             *map(templates.source_expression, sources),
             *(one for text in texts for one in templates.split(text)[1]),
         ]
-        yield from (
-            name for one in expressions for name in templates.slot(one, bound).variables if name not in bound
-        )
+        yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
     for child in (spec.tasks or {}).values():
         yield from _names_in(child, bound | {*(spec.tasks or ()), child.each, *factors(child)})

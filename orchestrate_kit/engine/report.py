@@ -20,9 +20,7 @@ class LazyResults(Mapping[str, Any]):
 
     def __init__(self, tasks: Mapping[str, Task], load: Callable[[Task], Any]) -> None:
         self._tasks = {
-            task.id: task
-            for task in tasks.values()
-            if has_result(task) and task.definition.kind is not Kind.CHECK
+            task.id: task for task in tasks.values() if has_result(task) and task.definition.kind is not Kind.CHECK
         }
         self._load = load
 
@@ -45,19 +43,13 @@ class LazyResults(Mapping[str, Any]):
 class Report:
     """How a run ended and where it left the plan. Printing it says what to do next."""
 
-    def __init__(
-        self, overview: Overview, load: Callable[[Task], Any], log: Callable[[], "pd.DataFrame"]
-    ) -> None:
+    def __init__(self, overview: Overview, load: Callable[[Task], Any], log: Callable[[], "pd.DataFrame"]) -> None:
         self._overview, self._load, self._log = overview, load, log
         ended, activity = overview.ended, overview.activity
         self._why = ended.why if ended else ""
         self._before: Overview | None = None
         self.outcome: str = (
-            ended.outcome
-            if ended
-            else Outcome.RUNNING
-            if activity and not activity.stopping
-            else Outcome.PAUSED
+            ended.outcome if ended else Outcome.RUNNING if activity and not activity.stopping else Outcome.PAUSED
         )
         """`finished`, `deadlock`, `blocked`, `waiting`, `budget`, `aborted` or `paused`."""
         self.spent = overview.ledger.spent.usd

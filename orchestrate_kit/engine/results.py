@@ -91,9 +91,7 @@ def _input_frame(table: Table, each: str) -> "pd.DataFrame":
 
     if not isinstance(table.source, list):
         frame: pd.DataFrame = table.source
-        return (
-            frame.drop(columns=list(_OUR_COLUMNS[1:])) if {*_OUR_COLUMNS[1:]} <= {*frame.columns} else frame
-        )
+        return frame.drop(columns=list(_OUR_COLUMNS[1:])) if {*_OUR_COLUMNS[1:]} <= {*frame.columns} else frame
     records = [fields_of(item) or {each: item} for item in table.source]
     names = dict.fromkeys(name for record in records for name in record) or [each]
     return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names})

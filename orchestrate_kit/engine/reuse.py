@@ -4,19 +4,30 @@ Outputs are filed under a key made of the task's lineage and its fingerprint, ne
 calls. Checks are not part of the key: each output has its own verdict under each set of checks.
 """
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Container
 from typing import NamedTuple
 
+from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.task import Definition, Fingerprint, digest
-from orchestrate_kit.store.records import Verdict
+from orchestrate_kit.store.records import AttemptRecord
 
 
 def key_of(definition: Definition, fingerprint: Fingerprint) -> str:
-    return digest(definition.lineage, sorted(fingerprint.work.items()))
+    """Rows of one fan-out that do the same work share the part before the colon."""
+    work = digest(definition.family or definition.lineage, sorted(fingerprint.work.items()))
+    return f"{work}:{definition.lineage}" if definition.family else work
 
 
 def checks_of(fingerprint: Fingerprint) -> str:
     return digest(sorted(fingerprint.checks.items())) if fingerprint.checks else ""
+
+
+def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
+    """All that bears on whether a task fails. While it is the same, a failed task is left alone."""
+    spec = definition.spec
+    limits = (spec.timeout, spec.retries, spec.max_tokens, repr(spec.decompose))
+    return digest(key_of(definition, fingerprint), checks_of(fingerprint), limits)
 
 
 class Candidate(NamedTuple):
@@ -25,27 +36,48 @@ class Candidate(NamedTuple):
     cost: float = 0.0
 
 
-@dataclass
 class ReuseIndex:
-    latest_key: dict[str, str] = field(default_factory=dict)  # by lineage: what it last worked on
-    _newest: dict[str, int] = field(default_factory=dict)
-    _void_before: dict[str, int] = field(default_factory=dict)
-    _passed: dict[tuple[str, str], Candidate] = field(default_factory=dict)
-    _failed: set[tuple[int, str]] = field(default_factory=set)
+    """It is told of records in the journal's order, whether they are new or being loaded."""
+
+    def __init__(self) -> None:
+        self.latest_key: dict[str, str] = {}  # by lineage: what it last worked on
+        self.blocked: dict[str, AttemptRecord] = {}  # by lineage: the attempt that left it failed or asking
+        self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by lineage: its rows, the latest last
+        self._newest: dict[str, int] = {}
+        self._void_before: dict[str, int] = {}
+        self._passed: dict[tuple[str, str], Candidate] = {}
+        self._failed: set[tuple[int, str]] = set()
+        self._kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the keys of rows that did the same work
+        self._holder: dict[int, str] = {}  # the lineage of the row that last used an output
 
     def add_output(self, key: str, record: int) -> None:
         self._newest[key] = record
 
-    def add_attempt(self, lineage: str, key: str, verdict: Verdict | None) -> None:
-        self.latest_key[lineage] = key
-        if verdict and verdict.passed:
-            self._passed[key, verdict.checks] = Candidate(verdict.output, True, verdict.cost)
-        elif verdict:
+    def add_attempt(self, attempt: AttemptRecord) -> None:
+        lineage, key, verdict = attempt.lineage, attempt.key, attempt.verdict
+        self.blocked.pop(lineage, None)
+        if attempt.blocks:
+            self.blocked[lineage] = attempt
+        if key:
+            self.latest_key[lineage] = key
+        if verdict is None:
+            return
+        if not verdict.passed:
             self._failed.add((verdict.output, verdict.checks))
+            return
+        self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent)
+        self._newest.setdefault(key, verdict.output)
+        if attempt.ending is Ending.EXPANDED:
+            self.tables[lineage].pop(verdict.output, None)
+            self.tables[lineage][verdict.output] = None
+        elif ":" in key:
+            self._kin[key.partition(":")[0]][key] = None
+            self._holder[verdict.output] = lineage
 
     def void(self, key: str, record: int) -> None:
         """A person wants a new attempt, so nothing stored under this key until now is to be used again."""
         self._void_before[key] = record
+        self._holder.pop(self._newest.get(key, 0), None)
 
     def newest(self, key: str) -> int | None:
         return self._newest.get(key)
@@ -56,3 +88,19 @@ class ReuseIndex:
             return passed
         newest = self._newest.get(key, 0)
         return Candidate(newest, False) if newest > floor and (newest, checks) not in self._failed else None
+
+    def inherit(self, key: str, checks: str, live: Container[str], untried: dict[str, list[str]]) -> Candidate | None:
+        """For a row with no output of its own: that of a row that did the same work and is gone.
+
+        `untried` lasts for a run, so that each earlier row is considered once.
+        """
+        work = key.partition(":")[0]
+        if work not in self._kin or key in self._newest or key in self._void_before:
+            return None
+        if work not in untried:
+            untried[work] = list(reversed(self._kin[work]))
+        while untried[work]:
+            candidate = self.find(untried[work].pop(), checks)
+            if candidate and candidate.output in self._holder and self._holder[candidate.output] not in live:
+                return candidate
+        return None

@@ -5,8 +5,8 @@ import math
 import re
 import sys
 import unicodedata
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice, product
 from typing import Any
@@ -15,21 +15,24 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError, listing, shorten, suggest
 from orchestrate_kit.core.spec import CHECKER, MAX_TASKS
-from orchestrate_kit.core.task import digest
-from orchestrate_kit.engine.hashing import hash_value
-from orchestrate_kit.engine.text import as_text, is_missing
+from orchestrate_kit.engine.text import COST_COLUMN, as_text, is_missing
 
 
 class Row(dict[Any, Any]):
     """A row of a table. Its columns are both keys and attributes. Stored results may refer to this class."""
 
+    def __getattribute__(self, name: str) -> Any:
+        """A column comes before a method of the same name."""
+        return self[name] if name in self and not name.startswith("__") else super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"the row has no column `{name}`.{suggest(name, map(str, self))}")
-        return self[name]
+        raise AttributeError(f"the row has no column `{name}`.{suggest(name, map(str, self))}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Row, (Row.to_dict(self),)
 
     def to_dict(self) -> dict[Any, Any]:
-        return dict(self)
+        return dict(dict.items(self))
 
 
 @dataclasses.dataclass
@@ -39,24 +42,29 @@ class Table:
     source: Any  # a DataFrame or a list
     names: list[str] = dataclasses.field(default_factory=list)
     samples: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
+    key: str | None = None
     combinations: bool = False
-    fields: list[str] = dataclasses.field(
-        default_factory=list
-    )  # of the output, for while no row has a result
+    fields: list[str] = dataclasses.field(default_factory=list)  # of the output, for while no row has a result
 
     @cached_property
     def items(self) -> list[Any]:
         if isinstance(self.source, list):
             return [Row(item) for item in self.source] if self.combinations else self.source
         index = self.source.index
-        columns = {
-            name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name
-        }
-        columns |= {name: column.tolist() for name, column in self.source.items()}
+        columns = {name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name}
+        columns |= {name: _cells(column) for name, column in self.source.items() if name != COST_COLUMN}
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
     def stored(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+def _cells(column: Any) -> list[Any]:
+    """One missing value makes pandas turn whole numbers into floats, which would change every other row."""
+    cells: list[Any] = column.tolist()
+    if column.dtype == "float64" and column.hasnans and all(cell != cell or cell.is_integer() for cell in cells):
+        return [int(cell) if cell == cell else cell for cell in cells]
+    return cells
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -65,7 +73,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value if isinstance(value, Mapping) else None
+    return Row.to_dict(value) if isinstance(value, Row) else value if isinstance(value, Mapping) else None
 
 
 def table_of(value: Any) -> Table:
@@ -74,9 +82,7 @@ def table_of(value: Any) -> Table:
     if isinstance(value, Mapping):
         lists = {str(name): _listed(values) for name, values in value.items()}
         _check_count(math.prod(map(len, lists.values())))
-        return Table(
-            [dict(zip(lists, values, strict=True)) for values in product(*lists.values())], combinations=True
-        )
+        return Table([dict(zip(lists, values, strict=True)) for values in product(*lists.values())], combinations=True)
     if not (pandas and isinstance(value, pandas.DataFrame)):
         return Table(_listed(value))
     _check_count(len(value))
@@ -88,11 +94,7 @@ def table_of(value: Any) -> Table:
 
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        hint = (
-            " If it comes from an agent, give that task `output: list[str]`."
-            if isinstance(value, str)
-            else ""
-        )
+        hint = " If it comes from an agent, give that task `output: list[str]`." if isinstance(value, str) else ""
         raise PlanError(f"rows come from a DataFrame or a list, not from {shorten(repr(value), 40)}.{hint}")
     if hasattr(value, "columns"):
         return table_of(value.to_pandas() if hasattr(value, "to_pandas") else value).items
@@ -134,10 +136,7 @@ def _labels(table: Table) -> Iterable[str]:
             return (",".join(f"{name}={value}" for name, value in item.items()) for item in table.source)
     if isinstance(table.source, list):
         return map(str, range(len(table.source)))
-    return (
-        ",".join(map(_label, label)) if isinstance(label, tuple) else _label(label)
-        for label in table.source.index
-    )
+    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in table.source.index)
 
 
 def _label(value: Any) -> str:
@@ -158,60 +157,3 @@ def _safe(label: str) -> str:
     """A label as the last part of an id."""
     pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(CHECKER)}$)."
     return re.sub(pattern, lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", label)) or "%"
-
-
-def identify(table: Table, earlier: Table | None) -> list[str]:
-    """An identity for each row of a table without a key, which stays with the row when it is moved, when
-    columns come and go, and when a few of its cells are corrected."""
-    cells = _cells(table)
-    samples: list[str | None] = [None] * len(cells)
-    if earlier:
-        _inherit(samples, cells, table.names, earlier)
-    taken, times = set(samples), Counter[str]()
-    for place, row in enumerate(cells):
-        content = digest(sorted(row.items()))
-        while samples[place] is None:
-            times[content] += 1
-            if (sample := f"{content}.{times[content]}") not in taken:
-                samples[place] = sample
-    return [sample for sample in samples if sample]
-
-
-def _cells(table: Table) -> list[dict[str, str]]:
-    return [
-        {str(name): hash_value(cell).digest for name, cell in (fields_of(item) or {"": item}).items()}
-        for item in table.items
-    ]
-
-
-def _inherit(
-    samples: list[str | None], cells: list[dict[str, str]], names: Sequence[str], earlier: Table
-) -> None:
-    before = _cells(earlier)
-    columns = _steady_columns(cells, before)
-    if not columns:
-        return
-    unclaimed: defaultdict[tuple[str | None, ...], deque[int]] = defaultdict(deque)
-    for place, row in enumerate(before):
-        unclaimed[tuple(map(row.get, columns))].append(place)
-    for place, row in enumerate(cells):
-        if same := unclaimed.get(tuple(map(row.get, columns))):
-            samples[place] = earlier.samples[same.popleft()]
-    left = {earlier.names[place]: place for places in unclaimed.values() for place in places}
-    for place, row in enumerate(cells):
-        old = None if samples[place] else left.get(names[place])
-        if old is not None and 2 * sum(row.get(name) == before[old].get(name) for name in columns) >= len(
-            columns
-        ):
-            samples[place] = earlier.samples[old]
-
-
-def _steady_columns(now: list[dict[str, str]], before: list[dict[str, str]]) -> list[str]:
-    """The columns that hold mostly the same values in both tables."""
-    shared = Counter(cell for row in now for cell in row.items()) & Counter(
-        cell for row in before for cell in row.items()
-    )
-    overlap: Counter[str] = Counter()
-    for (column, _), times in shared.items():
-        overlap[column] += times
-    return sorted(column for column, times in overlap.items() if 2 * times >= min(len(now), len(before)))

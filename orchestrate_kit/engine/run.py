@@ -44,9 +44,10 @@ class Run:
         self._wounded: set[Task] = set()  # fan-outs with a failed row
         self._rechecked = False
         relinked = relink(bench)
-        self._require_prices(options.budget or state.budget)
-        if options.budget:
-            state.set_plan(replace(state.plan, budget=options.budget))
+        # Caps that `--budget` does not name stay as they are.
+        budget = state.budget.model_copy(update=options.budget.model_dump(exclude_none=True) if options.budget else {})
+        self._require_prices(budget)
+        state.set_plan(replace(state.plan, budget=budget, budget_for=state.settings.budget))
         relinked()
         for task, _ in stale_tasks(bench):
             state.machine.reset(task)  # what is downstream costs nothing unless its inputs turn out different
@@ -81,8 +82,7 @@ class Run:
         state = self.bench.state
         if cap := state.ledger.running_low(state.budget, self.elapsed):
             self.stop(
-                Outcome.BUDGET,
-                f"Under 10% of the {'' if cap == 'usd' else cap.rstrip('s') + ' '}budget is left.",
+                Outcome.BUDGET, f"Under 10% of the {'' if cap == 'usd' else cap.rstrip('s') + ' '}budget is left."
             )
         quiet = (one for one in self._wounded if not any(task.startswith(one.id + "/") for task in flying))
         ended = [fan_out for fan_out in quiet if is_stuck(fan_out)]
@@ -134,9 +134,7 @@ class Run:
 
     def _outcome(self) -> tuple[Outcome, str]:
         machine = self.bench.state.machine
-        left = [
-            task for task in machine.tasks.values() if not task.status.finished and self.queue.wants(task)
-        ]
+        left = [task for task in machine.tasks.values() if not task.status.finished and self.queue.wants(task)]
         goal = machine.tasks.get(self.options.until or "")
         if not left or (goal and goal.status.finished):
             return Outcome.FINISHED, ""

@@ -61,8 +61,9 @@ class Session:
         self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
 
-    def read(self, question: Callable[[PlanState], T]) -> T:
-        return on_engine(lambda: self._use(question))
+    def read(self, question: Callable[[PlanState], T], lock: bool = False) -> T:
+        """`lock` is for a question that reads more of the store than the values that the state points to."""
+        return on_engine(lambda: self._use(question, lock=lock))
 
     def change(self, edit: Callable[[PlanState], T]) -> T:
         """Applies and commits an edit. One that raises must not have changed anything."""
@@ -147,7 +148,7 @@ class Session:
             self._cursors.append(cursor := state.journal.db.cursor())
             return cursor
 
-        cursor = on_engine(lambda: self._use(lend, lock=True))
+        cursor = self.read(lend, lock=True)
         try:
             yield cursor
         finally:
@@ -166,9 +167,7 @@ class Session:
                 for task, one in loop.attempts.items()
             }
             trouble = run.bench.connection.trouble
-            activity = Activity(
-                run.elapsed, run.concurrency, run.stopping is not None, trouble, dict(run.held), live
-            )
+            activity = Activity(run.elapsed, run.concurrency, run.stopping is not None, trouble, dict(run.held), live)
         return Overview.of(self.path.stem, state, activity, None if loop else self._ended)
 
     # Runs
@@ -233,19 +232,13 @@ class Session:
 def _stopped_by(error: BaseException) -> BaseException:
     if not isinstance(error, StoreError):
         return error
-    return StoreError(
-        f"The run has stopped. {error}\nAll that was committed is safe. Mend the cause, then run again."
-    )
+    return StoreError(f"The run has stopped. {error}\nAll that was committed is safe. Mend the cause, then run again.")
 
 
 @atexit.register
 def _stop_runs() -> None:
     """Leaves each store closed and tidy when the interpreter exits in mid-run."""
-    live = [
-        session
-        for session in list(_sessions.values())
-        if session.latest_run and not session.latest_run.done()
-    ]
+    live = [session for session in list(_sessions.values()) if session.latest_run and not session.latest_run.done()]
     for session in live:
         session.pause("The process exited.", now=True)
     wait([session.latest_run for session in live if session.latest_run], timeout=5)

@@ -1,24 +1,26 @@
 """Free attempts: taking a stored output, applying an override, and expanding a fan-out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
-from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.attempt import Ending, Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
 from orchestrate_kit.engine import rows
 from orchestrate_kit.engine.calling import Draft, draft_of
 from orchestrate_kit.engine.freshness import consulted_differs, finished_run, unsteady
+from orchestrate_kit.engine.identity import identify
 from orchestrate_kit.engine.inputs import Inputs
-from orchestrate_kit.engine.reuse import checks_of, key_of
+from orchestrate_kit.engine.overview import OVERRIDDEN, OVERRIDE_OUTDATED
+from orchestrate_kit.engine.reuse import checks_of, conditions_of, key_of
 from orchestrate_kit.engine.spawns import children_from, rows_from
 from orchestrate_kit.engine.state import output_of
 from orchestrate_kit.engine.workbench import Workbench
-from orchestrate_kit.store.records import OutputRecord
+from orchestrate_kit.store.records import AttemptRecord, OutputRecord
 
-OVERRIDDEN = "overridden"
-OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"
+TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for in
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,37 @@ class Unchecked:
     draft: Draft
 
 
-def find(inputs: Inputs) -> Shortcut | Unchecked | None:
-    """The way to finish a task without doing its work, if there is one."""
-    task, state = inputs.task, inputs.bench.state
-    if (override := state.overrides.get(task.definition.lineage)) and override.output:
-        output = output_of(override.output, state.stored(override.output)[0])
-        note = OVERRIDDEN if override.inputs == given_digest(task, inputs.bench) else OVERRIDE_OUTDATED
-        return Shortcut(Ending.OVERRIDDEN, output, note=note)
-    return _expansion(inputs) if inputs.kind is Kind.FAN_OUT else _stored(inputs)
+@dataclass(frozen=True)
+class StillBlocked:
+    """The task failed, or asked a question, under the very conditions that hold now."""
+
+    attempt: AttemptRecord
+    fingerprint: Fingerprint
+
+
+def find(inputs: Inputs) -> Shortcut | StillBlocked | Unchecked | None:
+    """The way to end a task's attempt without doing its work, if there is one."""
+    definition, state = inputs.task.definition, inputs.bench.state
+    if override := state.override(definition):
+        return _override(inputs, override)
+    if inputs.kind is Kind.FAN_OUT:
+        return _expansion(inputs)
+    blocked = state.reuse.blocked.get(definition.lineage)
+    if blocked and blocked.blocks == conditions_of(definition, inputs.fingerprint):
+        return StillBlocked(blocked, inputs.fingerprint)
+    return _stored(inputs)
+
+
+def _override(inputs: Inputs, record: int) -> Shortcut:
+    task, bench = inputs.task, inputs.bench
+    if task.spec.output:
+        try:
+            bench.output_type(task.spec.output).from_value(bench.results.stored(record))
+        except Failure as failure:
+            raise PlanError(f"Its override no longer fits. {failure.detail}") from None
+    is_current = bench.state.decisions(task.definition).override_inputs in ("", given_digest(task, bench))
+    output = output_of(record, bench.state.stored(record)[0])
+    return Shortcut(Ending.OVERRIDDEN, output, note=OVERRIDDEN if is_current else OVERRIDE_OUTDATED)
 
 
 def given_digest(task: Task, bench: Workbench) -> str:
@@ -57,15 +82,16 @@ def given_digest(task: Task, bench: Workbench) -> str:
 
 def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
     task, state, fingerprint = inputs.task, inputs.bench.state, inputs.fingerprint
-    key = key_of(task.definition, fingerprint)
-    candidate = state.reuse.find(key, checks_of(fingerprint))
+    key, checks = key_of(task.definition, fingerprint), checks_of(fingerprint)
+    candidate = state.reuse.find(key, checks) or state.reuse.inherit(
+        key, checks, state.machine.lineages, inputs.bench.untried
+    )
     if candidate is None:
         return None
     record, value = state.stored(candidate.output)
     output = output_of(candidate.output, record)
     is_latest = (
-        state.reuse.latest_key.get(task.definition.lineage, key) == key
-        and state.reuse.newest(key) == output.record
+        state.reuse.latest_key.get(task.definition.lineage, key) == key and state.reuse.newest(key) == output.record
     )
     if (
         (output.has_effects and not is_latest)
@@ -76,12 +102,12 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
         return None
     if not (candidate.passed or record.spawns or not task.spec.validates):
         return (
-            Unchecked(output, Draft(value, record.digest, record.preview))
+            Unchecked(output, Draft(value, record.digest, record.preview, text=record.text))
             if inputs.kind is not Kind.CHECK
             else None
         )
     try:
-        children = children_from(task, record.spawns, inputs.bench, stored=True)
+        children = children_from(task, record.spawns, inputs.bench, stored=output.record)
     except PlanError:  # the plan around them has changed too much
         return None
     return Shortcut(Ending.REUSED, output, fingerprint, children, candidate.cost)
@@ -94,22 +120,22 @@ def _expansion(inputs: Inputs) -> Shortcut:
     if seq is None:
         table = _named_table(inputs)
         draft = draft_of(table.stored(), bench.names.codec)
-        record = OutputRecord(
-            key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows"
-        )
+        record = OutputRecord(key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows")
         seq = state.add_output(task.id, record, draft.value)
     children = rows_from(task, bench.results.table(seq), bench)
     return Shortcut(Ending.EXPANDED, output_of(seq, state.stored(seq)[0]), inputs.fingerprint, children)
 
 
 def _named_table(inputs: Inputs) -> rows.Table:
-    spec, bench, reuse = inputs.spec, inputs.bench, inputs.bench.state.reuse
-    table = replace(inputs.table, names=rows.name_rows(inputs.table, spec.key, spec.each))
+    spec, bench = inputs.spec, inputs.bench
+    table = replace(inputs.table, names=rows.name_rows(inputs.table, spec.key, spec.each), key=spec.key)
     if spec.output:
         table.fields = bench.output_type(spec.output).fields
-    earlier = None
-    if spec.key is None and (seq := reuse.newest(reuse.latest_key.get(inputs.task.definition.lineage, ""))):
-        with suppress(PlanError, TypeError):  # the task may have been something other than a fan-out
-            earlier = bench.results.table(seq)
-    table.samples = rows.identify(table, earlier) if spec.key is None else table.names
+
+    def earlier() -> Iterator[rows.Table]:
+        for record in islice(reversed(bench.state.reuse.tables[inputs.task.definition.lineage]), TABLES_CONSULTED):
+            with suppress(PlanError):  # its items' class may be gone
+                yield bench.results.table(record)
+
+    table.samples = identify(table, earlier())
     return table

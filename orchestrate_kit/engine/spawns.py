@@ -19,11 +19,12 @@ _FOR_COMBINE = (*_INHERITED, "output", "check", "success", "estimate")
 
 
 def children_from(
-    task: Task, spawns: Mapping[str, Spec], bench: Workbench, *, stored: bool = False
+    task: Task, spawns: Mapping[str, Spec], bench: Workbench, *, stored: int | None = None
 ) -> list[Definition]:
     """Raises PlanError for an unknown dependency, a duplicate name or a cycle.
 
-    Spawns that were `stored` earlier may use notebook names that are missing now.
+    `stored` is the output record of spawns that are being reused. They may use notebook names that are
+    missing now, and those that a person dropped stay dropped.
     """
     if not spawns:
         return []
@@ -32,11 +33,11 @@ def children_from(
         raise PlanError(f"`{task.id}` already has a subtask `{min(twice)}`: duplicate names are refused.")
     places = enumerate(spawns.items(), len(parent.subtasks))
     declared = [
-        one
-        for place, (name, spec) in places
-        for one in declare(name, spec, parent, defaults, place, spawned=True)
+        one for place, (name, spec) in places for one in declare(name, spec, parent, defaults, place, spawned=True)
     ]
-    siblings = [*parent.subtasks, *spawns]
+    dropped = [one.id for one in declared if stored and bench.state.decisions(one).dropped == stored]
+    declared = [one for one in declared if not any(one.id == gone or one.is_inside(gone) for gone in dropped)]
+    siblings = [*parent.subtasks, *(name for name in spawns if f"{parent.id}/{name}" not in dropped)]
     if parent.kind is Kind.AGENT:
         spec = Spec(prompt=parent.spec.prompt, decompose=Decompose(depth=0)).model_copy(
             update=parent.spec.pick(*_FOR_COMBINE)
@@ -44,7 +45,7 @@ def children_from(
         declared.append(closing_child(parent, COMBINE, Kind.AGENT, spec, siblings, spawned=True))
     elif parent.spec.validates:
         declared.append(checker(parent, siblings, spawned=True))
-    children = _linked(declared, bench, stored)
+    children = _linked(declared, bench, stored is not None)
     _refuse_cycles(task, children, bench.state.machine.tasks)
     return children
 
@@ -90,9 +91,7 @@ def delegator(task: Task) -> tuple[Task, int]:
 class AgentSpawns:
     """The subtasks that one agent has asked for so far. Each is vetted at once, so the agent can mend it."""
 
-    def __init__(
-        self, task: Task, goals: list[str], bench: Workbench, pledged: Callable[[Task], int]
-    ) -> None:
+    def __init__(self, task: Task, goals: list[str], bench: Workbench, pledged: Callable[[Task], int]) -> None:
         self.specs: dict[str, Spec] = {}
         self.root, self._depth = delegator(task)
         self._task = task
@@ -105,10 +104,7 @@ class AgentSpawns:
     def allowed(self) -> bool:
         definition = self._task.definition
         return (
-            not definition.closing
-            and not definition.subtasks
-            and self._depth < self._caps.depth
-            and self._room() > 0
+            not definition.closing and not definition.subtasks and self._depth < self._caps.depth and self._room() > 0
         )
 
     def _room(self) -> int:
@@ -118,17 +114,13 @@ class AgentSpawns:
     def add(self, name: str, keys: Mapping[str, Any]) -> None:
         if self._room() <= 0:
             raise PlanError(f"The limit of {self._caps.tasks} subtasks is reached. Spawn no more.")
-        inherited = self._task.spec.pick(
-            *(key for key in _INHERITED if not (key == "model" and "complexity" in keys))
-        )
+        inherited = self._task.spec.pick(*(key for key in _INHERITED if not (key == "model" and "complexity" in keys)))
         # A model's words are never a template: they must not be able to read the notebook.
         name, spec = read_task(name, {**inherited, **keys, "literal": True}, self._bench.names.codec)
         if name in self.specs or name == COMBINE:
             raise PlanError(f"The name `{name}` is taken: duplicate names are refused.")
         if _gist(spec.prompt or "") in self._goals:
-            raise PlanError(
-                "That repeats your own task or one above it. Ask for a smaller part, or do the work."
-            )
+            raise PlanError("That repeats your own task or one above it. Ask for a smaller part, or do the work.")
         children_from(self._task, {**self.specs, name: spec}, self._bench)
         self.specs[name] = spec
 

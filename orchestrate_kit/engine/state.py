@@ -2,18 +2,20 @@
 
 import json
 from dataclasses import dataclass, replace
+from typing import Any
 
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.spec import Budget, Document, Settings
-from orchestrate_kit.core.task import Output, Status
+from orchestrate_kit.core.task import Definition, Kind, Output, Status
 from orchestrate_kit.engine.reuse import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     AttemptRecord,
+    Decisions,
+    DecisionsRecord,
     OutputRecord,
-    OverrideRecord,
     PlanRecord,
     RunRecord,
     StatusRecord,
@@ -35,6 +37,7 @@ class Tally:
 
 
 NO_TALLY = Tally()
+NO_DECISIONS = Decisions()
 
 
 class PlanState:
@@ -42,17 +45,16 @@ class PlanState:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self.plan = PlanRecord(Settings(), {})
-        self.machine = Machine()
+        plan = self._newest("plan")
+        self.plan = parse(PlanRecord, plan) if plan else PlanRecord(Settings(), {})
+        self.machine = load_tree(journal)
         self.ledger = Ledger()
         self.reuse = ReuseIndex()
         self.tallies: dict[str, Tally] = {}
         self.runs: dict[int, RunRecord] = {}
-        self.overrides: dict[str, OverrideRecord] = {}
-        self._serial = 0
-        self._load_tree()
+        self._decisions: dict[str, Decisions] = {}
+        self._serial = max((task.status.attempt for task in self.machine.tasks.values()), default=0)
         self._load_history()
-        self._load_decisions()
 
     @property
     def settings(self) -> Settings:
@@ -60,7 +62,8 @@ class PlanState:
 
     @property
     def budget(self) -> Budget:
-        return self.plan.budget or self.settings.budget
+        stands = self.plan.budget_for and self.plan.budget_for.model_dump() == self.settings.budget.model_dump()
+        return self.plan.budget if self.plan.budget and stands else self.settings.budget
 
     @property
     def has_changes(self) -> bool:
@@ -133,14 +136,10 @@ class PlanState:
 
     def _count_attempt(self, task: str, record: AttemptRecord) -> None:
         self._serial = max(self._serial, record.serial)
-        if record.key:
-            self.reuse.add_attempt(record.lineage, record.key, record.verdict)
+        self.reuse.add_attempt(record)
         tally = self.tallies.get(task, NO_TALLY)
         self.tallies[task] = Tally(
-            record.number or tally.attempts,
-            tally.seconds + record.seconds,
-            record.model or tally.model,
-            tally.cost,
+            record.number or tally.attempts, tally.seconds + record.seconds, record.model or tally.model, tally.cost
         )
 
     def void(self, task: str, key: str) -> None:
@@ -150,35 +149,27 @@ class PlanState:
         self.machine.accepted.add(origin)
         self.journal.stage("accept", task, json.dumps(origin))
 
-    def set_override(self, task: str, override: OverrideRecord) -> None:
-        self._apply_override(override)
-        self.journal.stage("override", task, dump(override))
+    def decisions(self, definition: Definition) -> Decisions:
+        return self._decisions.get(definition.lineage, NO_DECISIONS)
 
-    def _apply_override(self, override: OverrideRecord) -> None:
-        self.overrides[override.lineage] = override
-        if override.output is None:
-            del self.overrides[override.lineage]
+    def decide(self, definition: Definition, **decided: Any) -> None:
+        """Any decision about a task, even one that changes no field, lets it be tried again after a failure."""
+        record = DecisionsRecord(definition.lineage, replace(self.decisions(definition), **decided))
+        self._take_decisions(record)
+        self.journal.stage("decisions", definition.id, dump(record))
+
+    def _take_decisions(self, record: DecisionsRecord) -> None:
+        self._decisions[record.lineage] = record.decisions
+        self.reuse.blocked.pop(record.lineage, None)
+
+    def override(self, definition: Definition) -> int | None:
+        """An override lapses if its task is edited into one whose result is assembled from others."""
+        is_assembled = definition.subtasks or definition.kind is Kind.FAN_OUT
+        return None if is_assembled else self.decisions(definition).override
 
     def _newest(self, kind: str) -> str | None:
         newest = "SELECT data FROM journal WHERE seq = (SELECT max(seq) FROM journal WHERE kind = ?)"
         return next((data for (data,) in self.journal.query(newest, kind)), None)
-
-    def _load_tree(self) -> None:
-        if plan := self._newest("plan"):
-            self.plan = parse(PlanRecord, plan)
-        newest = """SELECT task, data FROM journal WHERE seq IN (
-                        SELECT max(seq) FROM journal WHERE kind = ? GROUP BY task)
-                    ORDER BY length(task) - length(replace(task, '/', '')), seq"""  # parents first
-        statuses = dict(self.journal.query(newest, "status"))
-        for task, data in self.journal.query(newest, "task"):
-            record = parse(TaskRecord, data)
-            status = parse(StatusRecord, statuses[task]).status if task in statuses else Status()
-            self._serial = max(self._serial, status.attempt)
-            if record.definition and record.presence == "live":
-                self.machine.add(record.definition, status)
-            elif record.definition:
-                self.machine.dormant[task] = (record.definition, status)
-        self.machine.changes = Changes()
 
     def _load_history(self) -> None:
         query = self.journal.query
@@ -198,20 +189,40 @@ class PlanState:
         )
         costs = dict(query("SELECT task, sum(cost) FROM calls GROUP BY task"))
         self.tallies = {task: Tally(cost=cost) for task, cost in costs.items()}
-        for task, data in query("SELECT task, data FROM journal WHERE kind = 'attempt' ORDER BY seq"):
-            self._count_attempt(task, parse(AttemptRecord, data))
-        for seq, key in query("SELECT seq, data->>'key' FROM journal WHERE kind = 'output' ORDER BY seq"):
-            self.reuse.add_output(key, seq)
-
-    def _load_decisions(self) -> None:
         self.machine.accepted = {json.loads(data) for _, data in self._all("accept")}
-        for seq, data in self._all("void"):
-            self.reuse.void(json.loads(data), seq)
-        for _, data in self._all("override"):
-            self._apply_override(parse(OverrideRecord, data))
+        for seq, kind, task, data in query(
+            """SELECT seq, kind, task, CASE kind WHEN 'output' THEN data->>'key' ELSE data END FROM journal
+               WHERE kind IN ('output', 'attempt', 'void', 'decisions') ORDER BY seq"""
+        ):
+            if kind == "output":
+                self.reuse.add_output(data, seq)
+            elif kind == "attempt":
+                self._count_attempt(task, parse(AttemptRecord, data))
+            elif kind == "void":
+                self.reuse.void(json.loads(data), seq)
+            else:
+                self._take_decisions(parse(DecisionsRecord, data))
 
     def _all(self, kind: str) -> list[tuple[int, str]]:
         return self.journal.query("SELECT seq, data FROM journal WHERE kind = ? ORDER BY seq", kind)
+
+
+def load_tree(journal: Journal, until: int | None = None) -> Machine:
+    """The tree as it stands, or as it stood at an earlier record."""
+    newest = """SELECT task, data FROM journal WHERE seq IN (
+                    SELECT max(seq) FROM journal WHERE kind = ? AND seq <= ? GROUP BY task)
+                ORDER BY length(task) - length(replace(task, '/', '')), seq"""  # parents first
+    machine, last = Machine(), until or journal.next_seq
+    statuses = dict(journal.query(newest, "status", last))
+    for task, data in journal.query(newest, "task", last):
+        record = parse(TaskRecord, data)
+        status = parse(StatusRecord, statuses[task]).status if task in statuses else Status()
+        if record.definition and record.presence == "live":
+            machine.add(record.definition, status)
+        elif record.definition:
+            machine.dormant[task] = (record.definition, status)
+    machine.changes = Changes()
+    return machine
 
 
 def output_of(seq: int, record: OutputRecord) -> Output:

@@ -12,19 +12,7 @@ from orchestrate_kit.engine.overview import Overview
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = [
-    "id",
-    "parent",
-    "kind",
-    "state",
-    "reason",
-    "attempts",
-    "model",
-    "cost",
-    "seconds",
-    "estimate",
-    "slack",
-]
+_COLUMNS = ["id", "parent", "kind", "state", "reason", "attempts", "model", "cost", "seconds", "estimate", "slack"]
 
 
 def task_table(overview: Overview) -> "pd.DataFrame":
@@ -38,15 +26,7 @@ def task_table(overview: Overview) -> "pd.DataFrame":
         reason = status.reason.value if status.reason else None
         where = (task.id, definition.parent, definition.kind.value, status.state.value, reason)
         rows.append(
-            (
-                *where,
-                tally.attempts,
-                tally.model,
-                tally.cost,
-                tally.seconds,
-                graph.estimate(definition),
-                slack[task.id],
-            )
+            (*where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack[task.id])
         )
     return pd.DataFrame(rows, columns=_COLUMNS).set_index("id")
 
@@ -55,9 +35,7 @@ def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
     digraph: nx.DiGraph[str] = nx.DiGraph()
     for task in overview.tasks.values():
         definition = task.definition
-        digraph.add_node(
-            task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value
-        )
+        digraph.add_node(task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value)
     for task in overview.tasks.values():
         digraph.add_edges_from((other, task.id) for other in task.definition.dependencies if other in digraph)
     return digraph

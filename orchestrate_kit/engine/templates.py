@@ -91,13 +91,9 @@ def _compile(expression: str, odd_name: str) -> Slot:
         compiled = _sandbox().compile_expression(source, undefined_to_none=False)
     except (TemplateError, RecursionError) as error:
         why = str(error).splitlines()[0].rstrip(".")
-        raise PlanError(
-            f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}"
-        ) from None
+        raise PlanError(f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}") from None
     return Slot(
-        expression,
-        {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)},
-        compiled,
+        expression, {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}, compiled
     )
 
 

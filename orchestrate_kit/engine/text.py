@@ -38,9 +38,7 @@ def as_data(value: Any) -> Any:
     """The same value in JSON's types, with a table as a list of records."""
     return _plain(
         value,
-        lambda table: as_data(
-            table.reset_index(drop=_is_numbered(table), allow_duplicates=True).to_dict("records")
-        ),
+        lambda table: as_data(table.reset_index(drop=_is_numbered(table), allow_duplicates=True).to_dict("records")),
     )
 
 
@@ -52,9 +50,7 @@ def _plain(value: Any, table: Callable[[Any], Any]) -> Any:
     if isinstance(value, str | int | float):
         return str(value) if value in (math.inf, -math.inf) else value
     if callable(value):
-        raise PlanError(
-            f"`{getattr(value, '__name__', type(value).__name__)}` is a function or a class, not a value."
-        )
+        raise PlanError(f"`{getattr(value, '__name__', type(value).__name__)}` is a function or a class, not a value.")
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
         return table(pandas.DataFrame(value))
@@ -64,16 +60,13 @@ def _plain(value: Any, table: Callable[[Any], Any]) -> Any:
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(type(value), "to_pandas"):
         return _plain(value.to_pandas(), table)
-    elif hasattr(type(value), "tolist") and getattr(getattr(value, "dtype", None), "kind", "") not in (
-        "M",
-        "m",
-    ):
+    elif hasattr(type(value), "tolist") and getattr(getattr(value, "dtype", None), "kind", "") not in ("M", "m"):
         return _plain(value.tolist(), table)
     elif not any({"__repr__", "__str__"} & vars(kind).keys() for kind in type(value).__mro__[:-1]):
         # The default text holds an address, which would make every restart look like an edit.
         value = value if isinstance(value, Iterable) else getattr(value, "__dict__", {})
     if isinstance(value, Mapping):
-        return {as_text(key): _plain(item, table) for key, item in value.items()}
+        return {as_text(key): _plain(item, table) for key, item in type(value).items(value)}
     if isinstance(value, set | frozenset):
         return sorted((_plain(item, table) for item in value), key=str)
     if isinstance(value, Iterable) and not isinstance(value, bytes):
@@ -89,9 +82,7 @@ def _is_numbered(table: Any) -> bool:
 def _csv(table: Any) -> str:
     # What a row cost is our own bookkeeping, and would make a prompt differ from run to run.
     table = table.drop(columns=COST_COLUMN) if COST_COLUMN in table.columns else table
-    numbered = (
-        _is_numbered(table) and table.shape[1] > 1
-    )  # with one column, the numbers may be what is counted
+    numbered = _is_numbered(table) and table.shape[1] > 1  # with one column, the numbers may be what is counted
     cells = table.astype(object).map(lambda cell: as_text(cell, missing=""))
     return str(cells.to_csv(index=not numbered, lineterminator="\n")).removesuffix("\n")
 

@@ -41,7 +41,8 @@ def try_out(definition: Definition, names: Names) -> None:
                 )
                 rows.name_rows(table, spec.key, spec.each)
                 examples = [
-                    {spec.each: item, **(item if factors(spec) else {})} for item in table.items[:ROWS_TRIED]
+                    {spec.each: item, **(rows.Row.to_dict(item) if factors(spec) else {})}
+                    for item in table.items[:ROWS_TRIED]
                 ]
             elif not spec.literal:
                 for expression in templates.split(getattr(spec, key))[1]:

@@ -21,6 +21,7 @@ class Workbench:
         self.results = Results(state, self.names.codec)
         self.connection = Connection(client)
         self.texts: dict[object, str] = {}
+        self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 

@@ -50,9 +50,7 @@ class Source:
     """A document, and where in the text each of its tasks came from."""
 
     document: Document
-    lines: dict[str, Mapping[str, int]] = field(
-        default_factory=dict
-    )  # task id -> key ("" for itself) -> line
+    lines: dict[str, Mapping[str, int]] = field(default_factory=dict)  # task id -> key ("" for itself) -> line
 
     def place(self, task: str, key: str = "") -> str:
         return _place(self.lines.get(task, {}), task, key)
@@ -86,9 +84,7 @@ def read_budget(written: object) -> Budget:
     try:
         return Budget.model_validate(written)
     except ValidationError:
-        raise PlanError(
-            "A budget is dollars, such as 10, or caps such as `usd=10,tokens=500000,time=1h`."
-        ) from None
+        raise PlanError("A budget is dollars, such as 10, or caps such as `usd=10,tokens=500000,time=1h`.") from None
 
 
 def _place(lines: Mapping[str, int], task: str, key: str) -> str:
@@ -108,11 +104,7 @@ def _check_size(data: Mapping[str, Any]) -> None:
             inner = [size(item, level + 1) for item in (value.values() if isinstance(value, dict) else value)]
             tasks, values, depths = zip((0, 1, 0), *inner, strict=True)
             own = value.get("tasks") if isinstance(value, dict) else None
-            sizes[id(value)] = (
-                sum(tasks) + (len(own) if isinstance(own, dict) else 0),
-                sum(values),
-                max(depths) + 1,
-            )
+            sizes[id(value)] = (sum(tasks) + (len(own) if isinstance(own, dict) else 0), sum(values), max(depths) + 1)
         if id(value) not in sizes or level + sizes[id(value)][2] > yaml_text.MAX_DEPTH:
             raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
         return sizes[id(value)]
@@ -158,9 +150,7 @@ class _Reader:
 
     def _tasks(self, data: Any, parent: str) -> dict[str, Spec]:
         if not isinstance(data, Mapping):
-            raise self._mistake(
-                parent, "tasks", "`tasks` takes tasks by name (`name: prompt`), not a list or text."
-            )
+            raise self._mistake(parent, "tasks", "`tasks` takes tasks by name (`name: prompt`), not a list or text.")
         if parent.count("/") + 1 >= MAX_NESTING:
             raise self._mistake("", "", f"it is nested too deeply; the limit is {MAX_NESTING} levels.")
         tasks = {}
@@ -281,9 +271,7 @@ def _typed(value: Any) -> Any:
         return value
     word = value.lower()
     if word in ("yes", "no", "on", "off"):
-        raise PlanError(
-            f'`{value}` could be text or a truth value. Write "{value}" in quotes, or true or false'
-        )
+        raise PlanError(f'`{value}` could be text or a truth value. Write "{value}" in quotes, or true or false')
     if re.fullmatch(r"[-+]?(0|[1-9]\d{0,99})", word):
         return int(word)
     if re.fullmatch(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", word):

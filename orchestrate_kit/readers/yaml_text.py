@@ -69,18 +69,14 @@ class _Builder:
             self._place(self._scalar(event, line), event.anchor, line)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise PlanError(
-                    f"Line {line}: YAML reads `*{event.anchor}` as an alias of nothing. {QUOTE_IT}"
-                )
+                raise PlanError(f"Line {line}: YAML reads `*{event.anchor}` as an alias of nothing. {QUOTE_IT}")
             if isinstance(value := self._anchors[event.anchor], Bare) and value.lost.startswith("&"):
                 value.lost = ""
             self._place(value, None, line)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) >= MAX_DEPTH:
                 raise _too_deep(line)
-            self._open.append(
-                _Open(Lines() if isinstance(event, yaml.MappingStartEvent) else [], event.anchor)
-            )
+            self._open.append(_Open(Lines() if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = self._open.pop()
             self._place(_merged(closed.value, line), closed.anchor, line)
@@ -105,9 +101,7 @@ class _Builder:
             self._anchors[anchor] = value
         if not self._open:
             if self.documents and value is not None:
-                raise PlanError(
-                    "The text holds a second YAML document, after a `---` line. Remove that line."
-                )
+                raise PlanError("The text holds a second YAML document, after a `---` line. Remove that line.")
             self.documents += [] if value is None else [value]
             return
         top = self._open[-1]

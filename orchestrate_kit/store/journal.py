@@ -60,6 +60,12 @@ class Journal:
             db.close()
             self._stamp = stamp(self.path) if self._last else None
 
+    def sketch(self) -> "Journal":
+        """A journal that reads what this one has committed, and whose own records are never to be committed."""
+        sketch = Journal(self.path)
+        sketch._db, sketch.next_seq = self.db, self.next_seq
+        return sketch
+
     @property
     def has_staged(self) -> bool:
         return bool(self._staged)
@@ -74,8 +80,7 @@ class Journal:
             return
         rows, now = list(self._staged.values()), max(time.time(), self._last[1] if self._last else 0)
         self.query(
-            "INSERT INTO journal "
-            "SELECT unnest($2), $1, unnest($3), unnest($4), unnest($5), unnest($6::BLOB[])",
+            "INSERT INTO journal SELECT unnest($2), $1, unnest($3), unnest($4), unnest($5), unnest($6::BLOB[])",
             now,
             *map(list, zip(*rows, strict=True)),
         )

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
-from orchestrate_kit.core.task import Definition, Reason, Status
+from orchestrate_kit.core.task import Definition, Fingerprint, Reason, Status
 from orchestrate_kit.core.transitions import Event, Phase
 
 R = TypeVar("R")
@@ -19,7 +19,8 @@ R = TypeVar("R")
 class PlanRecord:
     settings: Settings
     models: dict[str, str]  # the default model ids at the time of the first definition
-    budget: Budget | None = None  # set by `--budget`, until the plan's own `budget` is edited
+    budget: Budget | None = None  # set by `--budget`
+    budget_for: Budget | None = None  # the written budget that it stands in for
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ class OutputRecord:
     has_effects: bool = False
     consulted: dict[str, str] = field(default_factory=dict)
     spawns: dict[str, Spec] = field(default_factory=dict)
+    fingerprint: Fingerprint | None = None  # so that a later difference can be named
+    text: str | None = None  # what a typed value was parsed from
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,6 @@ class Verdict:
     output: int
     checks: str  # the fingerprint of the checks that it was given to
     passed: bool
-    cost: float = 0.0  # of all the attempts that led to it
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ class AttemptRecord:
     lineage: str = ""
     key: str = ""
     verdict: Verdict | None = None
+    spent: float = 0.0  # on this attempt and those that led to it
+    blocks: str = ""  # if it left its task failed or asking: the conditions under which it did
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +88,20 @@ class RunRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class OverrideRecord:
+class Decisions:
+    """All that a person has said about one task. It outlives resets, and follows a row that moves."""
+
+    answers: tuple[tuple[str, str], ...] = ()
+    rejections: tuple[str, ...] = ()
+    override: int | None = None  # an output record
+    override_inputs: str = ""  # what the task had been given when it was overridden
+    dropped: int | None = None  # the parent's output record from whose spawns it was dropped
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionsRecord:
     lineage: str
-    output: int | None = None  # None withdraws it
-    inputs: str = ""  # what the task had been given when a person overrode it
+    decisions: Decisions
 
 
 @cache
@@ -98,15 +112,9 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 def dump(record: Any) -> str:
     # A plan key that is written with its default value still overrides `defaults`, so it must be kept.
     has_keys = isinstance(record, Keys | PlanRecord | TaskRecord | OutputRecord)
-    return (
-        _adapter(record.__class__)
-        .dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys)
-        .decode()
-    )
+    return _adapter(record.__class__).dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys).decode()
 
 
 def parse(kind: type[R], data: str) -> R:
-    record: R = _adapter(cast(Any, kind)).validate_python(
-        json.loads(data)
-    )  # its own parser stops at depth 200
+    record: R = _adapter(cast(Any, kind)).validate_python(json.loads(data))  # its own parser stops at depth 200
     return record

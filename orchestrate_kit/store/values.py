@@ -115,9 +115,7 @@ def is_json(value: Any, depth: int = 0) -> bool:
     if kind is list and depth < _MAX_JSON_DEPTH:
         return all(is_json(item, depth + 1) for item in value)
     if kind is dict and depth < _MAX_JSON_DEPTH:
-        return all(
-            type(key) is str and is_json(key) and is_json(item, depth + 1) for key, item in value.items()
-        )
+        return all(type(key) is str and is_json(key) and is_json(item, depth + 1) for key, item in value.items())
     return value is None or kind is bool
 
 

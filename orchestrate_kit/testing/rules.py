@@ -55,11 +55,7 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
 
 def _objections_of_current_models(body: dict[str, Any]) -> Iterator[str]:
     is_haiku, last = "haiku" in body["model"], body["messages"][-1]
-    yield from (
-        f"{name} is not supported for this model"
-        for name in ("temperature", "top_p", "top_k")
-        if name in body
-    )
+    yield from (f"{name} is not supported for this model" for name in ("temperature", "top_p", "top_k") if name in body)
     if body.get("tool_choice", {}).get("type") in ("any", "tool") and not is_haiku:
         yield "tool_choice cannot force a tool for this model"
     thinking = body.get("thinking", {})
@@ -76,22 +72,16 @@ def _history(body: dict[str, Any]) -> Iterator[str]:
         blocks = blocks_in(message["content"])
         if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
             yield f"messages.{place}: text content blocks must be non-empty"
-        if any(
-            block["type"] == "thinking" and block["signature"] != signature(body, place) for block in blocks
-        ):
+        if any(block["type"] == "thinking" and block["signature"] != signature(body, place) for block in blocks):
             yield f"messages.{place}: a thinking block is bound to a different conversation"
         answered = [block.get("tool_use_id", "") for block in blocks[: len(asked)]]
-        if sorted(answered) != sorted(asked) or any(
-            block["type"] == "tool_result" for block in blocks[len(asked) :]
-        ):
+        if sorted(answered) != sorted(asked) or any(block["type"] == "tool_result" for block in blocks[len(asked) :]):
             yield f"messages.{place}: each tool_use needs its tool_result first in the next message"
         asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
 
 
 def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...]) -> Iterator[str]:
-    yield from (
-        f"output_config.format.schema: `{word}` is not supported" for word in _UNSUPPORTED & node.keys()
-    )
+    yield from (f"output_config.format.schema: `{word}` is not supported" for word in _UNSUPPORTED & node.keys())
     if node.get("type") == "object" and node.get("additionalProperties") is not False:
         yield "output_config.format.schema: an object needs additionalProperties: false"
     if node.get("minItems", 0) > 1:
@@ -100,9 +90,5 @@ def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...])
         yield "output_config.format.schema: recursive schemas are not supported"
     elif reference:
         yield from _schema(root["$defs"][reference.rpartition("/")[2]], root, (*inside, reference))
-    for child in (
-        *node.get("properties", {}).values(),
-        *node.get("anyOf", ()),
-        *filter(None, [node.get("items")]),
-    ):
+    for child in (*node.get("properties", {}).values(), *node.get("anyOf", ()), *filter(None, [node.get("items")])):
         yield from _schema(child, root, inside)

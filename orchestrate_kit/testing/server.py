@@ -20,9 +20,7 @@ def serving(handle: Handler) -> Iterator[str]:
 
     async def serve() -> None:
         done = asyncio.Event()
-        with closing(
-            await asyncio.start_server(partial(_converse, handle), "127.0.0.1", 0, backlog=1024)
-        ) as server:
+        with closing(await asyncio.start_server(partial(_converse, handle), "127.0.0.1", 0, backlog=1024)) as server:
             stop = partial(asyncio.get_running_loop().call_soon_threadsafe, done.set)
             started.set_result((server.sockets[0].getsockname()[1], stop))
             await done.wait()
@@ -47,16 +45,9 @@ async def _converse(handle: Handler, reader: asyncio.StreamReader, writer: async
             httpx2.Request(method, f"http://127.0.0.1{path}", headers=headers.items(), content=body)
         )
         kept = [
-            f"{name}: {value}"
-            for name, value in response.headers.items()
-            if name in ("content-type", "retry-after")
+            f"{name}: {value}" for name, value in response.headers.items() if name in ("content-type", "retry-after")
         ]
-        head = [
-            f"HTTP/1.1 {response.status_code} -",
-            *kept,
-            "transfer-encoding: chunked",
-            "connection: close",
-        ]
+        head = [f"HTTP/1.1 {response.status_code} -", *kept, "transfer-encoding: chunked", "connection: close"]
         writer.write("\r\n".join([*head, "", ""]).encode())
         async for chunk in response.aiter_bytes():
             writer.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))

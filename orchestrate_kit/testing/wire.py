@@ -35,11 +35,7 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, int]) -> 
         tokens = 1 + tokens_in(reply.text) + sum(tokens_in(call["input"]) for call in calls)
     text, stop_reason = reply.text, reply.stop_reason or ("tool_use" if calls else "end_turn")
     if tokens > body["max_tokens"]:
-        text, tokens, stop_reason = (
-            text[: len(text) * body["max_tokens"] // tokens],
-            body["max_tokens"],
-            "max_tokens",
-        )
+        text, tokens, stop_reason = (text[: len(text) * body["max_tokens"] // tokens], body["max_tokens"], "max_tokens")
     thinking = {"type": "thinking", "thinking": "", "signature": signature(body, len(body["messages"]))}
     return {
         "id": f"msg_{uuid.uuid4().hex}",

@@ -1,6 +1,5 @@
 """The live tree's widgets, put together: the header, the controls, the rows and the detail pane."""
 
-import time
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 
@@ -16,7 +15,6 @@ from orchestrate_kit.views.controls import WINDOW, Card, Pane, RowWindow, button
 from orchestrate_kit.views.outline import MORE_AT_A_TIME, Folds, Gap, Outline, Row
 
 CARDS = 3
-DOUBLE_CLICK = 0.5  # seconds
 
 
 class Board:
@@ -26,7 +24,6 @@ class Board:
         self._plan, self._repaint = plan, repaint
         self._folds = Folds()
         self._chosen: str | None = None
-        self._decided_at = 0.0
         self._header, self._refusal = HTML(), HTML()
         self._pause = button("Pause", lambda: self._act(plan.pause))
         self._resume = button("Resume", lambda: self._act(plan._resume), "primary")
@@ -41,9 +38,7 @@ class Board:
         controls = styled(HBox([self._pause, self._resume, self._filter]), "ok-controls")
         cards = (card.widget for card in self._cards)
         self.widget = styled(
-            VBox(
-                [style, self._header, controls, self._refusal, *cards, self._rows.widget, self._pane.widget]
-            ),
+            VBox([style, self._header, controls, self._refusal, *cards, self._rows.widget, self._pane.widget]),
             "ok-root",
         )
 
@@ -51,7 +46,8 @@ class Board:
         running = overview.activity and not overview.activity.stopping
         self._header.value = markup.header(overview)
         show(self._pause, running)
-        show(self._resume, not running and any(task.runnable for task in overview.unfinished))
+        can_go_on = overview.activity or any(task.runnable for task in overview.unfinished)
+        show(self._resume, can_go_on and not running)
         self._resume.description = "Resume" if overview.tallies else "Run"
         self._rows.update(Outline(overview, self._folds, WINDOW).window(), self._chosen)
         self._update_cards(overview)
@@ -93,12 +89,9 @@ class Board:
 
     def _decide(self, decision: Callable[[], object]) -> bool:
         """A run that stopped only for want of a person goes on once that person has clicked."""
-        if time.monotonic() - self._decided_at < DOUBLE_CLICK:
-            return False  # by now the same button may stand for another task
 
         def decide() -> None:
             decision()
-            self._decided_at = time.monotonic()
             overview = self._plan._overview()
             if (
                 overview.ended

@@ -1,5 +1,6 @@
 """The parts of the live tree that take clicks. Each is made once and then only updated."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -14,6 +15,7 @@ from orchestrate_kit.views.outline import Gap, Row
 
 WINDOW = 36  # rows
 ROW_HEIGHT = 26  # pixels, as in tree.css
+DOUBLE_CLICK = 0.5  # seconds
 
 Decide = Callable[[Callable[[], object]], bool]  # carries out a decision, and says whether it was taken
 
@@ -66,13 +68,14 @@ class Decisions:
 
     def __init__(self, plan: Plan, decide: Decide, *, with_retry: bool) -> None:
         self.task = ""
-        self._decide = decide
+        self._carry_out = decide
+        self._last = ("", 0.0)  # the task that was last decided on, and when
         self._text = Text()
         self._buttons = {
             "answer": button("Answer", partial(self._send, plan.answer), "primary"),
-            "accept": button("Accept", lambda: decide(partial(plan.accept, self.task)), "success"),
+            "accept": button("Accept", lambda: self._decide(partial(plan.accept, self.task)), "success"),
             "reject": button("Reject", partial(self._send, plan.reject)),
-            "retry": button("Retry", lambda: decide(partial(plan.retry, self.task))),
+            "retry": button("Retry", lambda: self._decide(partial(plan.retry, self.task))),
         }
         self._with_retry = with_retry
         self._text.on_msg(self._on_key)
@@ -82,6 +85,13 @@ class Decisions:
     def _on_key(self, _: Widget, content: dict[str, str], __: object) -> None:
         if content.get("event") == "submit":
             self._buttons["reject" if self._buttons["answer"].layout.display else "answer"].click()
+
+    def _decide(self, decision: Callable[[], object]) -> bool:
+        task, when = self._last
+        if task and task != self.task and time.monotonic() - when < DOUBLE_CLICK:
+            return False  # the second half of a double click, on a card that has gone on to another task
+        self._last = (self.task, time.monotonic())
+        return self._carry_out(decision)
 
     def _send(self, method: Callable[[str, str], None]) -> None:
         if self._decide(partial(method, self.task, self._text.value)):
@@ -96,8 +106,7 @@ class Decisions:
             "answer": standing is Standing.QUESTION,
             "accept": standing is Standing.READY,
             "reject": task.status.finished,
-            "retry": self._with_retry
-            and (can_retry or any(one.status.reason in FAILURES for one in task.subtree())),
+            "retry": self._with_retry and (can_retry or any(one.status.reason in FAILURES for one in task.subtree())),
         }
         for name, one in self._buttons.items():
             show(one, offered[name])
@@ -143,8 +152,6 @@ class Pane:
             live = detail.live_part(overview, task)
             self._title.value = markup.title(overview, task)
             self._streaming.value = markup.streaming(live) if live else ""
-            self._settled.value = markup.parts(
-                detail.settled_parts(task, self._history[1]), opened=0 if live else 1
-            )
+            self._settled.value = markup.parts(detail.settled_parts(task, self._history[1]), opened=0 if live else 1)
             self._decisions.update(overview, task)
         show(self.widget, task)

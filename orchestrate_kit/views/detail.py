@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import listing, printable
 from orchestrate_kit.core.task import FAILURES, State, Task
 from orchestrate_kit.engine import explain
@@ -41,23 +42,17 @@ def settled_parts(task: Task, history: History) -> list[Part]:
     if not history.attempts and status.state is not State.RUNNING:
         written = {"prompt": spec.prompt, "command": spec.shell, "function": spec.python}
         now += [(label, text) for label, text in written.items() if isinstance(text, str)]
-    now += [("your answer", f"{question}\n→ {answer}") for question, answer in status.answers]
-    now += [("your rejection", note) for note in status.rejections]
+    now += [("your answer", f"{question}\n→ {answer}") for question, answer in history.decisions.answers]
+    now += [("your rejection", note) for note in history.decisions.rejections]
     attempts = [_attempt(attempt, status.detail) for attempt in reversed(history.attempts[-LATEST_ATTEMPTS:])]
     earlier = history.attempts[:-LATEST_ATTEMPTS]
-    return [
-        Part("", now),
-        *attempts,
-        *([Part(f"{len(earlier):,} earlier attempts are in the log")] if earlier else []),
-    ]
+    return [Part("", now), *attempts, *([Part(f"{len(earlier):,} earlier attempts are in the log")] if earlier else [])]
 
 
 def _attempt(attempt: PastAttempt, shown_already: str) -> Part:
     record = attempt.record
-    if record.number is None and not record.reason:
-        return Part(
-            f"{record.ending.capitalize()} in run {record.run}" if record.run else record.ending.capitalize()
-        )
+    if record.number is None and record.ending is not Ending.BLOCKED:
+        return Part(f"{record.ending.capitalize()} in run {record.run}" if record.run else record.ending.capitalize())
     facts = [
         f"Attempt {record.number}" if record.number else "Could not start",
         f"{record.ending}{f' ({record.reason})' if record.reason else ''}",
@@ -81,9 +76,7 @@ def facts_of(overview: Overview, task: Task) -> str:
     cost = sum(overview.tally(one).cost for one in task.subtree())
     facts = [task.definition.kind, overview.standings[task.id], explain.dollars(cost) if cost else ""]
     needs = task.definition.dependencies
-    return printable(
-        " · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""]))
-    )
+    return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
 
 
 def conclusion(plan: Plan) -> str:

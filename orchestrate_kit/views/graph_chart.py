@@ -37,13 +37,9 @@ def graph_chart(overview: Overview) -> Chart:
     arranged = arrange(graph)
     across = len(arranged.layers) <= ACROSS_UP_TO or max(map(len, arranged.layers)) > len(arranged.layers)
     centres = _centres(arranged, across)
-    width, height = (
-        max(point[axis] for point in centres.values()) + NODE[axis] / 2 + MARGIN for axis in (0, 1)
-    )
+    width, height = (max(point[axis] for point in centres.values()) + NODE[axis] / 2 + MARGIN for axis in (0, 1))
     chart = Chart(width, height + 20, _in_words(overview, arranged, path))
-    knots = {
-        node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes
-    }
+    knots = {node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes}
     critical = {node for task in path for node in (task, *(one.id for one in shown[task].ancestors()))}
     colours = {
         (one, other): _CYCLE
@@ -56,29 +52,15 @@ def graph_chart(overview: Overview) -> Chart:
     for edge in sorted(colours, key=lambda edge: colours[edge] != GREY):  # marked edges go on top
         points = [centres[node] for node in arranged.routes.get(edge, edge)]
         _draw_edge(
-            chart,
-            points,
-            colours[edge],
-            across,
-            dashed=graph.edges[edge]["nested"],
-            backward=edge in arranged.backward,
+            chart, points, colours[edge], across, dashed=graph.edges[edge]["nested"], backward=edge in arranged.backward
         )
     for task in shown.values():
         _draw_node(
-            chart,
-            overview,
-            task,
-            centres[task.id],
-            task.id in path,
-            folded=shown.keys().isdisjoint(task.children),
+            chart, overview, task, centres[task.id], task.id in path, folded=shown.keys().isdisjoint(task.children)
         )
     present = {overview.standings[task] for task in shown}
-    legend = {LOOKS[one].words: LOOKS[one].colour for one in Standing if one in present} | {
-        "critical path": CRITICAL
-    }
-    chart.legend(
-        legend | ({f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}), height + 8
-    )
+    legend = {LOOKS[one].words: LOOKS[one].colour for one in Standing if one in present} | {"critical path": CRITICAL}
+    chart.legend(legend | ({f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}), height + 8)
     return chart
 
 
@@ -87,14 +69,12 @@ def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
     level = [task for task in overview.tasks.values() if not task.parent]
     if (left_out := len(level) - MOST_NODES) > 0:
         critical, urgency = set(overview.shape.schedule.critical_path), list(Standing).index
-        level = sorted(
-            level, key=lambda task: (min(3, urgency(overview.standings[task.id])), task.id not in critical)
-        )[:MOST_NODES]
+        level = sorted(level, key=lambda task: (min(3, urgency(overview.standings[task.id])), task.id not in critical))[
+            :MOST_NODES
+        ]
     chosen = set(level)
     while level:
-        parents = (
-            task for task in level if task.definition.kind is not Kind.FAN_OUT and len(task.children) <= LARGE
-        )
+        parents = (task for task in level if task.definition.kind is not Kind.FAN_OUT and len(task.children) <= LARGE)
         level = [child for task in parents for child in task.children.values()]
         if len(chosen) + len(level) > MOST_NODES:
             break
@@ -103,9 +83,7 @@ def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
 
 
 def _stand_in(task: Task, shown: dict[str, Task]) -> str | None:
-    return (
-        task.id if task.id in shown else next((one.id for one in task.ancestors() if one.id in shown), None)
-    )
+    return task.id if task.id in shown else next((one.id for one in task.ancestors() if one.id in shown), None)
 
 
 def _edges(overview: Overview, shown: dict[str, Task]) -> nx.DiGraph[str]:
@@ -125,16 +103,13 @@ def _edges(overview: Overview, shown: dict[str, Task]) -> nx.DiGraph[str]:
     def ends(task: str) -> list[str]:
         children = [child for child in shown[task].children if child in shown]
         return [
-            end
-            for child in [one for one in children if one not in leading] or children
-            for end in ends(child)
+            end for child in [one for one in children if one not in leading] or children for end in ends(child)
         ] or [task]
 
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(shown)
     graph.add_edges_from(
-        ((task.parent.id, task.id) for task in shown.values() if task.parent and task.id not in following),
-        nested=True,
+        ((task.parent.id, task.id) for task in shown.values() if task.parent and task.id not in following), nested=True
     )
     graph.add_edges_from(((end, other) for one, other in sorted(needs) for end in ends(one)), nested=False)
     return graph
@@ -160,9 +135,7 @@ def _centres(arranged: Layers, across: bool) -> dict[Hashable, Point]:
     return centres
 
 
-def _draw_edge(
-    chart: Chart, points: list[Point], colour: str, across: bool, dashed: bool, backward: bool
-) -> None:
+def _draw_edge(chart: Chart, points: list[Point], colour: str, across: bool, dashed: bool, backward: bool) -> None:
     along, beside = (size / 2 for size in (NODE if across else NODE[::-1]))
     stops = [point if across else point[::-1] for point in points]
 
@@ -179,7 +152,8 @@ def _draw_edge(
         line, tip = f"M{at((first + along, first_side))}", (last - along, last_side)
         for (level, side), (next_level, next_side) in pairwise(stops):
             middle = (level + next_level) / 2
-            line += f" L{at((level + along, side))} C{at((middle, side), (middle - 4, next_side), (next_level - along - 6, next_side))}"
+            curve = at((middle, side), (middle - 4, next_side), (next_level - along - 6, next_side))
+            line += f" L{at((level + along, side))} C{curve}"
         head = at(tip, (tip[0] - 8, tip[1] - 4), (tip[0] - 8, tip[1] + 4))
     chart.add(
         "path",
@@ -192,9 +166,7 @@ def _draw_edge(
     chart.add("polygon", points=head, fill=colour)
 
 
-def _draw_node(
-    chart: Chart, overview: Overview, task: Task, centre: Point, critical: bool, folded: bool
-) -> None:
+def _draw_node(chart: Chart, overview: Overview, task: Task, centre: Point, critical: bool, folded: bool) -> None:
     look, kind = LOOKS[overview.standings[task.id]], task.definition.kind
     (width, height), (x, y) = NODE, (centre[0] - NODE[0] / 2, centre[1] - NODE[1] / 2)
     if critical:
@@ -211,15 +183,7 @@ def _draw_node(
         )
     chart.add("rect", x=x, y=y, width=width, height=height, rx=6, fill="#ffffff")
     chart.add(
-        "rect",
-        x=x,
-        y=y,
-        width=width,
-        height=height,
-        rx=6,
-        fill=look.colour,
-        fill_opacity=0.16,
-        stroke=look.colour,
+        "rect", x=x, y=y, width=width, height=height, rx=6, fill=look.colour, fill_opacity=0.16, stroke=look.colour
     )
     about = short_model(overview.tally(task).model) or kind
     if task.children and folded:
@@ -233,11 +197,7 @@ def _draw_node(
 def _in_words(overview: Overview, arranged: Layers, path: list[str]) -> str:
     lines = [
         f"{level}. "
-        + "  ".join(
-            f"{LOOKS[overview.standings[node]].glyph} {node}" for node in layer if isinstance(node, str)
-        )
+        + "  ".join(f"{LOOKS[overview.standings[node]].glyph} {node}" for node in layer if isinstance(node, str))
         for level, layer in enumerate(arranged.layers, 1)
     ]
-    return "\n".join(
-        [*lines, f"Critical path: {' → '.join(path)}", *(f"Cycle: {cycle}" for cycle in overview.cycles)]
-    )
+    return "\n".join([*lines, f"Critical path: {' → '.join(path)}", *(f"Cycle: {cycle}" for cycle in overview.cycles)])

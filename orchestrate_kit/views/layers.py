@@ -22,12 +22,8 @@ class Layers:
 
 def arrange(graph: nx.DiGraph[str]) -> Layers:
     rank = {node: place for place, node in enumerate(graph)}
-    knot = {
-        node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes
-    }
-    backward = [
-        (one, other) for one, other in graph.edges if knot[one] == knot[other] and rank[one] >= rank[other]
-    ]
+    knot = {node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes}
+    backward = [(one, other) for one, other in graph.edges if knot[one] == knot[other] and rank[one] >= rank[other]]
     forward = graph.copy()
     forward.remove_edges_from(backward)
     depth = {node: level for level, nodes in enumerate(nx.topological_generations(forward)) for node in nodes}
@@ -52,11 +48,6 @@ def arrange(graph: nx.DiGraph[str]) -> Layers:
 def _untangle(layers: list[list[Hashable]], graph: nx.DiGraph[Hashable]) -> None:
     """Moves each node towards the middle of those that lead to it."""
     for before, layer in pairwise(layers):
-        place = {
-            node: (index + 0.5) / len(nodes) for nodes in (before, layer) for index, node in enumerate(nodes)
-        }
-        pull = {
-            node: fmean([place[other] for other in graph.predecessors(node)] or [place[node]])
-            for node in layer
-        }
+        place = {node: (index + 0.5) / len(nodes) for nodes in (before, layer) for index, node in enumerate(nodes)}
+        pull = {node: fmean([place[other] for other in graph.predecessors(node)] or [place[node]]) for node in layer}
         layer.sort(key=pull.__getitem__)

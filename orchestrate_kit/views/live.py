@@ -37,9 +37,7 @@ class LiveTree:
         self.board.update(overview)
         self._running = overview.activity is not None
         self._static, self._static_at = self._static_copy(overview), time.monotonic()
-        self._widget_output = display(
-            self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True
-        )
+        self._widget_output = display(self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True)
         self._static_output = display(self._static, raw=True, display_id=True)
         threading.Thread(target=self._follow, name="orchestrate_kit tree", daemon=True).start()
 
@@ -61,11 +59,7 @@ class LiveTree:
             self._running = overview.activity is not None
             self.board.update(overview)
             if not self._running or time.monotonic() - self._static_at > STATIC_EVERY:
-                before, self._static, self._static_at = (
-                    self._static,
-                    self._static_copy(overview),
-                    time.monotonic(),
-                )
+                before, self._static, self._static_at = (self._static, self._static_copy(overview), time.monotonic())
                 if self._static != before:
                     self._static_output.update(self._static, raw=True)
 

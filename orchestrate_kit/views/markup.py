@@ -18,6 +18,7 @@ from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Gap, Row
 
 INDENT = 18  # pixels
+_ARROWS = {None: "", True: "▾", False: "▸"}
 _BAR_ORDER = (Standing.COMPLETED, Standing.READY, Standing.TOLERATED, Standing.RUNNING)
 _SAID_IN_THE_ROW = (
     Standing.QUESTION,
@@ -55,18 +56,15 @@ def header(overview: Overview) -> str:
     counts, (done, total) = overview.counts, explain.progress(overview)
     order = dict.fromkeys((*_BAR_ORDER, *Standing))
     bar = "".join(
-        f'<i class="ok-{one}" style="flex:{counts[one]};--c:{LOOKS[one].colour}"></i>'
-        for one in order
-        if counts[one]
+        f'<i class="ok-{one}" style="flex:{counts[one]};--c:{LOOKS[one].colour}"></i>' for one in order if counts[one]
     )
-    chips = [
-        f"<span>{_glyph(one)}{counts[one]:,} {LOOKS[one].words}</span>" for one in Standing if counts[one]
-    ]
+    chips = [f"<span>{_glyph(one)}{counts[one]:,} {LOOKS[one].words}</span>" for one in Standing if counts[one]]
     if overview.unfinished:
         chips.append('<span class="ok-key ok-dim">critical path</span>')
     return (
         f'<div class="ok-header"><div class="ok-title"><b>{_text(overview.name)}</b>{_pill(overview)}'
-        f'<span>{done:,} of {counted(total, "task")} done</span><span class="ok-spend">{explain.spending(overview)}</span></div>'
+        f"<span>{done:,} of {counted(total, 'task')} done</span>"
+        f'<span class="ok-spend">{explain.spending(overview)}</span></div>'
         f'<div class="ok-bar">{bar}</div>'
         f'<div class="ok-counts">{"".join(chips)}<span class="ok-left ok-dim">{_left(overview)}</span></div>'
         + "".join(f'<div class="ok-message">{_prose(message)}</div>' for message in _messages(overview))
@@ -92,7 +90,8 @@ def _left(overview: Overview) -> str:
         return ""
     left = forecast(overview, overview.activity.concurrency)
     seconds = float(f"{max(1.0, left.seconds):.2g}")
-    return f"about {explain.duration(seconds).replace('.0 s', ' s')}{f' and {explain.dollars(left.usd)}' if left.usd else ''} left"
+    money = f" and {explain.dollars(left.usd)}" if left.usd else ""
+    return f"about {explain.duration(seconds).replace('.0 s', ' s')}{money} left"
 
 
 def _messages(overview: Overview) -> list[str]:
@@ -111,9 +110,7 @@ def refusal(message: str) -> str:
 
 def rows(window: Iterable[Row | Gap], chosen: str | None) -> str:
     window = list(window)
-    widest = max(
-        (row.depth * INDENT + 7.5 * cell_len(row.name) for row in window if isinstance(row, Row)), default=0
-    )
+    widest = max((row.depth * INDENT + 7.5 * cell_len(row.name) for row in window if isinstance(row, Row)), default=0)
     body = "".join(_row(row, row.task == chosen) if isinstance(row, Row) else _gap(row) for row in window)
     nothing = '<div class="ok-row"><span class="ok-gap ok-dim">No task matches the filter.</span></div>'
     return f'<div style="--name:{min(340, round(widest) + 36)}px">{body or nothing}</div>'
@@ -125,8 +122,9 @@ def _row(row: Row, is_chosen: bool) -> str:
     word = f'<b style="--c:{look.colour}">{row.standing}</b>' if row.standing in _SAID_IN_THE_ROW else ""
     word = f'<b style="--c:{LOOKS[Standing.QUESTION].colour}">gate</b>' if row.gate else word
     return (
-        f'<div class="{" ".join(classes)}"><span class="ok-fold">{"" if row.is_open is None else "▾" if row.is_open else "▸"}</span>'
-        f'<span class="ok-name" style="padding-left:{row.depth * INDENT}px">{_glyph(row.standing)} {_text(row.name)}</span>'
+        f'<div class="{" ".join(classes)}"><span class="ok-fold">{_ARROWS[row.is_open]}</span>'
+        f'<span class="ok-name" style="padding-left:{row.depth * INDENT}px">'
+        f"{_glyph(row.standing)} {_text(row.name)}</span>"
         f'<span class="ok-model">{_text(row.model)}</span><span class="ok-figure">{row.attempts}</span>'
         f'<span class="ok-figure ok-time">{row.time}</span><span class="ok-figure">{row.cost}</span>'
         f'<span class="ok-note{" ok-dim" if row.is_quiet else ""}">{word}{_text(row.note)}</span></div>'
@@ -134,7 +132,8 @@ def _row(row: Row, is_chosen: bool) -> str:
 
 
 def _gap(gap: Gap) -> str:
-    return f'<div class="ok-row"><span class="ok-gap" style="padding-left:{gap.depth * INDENT + 4}px">… {_text(gap.text)}</span></div>'
+    style = f"padding-left:{gap.depth * INDENT + 4}px"
+    return f'<div class="ok-row"><span class="ok-gap" style="{style}">… {_text(gap.text)}</span></div>'
 
 
 def request(overview: Overview, task: Task) -> str:
@@ -148,9 +147,7 @@ def request(overview: Overview, task: Task) -> str:
 
 
 def title(overview: Overview, task: Task) -> str:
-    is_explained = not (
-        task.status.finished or task.status.failed or overview.standings[task.id] is Standing.RUNNING
-    )
+    is_explained = not (task.status.finished or task.status.failed or overview.standings[task.id] is Standing.RUNNING)
     why = f'<div class="ok-message">{_prose(explain.why(overview, task))}</div>' if is_explained else ""
     return (
         f'<div class="ok-header">{_glyph(overview.standings[task.id])} <b>{_text(task.id)}</b> '

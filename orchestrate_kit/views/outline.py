@@ -60,9 +60,7 @@ class Gap:
 
 def counts_text(standings: Iterable[Standing]) -> str:
     counts = Counter(standings)
-    return ", ".join(
-        f"{counts[standing]:,} {LOOKS[standing].words}" for standing in Standing if counts[standing]
-    )
+    return ", ".join(f"{counts[standing]:,} {LOOKS[standing].words}" for standing in Standing if counts[standing])
 
 
 class Outline:
@@ -101,9 +99,7 @@ class Outline:
             everything = list(self._walk(all_open=False))
         page = self._limit - 2
         first = (
-            min(self._folds.first, max(0, len(everything) - 1) // page * page)
-            if len(everything) > self._limit
-            else 0
+            min(self._folds.first, max(0, len(everything) - 1) // page * page) if len(everything) > self._limit else 0
         )
         shown = everything[first : first + page] if len(everything) > self._limit else everything
         below = [item[0] for item in everything[first + len(shown) :] if not isinstance(item, Gap)]
@@ -123,9 +119,7 @@ class Outline:
 
     def _walk(self, all_open: bool, most: int | None = None) -> Iterator[tuple[Task, int, bool | None] | Gap]:
         def walk() -> Iterator[tuple[Task, int, bool | None] | Gap]:
-            roots = self._ordered(
-                [task for task in self._overview.tasks.values() if not task.parent], self._limit
-            )
+            roots = self._ordered([task for task in self._overview.tasks.values() if not task.parent], self._limit)
             stack: list[tuple[Task, int] | Gap] = [(task, 0) for task in reversed(roots)]
             while stack:
                 if isinstance(item := stack.pop(), Gap):
@@ -153,11 +147,7 @@ class Outline:
         return items
 
     def _row(self, task: Task, depth: int, is_open: bool | None) -> Row:
-        overview, tally, standing = (
-            self._overview,
-            self._overview.tally(task),
-            self._overview.standings[task.id],
-        )
+        overview, tally, standing = (self._overview, self._overview.tally(task), self._overview.standings[task.id])
         live = overview.activity.live.get(task.id) if overview.activity else None
         attempts = live.number if live else tally.attempts
         seconds = live.seconds if live else tally.seconds
@@ -171,9 +161,7 @@ class Outline:
             is_open,
             task.id in self._critical,
             standing is Standing.READY and task.spec.gate,
-            printable(
-                short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")
-            ),
+            printable(short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")),
             f"×{attempts}" if attempts > 1 else "",
             duration(seconds) if attempts else "",
             dollars(self._cost[task]) if self._cost[task] else "",
@@ -187,11 +175,7 @@ class Outline:
             return counts_text(self._overview.standings[child] for child in source.children)
         if task.status.given:
             return "marked done in the plan"
-        return (
-            source.status.output.preview
-            if source.status.output and source.definition.kind is not Kind.CHECK
-            else ""
-        )
+        return source.status.output.preview if source.status.output and source.definition.kind is not Kind.CHECK else ""
 
 
 _KIND_WORDS: dict[Kind, str] = {kind: kind.value for kind in Kind if kind is not Kind.GROUP}

@@ -13,21 +13,12 @@ from orchestrate_kit.plan import Plan
 from orchestrate_kit.views import text
 from orchestrate_kit.views.pacing import Pacer
 
-_NEWS = (
-    Standing.RUNNING,
-    Standing.READY,
-    Standing.COMPLETED,
-    Standing.FAILED,
-    Standing.QUESTION,
-    Standing.TOLERATED,
-)
+_NEWS = (Standing.RUNNING, Standing.READY, Standing.COMPLETED, Standing.FAILED, Standing.QUESTION, Standing.TOLERATED)
 
 
 def print_tree(plan: Plan, console: Console) -> None:
     lines = text.tree_lines(plan._overview(), width=console.width if console.is_terminal else 160)
-    console.print(text.as_rich(lines)) if console.is_terminal else print(
-        text.as_plain(lines), file=console.file
-    )
+    console.print(text.as_rich(lines)) if console.is_terminal else print(text.as_plain(lines), file=console.file)
 
 
 @contextmanager
@@ -80,17 +71,13 @@ class _Log:
 
     @staticmethod
     def _marks(overview: Overview) -> dict[str, tuple[Standing, int]]:
-        return {
-            task.id: (overview.standings[task.id], task.status.attempt) for task in overview.tasks.values()
-        }
+        return {task.id: (overview.standings[task.id], task.status.attempt) for task in overview.tasks.values()}
 
     def update(self, overview: Overview) -> None:
         before, self._seen = self._seen, self._marks(overview)
         news = [task for task, mark in self._seen.items() if mark[0] in _NEWS and mark != before.get(task)]
         for task in sorted(news, key=lambda task: _latest_attempt(overview, task)):
-            line = (
-                f"{overview.standings[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
-            )
+            line = f"{overview.standings[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
             print(printable(line).rstrip(), file=self._file, flush=True)
 
 

@@ -19,10 +19,7 @@ NAME_WIDTH = 40
 def tree_lines(overview: Overview, limit: int = 60, width: int = 110) -> list[Line]:
     done, total = explain.progress(overview)
     lines: list[Line] = [
-        [
-            (printable(overview.name), ""),
-            (f" · {done:,} of {total:,} done · {explain.spending(overview)}", GREY),
-        ]
+        [(printable(overview.name), ""), (f" · {done:,} of {total:,} done · {explain.spending(overview)}", GREY)]
     ]
     window = Outline(overview, Folds(), limit).window()
     cells = [_cells(row) for row in window if isinstance(row, Row)]
@@ -68,8 +65,7 @@ def as_html(lines: list[Line], css_class: str = "") -> str:
     """Only `pre` and `span`, which every notebook viewer's sanitiser lets through."""
     body = "\n".join(
         "".join(
-            f'<span style="color:{colour}">{escape(text)}</span>' if colour else escape(text)
-            for text, colour in line
+            f'<span style="color:{colour}">{escape(text)}</span>' if colour else escape(text) for text, colour in line
         )
         for line in lines
     )

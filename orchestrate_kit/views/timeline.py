@@ -17,21 +17,7 @@ MOST_BARS = 5000
 MOST_LANES = 40
 LEFT, WIDTH, LANE = 190.0, 680.0, 20.0
 COLUMNS = 60  # of the text version
-_TICKS = [
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    15,
-    30,
-    *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360)),
-]
+_TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360))]
 _LOOKS = {
     Ending.DONE: ("done", Standing.COMPLETED),
     Ending.BLOCKED: ("failed", Standing.FAILED),
@@ -84,10 +70,7 @@ def timeline(plan: Plan) -> Chart:
         x = LEFT + tick / span * WIDTH
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_opacity=0.25)
         chart.label(
-            f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s"),
-            x,
-            top + 14,
-            text_anchor="middle",
+            f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s"), x, top + 14, text_anchor="middle"
         )
     for x in (LEFT + (start - first) / span * WIDTH for start in runs if first < start < last):
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_dasharray="3 3")
@@ -118,9 +101,7 @@ def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
         for run, task, ending, seconds, start in attempts.to_numpy()
     ]
     live = overview.activity.live.items() if overview.activity else ()
-    bars += [
-        Bar(task, overview.seconds - attempt.seconds, overview.seconds, "running") for task, attempt in live
-    ]
+    bars += [Bar(task, overview.seconds - attempt.seconds, overview.seconds, "running") for task, attempt in live]
     return sorted(bars, key=lambda bar: bar.start), list(starts.values())
 
 
@@ -150,11 +131,9 @@ def _in_words(lanes: dict[str, list[Bar]], first: float, span: float) -> str:
     for name, lane in lanes.items():
         cells = [" "] * COLUMNS
         for bar in lane:
-            start, end = (
-                min(COLUMNS - 1, int((time - first) / span * COLUMNS)) for time in (bar.start, bar.end)
+            start, end = (min(COLUMNS - 1, int((time - first) / span * COLUMNS)) for time in (bar.start, bar.end))
+            cells[start : end + 1] = ("█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph) * (
+                end + 1 - start
             )
-            cells[start : end + 1] = (
-                "█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph
-            ) * (end + 1 - start)
         lines.append(f"{set_cell_size(shorten(name, width), width)} |{''.join(cells)}|")
     return "\n".join([*lines, f"{'':{width}}  0{duration(span):>{COLUMNS - 1}}"])

@@ -39,11 +39,7 @@ def describe(error: BaseException) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith(_NOT_THE_USERS) and "IPython" not in Path(frame.filename).parts
     ]
-    summary = (
-        str(error)
-        if isinstance(error, PlanError)
-        else "".join(traceback.format_exception_only(error)).strip()
-    )
+    summary = str(error) if isinstance(error, PlanError) else "".join(traceback.format_exception_only(error)).strip()
     lines = [f"  {_place(frame)}, in {frame.name}\n    {frame.line}".rstrip() for frame in frames[-12:]]
     return "\n".join([summary, *lines])
 

@@ -13,8 +13,7 @@ from orchestrate_kit.core.errors import PlanError
 
 _HOLE = "\0"
 _TOKEN = re.compile(
-    r"""\\[^\0]|\$\(\(|\)\)|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>\w+)['"]?|(?<!\S)\#|[()'"`\n\0]""",
-    re.DOTALL,
+    r"""\\[^\0]|\$\(\(|\)\)|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>\w+)['"]?|(?<!\S)\#|[()'"`\n\0]""", re.DOTALL
 )
 _REFERENCES = {
     "": '"${%s}"',

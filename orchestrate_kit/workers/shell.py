@@ -24,9 +24,7 @@ async def run_command(script: str, transcript: Transcript) -> str:
     if status:
         end = "\n".join(filter(None, (_end(output), _end(errors)))).replace(f"{file}: ", "")
         last = end.rpartition("\n")[2]
-        raise Failure(
-            f"exit status {status}{': ' if last else ''}{last}" + (f"\n{end}" if end != last else "")
-        )
+        raise Failure(f"exit status {status}{': ' if last else ''}{last}" + (f"\n{end}" if end != last else ""))
     return "".join(output).removesuffix("\n")
 
 

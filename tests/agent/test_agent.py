@@ -38,12 +38,7 @@ def test_a_paused_turn_is_sent_back_and_an_empty_one_is_nudged(make, api):
 
 @pytest.mark.parametrize(
     "verdict",
-    [
-        "Looks fine to me!",
-        '{"passed": "true"}',
-        '{"reason": "x"}',
-        Reply('{"passed": true}', stop_reason="refusal"),
-    ],
+    ["Looks fine to me!", '{"passed": "true"}', '{"reason": "x"}', Reply('{"passed": true}', stop_reason="refusal")],
 )
 def test_a_judge_without_a_verdict_is_an_error_and_the_output_is_not_bought_again(make, api, verdict):
     api.judge = verdict
@@ -54,9 +49,9 @@ def test_a_judge_without_a_verdict_is_an_error_and_the_output_is_not_bought_agai
 
 def test_checks_come_before_the_judge_and_an_empty_criterion_means_no_judge(make, api, names):
     names["never"] = lambda result: False
-    make(
-        {"a": {"prompt": "A.", "check": "never", "success": "Good."}, "b": {"prompt": "B.", "success": ""}}
-    ).run(keep_going=True)
+    make({"a": {"prompt": "A.", "check": "never", "success": "Good."}, "b": {"prompt": "B.", "success": ""}}).run(
+        keep_going=True
+    )
     assert not any(request.is_judge for request in api.requests)
 
 
@@ -91,7 +86,4 @@ def test_the_default_client_finds_its_own_base_url_and_the_store_holds_no_creden
 
 def test_a_client_that_is_not_async_is_refused():
     with pytest.raises(PlanError, match="async"):
-        Plan(
-            {"tasks": {"a": "Work."}},
-            client=anthropic.Anthropic(api_key="dummy", base_url="http://127.0.0.1:9"),
-        )
+        Plan({"tasks": {"a": "Work."}}, client=anthropic.Anthropic(api_key="dummy", base_url="http://127.0.0.1:9"))

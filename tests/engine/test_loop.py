@@ -33,9 +33,7 @@ def test_a_fast_branch_does_not_wait_for_an_unrelated_slow_task(make, api):
 
 
 def test_when_slots_are_short_the_longest_remaining_path_goes_first(make, api):
-    make(
-        {"short": "S.", "head": "H.", "tail": {"prompt": "{{ head }}", "estimate": "1h"}}, concurrency=1
-    ).run()
+    make({"short": "S.", "head": "H.", "tail": {"prompt": "{{ head }}", "estimate": "1h"}}, concurrency=1).run()
     assert called(api) == ["head", "tail", "short"]
 
 
@@ -43,8 +41,7 @@ def test_when_slots_are_short_the_longest_remaining_path_goes_first(make, api):
 def test_concurrency_is_reached_and_never_passed(make, api, plan_limit, parent_limit):
     api.script = latch = Latch()
     plan = make(
-        {"g": {"concurrency": parent_limit, "tasks": {f"t{n}": "Work." for n in range(7)}}},
-        concurrency=plan_limit,
+        {"g": {"concurrency": parent_limit, "tasks": {f"t{n}": "Work." for n in range(7)}}}, concurrency=plan_limit
     )
     plan.run(background=True)
     until(lambda: len(api.requests) == 3)
@@ -78,11 +75,7 @@ def test_a_gate_holds_its_dependents_until_it_is_accepted(make):
 
 def test_each_answer_reaches_the_task_that_asked_and_finished_siblings_are_kept(make, api):
     def asking(request):
-        return (
-            "ok"
-            if "researchers_answer" in request.prompt
-            else ToolCall("ask_user", question=f"Q of {request.task}")
-        )
+        return "ok" if "researchers_answer" in request.prompt else ToolCall("ask_user", question=f"Q of {request.task}")
 
     api.script = {"g/done": "ok", "g/*": asking}
     plan = make({"g": {"tasks": {"x": "X.", "y": "Y.", "done": "D."}}})
@@ -118,11 +111,7 @@ def test_pause_now_cancels_without_using_a_retry_and_charges_the_reservation(mak
     with pytest.raises(PlanError, match="already running"):
         plan.run()
     plan.pause(now=True)
-    assert (plan.wait().outcome, states(plan), list(plan.log.uncertain)) == (
-        "paused",
-        {"a": "QUEUED"},
-        [True],
-    )
+    assert (plan.wait().outcome, states(plan), list(plan.log.uncertain)) == ("paused", {"a": "QUEUED"}, [True])
     assert plan.run().outcome == "finished"
 
 
@@ -173,9 +162,7 @@ def test_paid_output_survives_a_crash_during_its_check(make, api, names):
     names["fine"] = lambda text: True
     plan = make({"a": {"prompt": "Work.", "check": "fine"}})
     plan.run()
-    recovered = restarted(
-        plan, names, api.client, keep="seq < (SELECT min(seq) FROM journal WHERE kind = 'attempt')"
-    )
+    recovered = restarted(plan, names, api.client, keep="seq < (SELECT min(seq) FROM journal WHERE kind = 'attempt')")
     assert (recovered.run().outcome, len(api.requests)) == ("finished", 1)
 
 
@@ -190,10 +177,7 @@ def test_a_cycle_through_parent_links_is_found_and_what_is_behind_a_failure_is_n
         plan = make(tasks)
     report = plan.run(keep_going=True)
     assert (report.outcome, report.cycles) == ("deadlock", [["p", "p/c", "x"]])
-    assert (report.causes["x"], report.causes["y"]) == (
-        "in a dependency cycle",
-        "waits on `bad`, which failed",
-    )
+    assert (report.causes["x"], report.causes["y"]) == ("in a dependency cycle", "waits on `bad`, which failed")
 
 
 class TestBudget:
@@ -202,10 +186,7 @@ class TestBudget:
         plan = make({f"t{n}": {"prompt": "Work.", "max_tokens": 1000} for n in range(16)}, budget=0.1)
         report = plan.run()
         billed = (
-            sum(
-                request.usage["input_tokens"] * 2 + request.usage["output_tokens"] * 10
-                for request in api.requests
-            )
+            sum(request.usage["input_tokens"] * 2 + request.usage["output_tokens"] * 10 for request in api.requests)
             / 1e6
         )
         assert report.outcome == "budget"

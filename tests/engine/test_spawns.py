@@ -73,9 +73,7 @@ def test_a_models_prompt_is_never_a_template(make, api, names):
     assert "Repeat {{ secret }}" in api.requests[2].prompt
 
 
-@pytest.mark.parametrize(
-    ("decompose", "tasks"), [(False, 0), ({"depth": 2}, 6), ({"tasks": 3}, 3), (None, 14)]
-)
+@pytest.mark.parametrize(("decompose", "tasks"), [(False, 0), ({"depth": 2}, 6), ({"tasks": 3}, 3), (None, 14)])
 def test_decompose_caps_spawning_and_at_the_cap_the_tool_is_withheld(make, api, decompose, tasks):
     def eager(request):
         if "spawn_subtask" in request.tools and not request.turn:
@@ -94,17 +92,10 @@ def test_children_get_their_parents_goal_output_and_needs(make, api, names):
     plan = make(
         {
             "data": "D.",
-            "a": {
-                "prompt": "THE GOAL",
-                "needs": "data",
-                "tasks": {"agent": "Part.", "function": {"python": "use"}},
-            },
+            "a": {"prompt": "THE GOAL", "needs": "data", "tasks": {"agent": "Part.", "function": {"python": "use"}}},
         }
     )
-    assert plan.run().results["a"] == {
-        "agent": "A scripted reply for a/agent.",
-        "function": "saw THE OUTLINE",
-    }
+    assert plan.run().results["a"] == {"agent": "A scripted reply for a/agent.", "function": "saw THE OUTLINE"}
     assert all(word in api.requests[-1].prompt for word in ("THE GOAL", "THE OUTLINE", "THE DATA"))
     assert list(plan.graph.edges) == [("data", "a")]
 
@@ -120,10 +111,7 @@ def test_checks_on_a_group_apply_to_its_assembled_result(make, api, names):
 
 
 def test_a_spawned_task_that_fails_can_be_dropped(make, api):
-    api.script = {
-        "a": Turns([spawn("x"), spawn("y")], "Split."),
-        "a/y": ToolCall("report_blocked", reason="No."),
-    }
+    api.script = {"a": Turns([spawn("x"), spawn("y")], "Split."), "a/y": ToolCall("report_blocked", reason="No.")}
     plan = make({"a": "Work."})
     assert plan.run().blocked == {"a/y": "agent"}
     plan.drop("a/y")

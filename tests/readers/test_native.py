@@ -116,8 +116,7 @@ def nested(levels):
 
 def aliased(levels):
     lines = [
-        f"  l{n}: &l{n} {{tasks: {{{', '.join(f'{k}: *l{n - 1}' for k in 'abcdefghij')}}}}}"
-        for n in range(1, levels)
+        f"  l{n}: &l{n} {{tasks: {{{', '.join(f'{k}: *l{n - 1}' for k in 'abcdefghij')}}}}}" for n in range(1, levels)
     ]
     return "\n".join(["tasks:", "  l0: &l0 {prompt: x}", *lines])
 
@@ -145,8 +144,6 @@ def test_a_plan_at_the_nesting_limit_is_stored_and_edited():
 def test_files_in_different_folders_do_not_share_a_store():
     for folder in ("one", "two"):
         Path(folder).mkdir()
-        Path(folder, "tasks.yaml").write_bytes(
-            f"\ufefftasks:\r\n  a:\r\n    shell: echo {folder}\r\n".encode()
-        )
+        Path(folder, "tasks.yaml").write_bytes(f"\ufefftasks:\r\n  a:\r\n    shell: echo {folder}\r\n".encode())
     one, two = Plan.from_file("one/tasks.yaml"), Plan.from_file("two/tasks.yaml")
     assert (one.run().results["a"], two.run().results["a"], one["a"]) == ("one", "two", "one")

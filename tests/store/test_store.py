@@ -22,9 +22,7 @@ def plan(make):
 def test_the_file_is_not_locked_between_commands_and_its_views_serve_other_programs(plan):
     query = "SELECT id, state, value FROM tasks, results"
     code = f"import duckdb; print(duckdb.connect('{STORE}').sql('{query}').fetchall())"
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], text=True) == "[('a', 'READY', '\"kept\"')]\n"
-    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[('a', 'READY', '\"kept\"')]\n"
 
 
 def test_an_older_store_is_migrated_once(plan, monkeypatch):
@@ -34,9 +32,7 @@ def test_an_older_store_is_migrated_once(plan, monkeypatch):
     monkeypatch.setattr("orchestrate_kit.store.database.MIGRATIONS", [*migrations.MIGRATIONS, add_notes])
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_notes])
     migrated = restarted(restarted(plan))
-    assert migrated.sql("SELECT version, n FROM format, notes").to_numpy().tolist() == [
-        [len(migrations.MIGRATIONS), 1]
-    ]
+    assert migrated.sql("SELECT version, n FROM format, notes").to_numpy().tolist() == [[len(migrations.MIGRATIONS), 1]]
     assert migrated["a"] == "kept"
 
 

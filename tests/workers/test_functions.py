@@ -40,9 +40,7 @@ def test_printed_output_goes_to_the_transcript_and_spawns_come_back(make, names,
     assert plan.run().results["a"] == {"child": "spawned"}
     history = plan._history("a")
     assert history.attempts[0].transcript == [("printed", "to out\nto err\n")]
-    assert (plan.sql("SELECT value FROM results WHERE task = 'a'").value[0] == str(os.getpid())) == (
-        timeout is None
-    )
+    assert (plan.sql("SELECT value FROM results WHERE task = 'a'").value[0] == str(os.getpid())) == (timeout is None)
     assert capsys.readouterr() == ("", "")
 
 
@@ -53,9 +51,7 @@ def test_a_function_that_overruns_is_stopped(make, names):
 
 def test_a_child_that_dies_is_an_error(make, names):
     names["die"] = lambda: os._exit(7)
-    assert (
-        "ended with status 7" in make({"a": {"python": "die", "timeout": 60, "retries": 0}}).run().causes["a"]
-    )
+    assert "ended with status 7" in make({"a": {"python": "die", "timeout": 60, "retries": 0}}).run().causes["a"]
 
 
 def test_what_cannot_be_sent_to_a_child_is_explained(make, names):
@@ -77,8 +73,5 @@ def test_a_check_fails_by_returning_false(make, names, verdict, passes):
 def test_a_dependent_cannot_change_what_another_gets(make, names):
     names |= {"numbers": lambda: [1, 2], "spoil": lambda a: a.clear(), "total": lambda a, b: sum(a)}
     assert (
-        make({"a": {"python": "numbers"}, "b": {"python": "spoil"}, "c": {"python": "total"}})
-        .run()
-        .results["c"]
-        == 3
+        make({"a": {"python": "numbers"}, "b": {"python": "spoil"}, "c": {"python": "total"}}).run().results["c"] == 3
     )

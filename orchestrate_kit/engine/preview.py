@@ -1,0 +1,258 @@
+"""What a run would do. We run a copy of the plan that takes every free attempt and only imagines the others."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.errors import MissingName, PlanError, counted, listing, printable, shorten
+from orchestrate_kit.core.task import Kind, Task, digest
+from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.engine import attempts, shortcuts
+from orchestrate_kit.engine.calling import draft_of
+from orchestrate_kit.engine.costing import Costing
+from orchestrate_kit.engine.define import relink
+from orchestrate_kit.engine.explain import dollars
+from orchestrate_kit.engine.freshness import difference, stale_tasks
+from orchestrate_kit.engine.inputs import Inputs
+from orchestrate_kit.engine.queue import Queue
+from orchestrate_kit.engine.rows import Table
+from orchestrate_kit.engine.run import Options
+from orchestrate_kit.engine.spawns import children_from
+from orchestrate_kit.engine.state import PlanState, output_of
+from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.store.records import OutputRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RUN, CHECK, MAYBE, REUSE, SKIP = "run", "check", "maybe", "reuse", "skip"
+SAMPLE_PROMPTS = 3
+MOST_LINES = 15
+_HEADINGS = {RUN: "to run", CHECK: "to check again", MAYBE: "that may run", REUSE: "reused", SKIP: "left out"}
+
+
+class Step(NamedTuple):
+    action: str
+    reason: str = ""
+    low: float = 0.0
+    high: float = 0.0
+    measured: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Preview:
+    """What a run would do. Printing it gives the summary."""
+
+    _name: str
+    _steps: dict[str, Step]
+    _groups: dict[str, str]  # each row's fan-out
+    _left: float | None
+    prompts: dict[str, str]
+    """A few of the prompts that would be sent, by task id."""
+
+    @property
+    def tasks(self) -> "pd.DataFrame":
+        """By id: the action (run, check, maybe, reuse or skip), the reason, and the low and high cost."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self._steps.values()), pd.Index(list(self._steps), name="id"), list(Step._fields))
+
+    @property
+    def cost(self) -> tuple[float, float]:
+        """The low and high estimates, in dollars."""
+        return sum(step.low for step in self._steps.values()), sum(step.high for step in self._steps.values())
+
+    def __repr__(self) -> str:
+        counts = Counter(step.action for step in self._steps.values())
+        totals = ", ".join(f"{counts[action]:,} {words}" for action, words in _HEADINGS.items() if counts[action])
+        lines = [f"{self._name}: {totals}", *self._reasons(), self._cost_line()]
+        for task, prompt in self.prompts.items():
+            text = (
+                prompt if len(prompt) <= 900 else f"{prompt[:500]}\n[{len(prompt) - 800:,} characters]\n{prompt[-300:]}"
+            )
+            lines += ["", f"── Prompt of {task}", text.strip("\n")]
+        return printable("\n".join(lines))
+
+    def _reasons(self) -> list[str]:
+        alike: dict[tuple[str, str], list[str]] = {}
+        for task, step in self._steps.items():
+            if step.action != REUSE:
+                alike.setdefault((step.action, step.reason), []).append(self._groups.get(task, task))
+        ordered = sorted(alike.items(), key=lambda item: list(_HEADINGS).index(item[0][0]))
+        lines = [
+            f"  {action:<5} {len(tasks):>5,} {reason} ({listing(dict.fromkeys(tasks), 3)})"
+            for (action, reason), tasks in ordered
+        ]
+        return lines[:MOST_LINES] + [f"  and {counted(len(lines) - MOST_LINES, 'more reason')}"] * bool(
+            lines[MOST_LINES:]
+        )
+
+    def _cost_line(self) -> str:
+        low, high = self.cost
+        if not high:
+            return (
+                "It would cost nothing."
+                if UNKNOWN_ROWS not in {step.reason for step in self._steps.values()}
+                else "The cost is not known yet."
+            )
+        measured = {step.measured for step in self._steps.values() if step.high}
+        basis = (
+            "measured costs"
+            if measured == {True}
+            else "prompt sizes"
+            if measured == {False}
+            else "measured costs and prompt sizes"
+        )
+        left = "" if self._left is None else f" {dollars(max(0, self._left))} of the budget is left."
+        return f"It would cost about {dollars(low)} to {dollars(high)}, going by {basis}.{left}"
+
+
+UNKNOWN_ROWS = "with rows that are not known yet, and are not in the estimate"
+
+
+def preview(name: str, real: PlanState, namespace: Mapping[str, Any], options: Options) -> Preview:
+    rehearsal = _Rehearsal(Workbench(PlanState(real.journal.sketch()), namespace), options)
+    rehearsal.play()
+    tasks, cap = rehearsal.machine.snapshot(), real.budget.usd
+    steps = {task.id: step for task in tasks.values() if (step := rehearsal.step_of(task))}
+    groups = {task: row.rpartition("/")[0] for task in steps if (row := tasks[task].definition.row)}
+    return Preview(name, steps, groups, None if cap is None else cap - real.ledger.spent.usd, rehearsal.prompts)
+
+
+class _Rehearsal:
+    def __init__(self, bench: Workbench, options: Options) -> None:
+        self._bench, self._state, self.machine = bench, bench.state, bench.state.machine
+        self.prompts: dict[str, str] = {}
+        self._steps: dict[str, Step] = {}
+        self._costing = Costing(bench)
+        self._doubts: dict[str, str] = {}  # a task whose result may turn out different -> the task that runs
+        self._own_doubts: dict[str, str] = {}  # the same, for what a parent hands down to its children
+        self._stale: dict[str, str] = {}
+        relink(bench)()
+        for task, reason in stale_tasks(bench):
+            self._stale[task.id] = reason
+            self.machine.reset(task)
+        self.machine.settle()
+        self._queue = Queue(self.machine, options.until, options.sample, single_pass=False)
+
+    def play(self) -> None:
+        """It goes on past gates, as if each were accepted."""
+        while True:
+            self.machine.settle()
+            self._queue.push(self.machine.startable.values())
+            self.machine.startable.clear()
+            if task := self._queue.pop(Counter()):
+                self._try(task)
+            elif gates := [
+                one for one in self.machine.tasks.values() if one.status.finished and not one.releases_dependents
+            ]:
+                for gate in gates:
+                    self.machine.fire(gate, Event.ACCEPTED)
+            else:
+                return
+
+    def step_of(self, task: Task) -> Step | None:
+        status = task.status
+        if task.id in self._steps or (
+            task.definition.kind in (Kind.GROUP, Kind.FAN_OUT) and (task.children or status.output)
+        ):
+            return self._steps.get(task.id)
+        if status.output or status.finished:
+            return Step(REUSE)
+        if status.reason:
+            return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")
+        return Step(SKIP, "held up, under way or not asked for")
+
+    def _doubt(self, task: Task) -> str | None:
+        others = (self._doubts.get(other) for other in task.definition.dependencies)
+        return next(filter(None, others), None) or next(
+            filter(None, (self._inherited(one) for one in task.ancestors())), None
+        )
+
+    def _inherited(self, ancestor: Task) -> str | None:
+        others = (self._doubts.get(other) for other in ancestor.definition.dependencies)
+        return self._own_doubts.get(ancestor.id) or next(filter(None, others), None)
+
+    def _cast_doubt(self, task: Task, source: str) -> None:
+        self._own_doubts[task.id] = source
+        for one in (task, *task.ancestors()):
+            self._doubts.setdefault(one.id, one.id if one is not task and source == task.id else source)
+
+    def _try(self, task: Task) -> None:
+        inputs, doubt = Inputs(task, self._bench), self._doubt(task)
+        try:
+            found = shortcuts.find(inputs)
+        except Exception as error:  # it may come from the user's own objects, or from an imagined result
+            if doubt and not isinstance(error, MissingName):
+                is_fan_out = task.definition.kind is Kind.FAN_OUT
+                self._imagine(inputs, Step(RUN, UNKNOWN_ROWS) if is_fan_out else self._priced(inputs, RUN, "new"))
+            else:
+                self._steps[task.id] = Step(SKIP, f"cannot start: {shorten(str(error), 200)}")
+            return
+        if isinstance(found, shortcuts.StillBlocked):
+            attempts.block_again(self._state, task, 0, found)
+        elif isinstance(found, shortcuts.Shortcut):
+            if doubt and found.ending is Ending.REUSED:
+                self._steps[task.id] = self._priced(inputs, MAYBE, f"if the result of `{doubt}` changes")._replace(
+                    low=0
+                )
+                self._cast_doubt(task, doubt)
+            self._take(task, found)
+        elif not self._queue.in_sample(task):
+            self._steps[task.id] = Step(SKIP, "outside the sample")
+        elif found:
+            self._steps[task.id] = self._priced(inputs, CHECK, self._why(inputs))
+            self._take(task, shortcuts.Shortcut(Ending.REUSED, found.output))
+        else:
+            self._imagine(inputs, self._priced(inputs, RUN, self._why(inputs)))
+
+    def _take(self, task: Task, shortcut: shortcuts.Shortcut) -> None:
+        attempts.take_shortcut(self._state, task, 0, shortcut)
+        self._queue.adopt(task, shortcut.children)
+
+    def _earlier(self, task: Task) -> tuple[int, OutputRecord] | None:
+        reuse = self._state.reuse
+        seq = reuse.newest(reuse.latest_key.get(task.definition.lineage, ""))
+        return (seq, self._state.stored(seq)[0]) if seq else None
+
+    def _why(self, inputs: Inputs) -> str:
+        earlier = self._earlier(inputs.task)
+        before = earlier[1].fingerprint if earlier else None
+        reason = (before and difference(before, inputs.fingerprint, set())) or self._stale.get(inputs.task.id)
+        return f"stale: {reason}" if reason else "to be tried again" if before else "new"
+
+    def _priced(self, inputs: Inputs, action: str, reason: str) -> Step:
+        return Step(action, reason, *self._costing.estimate(inputs, only_checks=action == CHECK))
+
+    def _imagine(self, inputs: Inputs, step: Step) -> None:
+        """Lets the task finish with its last output or a stand-in, to see what would come after it."""
+        task, children = inputs.task, []
+        self._steps[task.id] = step
+        self._sample_prompt(inputs)
+        self._cast_doubt(task, task.id)
+        if not (earlier := self._earlier(task)) or task.definition.kind is Kind.FAN_OUT:
+            stand_in = Table([]).stored() if inputs.kind is Kind.FAN_OUT else f"[the result of {task.id}]"
+            draft = draft_of(stand_in, self._bench.names.codec)
+            record = OutputRecord("", draft.value.codec, digest("imagined"), "")
+            earlier = self._state.add_output(task.id, record, draft.value), record
+        with suppress(PlanError):
+            children = children_from(task, earlier[1].spawns, self._bench, stored=earlier[0])
+        output = output_of(*earlier)
+        if output.has_effects:  # running again is itself a change
+            output = replace(
+                output,
+                record=self._state.add_output(task.id, replace(earlier[1], key=""), self._state.stored(earlier[0])[1]),
+            )
+        self._take(task, shortcuts.Shortcut(Ending.DONE, output, children=children))
+
+    def _sample_prompt(self, inputs: Inputs) -> None:
+        """One for each fan-out or task, with fan-outs first, since that is where the money goes."""
+        definition = inputs.task.definition
+        fan_out = (definition.row or "").rpartition("/")[0]
+        is_shown = fan_out and any(task.startswith(fan_out + "/") for task in self.prompts)
+        if inputs.kind is Kind.AGENT and not is_shown and len(self.prompts) < SAMPLE_PROMPTS - (not fan_out):
+            with suppress(PlanError):
+                self.prompts[definition.id] = inputs.prompt
