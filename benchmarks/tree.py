@@ -7,13 +7,14 @@ from timing import alternating, scratch, verdict
 
 SETUP = """
 %load_ext orchestrate_kit
-import itertools, time, ipywidgets
+import itertools, os, time, ipywidgets
 from orchestrate_kit import Plan
 serial = itertools.count()
 def noop(): return 1
 def fresh(n):
-    name = f"p{next(serial)}"
-    globals()[name] = Plan({"tasks": {f"t{i}": {"python": "noop", "needs": [f"t{i - 20}"] * (i >= 20)} for i in range(n)}}, name)
+    os.environ["ORCHESTRATE_HOME"], name = f"home{next(serial)}", "p"
+    tasks = {f"t{i}": {"python": "noop", "needs": [f"t{i - 20}"] * (i >= 20)} for i in range(n)}
+    globals()[name] = Plan({"tasks": tasks}, name)
     return name
 def seconds(work, *arguments):
     began = time.perf_counter()
@@ -21,9 +22,8 @@ def seconds(work, *arguments):
     return time.perf_counter() - began
 def verb(line): get_ipython().run_line_magic("plan", line)
 def widgets_made(name):
-    before = len(ipywidgets.widgets.widget._instances)
-    verb(f"status {name}")
-    return len(ipywidgets.widgets.widget._instances) - before
+    verb(f"status {name}")  # which closes the widgets of the tree before it
+    return len(ipywidgets.widgets.widget._instances)
 verb(f"run {fresh(10)}")
 """
 
@@ -43,8 +43,7 @@ if __name__ == "__main__":
         few, many = (evaluate(f"widgets_made(fresh({n}))") for n in (10, 10_000))
         verdict("Widgets for 10 and 10,000 tasks", f"{few:.0f} and {many:.0f}", few == many, "equal")
         runs = {"watched": "seconds(verb, f'run {fresh(10_000)}')", "plain": "seconds(globals()[fresh(10_000)].run)"}
-        forget = "for name in [name for name in list(globals()) if name[0] == 'p' and name[1:].isdigit()]: del globals()[name]"
-        times = alternating({name: partial(evaluate, code, forget) for name, code in runs.items()}, 5)
+        times = alternating({name: partial(evaluate, code) for name, code in runs.items()}, 5)
         extra = times["watched"] / times["plain"] - 1
         verdict(
             "Watching a run of 10,000 no-op tasks", f"{extra:+.0%} on {times['plain']:.1f} s", extra < 0.1, "under 10%"

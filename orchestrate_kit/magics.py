@@ -61,9 +61,12 @@ class Notebook:
             advice = f"Use `%recover` to open {listing(stored)}." if stored else "Define one in a `%%plan NAME` cell."
             raise PlanError(f"There is no plan in this kernel yet. {advice}")
         name = name or next(reversed(self._plans))
-        held = self.namespace.get(name)
-        plan = self._plans.get(name) or (held if isinstance(held, Plan) else Plan.recover(name, self.namespace))
+        plan = self._known(name) or Plan.recover(name, self.namespace)
         return self._use(plan) if use else plan
+
+    def _known(self, name: str) -> Plan | None:
+        held = self.namespace.get(name)
+        return held if isinstance(held, Plan) else self._plans.get(name)
 
     def _use(self, plan: Plan) -> Plan:
         self._plans.pop(plan.name, None)
@@ -166,8 +169,7 @@ class Notebook:
     def _client(self, variable: str | None, plan: str) -> Any:
         """Without the flag, a plan keeps the client that it has in this kernel."""
         if variable is None:
-            known = self._plans.get(plan) or self.namespace.get(plan)
-            return known._client if isinstance(known, Plan) else None
+            return known._client if (known := self._known(plan)) else None
         if variable not in self.namespace:
             raise PlanError(f"`{variable}` is not defined. `--client` takes a variable that holds an async client.")
         return self.namespace[variable]

@@ -120,9 +120,11 @@ class Schedule:
         self._definitions = {definition.id: definition for definition in definitions if not definition.row}
         self._seconds = {task: estimate(definition) for task, definition in self._definitions.items()}
         self._graph = graph = wait_graph(self._definitions)
+        self.is_acyclic = True
         try:
             self._order = list(nx.topological_sort(graph))
         except nx.NetworkXUnfeasible:
+            self.is_acyclic = False
             for knot in _knots(graph):
                 graph.remove_edges_from(_dependency_edges(graph.subgraph(knot).edges))
             self._order = list(nx.topological_sort(graph))
@@ -194,7 +196,8 @@ class Shape:
 
     @cached_property
     def cycles(self) -> list[Cycle]:
-        return cycles(self.definitions)
+        inside_rows = any(one.row and not one.is_row for one in self.definitions.values())  # the schedule omits these
+        return cycles(self.definitions) if inside_rows or not self.schedule.is_acyclic else []
 
     @cached_property
     def graph(self) -> nx.DiGraph[Node]:

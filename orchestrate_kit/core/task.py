@@ -120,6 +120,7 @@ class Output:
     has_effects: bool = False
     consulted: dict[str, str] = field(default_factory=dict)  # id -> digest, given through `need_context`
     run: int = 0
+    json: str = ""  # a small value is kept here too, which saves a trip to the store
 
     @property
     def effects(self) -> str:

@@ -17,7 +17,7 @@ from orchestrate_kit.engine.jobs import Job
 from orchestrate_kit.engine.reuse import checks_of, conditions_of, key_of
 from orchestrate_kit.engine.shortcuts import Shortcut, StillBlocked
 from orchestrate_kit.engine.spawns import children_from
-from orchestrate_kit.engine.state import PlanState, output_of
+from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.records import AttemptRecord, OutputRecord, Verdict
 from orchestrate_kit.workers.functions import describe
@@ -113,7 +113,7 @@ class Attempt:
                 fingerprint=self.fingerprint,
                 text=draft.text,
             )
-            self.output = output_of(self.bench.state.add_output(self.task.id, record, draft.value), record)
+            self.output = self.bench.state.add_output(self.task.id, record, draft.value)
 
     def land(self, stop: Stop | None) -> list[Definition]:
         """Applies the attempt if it is still current, and logs it. Returns the tasks that it added."""

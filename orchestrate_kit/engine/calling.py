@@ -43,6 +43,9 @@ def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None)
     return Draft(packed, digest, preview(value), spawns or {})
 
 
+NOTHING = draft_of(None, Codec({}))
+
+
 class TaskHandle:
     """What a function's `task` parameter receives.
 

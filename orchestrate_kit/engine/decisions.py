@@ -117,8 +117,8 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
     given = shortcuts.given_digest(task, bench) if not task.unmet else ""
-    record = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
-    state.decide(task.definition, override=record, override_inputs=given)
+    output = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
+    state.decide(task.definition, override=output.record, override_inputs=given)
     discard(task.id)
     state.machine.reset(task)
     if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, bench)), shortcuts.Shortcut):

@@ -14,7 +14,7 @@ from orchestrate_kit.agent.prompts import Brief
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError, shorten
 from orchestrate_kit.core.task import Kind, Reason, Task
-from orchestrate_kit.engine.calling import Draft, TaskHandle, draft_of, perform
+from orchestrate_kit.engine.calling import NOTHING, Draft, TaskHandle, draft_of, perform
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.linking import HANDLE, fillable
@@ -64,12 +64,7 @@ class JobBuilder:
         """With `stored`, the job only validates that draft."""
         kind, codec = self._inputs.kind, self._codec
         timeout = self._spec.timeout or (AGENT_TIMEOUT if kind is Kind.AGENT else None)
-        job = Job(
-            _giving(stored or draft_of(None, codec)),
-            self._validators(),
-            lambda draft: codec.unpack(draft.value),
-            timeout,
-        )
+        job = Job(_giving(stored or NOTHING), self._validators(), lambda draft: codec.unpack(draft.value), timeout)
         if kind is Kind.CHECK and self._task.parent:
             assembled = self._bench.results.of(self._task.parent)
             job.subject = lambda _: self._output.from_value(assembled) if self._output else assembled

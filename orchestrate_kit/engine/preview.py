@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import MissingName, PlanError, counted, listing, printable, shorten
-from orchestrate_kit.core.task import Kind, Task, digest
+from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.engine import attempts, shortcuts
 from orchestrate_kit.engine.calling import draft_of
@@ -21,7 +21,7 @@ from orchestrate_kit.engine.queue import Queue
 from orchestrate_kit.engine.rows import Table
 from orchestrate_kit.engine.run import Options
 from orchestrate_kit.engine.spawns import children_from
-from orchestrate_kit.engine.state import PlanState, output_of
+from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.records import OutputRecord
 
@@ -233,19 +233,16 @@ class _Rehearsal:
         self._steps[task.id] = step
         self._sample_prompt(inputs)
         self._cast_doubt(task, task.id)
-        if not (earlier := self._earlier(task)) or task.definition.kind is Kind.FAN_OUT:
+        state, earlier = self._state, None if inputs.kind is Kind.FAN_OUT else self._earlier(task)
+        if earlier:
+            with suppress(PlanError):
+                children = children_from(task, earlier[1].spawns, self._bench, stored=earlier[0])
+            # A new record of the old value: for work with effects, running again is itself a change.
+            output = state.add_output(task.id, replace(earlier[1], key=""), state.stored(earlier[0])[1])
+        else:
             stand_in = Table([]).stored() if inputs.kind is Kind.FAN_OUT else f"[the result of {task.id}]"
             draft = draft_of(stand_in, self._bench.names.codec)
-            record = OutputRecord("", draft.value.codec, digest("imagined"), "")
-            earlier = self._state.add_output(task.id, record, draft.value), record
-        with suppress(PlanError):
-            children = children_from(task, earlier[1].spawns, self._bench, stored=earlier[0])
-        output = output_of(*earlier)
-        if output.has_effects:  # running again is itself a change
-            output = replace(
-                output,
-                record=self._state.add_output(task.id, replace(earlier[1], key=""), self._state.stored(earlier[0])[1]),
-            )
+            output = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, ""), draft.value)
         self._take(task, shortcuts.Shortcut(Ending.DONE, output, children=children))
 
     def _sample_prompt(self, inputs: Inputs) -> None:

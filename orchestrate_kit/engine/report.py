@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,9 @@ class LazyResults(Mapping[str, Any]):
         self._load = load
 
     def __getitem__(self, task: str) -> Any:
-        return self._load(self._tasks[task])
+        found = self._tasks[task]
+        small = found.status.output.json if found.status.output and not found.children else ""
+        return json.loads(small) if small and found.definition.kind is not Kind.FAN_OUT else self._load(found)
 
     def __contains__(self, task: object) -> bool:
         return task in self._tasks

@@ -1,7 +1,7 @@
 """Reads values from the store, and assembles a parent's result from its children's."""
 
+import json
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from orchestrate_kit.core.spec import COMBINE
@@ -14,6 +14,7 @@ from orchestrate_kit.store.values import Codec
 if TYPE_CHECKING:
     import pandas as pd
 
+TABLES_KEPT = 64
 _OUR_COLUMNS = ("result", "task_state", "task_error", COST_COLUMN)
 
 
@@ -27,18 +28,29 @@ class Results:
     def __init__(self, state: PlanState, codec: Codec) -> None:
         self._state = state
         self._codec = codec
-        self.table = lru_cache(maxsize=16)(self._table)
+        self._tables: dict[int, Table] = {}
 
     def stored(self, record: int) -> Any:
         return self._codec.unpack(self._state.stored(record)[1])
 
     def own(self, task: Task) -> Any:
-        return self.stored(task.status.output.record) if task.status.output else None
+        output = task.status.output
+        return None if not output else json.loads(output.json) if output.json else self.stored(output.record)
+
+    def table(self, record: int) -> Table:
+        """Unlike other values it is shared, so what is taken from it must be copied."""
+        if record not in self._tables:
+            if len(self._tables) >= TABLES_KEPT:
+                del self._tables[next(iter(self._tables))]
+            self._tables[record] = self._table(record)
+        return self._tables[record]
 
     def _table(self, record: int) -> Table:
         return Table(**self.stored(record))
 
     def of(self, root: Task) -> Any:
+        if not root.children and root.definition.kind is not Kind.FAN_OUT:
+            return self.own(root)
         order = [root]
         for task in order:  # grows while we read it, so that depth is no limit
             order += _sources(task)

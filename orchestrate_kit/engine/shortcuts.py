@@ -70,7 +70,7 @@ def _override(inputs: Inputs, record: int) -> Shortcut:
         except Failure as failure:
             raise PlanError(f"Its override no longer fits. {failure.detail}") from None
     is_current = bench.state.decisions(task.definition).override_inputs in ("", given_digest(task, bench))
-    output = output_of(record, bench.state.stored(record)[0])
+    output = bench.state.output(record)
     return Shortcut(Ending.OVERRIDDEN, output, note=OVERRIDDEN if is_current else OVERRIDE_OUTDATED)
 
 
@@ -89,7 +89,7 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
     if candidate is None:
         return None
     record, value = state.stored(candidate.output)
-    output = output_of(candidate.output, record)
+    output = output_of(candidate.output, record, value)
     is_latest = (
         state.reuse.latest_key.get(task.definition.lineage, key) == key and state.reuse.newest(key) == output.record
     )
@@ -121,9 +121,9 @@ def _expansion(inputs: Inputs) -> Shortcut:
         table = _named_table(inputs)
         draft = draft_of(table.stored(), bench.names.codec)
         record = OutputRecord(key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows")
-        seq = state.add_output(task.id, record, draft.value)
+        seq = state.add_output(task.id, record, draft.value).record
     children = rows_from(task, bench.results.table(seq), bench)
-    return Shortcut(Ending.EXPANDED, output_of(seq, state.stored(seq)[0]), inputs.fingerprint, children)
+    return Shortcut(Ending.EXPANDED, state.output(seq), inputs.fingerprint, children)
 
 
 def _named_table(inputs: Inputs) -> rows.Table:

@@ -36,6 +36,7 @@ class Tally:
     cost: float = 0.0
 
 
+SMALL_VALUE = 120  # bytes
 NO_TALLY = Tally()
 NO_DECISIONS = Decisions()
 
@@ -119,10 +120,13 @@ class PlanState:
             tally = self.tallies.get(call.task, NO_TALLY)
             self.tallies[call.task] = replace(tally, cost=tally.cost + call.cost.usd)
 
-    def add_output(self, task: str, record: OutputRecord, value: Packed) -> int:
+    def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
         seq = self.journal.stage("output", task, dump(record), value.data)
         self.reuse.add_output(record.key, seq)
-        return seq
+        return output_of(seq, record, value)
+
+    def output(self, seq: int) -> Output:
+        return output_of(seq, *self.stored(seq))
 
     def stored(self, seq: int) -> tuple[OutputRecord, Packed]:
         data, blob = self.journal.output(seq)
@@ -225,5 +229,6 @@ def load_tree(journal: Journal, until: int | None = None) -> Machine:
     return machine
 
 
-def output_of(seq: int, record: OutputRecord) -> Output:
-    return Output(seq, record.digest, record.preview, record.has_effects, record.consulted, record.run)
+def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:
+    small = value.data.decode() if value.codec == "json" and len(value.data) <= SMALL_VALUE else ""
+    return Output(seq, record.digest, record.preview, record.has_effects, record.consulted, record.run, small)

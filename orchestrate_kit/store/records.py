@@ -116,5 +116,7 @@ def dump(record: Any) -> str:
 
 
 def parse(kind: type[R], data: str) -> R:
-    record: R = _adapter(cast(Any, kind)).validate_python(json.loads(data))  # its own parser stops at depth 200
+    adapter = _adapter(cast(Any, kind))
+    # pydantic's parser is the faster, but stops at a depth of 200.
+    record: R = adapter.validate_json(data) if data.count("{") < 100 else adapter.validate_python(json.loads(data))
     return record
