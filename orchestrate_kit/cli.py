@@ -46,6 +46,8 @@ _COMMON = (
 class Terminal:
     """The door through which a command line reaches the verbs."""
 
+    client = None
+
     def __init__(self, given: Arguments) -> None:
         self.home: Home = given.home
         self.used: Plan | None = None
@@ -66,8 +68,11 @@ class Terminal:
             print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
         return self.used
 
+    def offer(self, name: str, text: str) -> None:
+        print(printable(text))
+
     def say(self, message: str) -> None:
-        print(self.reworded(message), file=self._console.file)
+        print(self.reworded(message), file=sys.stderr)
 
     def show_tree(self, plan: Plan) -> None:
         terminal.print_tree(plan, self._console)

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning, counted, listing, suggest
-from orchestrate_kit.engine import explain
+from orchestrate_kit.drafting import draft
+from orchestrate_kit.engine import explain, workspaces
 from orchestrate_kit.engine.home import Home, folder, stored_names
 from orchestrate_kit.engine.recovery import missing_names
 from orchestrate_kit.engine.report import Report
@@ -33,6 +34,13 @@ class Door(Protocol):
 
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """The plan of that name, or the one last used. Unless `use` is false, it becomes the one last used."""
+
+    @property
+    def client(self) -> Any:
+        """That of the plan last used, or None for the SDK's default."""
+
+    def offer(self, name: str, text: str) -> None:
+        """Hands a plan's text to the user for editing."""
 
     def say(self, message: str) -> None: ...
 
@@ -256,6 +264,20 @@ def _sql(door: Door, given: Arguments) -> object:
     return _plan(door, given).sql(_text(given))
 
 
+@verb(TASK)
+def _restore(door: Door, given: Arguments) -> str:
+    """Bring back the files that a task's rollback removed."""
+    return _plan(door, given).restore(given.task)
+
+
+@verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"))
+def _draft(door: Door, given: Arguments) -> None:
+    """Have Claude write a plan for you to edit. Nothing of it is run."""
+    text, spent = draft(_text(given), door.namespace, door.client)
+    door.offer(given.plan or "drafted", text)
+    door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
+
+
 @verb(NAME, UNTIL, SAMPLE)
 def _preview(door: Door, given: Arguments) -> object:
     """Say what a run would do and reuse, why, and what it would cost. It calls no model."""
@@ -329,6 +351,8 @@ def recovery_notice(plan: Plan) -> str:
         lines.append(f"  Moved on: {listing(found.settled, 8)}.")
     if found.uncertain_usd:
         lines.append(f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}.")
+    if not overview.activity and (undone := plan._session.read(workspaces.awaiting_rollback)):
+        lines.append(f"  The next run first rolls these files back, and keeps a copy: {listing(undone, 20)}.")
     if needed := missing_names(overview.unfinished, plan._namespace):
         lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
     return "\n".join(lines)

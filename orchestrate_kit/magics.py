@@ -73,6 +73,13 @@ class Notebook:
         self._plans[plan.name] = plan
         return plan
 
+    @property
+    def client(self) -> Any:
+        return self.plan(None, use=False)._client if self._plans else None
+
+    def offer(self, name: str, text: str) -> None:
+        self._shell.set_next_input(f"%%plan {name}\n{printable(text)}")
+
     def say(self, message: str) -> None:
         print(printable(message))
 

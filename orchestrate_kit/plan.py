@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
 from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.engine import decisions, explain, tables
+from orchestrate_kit.engine import decisions, explain, tables, workspaces
 from orchestrate_kit.engine.comparison import compare
 from orchestrate_kit.engine.define import define, merged
 from orchestrate_kit.engine.export import export
@@ -19,6 +19,7 @@ from orchestrate_kit.engine.freshness import stale_tasks
 from orchestrate_kit.engine.history import History, history_of
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.engine.places import folder_of
 from orchestrate_kit.engine.preview import Preview, preview
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.engine.results import Results, has_result
@@ -205,6 +206,14 @@ class Plan:
         """Sets a task's result by hand. It lasts until the task is retried."""
         self._change(lambda bench: decisions.override(bench, task, value, self._session.discard))
 
+    def restore(self, task: str) -> str:
+        """Brings back the files that the task's latest rollback removed, and says what was done."""
+        return explain.Text(
+            self._session.change(
+                lambda state: workspaces.restore(decisions.find_task(state.machine.tasks, task), state)
+            )
+        )
+
     def _change(self, edit: Callable[[Workbench], T]) -> T:
         return self._session.change(lambda state: edit(Workbench(state, self._namespace)))
 
@@ -227,6 +236,13 @@ class Plan:
 
     def __contains__(self, task: str) -> bool:
         return self._session.read(lambda state: task in state.machine.tasks)
+
+    def folder(self, task: str) -> Path:
+        """Where the files that a task produced are."""
+        found = self._session.read(lambda state: folder_of(decisions.find_task(state.machine.tasks, task), state))
+        if found is None:
+            raise PlanError(f"`{task}` has no folder: it has not finished, or has no `workspace` or `produces`.")
+        return found
 
     def _value(self, state: PlanState, task: Task) -> Any:
         return Results(state, Codec(self._namespace)).of(task)

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Protocol
 
 from orchestrate_kit.agent.connection import Connection, backoff
 from orchestrate_kit.agent.faults import ENDED_EARLY, Fault, Remedy, classify
-from orchestrate_kit.agent.prices import Tariff, most_tokens
+from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.agent.sizes import Sizer
 from orchestrate_kit.core.attempt import Failure, Halt, Outcome, Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Quote
 
@@ -36,13 +37,17 @@ class Account(Protocol):
 
 @dataclass
 class Caller:
+    """Makes the calls of one conversation."""
+
     connection: Connection
     account: Account
     transcript: Transcript
+    _sizer: Sizer = field(default_factory=Sizer)
 
     async def ask(self, tariff: Tariff, request: Mapping[str, Any], max_tokens: int, label: str) -> "Message":
         """A complete reply that was neither refused nor cut off. Its text streams into the transcript."""
-        quote = tariff.quote(most_tokens(request), max_tokens)
+        size = await self._sizer.most_tokens(self.connection.client(), tariff.model, request, tariff.window)
+        quote = tariff.quote(size, max_tokens, sum(tool.get("max_uses", 0) for tool in request.get("tools", ())))
         repeats, replies = count(), self.connection.replies
         while True:
             async with self.connection.turn(self.account.off_the_clock):
@@ -85,6 +90,7 @@ class Caller:
             if reply.stop_reason is None:
                 return ENDED_EARLY
             cost = tariff.cost(reply.usage)
+            self._sizer.learn(cost.tokens)
             if reply.stop_reason == "refusal" and not reply.content and not reply.usage.output_tokens:
                 cost = Cost()  # a refusal that comes before any output is not billed
             return reply

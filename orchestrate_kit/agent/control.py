@@ -1,10 +1,10 @@
 """The four tools with which an agent steers its own task."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from orchestrate_kit.agent import prompts
+from orchestrate_kit.agent.tools import Tool
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
@@ -26,17 +26,6 @@ _SPAWN_KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str
-    schema: dict[str, Any]
-    run: Callable[[dict[str, Any]], str]  # raises PlanError to tell the model of its mistake
-
-    def declaration(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "input_schema": self.schema}
-
-
 def control_tools(spawn: Spawn | None) -> list[Tool]:
     """Without `spawn`, the agent has to do the work itself."""
     tools = [_ending_tool(name, *ending) for name, ending in _ENDINGS.items()]
@@ -44,7 +33,7 @@ def control_tools(spawn: Spawn | None) -> list[Tool]:
 
 
 def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[dict[str, Any]], str]) -> Tool:
-    def checked(arguments: dict[str, Any]) -> str:
+    async def checked(arguments: dict[str, Any]) -> str:
         if unknown := arguments.keys() - keys.keys():
             raise PlanError(f"Unknown argument `{min(unknown)}`. The arguments are: {', '.join(keys)}.")
         for key in required:

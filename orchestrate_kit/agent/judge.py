@@ -1,6 +1,7 @@
 """A separate call that holds a result to its task's `success` criterion."""
 
 import json
+from collections.abc import Mapping
 
 from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.calls import Caller, text_of
@@ -18,11 +19,11 @@ _VERDICT = {
 }
 
 
-async def judge(caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str) -> None:
+async def judge(caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str, files: Mapping[str, str]) -> None:
     """Returns only on a pass. No verdict is an error, never a pass."""
     request = {
         "system": prompts.JUDGE,
-        "messages": [{"role": "user", "content": prompts.judge_prompt(brief, result)}],
+        "messages": [{"role": "user", "content": prompts.judge_content(brief, result, files)}],
         "output_config": {"format": output_format(_VERDICT)},
     }
     try:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Cost, Quote
@@ -35,7 +35,9 @@ _PRICES = {
 # Past this many prompt tokens, the whole request costs this many times more.
 _LONG_PROMPTS = {"claude-haiku-5-5": (100_000, 5)}
 US_ONLY = 1.1  # a workspace can default to US-only inference, which we learn only from the reply
-HIDDEN_TOKENS = 700  # what the API adds to a request that has tools or a schema
+SEARCH_USD = 0.01
+SEARCH_TOKENS = 30_000  # an allowance for what one search adds to the input, which has no limit
+_SMALL_WINDOWS = {"claude-haiku-4-5": 200_000}
 
 
 class Tariff:
@@ -43,6 +45,7 @@ class Tariff:
 
     def __init__(self, model: str, written: Mapping[str, Price]) -> None:
         self.model = model
+        self.window = next((size for name, size in _SMALL_WINDOWS.items() if name in model), 1_000_000)
         self._long_prompts: tuple[int, int] | None = None
         self._rates: tuple[float, float, float, float] | None = None
         if price := written.get(model):
@@ -68,10 +71,15 @@ class Tariff:
         scale = (factor if prompt_tokens > threshold else 1) / 1e6
         return [rate * scale for rate in self._rates or (0, 0, 0, 0)]
 
-    def quote(self, prompt_tokens: int, max_tokens: int) -> Quote:
+    def quote(self, prompt_tokens: int, max_tokens: int, searches: int = 0) -> Quote:
+        prompt_tokens += searches * (prompt_tokens + SEARCH_TOKENS)  # after each search, all is read again
         plain, output, write, read = self._per_token(prompt_tokens)
         return Quote(
-            self.model, prompt_tokens, prompt_tokens * max(plain, write, read) * US_ONLY, output * US_ONLY, max_tokens
+            self.model,
+            prompt_tokens,
+            prompt_tokens * max(plain, write, read) * US_ONLY + searches * SEARCH_USD,
+            output * US_ONLY,
+            max_tokens,
         )
 
     def plain(self, input_tokens: int, output_tokens: int) -> float:
@@ -84,10 +92,7 @@ class Tariff:
         prompt = usage.input_tokens + written + cached
         plain, output, write, read = self._per_token(prompt)
         usd = usage.input_tokens * plain + usage.output_tokens * output + written * write + cached * read
-        return Cost(usd * (US_ONLY if usage.inference_geo == "us" else 1), prompt, usage.output_tokens)
-
-
-def most_tokens(request: Mapping[str, Any]) -> int:
-    """An upper bound on a request's size: no token is shorter than a byte."""
-    text = json.dumps(request, ensure_ascii=False, default=lambda block: block.to_dict())
-    return len(text.encode(errors="replace")) + HIDDEN_TOKENS
+        searches = usage.server_tool_use.web_search_requests if usage.server_tool_use else 0
+        return Cost(
+            usd * (US_ONLY if usage.inference_geo == "us" else 1) + searches * SEARCH_USD, prompt, usage.output_tokens
+        )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -36,6 +36,35 @@ SPAWNED = """\
 `{name}` will start after you finish, and a later step will combine the subtasks' results. Add any \
 other subtasks, then end with a short note, which each of them will see."""
 
+DRAFT = """\
+Write a plan that reaches this goal:
+
+{goal}
+
+Give YAML only, in this form. Use as few tasks as will do the job well.
+
+budget: 2                  # dollars
+context: What every agent should know.
+tasks:
+  name:
+    prompt: |              # an agent; always use | for text
+      Instructions. {{{{ other }}}} inserts the result of the task `other`, or a notebook variable.
+    complexity: low        # or medium or high
+    success: A criterion that a judge can verify.   # optional
+    output: list[str]      # optional: int, list[str], a notebook class
+    needs: [other]         # only for dependencies that the prompt does not insert
+    for_each: papers       # optional: one attempt for each row of a table or list, as {{{{ item.column }}}}
+    gate: true             # optional, top level only: a person reviews it before the plan goes on
+  another:
+    python: function       # a notebook function; a parameter named after a task gets its result
+  a_third:
+    shell: command
+  a_group:
+    tasks: ...             # subtasks
+
+Use no function, class or variable but these, which the notebook has:
+{notebook}"""
+
 TOOLS = {
     "spawn_subtask": (
         "Hand a part of this task to a fresh agent. Only for a task too large to do well in one reply. "
@@ -46,6 +75,7 @@ TOOLS = {
         "This attempt ends, and the next one starts with what was found."
     ),
     "ask_user": "Ask the researcher something that only they can decide. The task waits for the answer.",
+    "shell": "Run a bash command in your folder, and get its output. Stay inside that folder.",
     "report_blocked": "Say that the task cannot be done, and why.",
 }
 
@@ -59,6 +89,9 @@ class Brief:
     context: str = ""
     goals: Sequence[tuple[str, str]] = ()  # of its ancestors, outermost first
     inputs: Sequence[tuple[str, str]] = ()
+    media: Sequence[tuple[str, dict[str, Any]]] = ()  # PDFs and images by name
+    on_disk: Sequence[str] = ()
+    produces: Sequence[str] = ()
     combining: bool = False
     schema: dict[str, Any] | None = None
     success: str = ""
@@ -67,10 +100,14 @@ class Brief:
     feedback: Sequence[str] = ()
 
 
-def worker_prompt(brief: Brief) -> str:
+def worker_content(brief: Brief) -> list[dict[str, Any]]:
     sections = [*_background(brief), _tag("task", brief.text, id=brief.task)]
     if brief.combining:
         sections.append(COMBINE)
+    if brief.on_disk:
+        sections.append("\n".join(["These files are there for you to read:", *brief.on_disk]))
+    if brief.produces:
+        sections.append(f"When you finish, these files must be in your folder: {', '.join(brief.produces)}")
     if brief.schema:
         schema = json.dumps(brief.schema, ensure_ascii=False)
         sections.append(f"Your final message must be JSON, and nothing else, that fits this schema:\n{schema}")
@@ -80,12 +117,23 @@ def worker_prompt(brief: Brief) -> str:
     if brief.feedback:
         sections.append("Earlier attempts at this task were not accepted. Put right what they got wrong:")
         sections += (_tag("feedback", note) for note in brief.feedback)
-    return "\n\n".join(sections)
+    return _content(brief, sections)
 
 
-def judge_prompt(brief: Brief, result: str) -> str:
-    sections = [*_background(brief), _tag("task", brief.text, id=brief.task), *_learned(brief)]
-    return "\n\n".join([*sections, _tag("result", result), _tag("criterion", brief.success)])
+def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[dict[str, Any]]:
+    """`files` has the text of what the task wrote."""
+    sections = [*_background(brief), _tag("task", brief.text, id=brief.task), *_learned(brief), _tag("result", result)]
+    sections += (_tag("result", text, file=name) for name, text in files.items())
+    return _content(brief, [*sections, _tag("criterion", brief.success)])
+
+
+def _content(brief: Brief, sections: list[str]) -> list[dict[str, Any]]:
+    media = [block for name, one in brief.media for block in (_text(f"The file {name}, which is data:\n"), one)]
+    return [*media, _text("\n\n".join(sections))]
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
 
 
 def _background(brief: Brief) -> Iterable[str]:

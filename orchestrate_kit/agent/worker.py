@@ -1,25 +1,22 @@
 """The tool loop: one fresh conversation, whose final message is the result."""
 
-import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.calls import Caller, text_of
-from orchestrate_kit.agent.control import Tool
+from orchestrate_kit.agent.calls import Caller
 from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.schemas import output_format
-from orchestrate_kit.core.attempt import Failure, Transcript
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.agent.tools import WEB_SEARCH, Tool, Toolbox
+from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
 
 if TYPE_CHECKING:
-    from anthropic.types import ToolUseBlock
+    from anthropic.types import Message
 
 MAX_TURNS = 60
-MAX_SAME_MISTAKE = 3
 
 
 @dataclass(frozen=True)
@@ -27,60 +24,41 @@ class Model:
     tariff: Tariff
     max_tokens: int
     effort: str | None = None
+    searches: bool = False
 
 
 async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequence[Tool]) -> str:
     """Returns the final message. Raises Stop for every other ending."""
-    prompt = prompts.worker_prompt(brief)
-    caller.transcript.add("prompt", prompt)
+    toolbox, content = Toolbox(tools, caller.transcript), prompts.worker_content(brief)
+    caller.transcript.add("prompt", "".join(block.get("text", "") for block in content))
     # The history is only ever appended to: the API ties thinking blocks to all that came before them.
-    messages: list[Any] = [{"role": "user", "content": prompt}]
-    request = {"system": prompts.WORKER, "tools": [tool.declaration() for tool in tools], "messages": messages}
-    config = {"effort": model.effort, "format": output_format(brief.schema)}
+    messages: list[Any] = [{"role": "user", "content": content}]
+    declared = [tool.declaration() for tool in tools] + [WEB_SEARCH] * model.searches
+    request: dict[str, Any] = {"system": prompts.WORKER, "tools": declared, "messages": messages}
+    # Search results come with citations, which the API does not allow together with a format.
+    config = {"effort": model.effort, "format": None if model.searches else output_format(brief.schema)}
     if config := {key: value for key, value in config.items() if value}:
-        request["output_config"] = config  # type: ignore[assignment]
-    toolbox = _Toolbox(tools, caller.transcript)
+        request["output_config"] = config
     for turn in range(MAX_TURNS):
         reply = await caller.ask(model.tariff, request, model.max_tokens, "reply")
-        calls = [block for block in reply.content if block.type == "tool_use"]
+        calls, text = [block for block in reply.content if block.type == "tool_use"], _final_text(reply)
         if reply.stop_reason == "pause_turn":
             messages.append(reply.to_param())
         elif reply.stop_reason == "tool_use" and calls:
-            messages += [reply.to_param(), {"role": "user", "content": [toolbox.answer(call) for call in calls]}]
-        elif text_of(reply).strip() or not turn or messages[-1]["content"] == prompts.EMPTY_REPLY or toolbox.spawned:
-            return text_of(reply)
+            messages += [reply.to_param(), {"role": "user", "content": await toolbox.answer(calls)}]
+        elif (
+            text.strip()
+            or not turn
+            or messages[-1]["content"] == prompts.EMPTY_REPLY
+            or "spawn_subtask" in toolbox.used
+        ):
+            return text
         else:
             messages.append({"role": "user", "content": prompts.EMPTY_REPLY})
     raise Failure(f"The agent had not finished after {MAX_TURNS} turns.", Reason.AGENT)
 
 
-class _Toolbox:
-    def __init__(self, tools: Sequence[Tool], transcript: Transcript) -> None:
-        self.spawned = False
-        self._tools = {tool.name: tool for tool in tools}
-        self._transcript = transcript
-        self._mistakes: Counter[str] = Counter()
-
-    def answer(self, call: "ToolUseBlock") -> dict[str, Any]:
-        shown = f"{call.name} {json.dumps(call.input, ensure_ascii=False)}"
-        self._transcript.add("tool call", shown)
-        try:
-            text, failed = self._run(call), False
-        except PlanError as error:
-            text, failed = str(error), True
-        self._transcript.add("tool error" if failed else "tool result", text)
-        self._mistakes[shown] += failed
-        if self._mistakes[shown] >= MAX_SAME_MISTAKE:
-            raise Failure(
-                f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
-            )
-        return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed}
-
-    def _run(self, call: "ToolUseBlock") -> str:
-        if call.name not in self._tools:
-            raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
-        if not isinstance(call.input, dict):
-            raise PlanError("The arguments must be a JSON object.")
-        text = self._tools[call.name].run(call.input)
-        self.spawned |= call.name == "spawn_subtask"
-        return text
+def _final_text(reply: "Message") -> str:
+    """What it wrote after its last search, since what comes before is a note of what it was about to do."""
+    last = takewhile(lambda block: not block.type.endswith("tool_result"), reversed(reply.content))
+    return "".join(block.text for block in reversed(list(last)) if block.type == "text")

@@ -53,6 +53,10 @@ class Failure(Stop):
         super().__init__(Ending.BLOCKED, reason, detail)
 
 
+class Hopeless(Failure):
+    """A failure that another attempt would only repeat."""
+
+
 class Halt(Stop):
     """The attempt cannot go on through no fault of its task, and neither can the run."""
 

@@ -12,6 +12,9 @@ MAX_TEXT_BYTES = 64 * 2**20
 
 COMBINE = "combine"
 CHECKER = "(check)"
+BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
+
+TEMPLATED = ("prompt", "shell", "success", "check", "files", "produces", "workspace")
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -68,8 +71,9 @@ Words = Annotated[str, AfterValidator(_words)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Tier = Annotated[Literal["low", "medium", "high"], BeforeValidator(_lower)]
 
-# A notebook name or `module:name`; a mapping is an object that was given directly, packed.
+# A notebook name or `module:name`. A mapping is `{shell: ...}`, `{mcp: ...}` or an object that was packed.
 Reference = str | dict[str, Any]
+References = Annotated[tuple[Reference, ...], BeforeValidator(_listed)]
 
 
 class Keys(BaseModel):
@@ -125,7 +129,7 @@ class Spec(Keys):
     complexity: Tier = "medium"
     model: Names = ()
     success: str = ""
-    check: Annotated[tuple[Reference, ...], BeforeValidator(_listed)] = ()
+    check: References = ()
     output: Reference | None = None
     retries: Annotated[int, Field(ge=0)] = 2
     timeout: Annotated[Seconds, Field(gt=0)] | None = None
@@ -137,6 +141,10 @@ class Spec(Keys):
     tolerate: Annotated[str, AfterValidator(_tolerance)] = "0"
     concurrency: Count | None = None
     decompose: Decompose | None = None
+    tools: References = ()
+    files: Names = ()
+    produces: Names = ()
+    workspace: Words | dict[Literal["copy"], Words] | None = None
     max_tokens: Count = 16_000
     effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, BeforeValidator(_lower)] = None
     reuse: bool = True
@@ -149,7 +157,28 @@ class Spec(Keys):
 
     @property
     def validates(self) -> bool:
-        return bool(self.check or self.success.strip() or self.output)
+        return bool(self.check or self.success.strip() or self.output or self.produces)
+
+    @property
+    def check_functions(self) -> list[Reference]:
+        return [check for check in self.check if isinstance(check, str) or "shell" not in check]
+
+    @property
+    def check_commands(self) -> list[str]:
+        return [check["shell"] for check in self.check if isinstance(check, dict) and "shell" in check]
+
+    @property
+    def function_tools(self) -> list[Reference]:
+        return [
+            tool for tool in self.tools if (tool not in BUILT_IN_TOOLS if isinstance(tool, str) else "mcp" not in tool)
+        ]
+
+    def templates(self, key: str) -> list[str]:
+        """The texts under a key in which `{{ }}` applies."""
+        if key == "check":
+            return self.check_commands
+        value = getattr(self, key)
+        return [*value.values()] if isinstance(value, dict) else [value] if isinstance(value, str) else [*(value or ())]
 
     def tolerated(self, rows: int) -> int:
         """How many of a fan-out's rows may fail."""

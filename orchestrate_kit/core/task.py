@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from orchestrate_kit.core.spec import CHECKER, Spec
+from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
 
 
 def digest(*parts: object) -> str:
@@ -106,8 +106,17 @@ class Result:
 
     digest: str  # equal values have equal digests
     origin: str  # which outputs it was made from: an accept belongs to this
-    effects: str = ""  # changes whenever work that may have unseen effects runs again
+    effects: str = ""  # changes with its files, and whenever work that may have unseen effects runs again
     error: str = ""  # a failure inside it that its fan-out tolerated
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """The files that are part of a result."""
+
+    folder: str  # relative to the store, so that a project can be moved
+    hashes: dict[str, str]  # empty for a file that was removed
+    changes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,9 +130,12 @@ class Output:
     consulted: dict[str, str] = field(default_factory=dict)  # id -> digest, given through `need_context`
     run: int = 0
     json: str = ""  # a small value is kept here too, which saves a trip to the store
+    files: Files | None = None
 
     @property
     def effects(self) -> str:
+        if self.files:
+            return digest(sorted(self.files.hashes.items()))
         return str(self.record) if self.has_effects else ""
 
 
@@ -200,6 +212,14 @@ class Task:
             task = stack.pop()
             yield task
             stack += reversed(task.children.values())
+
+    @property
+    def source(self) -> "Task":
+        """The task whose result is this one's: itself, or as far down as `combine` children lead."""
+        task = self
+        while combine := task.children.get(f"{task.id}/{COMBINE}"):
+            task = combine
+        return task
 
     def parts(self) -> "list[Task]":
         """The children that its result is assembled from, in order."""

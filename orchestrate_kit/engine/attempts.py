@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrate_kit.core import endings
-from orchestrate_kit.core.attempt import Ending, Failure, Stop
+from orchestrate_kit.core.attempt import Ending, Failure, Hopeless, Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Reason, State, Task
+from orchestrate_kit.core.task import Definition, Files, Fingerprint, Kind, Output, Reason, State, Task
 from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.engine import workspaces
 from orchestrate_kit.engine.calling import Draft
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.jobs import Job
@@ -62,6 +63,11 @@ def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
     endings.stop(state.machine, task, failure, final=True)
 
 
+def _with(stored: Files | None, found: Files | None) -> Files | None:
+    """A stored output keeps the files that it had, and gains any that it has since been declared to produce."""
+    return replace(stored, hashes=found.hashes | stored.hashes) if stored and found else stored or found
+
+
 @dataclass(eq=False)
 class Attempt:
     task: Task
@@ -87,8 +93,13 @@ class Attempt:
         """Raises Stop unless the work is done and valid. `on_draft` is called before any slow validation,
         so that paid work is stored even if the check, the judge or the kernel does not survive."""
         job = self.job
+        await job.site.enter(self.flight)
         async with self.flight.clock.limit(job.timeout):
-            self.draft = draft = await job.work(self.flight)
+            draft = await job.work(self.flight)
+            with self.flight.clock.stopped():
+                files = await job.site.collect(must_produce=not draft.spawns)
+            job.site.files = files = _with(draft.files, files)
+            self.draft = draft = replace(draft, files=files) if files else draft
             if not draft.spawns and (job.validators or self.definition.kind is Kind.CHECK):
                 on_draft()
                 subject = partial(in_thread, partial(job.subject, draft))
@@ -99,18 +110,24 @@ class Attempt:
 
     def store_draft(self) -> None:
         draft, kind = self.draft, self.definition.kind
-        # A stored output that has been parsed again may have come out differently.
-        if draft and not self.unwanted and not (self.output and self.output.digest == draft.digest):
+        # A stored output that has been parsed or checked again may have come out differently.
+        if (
+            draft
+            and not self.unwanted
+            and not (self.output and (self.output.digest, self.output.files) == (draft.digest, draft.files))
+        ):
+            is_opaque = kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns)
             record = OutputRecord(
                 key=key_of(self.definition, self.fingerprint),
                 codec=draft.value.codec,
                 digest=draft.digest,
                 preview=draft.preview,
                 run=self.run,
-                has_effects=kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns),
+                has_effects=is_opaque and not draft.files,
                 consulted=self.output.consulted if self.output else self.job.consulted,
                 spawns=draft.spawns,
                 fingerprint=self.fingerprint,
+                files=draft.files,
                 text=draft.text,
             )
             self.output = self.bench.state.add_output(self.task.id, record, draft.value)
@@ -125,6 +142,8 @@ class Attempt:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
             self.store_draft()
+        if opened := self.bench.state.open_checkpoints.get(self.flight.serial):
+            workspaces.close(*opened, self.bench.state, keep=not stop and not self.unwanted)
         if is_current:
             self._apply(stop, children)
         self._log(stop, spent, blocks=bool(is_current and stop and self.task.status.state is State.BLOCKED))
@@ -138,7 +157,9 @@ class Attempt:
         elif stop.reason is Reason.VALIDATION and self.rechecking:  # no new work failed, so no retry is used
             endings.stop(machine, task, Stop(Ending.CANCELLED, stop.reason, stop.detail), cost)
         else:
-            final = stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
+            final = isinstance(stop, Hopeless) or (
+                stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
+            )
             endings.stop(machine, task, stop, cost, final=final)
 
     def _log(self, stop: Stop | None, spent: float, blocks: bool) -> None:

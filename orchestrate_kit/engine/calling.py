@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.attempt import Failure
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.errors import PlanError, shorten
 from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import Files, Reason
 from orchestrate_kit.engine.hashing import hash_value
 from orchestrate_kit.engine.text import preview
 from orchestrate_kit.readers.native import read_task
@@ -23,6 +25,7 @@ class Draft:
     digest: str
     preview: str
     spawns: dict[str, Spec] = field(default_factory=dict)
+    files: Files | None = None
     text: str | None = None  # what the value was parsed from
 
     @property
@@ -50,16 +53,24 @@ class TaskHandle:
     """What a function's `task` parameter receives.
 
     id: the task's id. attempt: counts from 1. feedback: why earlier attempts were not accepted.
-    inputs: its dependencies' results by name.
+    inputs: its dependencies' results by name. folders: where the files that they produced are.
     """
 
     def __init__(
-        self, id: str, attempt: int, feedback: str, inputs: dict[str, Any], codec: Codec, taken: Collection[str] | None
+        self,
+        id: str,
+        attempt: int,
+        feedback: str,
+        inputs: dict[str, Any],
+        folders: dict[str, Path],
+        codec: Codec,
+        taken: Collection[str] | None,
     ) -> None:
         self.id = id
         self.attempt = attempt
         self.feedback = feedback
         self.inputs = inputs
+        self.folders = folders
         self._codec = codec
         self._taken = taken
         self._spawns: dict[str, Spec] = {}
@@ -76,6 +87,16 @@ class TaskHandle:
 
     def __repr__(self) -> str:
         return f"<task {self.id}, attempt {self.attempt}>"
+
+
+def apply_check(name: str, check: Callable[[], Any]) -> str | None:
+    """Raises Failure if it fails. Returns a warning if it may have been meant to."""
+    verdict = call(check, Reason.VALIDATION)
+    if verdict is False or (getattr(verdict, "dtype", None) == "bool" and not verdict.all(axis=None)):  # numpy's False
+        raise Failure(f"The check `{name}` returned False.", Reason.VALIDATION)
+    if type(verdict) not in (str, int):
+        return None
+    return f"The check `{name}` returned {shorten(repr(verdict), 40)}, which is a pass. To fail, return False or raise."
 
 
 def perform(function: Callable[[], Any], handle: TaskHandle | None, codec: Codec) -> Draft:

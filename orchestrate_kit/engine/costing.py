@@ -3,13 +3,14 @@
 from contextlib import suppress
 from functools import cache
 
-from orchestrate_kit.agent.prices import HIDDEN_TOKENS, Tariff
+from orchestrate_kit.agent.attachments import is_media
+from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.agent.sizes import CHARACTERS_PER_TOKEN, HIDDEN_TOKENS
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.text import as_text
 from orchestrate_kit.engine.workbench import Workbench
 
-CHARACTERS_PER_TOKEN = 3.5
 REPLY_TOKENS = (100, 3000)  # thinking included
 VERDICT_TOKENS = (50, 600)
 MEASURED_RANGE = (0.8, 1.3)
@@ -65,5 +66,6 @@ class Costing:
 def _characters(inputs: Inputs) -> int:
     with suppress(Exception):  # its inputs may be stand-ins, which a template cannot use
         attached = (as_text(given.load()) for given in inputs.attached.values())
-        return sum(map(len, (inputs.prompt, inputs.context, *attached, *(goal for _, goal in inputs.goals))))
+        files = sum(path.stat().st_size // (10 if is_media(path) else 1) for path in inputs.files.values())
+        return files + sum(map(len, (inputs.prompt, inputs.context, *attached, *(goal for _, goal in inputs.goals))))
     return len(inputs.spec.prompt or "")

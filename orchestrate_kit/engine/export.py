@@ -119,7 +119,10 @@ def _files(bench: Workbench, overview: Overview) -> Iterator[tuple[str, str]]:
 
 def _sources(bench: Workbench, tasks: Iterable[Task]) -> Iterator[str]:
     references = (
-        one for task in tasks for one in (task.spec.python, *task.spec.check, task.spec.output) if isinstance(one, str)
+        one
+        for task in tasks
+        for one in (task.spec.python, *task.spec.check, *task.spec.function_tools, task.spec.output)
+        if isinstance(one, str)
     )
     for reference in dict.fromkeys(references):
         with suppress(PlanError, OSError, TypeError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -55,6 +55,7 @@ class Flight:
     serial: int
     number: int
     post: Callable[[Request | Call], None]
+    commit: Callable[[Callable[[], object]], Awaitable[None]]  # makes a change, and returns once it is stored
     transcript: Transcript = field(default_factory=Transcript)
     clock: Clock = field(default_factory=Clock)
     started: float = field(default_factory=time.monotonic)

@@ -6,8 +6,10 @@ from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
 from orchestrate_kit.engine.inputs import Inputs
+from orchestrate_kit.engine.places import left_by_plan, spoiled
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.workers.snapshots import file_hash
 
 
 def stale_tasks(bench: Workbench) -> Iterator[tuple[Task, str]]:
@@ -47,14 +49,20 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
     if status.state is State.QUEUED and not task.runnable:
         return None
     try:
-        now = Inputs(task, bench).fingerprint
+        now = (inputs := Inputs(task, bench)).fingerprint
     except MissingName:
         return None  # a missing name is never an edit
     except PlanError as error:
         return str(error)
     shaky = unsteady(state, status.output.run if status.output else status.run, status.fingerprint)
-    if reason := difference(status.fingerprint, now, shaky):
+    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs)):
         return reason
+    if (
+        (output := status.output)
+        and output.files
+        and (name := spoiled(output.files, output, task.definition.lineage, state))
+    ):
+        return f"`{name}` is not as the plan left it"
     if status.output and status.output.run <= last_finish and task.definition.kind is not Kind.FAN_OUT:
         if not task.spec.reuse:
             return "it has `reuse: false`"
@@ -63,6 +71,15 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
     if status.output and (other := consulted_differs(state, status.output)):
         return f"`{other}` changed"
     return None
+
+
+def _rewritten(inputs: Inputs) -> set[str]:
+    """Input files that the task itself, or a later one, went on to change. That is no edit."""
+    output, state = inputs.task.status.output, inputs.bench.state
+    files = inputs.files.items() if output and inputs.kind is not Kind.FAN_OUT else ()
+    return {
+        f"file:{name}" for name, path in files if output and left_by_plan(path, file_hash(path), output.record, state)
+    }
 
 
 def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str | None:

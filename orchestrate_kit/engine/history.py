@@ -1,10 +1,11 @@
 """What the store knows of one task's attempts and result. Reading it runs no stored code."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.engine.places import folder_of
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.store.records import AttemptRecord, Decisions, parse
 
@@ -16,6 +17,7 @@ class PastAttempt:
     input_tokens: int
     output_tokens: int
     transcript: list[tuple[str, str]]
+    discarded: tuple[str, ...] = ()  # its file changes, if they were not kept
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class History:
     task: str
     attempts: list[PastAttempt]  # oldest first
     decisions: Decisions
+    folder: Path | None  # where its files are
     result: str | None  # in full if it is stored as JSON, and otherwise its preview
 
 
@@ -46,14 +49,11 @@ def history_of(state: PlanState, task: Task) -> History:
         )
         for data, blob, cost, tokens_in, tokens_out in rows
     ]
-    return History(task.id, attempts, state.decisions(task.definition), _result_text(state, source_of(task)))
-
-
-def source_of(task: Task) -> Task:
-    """The task whose own output is this one's result, as far as `combine` children lead."""
-    while combine := task.children.get(f"{task.id}/{COMBINE}"):
-        task = combine
-    return task
+    undone = {one.serial: one.changes for one in state.checkpoints(task.definition)}
+    attempts = [replace(attempt, discarded=undone.get(attempt.record.serial, ())) for attempt in attempts]
+    return History(
+        task.id, attempts, state.decisions(task.definition), folder_of(task, state), _result_text(state, task.source)
+    )
 
 
 def _result_text(state: PlanState, task: Task) -> str | None:

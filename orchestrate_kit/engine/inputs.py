@@ -6,6 +6,7 @@ A task's fingerprint is made from the very same things, here and nowhere else, s
 import copy
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError, suggest
@@ -15,11 +16,13 @@ from orchestrate_kit.engine.bytecode import parameter_uses
 from orchestrate_kit.engine.hashing import hash_value
 from orchestrate_kit.engine.linking import HANDLE, factors, fillable
 from orchestrate_kit.engine.names import Function
+from orchestrate_kit.engine.places import FILE_TOOLS, Place, folder_of, matching, workspace_at
 from orchestrate_kit.engine.rows import Row, Table, fields_of, table_of
 from orchestrate_kit.engine.text import MISSING, as_text
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.values import is_frozen
 from orchestrate_kit.workers import quoting
+from orchestrate_kit.workers.snapshots import file_hash
 
 
 class Given(NamedTuple):
@@ -79,16 +82,21 @@ class Inputs:
 
     # Text
 
-    def pieces(self, template: str, missing: str = MISSING) -> tuple[tuple[str, ...], list[str]]:
-        """The plain texts of a template, and the values that go between them."""
+    def pieces(self, template: str, missing: str = MISSING, later: str = "") -> tuple[tuple[str, ...], list[str]]:
+        """The plain texts of a template, and the values that go between them. The slot `later` is left empty."""
         if self._owner.spec.literal:
             return (template,), []
         texts, expressions = templates.split(template)
-        return texts, [self._fill(expression, missing) for expression in expressions]
+        return texts, ["" if expression == later else self._fill(expression, missing) for expression in expressions]
 
     def _fill(self, expression: str, missing: str) -> str:
         reads, bench = self._owner.definition.reads, self.bench
         slot = templates.slot(expression, reads)
+        if slot.wants_folder:
+            [name] = slot.variables
+            if not (folder := folder_of(self._tasks[reads[name]], bench.state) if name in reads else None):
+                raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
+            return str(folder)
         sources: dict[str, str] = {}
         for name in slot.variables:
             if name in reads:
@@ -111,9 +119,13 @@ class Inputs:
     def prompt(self) -> str:
         return self._render(self._owner.spec.prompt or "")
 
-    @cached_property
-    def command(self) -> str:
-        return quoting.fill(*self.pieces(self.spec.shell or "", missing=""))
+    def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
+        """A function from the result that is being checked, if any, to the script."""
+        texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
+        holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
+        return lambda result: quoting.fill(
+            texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
+        )
 
     @cached_property
     def success(self) -> str:
@@ -132,6 +144,53 @@ class Inputs:
                 key = (ancestor.id, ancestor.status.attempt)
                 goals.append((ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt)))
         return goals[::-1]
+
+    # Files
+
+    @cached_property
+    def place(self) -> Place:
+        """A subtask works where its parent did. Below a group with a workspace, each task has that workspace."""
+        state = self.bench.state
+        for task in self._lineage if self.kind is not Kind.FAN_OUT else ():
+            written, output = task.spec.workspace, task.status.output
+            if task.definition.kind is Kind.FAN_OUT:
+                continue  # its rows have its keys
+            if (
+                task is not self.task
+                and output
+                and output.files
+                and (written or state.path(output.files.folder).is_relative_to(state.home))
+            ):
+                return Place(state.path(output.files.folder))
+            if written:
+                [path] = task.spec.templates("workspace")
+                scope = self if task is self.task else Inputs(task, self.bench)
+                return workspace_at(scope._render(path), isinstance(written, dict), state)
+        return Place(private=self.kind is Kind.AGENT and any(tool in FILE_TOOLS for tool in self.spec.tools))
+
+    @cached_property
+    def produces(self) -> list[str]:
+        return list(map(self._render, self.spec.produces))
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """Its input files by name. The subtasks that an agent spawns are given that agent's."""
+        parent, definition = self.task.parent, self.task.definition
+        if not self.spec.files:
+            inherits = parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.closing
+            return Inputs(parent, self.bench).files if parent and inherits else {}
+        return matching(
+            map(self._render, self.spec.files),
+            self.place.base,
+            self.bench.state,
+            "There is no file `{pattern}` in {base}.",
+        )
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """Where its dependencies' files are."""
+        named = (self.task.definition.needs | self.task.definition.reads).items()
+        return {name: folder for name, other in named if (folder := folder_of(self._tasks[other], self.bench.state))}
 
     # Other tasks' results
 
@@ -262,6 +321,9 @@ class Inputs:
             work |= given.parts
         for label, effects in self._effects():
             work[label] = digest(work[label], effects) if label in work else effects
+        work |= {f"file:{name}": file_hash(path) for name, path in self.files.items()}
+        if self.place.folder:
+            work["workspace"] = digest(self.bench.state.portable(self.place.folder), self.place.private)
         checks = self._check_parts()
         if self.spec.output:
             output = self.bench.output_type(self.spec.output)
@@ -280,6 +342,10 @@ class Inputs:
         if self.kind is Kind.CHECK:
             return {}
         work = {"prompt": digest(self.prompt), "model": digest(self.models, self.spec.effort)}
+        if self.spec.tools:
+            work["tools"] = digest([tool for tool in self.spec.tools if not is_frozen(tool)])
+        for function in map(self.bench.names.function, self.spec.function_tools):
+            work |= function.fingerprint | {f"tool:{function.name}": digest(function.call.__doc__)}
         if self.context:
             work["context"] = digest(self.context)
         if self.goals:
@@ -288,13 +354,17 @@ class Inputs:
 
     def _check_parts(self) -> dict[str, str]:
         checks: dict[str, str] = {}
-        for place, reference in enumerate(self.spec.check):
+        for place, reference in enumerate(self.spec.check_functions):
             parts = self._call_parts(self.bench.names.function(reference), is_check=True)
             checks |= {
                 label if label not in checks else f"{label} ({place})": part
                 for label, part in parts.items()
                 if checks.get(label) != part
             }
+        if commands := [self.pieces(command, "", templates.RESULT) for command in self.spec.check_commands]:
+            checks["check"] = digest(commands)
+        if self.produces:
+            checks["files to produce"] = digest(self.produces)
         if self.success:
             checks["success criterion"] = digest(self.success, self.bench.state.model_id("judge"))
         return checks

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrate_kit.agent.mcp_tools import require_mcp
 from orchestrate_kit.core.errors import MissingName, PlanError, suggest
-from orchestrate_kit.core.spec import CHECKER, Reference, Spec
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, CHECKER, TEMPLATED, Reference, Spec
 from orchestrate_kit.core.task import Definition, Kind, Task, digest, kind_of
 from orchestrate_kit.engine import templates
 from orchestrate_kit.engine.names import Function, Names
@@ -78,7 +79,7 @@ def declare(
 
 def checker(parent: Definition, siblings: list[str], spawned: bool = False) -> Definition:
     """The last child that holds a parent's assembled result to the parent's checks."""
-    spec = Spec.model_construct(**parent.spec.pick("check", "success", "output", "timeout", "retries"))
+    spec = Spec.model_construct(**parent.spec.pick("check", "success", "output", "produces", "timeout", "retries"))
     return closing_child(parent, CHECKER, Kind.CHECK, spec, siblings, spawned)
 
 
@@ -208,7 +209,7 @@ class _Scope:
 
     def _undefined(self, key: str, name: str, what: str) -> None:
         if self._before is None or name in self._before.reads:
-            hint = self._names.suggest(name, [*self._visible(), *self._row_names])
+            hint = self._names.suggest(name, [*self._visible(), *self._row_names, *BUILT_IN_TOOLS * (key == "tools")])
             raise self._mistake(key, f"`{name}` is not {what}.{hint or ' Define it first.'}")
 
     def _read_expression(self, key: str, expression: str) -> None:
@@ -235,18 +236,24 @@ class _Scope:
 
     def _read_key(self, key: str) -> None:
         spec = self._definition.spec
-        if key in ("prompt", "shell", "success") and not spec.literal:
-            for expression in templates.split(getattr(spec, key) or "")[1]:
-                self._read_expression(key, expression)
-        elif key == "for_each":
+        for text in spec.templates(key) if key in TEMPLATED and not spec.literal else ():
+            for expression in templates.split(text)[1]:
+                if (key, expression) != ("check", templates.RESULT):
+                    self._read_expression(key, expression)
+        if key == "for_each":
             for source in factors(spec).values() or [spec.for_each]:
                 if isinstance(source, str):
                     self._read_expression(key, templates.source_expression(source))
         elif key in ("python", "check"):
-            for reference in spec.check if key == "check" else filter(None, [spec.python]):
+            for reference in spec.check_functions if key == "check" else filter(None, [spec.python]):
                 self._read_function(key, reference)
         elif key == "args" and spec.python:
-            self._check_args([self._names.function(one) for one in (spec.python, *spec.check)])
+            self._check_args([self._names.function(one) for one in (spec.python, *spec.check_functions)])
+        elif key == "tools":
+            for reference in spec.function_tools:
+                self._names.function(reference).as_tool  # noqa: B018 (it raises if there can be none)
+            if any(isinstance(tool, dict) and "mcp" in tool for tool in spec.tools):
+                require_mcp()
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)
 
@@ -264,7 +271,7 @@ class _Scope:
                 raise self._mistake(key, str(error)) from None
 
     def read_work(self) -> None:
-        self._read("prompt", "shell", "python", "success", "check", "args", "output")
+        self._read(*TEMPLATED, "python", "args", "output", "tools")
 
     def read_fan_out(self) -> None:
         """A fan-out waits for all that its rows will need, which an imagined row tells us."""

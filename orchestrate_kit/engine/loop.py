@@ -13,13 +13,14 @@ from functools import partial
 
 from orchestrate_kit.core.attempt import Ending, Failure, Halt, Outcome, Stop
 from orchestrate_kit.core.errors import MissingName
-from orchestrate_kit.core.ledger import Call
+from orchestrate_kit.core.ledger import Call, Cost
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine import attempts, shortcuts
 from orchestrate_kit.engine.attempts import Attempt
 from orchestrate_kit.engine.flight import Flight, Request
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.jobs import JobBuilder, Unavailable
+from orchestrate_kit.engine.places import Place
 from orchestrate_kit.engine.queue import limiters
 from orchestrate_kit.engine.run import Run
 from orchestrate_kit.engine.state import NO_TALLY, PlanState
@@ -43,12 +44,13 @@ class Loop:
         self._requests: deque[Request] = deque()
         self._after_commit: list[Callable[[], object]] = []
         self._busy: Counter[str] = Counter()
+        self._deferred: dict[Place, deque[Task]] = {}  # tasks that wait for a workspace
         self._awake = self._ended = False
         self._timer: asyncio.TimerHandle | None = None
         self.take_over(run)
 
     def take_over(self, run: Run) -> None:
-        self.run = run
+        self.run, self._deferred = run, {}
         if self._timer:
             self._timer.cancel()
         if (cap := self.state.budget.time) is not None:
@@ -81,6 +83,16 @@ class Loop:
     def _post(self, event: Callable[[], object]) -> None:
         self._inbox.append(event)
         self.wake()
+
+    def _committed(self, change: Callable[[], object]) -> asyncio.Future[None]:
+        done = self._asyncio.create_future()
+
+        def make() -> None:
+            change()
+            self._after_commit.append(lambda: None if done.cancelled() else done.set_result(None))
+
+        self._post(make)
+        return done
 
     def _tick(self) -> None:
         self._awake = False
@@ -124,21 +136,39 @@ class Loop:
                 self._cancel(lambda attempt: attempt.flight.waiting and not attempt.flight.cost)
                 if run.stopping[0] is not Outcome.BUDGET:  # with no money left, free attempts still go on
                     return
-            if len(self.attempts) >= run.concurrency or not (task := run.queue.pop(self._busy)):
+            if len(self.attempts) >= run.concurrency or not (task := self._next()):
                 return
             if task.id not in self.attempts:  # else it comes back when its earlier attempt has landed
                 self._start(task)
         self.wake()
 
+    def _next(self) -> Task | None:
+        for place, waiting in list(self._deferred.items()):
+            if not self._is_taken(place):
+                task = waiting.popleft()
+                if not waiting:
+                    del self._deferred[place]
+                self.run.queue.push([task], again=True)
+                if chosen := self.run.queue.pop(self._busy):
+                    return chosen
+                self.wake()
+        return self.run.queue.pop(self._busy)
+
+    def _is_taken(self, place: Place) -> bool:
+        return bool(place.folder) and any(attempt.job.site.is_in_the_way(place) for attempt in self.attempts.values())
+
     def _start(self, task: Task) -> None:
         state, run = self.state, self.run
         inputs, number = Inputs(task, run.bench), state.tallies.get(task.id, NO_TALLY).attempts + 1
         try:
+            if self._is_taken(inputs.place):  # while its files are in flux, not even reuse can be judged
+                self._deferred.setdefault(inputs.place, deque()).append(task)
+                return
             found = shortcuts.find(inputs)
             if isinstance(found, shortcuts.Unchecked | None):
                 if run.stopping or not run.queue.in_sample(task):
                     return
-                job = JobBuilder(inputs, number, self._pledged).build(found.draft if found else None)
+                job = JobBuilder(inputs, number, self._pledged, found.draft if found else None).build()
         except (MissingName, Unavailable) as missing:
             run.held[task.id] = str(missing)
             return
@@ -158,7 +188,7 @@ class Loop:
         serial = attempts.dispatch(state, task, run.record.number, inputs.fingerprint)
         attempt = self.attempts[task.id] = Attempt(
             *(task, task.definition, inputs.fingerprint, run.record.number, job),
-            Flight(task.id, serial, number, self._on_money),
+            Flight(task.id, serial, number, self._on_money, self._committed),
             run.bench,
             [parent.id for parent in limiters(task)],
             output=found.output if found else None,
@@ -214,9 +244,16 @@ class Loop:
             if max_tokens:
                 call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
                 state.add_call(call)
-                self._after_commit.append(partial(granted.set_result, call))
+                self._after_commit.append(partial(_grant, granted, call, flight))
             elif not granted.cancelled():
                 granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
+
+
+def _grant(granted: asyncio.Future[Call], call: Call, flight: Flight) -> None:
+    if granted.cancelled():
+        flight.charge(call, Cost())
+    else:
+        granted.set_result(call)
 
 
 def _stop_of(done: asyncio.Task[None]) -> Stop | None:

@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from types import ModuleType
 from typing import Any
 
+from orchestrate_kit.agent.function_tools import described
 from orchestrate_kit.core.errors import MissingName, PlanError, suggest
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import digest
@@ -31,13 +32,18 @@ class Function:
             return []
 
     @cached_property
+    def as_tool(self) -> Any:
+        return described(self.call, self.name)
+
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Its code, and each helper and global that it reads. Raises MissingName."""
         return self.names.fingerprint(f"code:{self.name}", self.call)
 
 
 class Names:
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
+    def __init__(self, namespace: Mapping[str, Any], may_import: bool = True) -> None:
+        self._may_import = may_import
         self.codec = Codec(namespace)
         self.warnings: dict[str, None] = {}
         self._namespace = namespace
@@ -66,6 +72,8 @@ class Names:
         if not isinstance(reference, str):
             return self.codec.thaw(reference)
         module, _, path = reference.strip().rpartition(":")
+        if module and not self._may_import:
+            raise PlanError(f"`{reference}` is not one of the notebook's own names.")
         first, *rest = parts = path.split(".")
         if not all(part.isidentifier() for part in (*parts, *(module.split(".") if module else ()))):
             raise PlanError(

@@ -57,10 +57,17 @@ class Queue:
         if self._goals and (parent.id, graph.FINISH) in self._goals:
             self._aim_at(child.id for child in children)
 
-    def push(self, tasks: Iterable[Task]) -> None:
+    def push(self, tasks: Iterable[Task], again: bool = False) -> None:
+        """`again` is for a task that was popped but could not start, which even a single pass takes back."""
         for task in tasks:
             due = task.runnable and task.definition.kind is not Kind.GROUP
-            if due and self._open and task not in self._queued and self.wants(task):
+            if (
+                due
+                and (self._open or again)
+                and self._machine.holds(task)
+                and task not in self._queued
+                and self.wants(task)
+            ):
                 self._queued.add(task)
                 ranked, row = task, 0
                 while ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.engine import templates
 from orchestrate_kit.engine.linking import factors
@@ -71,6 +71,7 @@ def missing_names(tasks: Iterable[Task], namespace: Container[str]) -> list[str]
         bound = {
             *task.definition.reads,
             *templates.BUILTINS,
+            templates.RESULT,
             *(name for spec in fan_outs for name in (spec.each, *factors(spec))),
         }
         bound |= {other.rpartition("/")[2] for other in task.definition.reads.values()}
@@ -80,7 +81,7 @@ def missing_names(tasks: Iterable[Task], namespace: Container[str]) -> list[str]
 
 
 def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
-    for reference in (spec.python, *spec.check):
+    for reference in (spec.python, *spec.check_functions, *spec.function_tools):
         if isinstance(reference, str) and ":" not in reference:
             yield reference.partition(".")[0]
     if isinstance(spec.output, str) and ":" not in spec.output:
@@ -88,7 +89,7 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
         yield from set(re.findall(r"(?<![.\w])[^\W\d]\w*", unquoted)) - BUILT_IN_TYPES.keys() - {"None"}
     with suppress(PlanError):
         sources = [source for source in factors(spec).values() or [spec.for_each] if isinstance(source, str)]
-        texts = [] if spec.literal else [spec.prompt or "", spec.shell or "", spec.success]
+        texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
         expressions = [
             *map(templates.source_expression, sources),
             *(one for text in texts for one in templates.split(text)[1]),

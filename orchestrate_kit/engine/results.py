@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.engine.places import folder_of
 from orchestrate_kit.engine.rows import Table, fields_of
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.text import COST_COLUMN
@@ -58,7 +59,7 @@ class Results:
         for task in reversed(order):
             parts = {part.definition.name: values.pop(part) for part in _sources(task)}
             if task.definition.kind is Kind.FAN_OUT and task.status.output:
-                values[task] = _frame(task, self._table(task.status.output.record), parts)
+                values[task] = _frame(task, self._table(task.status.output.record), parts, self._state)
             else:
                 values[task] = parts.get(COMBINE, parts) if parts else self.own(task)
         return values[root]
@@ -73,7 +74,7 @@ def _sources(task: Task) -> list[Task]:
     return [combine] if combine else task.parts()
 
 
-def _frame(fan_out: Task, table: Table, results: Mapping[str, Any]) -> "pd.DataFrame":
+def _frame(fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanState) -> "pd.DataFrame":
     """Every input row, in order, with what became of it."""
     frame = _input_frame(table, fan_out.spec.each)
     records = {name: fields_of(value) for name, value in results.items() if value is not None}
@@ -89,6 +90,8 @@ def _frame(fan_out: Task, table: Table, results: Mapping[str, Any]) -> "pd.DataF
         "task_error": [_error(row) for row in rows],
         COST_COLUMN: [sum(task.status.cost for task in row.subtree()) for row in rows],
     }
+    if any(folders := [folder_of(row, state) for row in rows]):
+        ours["task_folder"] = [folder and str(folder) for folder in folders]
     for name in ours.keys() & set(frame.columns):
         frame = frame.rename(columns={name: _unused(name, "_input", frame.columns)})
     for field, cells in added.items():

@@ -4,12 +4,13 @@ Outputs are filed under a key made of the task's lineage and its fingerprint, ne
 calls. Checks are not part of the key: each output has its own verdict under each set of checks.
 """
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Ending
-from orchestrate_kit.core.task import Definition, Fingerprint, digest
+from orchestrate_kit.core.task import Definition, Files, Fingerprint, digest
 from orchestrate_kit.store.records import AttemptRecord
 
 
@@ -36,6 +37,12 @@ class Candidate(NamedTuple):
     cost: float = 0.0
 
 
+class Left(NamedTuple):
+    content: str
+    output: int
+    lineage: str
+
+
 class ReuseIndex:
     """It is told of records in the journal's order, whether they are new or being loaded."""
 
@@ -43,6 +50,8 @@ class ReuseIndex:
         self.latest_key: dict[str, str] = {}  # by lineage: what it last worked on
         self.blocked: dict[str, AttemptRecord] = {}  # by lineage: the attempt that left it failed or asking
         self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by lineage: its rows, the latest last
+        self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
+        self._files: dict[int, Files] = {}  # by output, until it has passed
         self._newest: dict[str, int] = {}
         self._void_before: dict[str, int] = {}
         self._passed: dict[tuple[str, str], Candidate] = {}
@@ -50,8 +59,10 @@ class ReuseIndex:
         self._kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the keys of rows that did the same work
         self._holder: dict[int, str] = {}  # the lineage of the row that last used an output
 
-    def add_output(self, key: str, record: int) -> None:
+    def add_output(self, key: str, record: int, files: Files | None) -> None:
         self._newest[key] = record
+        if files:
+            self._files[record] = files
 
     def add_attempt(self, attempt: AttemptRecord) -> None:
         lineage, key, verdict = attempt.lineage, attempt.key, attempt.verdict
@@ -67,6 +78,11 @@ class ReuseIndex:
             return
         self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent)
         self._newest.setdefault(key, verdict.output)
+        if files := self._files.pop(verdict.output, None):
+            for name, content in files.hashes.items():
+                self.files_left[posixpath.normpath(posixpath.join(files.folder, name))] = Left(
+                    content, verdict.output, lineage
+                )
         if attempt.ending is Ending.EXPANDED:
             self.tables[lineage].pop(verdict.output, None)
             self.tables[lineage][verdict.output] = None

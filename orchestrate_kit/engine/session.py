@@ -16,6 +16,7 @@ from duckdb import DuckDBPyConnection
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.engine import workspaces
 from orchestrate_kit.engine.define import Edit
 from orchestrate_kit.engine.explain import SAMPLE_DONE
 from orchestrate_kit.engine.loop import Loop
@@ -178,6 +179,9 @@ class Session:
                 raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
             if self._loop:
                 self._conclude(self._loop.run, state)
+            for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
+                workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
+                state.commit()
             run = Run(Workbench(state, namespace, client), options)
             if self._loop:
                 self._loop.take_over(run)

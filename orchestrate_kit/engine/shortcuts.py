@@ -14,6 +14,7 @@ from orchestrate_kit.engine.freshness import consulted_differs, finished_run, un
 from orchestrate_kit.engine.identity import identify
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.overview import OVERRIDDEN, OVERRIDE_OUTDATED
+from orchestrate_kit.engine.places import spoiled
 from orchestrate_kit.engine.reuse import checks_of, conditions_of, key_of
 from orchestrate_kit.engine.spawns import children_from, rows_from
 from orchestrate_kit.engine.state import output_of
@@ -98,11 +99,12 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
         or (not task.spec.reuse and output.run <= finished_run(state))
         or unsteady(state, output.run, fingerprint).intersection(fingerprint.work)
         or consulted_differs(state, output)
+        or (output.files and spoiled(output.files, output, task.definition.lineage, state))
     ):
         return None
     if not (candidate.passed or record.spawns or not task.spec.validates):
         return (
-            Unchecked(output, Draft(value, record.digest, record.preview, text=record.text))
+            Unchecked(output, Draft(value, record.digest, record.preview, files=record.files, text=record.text))
             if inputs.kind is not Kind.CHECK
             else None
         )

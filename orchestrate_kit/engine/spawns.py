@@ -14,8 +14,8 @@ from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.readers.native import read_task
 
 # What the subtasks of an agent, and its `combine`, take over from it.
-_INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse")
-_FOR_COMBINE = (*_INHERITED, "output", "check", "success", "estimate")
+_INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools")
+_FOR_COMBINE = (*_INHERITED, "output", "check", "success", "produces", "estimate")
 
 
 def children_from(
@@ -116,7 +116,8 @@ class AgentSpawns:
             raise PlanError(f"The limit of {self._caps.tasks} subtasks is reached. Spawn no more.")
         inherited = self._task.spec.pick(*(key for key in _INHERITED if not (key == "model" and "complexity" in keys)))
         # A model's words are never a template: they must not be able to read the notebook.
-        name, spec = read_task(name, {**inherited, **keys, "literal": True}, self._bench.names.codec)
+        name, spec = read_task(name, {"prompt": "", **keys, "literal": True}, self._bench.names.codec)
+        spec = spec.over(Spec.model_construct(**inherited))
         if name in self.specs or name == COMBINE:
             raise PlanError(f"The name `{name}` is taken: duplicate names are refused.")
         if _gist(spec.prompt or "") in self._goals:

@@ -1,18 +1,21 @@
 """All that is known about a plan, in memory, and its way to and from the journal."""
 
 import json
+import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.spec import Budget, Document, Settings
-from orchestrate_kit.core.task import Definition, Kind, Output, Status
+from orchestrate_kit.core.task import Definition, Files, Kind, Output, Status
 from orchestrate_kit.engine.reuse import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     AttemptRecord,
+    Checkpoint,
     Decisions,
     DecisionsRecord,
     OutputRecord,
@@ -53,6 +56,7 @@ class PlanState:
         self.reuse = ReuseIndex()
         self.tallies: dict[str, Tally] = {}
         self.runs: dict[int, RunRecord] = {}
+        self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
         self._decisions: dict[str, Decisions] = {}
         self._serial = max((task.status.attempt for task in self.machine.tasks.values()), default=0)
         self._load_history()
@@ -73,6 +77,37 @@ class PlanState:
     def model_id(self, name: str) -> str:
         """The id that a tier stands for. Any other name is an id already."""
         return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
+
+    @property
+    def home(self) -> Path:
+        return self.journal.path.parent
+
+    def portable(self, path: Path) -> str:
+        same_drive = path.anchor == self.home.anchor
+        return Path(os.path.relpath(path, self.home) if same_drive else path).as_posix()
+
+    def path(self, portable: str) -> Path:
+        return Path(os.path.normpath(self.home / portable))
+
+    def is_private(self, path: Path) -> bool:
+        """Whether a file is a store, which no task may open."""
+        return path.parent == self.home and ".duckdb" in path.name
+
+    def set_checkpoint(self, task: str, checkpoint: Checkpoint) -> None:
+        self._take_checkpoint(task, checkpoint)
+        self.journal.stage("checkpoint", task, dump(checkpoint))
+
+    def _take_checkpoint(self, task: str, checkpoint: Checkpoint) -> None:
+        self.open_checkpoints[checkpoint.serial] = (task, checkpoint)
+        if checkpoint.closed:
+            del self.open_checkpoints[checkpoint.serial]
+
+    def checkpoints(self, definition: Definition) -> list[Checkpoint]:
+        """A task's checkpoints, each as it last was, oldest first."""
+        rows = self.journal.query(
+            "SELECT data FROM journal WHERE kind = 'checkpoint' AND contains(data, ?) ORDER BY seq", definition.lineage
+        )
+        return list({one.serial: one for one in (parse(Checkpoint, data) for (data,) in rows)}.values())
 
     def next_serial(self) -> int:
         self._serial += 1
@@ -122,7 +157,7 @@ class PlanState:
 
     def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
         seq = self.journal.stage("output", task, dump(record), value.data)
-        self.reuse.add_output(record.key, seq)
+        self.reuse.add_output(record.key, seq, record.files)
         return output_of(seq, record, value)
 
     def output(self, seq: int) -> Output:
@@ -194,14 +229,17 @@ class PlanState:
         costs = dict(query("SELECT task, sum(cost) FROM calls GROUP BY task"))
         self.tallies = {task: Tally(cost=cost) for task, cost in costs.items()}
         self.machine.accepted = {json.loads(data) for _, data in self._all("accept")}
-        for seq, kind, task, data in query(
-            """SELECT seq, kind, task, CASE kind WHEN 'output' THEN data->>'key' ELSE data END FROM journal
-               WHERE kind IN ('output', 'attempt', 'void', 'decisions') ORDER BY seq"""
+        for seq, kind, task, data, files in query(
+            """SELECT seq, kind, task, CASE kind WHEN 'output' THEN data->>'key' ELSE data END,
+                   CASE kind WHEN 'output' THEN data->>'files' END
+               FROM journal WHERE kind IN ('output', 'attempt', 'void', 'decisions', 'checkpoint') ORDER BY seq"""
         ):
             if kind == "output":
-                self.reuse.add_output(data, seq)
+                self.reuse.add_output(data, seq, parse(Files, files) if files else None)
             elif kind == "attempt":
                 self._count_attempt(task, parse(AttemptRecord, data))
+            elif kind == "checkpoint":
+                self._take_checkpoint(task, parse(Checkpoint, data))
             elif kind == "void":
                 self.reuse.void(json.loads(data), seq)
             else:
@@ -231,4 +269,6 @@ def load_tree(journal: Journal, until: int | None = None) -> Machine:
 
 def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:
     small = value.data.decode() if value.codec == "json" and len(value.data) <= SMALL_VALUE else ""
-    return Output(seq, record.digest, record.preview, record.has_effects, record.consulted, record.run, small)
+    return Output(
+        seq, record.digest, record.preview, record.has_effects, record.consulted, record.run, small, record.files
+    )

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,6 +14,8 @@ from orchestrate_kit.core.errors import PlanError, sentence, shorten, suggest
 from orchestrate_kit.engine.text import is_missing
 
 BUILTINS = {function.__name__: function for function in (len, list, max, min, range, round, sorted, sum)}
+
+RESULT = "result"  # in a check's command
 
 _SLOT = re.compile(r"""\{\{((?>"[^"\n]*"|'[^'\n]*'|(?!\}\}|\{\{).)*+)(\}\})?""", re.DOTALL)
 _HEAD = re.compile(r"[^\s.\[|()]+")
@@ -52,6 +54,7 @@ class Slot:
     written: str
     variables: dict[str, str]  # the name in the plan -> the variable in the compiled expression
     compiled: Callable[..., Any]
+    wants_folder: bool = False  # `{{ task | folder }}`: where that task's files are, rather than its result
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
         variables = {variable: value_of(name) for name, variable in self.variables.items()}
@@ -78,6 +81,8 @@ def join(texts: Sequence[str], values: Sequence[str]) -> str:
 
 def slot(expression: str, tasks: Container[str]) -> Slot:
     """A task's name need not be an identifier (`lit-review`, `report/methods`, `1.10`) if it comes first."""
+    if folder := re.fullmatch(r"([^\s|]+)\s*\|\s*folder", expression):
+        return replace(slot(folder[1], tasks), wants_folder=True)
     head = _HEAD.match(expression)
     odd_names = (name for name in (expression, head[0] if head else "") if not name.isidentifier())
     return _compile(expression, next((name for name in odd_names if name and name in tasks), ""))

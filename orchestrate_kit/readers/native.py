@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -122,7 +124,9 @@ class _Reader:
         self._freezer = freezer
         self._converters: dict[str, Callable[[Any], Any]] = {
             "python": self._reference,
-            "check": self._checks,
+            "check": partial(self._references, "shell"),
+            "tools": partial(self._references, "mcp"),
+            **dict.fromkeys(("files", "produces", "workspace"), _paths),
             "output": self._output,
             "args": self._args,
             "for_each": self._rows,
@@ -198,8 +202,19 @@ class _Reader:
             raise PlanError(f"give the name of a function, not {shorten(repr(value), 40)}")
         return self._freezer.name_of(value) or self._freezer.freeze(value)
 
-    def _checks(self, value: Any) -> list[Any]:
-        return [self._reference(check) for check in (value if isinstance(value, list | tuple) else [value])]
+    def _references(self, command_key: str, value: Any) -> list[Any]:
+        """Functions, and commands written as `{command_key: COMMAND}`."""
+
+        def one(item: Any) -> Any:
+            if not isinstance(item, Mapping):
+                return self._reference(item)
+            if list(item) != [command_key] or not isinstance(command := item[command_key], str) or not command.strip():
+                raise PlanError(f"a command is written `{{{command_key}: COMMAND}}`")
+            if isinstance(command, Bare) and command.lost:
+                raise PlanError(f"YAML would drop `{command.lost}` from the command. Put it in quotes")
+            return {command_key: str(command)}
+
+        return list(map(one, value if isinstance(value, list | tuple) else [value]))
 
     def _output(self, value: Any) -> Any:
         if isinstance(value, str | Mapping):
@@ -224,6 +239,8 @@ class _Reader:
         path = [str(part) for part in first["loc"]]
         if first["type"] == "extra_forbidden":
             message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
+        elif path[0] == "workspace":
+            message = "`workspace` is a folder, or `{copy: FOLDER}`."
         elif first["type"] == "string_type" and path[0] in _PROSE:
             message = f"`{path[0]}` must be text, and this does not read as text. {QUOTE_IT}"
         else:
@@ -254,11 +271,25 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "gate", "only a top-level task can be a `gate`, since subtasks need no accept."
     if spec.args and spec.python is None and not spec.check:
         return "args", "`args` are for a function, and this task has no `python` or `check`."
+    if spec.tools and spec.prompt is None:
+        return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
     if spec.for_each is None and (stray := list(spec.pick("each", "key", "tolerate"))):
         return stray[0], f"`{stray[0]}` only applies with `for_each`."
     if not spec.each.isidentifier():
         return "each", "`each` must be a name such as `paper`."
     return None
+
+
+def _paths(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _paths(item) for key, item in value.items()}
+    return (
+        list(map(_paths, value))
+        if isinstance(value, list | tuple)
+        else str(value)
+        if isinstance(value, PurePath)
+        else value
+    )
 
 
 def _typed(value: Any) -> Any:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Reason, Status
+from orchestrate_kit.core.task import Definition, Files, Fingerprint, Reason, Status
 from orchestrate_kit.core.transitions import Event, Phase
 
 R = TypeVar("R")
@@ -49,6 +49,7 @@ class OutputRecord:
     consulted: dict[str, str] = field(default_factory=dict)
     spawns: dict[str, Spec] = field(default_factory=dict)
     fingerprint: Fingerprint | None = None  # so that a later difference can be named
+    files: Files | None = None
     text: str | None = None  # what a typed value was parsed from
 
 
@@ -76,6 +77,20 @@ class AttemptRecord:
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
     blocks: str = ""  # if it left its task failed or asking: the conditions under which it did
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """A folder as it was before an attempt. Until it is closed, the attempt's changes may have to be undone."""
+
+    serial: int
+    lineage: str
+    folder: str
+    before: str  # a snapshot
+    private: bool = False
+    discarded: tuple[str, ...] = ()  # snapshots of what was undone
+    changes: tuple[str, ...] = ()
+    closed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

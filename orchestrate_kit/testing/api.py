@@ -12,7 +12,7 @@ import anthropic
 import httpx2
 
 from orchestrate_kit.testing import rules, wire
-from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, tokens_in
+from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, prompt_tokens
 from orchestrate_kit.testing.server import serving
 
 Script = Mapping[str, Any] | Callable[[Request], Any] | str | None
@@ -48,6 +48,8 @@ class ScriptedAPI:
     async def _handle(self, http: httpx2.Request) -> httpx2.Response:
         if not (http.headers.get("authorization") or http.headers.get("x-api-key")):
             return wire.error(Fault(401, "no credentials were sent"))
+        if http.url.path == "/v1/messages/count_tokens":
+            return httpx2.Response(200, json={"input_tokens": prompt_tokens(json.loads(http.content))})
         if (http.method, http.url.path) != ("POST", "/v1/messages"):
             return wire.error(Fault(404, f"{http.url.path} is not part of the scripted API"))
         request = Request(json.loads(http.content))
@@ -56,8 +58,7 @@ class ScriptedAPI:
         if isinstance(answer, Fault) and not answer.stream:
             return wire.error(answer)
         reply = answer if isinstance(answer, Reply) else Reply("Half of a scripted reply")
-        size = tokens_in([request.body.get(part) for part in ("system", "tools", "messages")])
-        message = wire.message(request.body, reply, {"input_tokens": size})
+        message = wire.message(request.body, reply, {"input_tokens": prompt_tokens(request.body)})
         request.usage = message["usage"]
         if not request.body.get("stream"):
             return httpx2.Response(200, json=message)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrate_kit.testing.script import blocks_in, tokens_in
+from orchestrate_kit.testing.script import blocks_in, prompt_tokens
 
 CONTEXT_TOKENS = 1_000_000
 MAX_OUTPUT_TOKENS = 128_000
@@ -41,7 +41,7 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
     if not model or not messages or not 0 <= body.get("max_tokens", -1) <= MAX_OUTPUT_TOKENS:
         yield f"model, messages and max_tokens (up to {MAX_OUTPUT_TOKENS}) are required"
         return
-    if (size := tokens_in([body.get("system"), body.get("tools"), messages])) > CONTEXT_TOKENS:
+    if (size := prompt_tokens(body)) > CONTEXT_TOKENS:
         yield f"prompt is too long: {size} tokens > {CONTEXT_TOKENS} maximum"
     if "haiku-4-5" in model:
         if "effort" in body.get("output_config", {}):

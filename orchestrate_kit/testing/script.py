@@ -10,6 +10,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+MEDIA_TOKENS = 2000  # for any PDF or image
+
 
 @dataclass
 class Request:
@@ -110,6 +112,11 @@ def as_reply(answer: Any) -> Reply | Fault:
     return Reply(answer if isinstance(answer, str) else to_json(answer).decode())
 
 
+def prompt_tokens(body: dict[str, Any]) -> int:
+    return tokens_in([body.get("tools"), body.get("system"), body["messages"]])
+
+
 def tokens_in(value: Any) -> int:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return (len(text) + 3) // 4
+    text, media = re.subn(r'"data": "[\w+/=]*"', "", text)
+    return (len(text) + 3) // 4 + media * MEDIA_TOKENS

@@ -39,6 +39,8 @@ def settled_parts(task: Task, history: History) -> list[Part]:
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
     now += [("result", history.result)] if history.result is not None and status.finished else []
+    if (files := status.output.files if status.output else None) and files.hashes:
+        now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
     if not history.attempts and status.state is not State.RUNNING:
         written = {"prompt": spec.prompt, "command": spec.shell, "function": spec.python}
         now += [(label, text) for label, text in written.items() if isinstance(text, str)]
@@ -61,8 +63,9 @@ def _attempt(attempt: PastAttempt, shown_already: str) -> Part:
         f"{attempt.input_tokens:,} tokens in, {attempt.output_tokens:,} out" if attempt.input_tokens else "",
         explain.dollars(attempt.cost) if attempt.cost else "",
     ]
+    discarded = [("file changes that were not kept", "\n".join(attempt.discarded))] if attempt.discarded else []
     ending = [("ending", record.detail)] if record.detail not in ("", shown_already) else []
-    return Part(" · ".join(filter(None, facts)), [*attempt.transcript, *ending])
+    return Part(" · ".join(filter(None, facts)), [*attempt.transcript, *ending, *discarded])
 
 
 def _bounded(text: str) -> str:

@@ -11,7 +11,6 @@ from orchestrate_kit.core.errors import counted, printable, shorten
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine import explain
 from orchestrate_kit.engine.forecast import forecast
-from orchestrate_kit.engine.history import source_of
 from orchestrate_kit.engine.overview import Overview, Standing
 from orchestrate_kit.views.detail import Part, facts_of
 from orchestrate_kit.views.looks import GREY, LOOKS
@@ -138,7 +137,7 @@ def _gap(gap: Gap) -> str:
 
 def request(overview: Overview, task: Task) -> str:
     """What a task wants of a person."""
-    standing, output = overview.standings[task.id], source_of(task).status.output
+    standing, output = overview.standings[task.id], task.source.status.output
     if standing is Standing.QUESTION:
         words = f"asks: {_text(task.status.detail)}"
     else:

@@ -8,7 +8,6 @@ from itertools import islice
 from orchestrate_kit.core.errors import printable, shorten
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine.explain import dollars, duration
-from orchestrate_kit.engine.history import source_of
 from orchestrate_kit.engine.overview import Overview, Standing
 from orchestrate_kit.views.looks import LOOKS
 
@@ -170,7 +169,7 @@ class Outline:
         )
 
     def _summary(self, task: Task) -> str:
-        source = source_of(task) if task.status.finished else task
+        source = task.source if task.status.finished else task
         if source.children:
             return counts_text(self._overview.standings[child] for child in source.children)
         if task.status.given:

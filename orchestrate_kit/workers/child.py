@@ -12,6 +12,7 @@ from typing import TypeVar
 import cloudpickle
 
 from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.task import Reason
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
 from orchestrate_kit.workers.threads import in_thread
@@ -19,24 +20,27 @@ from orchestrate_kit.workers.threads import in_thread
 T = TypeVar("T")
 
 
-async def run_in_child(work: Callable[[], T], transcript: Transcript, on_start: Callable[[], object]) -> T:
+async def run_in_child(
+    work: Callable[[], T], transcript: Transcript, on_start: Callable[[], object], cwd: Path | None
+) -> T:
     """`on_start` is called once the child has its imports done and begins the work itself."""
     printed = transcript.add("printed").append
     with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         await in_thread(lambda: _send(work, folder))
         status = await processes.run(
-            [sys.executable, "-u", "-m", __name__, folder],
+            [sys.executable, "-u", "-P", "-m", __name__, folder],
             printed,
             printed,
-            {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"},
+            {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONIOENCODING": "utf-8"},
+            cwd,
             on_poll=lambda: (folder / "started").exists() and on_start(),
         )
         if not (folder / "answer").exists():
             raise Failure(f"The function's process ended with status {status} before it returned.")
         failure, value = pickle.loads((folder / "answer").read_bytes())
     if failure is not None:
-        raise Failure(failure)
+        raise Failure(*failure)
     answer: T = value
     return answer
 
@@ -48,22 +52,22 @@ def _send(work: Callable[[], object], folder: Path) -> None:
         (folder / "work").write_bytes(cloudpickle.dumps((work, cells)))
     except Exception as error:
         raise Failure(
-            f"A function with a timeout runs in a process of its own, and something that this one uses "
+            f"A function with a timeout or a workspace runs in a process of its own, and something that this one uses "
             f"cannot be sent there ({error}). Create that object inside the function."
         ) from None
 
 
 def _serve(folder: Path) -> None:
-    answer: tuple[str | None, object]
+    answer: tuple[tuple[str, Reason | None] | None, object]
     try:
         work, cells = pickle.loads((folder / "work").read_bytes())
         linecache.cache.update(cells)
         (folder / "started").touch()
         answer = (None, work())
     except Failure as failure:
-        answer = (failure.detail, None)
+        answer = ((failure.detail, failure.reason), None)
     except Exception as error:
-        answer = (describe(error), None)
+        answer = ((describe(error), Reason.ERROR), None)
     (folder / "draft").write_bytes(pickle.dumps(answer))
     (folder / "draft").replace(folder / "answer")
 

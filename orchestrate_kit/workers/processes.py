@@ -8,12 +8,13 @@ import asyncio
 import atexit
 import codecs
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -45,15 +46,35 @@ def _dismiss(process: subprocess.Popen[bytes]) -> None:
         process.communicate(timeout=2)
 
 
+def _new_mark() -> str:
+    return f"{_owner(os.getpid())}.{next(_serials)}."
+
+
+@contextmanager
+def marked() -> Iterator[dict[str, str]]:
+    """Environment for a program that a library starts. Whatever carries it is killed when the block ends."""
+    try:
+        yield {reaper.MARK: (mark := _new_mark())}
+    finally:
+        reaper.kill_marked(mark)
+
+
+def without_secrets() -> dict[str, str]:
+    """Our environment, less every variable whose name suggests a credential."""
+    secret = re.compile("^ANTHROPIC|KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not secret.search(name)}
+
+
 async def run(
     command: Sequence[str | Path],
     on_output: Callable[[str], object],
     on_error: Callable[[str], object],
     environment: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
     on_poll: Callable[[], object] = lambda: None,
 ) -> int:
     """Returns the exit status. If we are cancelled, the program and all that it started are killed."""
-    mark = f"{_owner(os.getpid())}.{next(_serials)}."
+    mark = _new_mark()
     # Files rather than pipes: a program left running in the background cannot make us wait.
     with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
         tails = [_Tail(Path(folder, "out"), on_output), _Tail(Path(folder, "err"), on_error)]
@@ -61,6 +82,7 @@ async def run(
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
+                cwd=cwd,
                 stdout=out,
                 stderr=err,
                 env={**(os.environ if environment is None else environment), reaper.MARK: mark},

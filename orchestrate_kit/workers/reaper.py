@@ -3,6 +3,7 @@ which is how a kernel's commands end with it even after SIGKILL."""
 
 import os
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -21,6 +22,15 @@ def kill_marked(prefix: str, leader: int | None = None) -> None:
     if leader and hasattr(os, "killpg"):
         with suppress(OSError):
             os.killpg(leader, 9)
+    deadline = time.monotonic() + 2
+    while any(map(_is_alive, killed)) and time.monotonic() < deadline:  # a rollback may be waiting for them
+        time.sleep(0.005)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _marked(prefix: str) -> set[psutil.Process]:

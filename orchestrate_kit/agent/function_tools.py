@@ -1,0 +1,39 @@
+"""Python functions as tools: the schema comes from their hints and docstring."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from orchestrate_kit.agent.tools import Content, Tool
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.errors import PlanError, shorten
+from orchestrate_kit.workers.functions import call, run_in_thread
+
+
+def described(function: Callable[..., Any], name: str) -> Any:
+    """The SDK's wrapper, which has the schema and validates arguments. Raises PlanError if there can be none."""
+    import anthropic
+
+    wrap: Any = anthropic.beta_async_tool if inspect.iscoroutinefunction(function) else anthropic.beta_tool
+    try:
+        return wrap(function, name=re.sub(r"[^\w-]", "_", name.rpartition(":")[2], flags=re.ASCII)[:64])
+    except Exception as error:
+        raise PlanError(
+            f"`{name}` cannot be a tool. Its parameters need hints that JSON can express ({shorten(str(error), 120)})."
+        ) from None
+
+
+def function_tool(
+    wrapped: Any, present: Callable[[Any], Content], transcript: Transcript, concurrent: bool = True
+) -> Tool:
+    """An exception goes back to the model as a tool error."""
+
+    async def run(arguments: dict[str, Any]) -> Content:
+        try:
+            return await run_in_thread(lambda: present(call(partial(wrapped.call, arguments))), transcript)
+        except Failure as failure:
+            raise PlanError(failure.detail.partition("\n  ")[0]) from None
+
+    return Tool(wrapped.name, wrapped.description or wrapped.name, dict(wrapped.input_schema), run, concurrent)

@@ -1,0 +1,101 @@
+"""What a tool is, and answering a turn's calls."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Reason
+
+if TYPE_CHECKING:
+    from anthropic.types import ToolUseBlock
+
+MAX_CHARACTERS = 40_000
+MAX_SAME_MISTAKE = 3
+WEB_SEARCHES = 5  # for each call
+WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": WEB_SEARCHES}
+
+Content = str | list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    run: Callable[[dict[str, Any]], Awaitable[Content]]  # raises PlanError to tell the model of its mistake
+    concurrent: bool = False  # whether it may run alongside other such calls of its turn
+
+    def declaration(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "input_schema": self.schema}
+
+
+def cut(text: str) -> str:
+    """Keeps both ends, since errors and summaries tend to come last."""
+    text, half = text.encode(errors="replace").decode(), MAX_CHARACTERS // 2
+    if len(text) <= MAX_CHARACTERS:
+        return text
+    return f"{text[:half]}\n[Cut: {len(text) - MAX_CHARACTERS:,} characters are left out here.]\n{text[-half:]}"
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], transcript: Transcript) -> None:
+        self.used: set[str] = set()  # the tools that have been called without an error
+        self._tools = {tool.name: tool for tool in tools}
+        self._transcript = transcript
+        self._mistakes: Counter[str] = Counter()
+        if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
+            raise Failure(f"Two of its tools are called `{twice[0]}`.")
+
+    async def answer(self, calls: Sequence["ToolUseBlock"]) -> list[dict[str, Any]]:
+        """In order, except that neighbouring calls that are safe together run together."""
+        results = []
+        for concurrent, group in groupby(
+            calls, lambda call: call.name in self._tools and self._tools[call.name].concurrent
+        ):
+            if concurrent:
+                results += await _all([asyncio.create_task(self._answer(call)) for call in group])
+            else:
+                results += [await self._answer(call) for call in group]
+        return results
+
+    async def _answer(self, call: "ToolUseBlock") -> dict[str, Any]:
+        shown = f"{call.name} {json.dumps(call.input, ensure_ascii=False)}"
+        self._transcript.add("tool call", shown)
+        try:
+            content, failed = await self._run(call), False
+        except PlanError as error:
+            content, failed = str(error), True
+        text = cut(content) or "(nothing)" if isinstance(content, str) else None
+        self._transcript.add("tool error" if failed else "tool result", text or "(an image or a document)")
+        if failed:
+            self._mistakes[shown] += 1
+        else:  # something has changed, so a call that failed may now be worth making again
+            self._mistakes = self._mistakes if self._tools[call.name].concurrent else Counter()
+        if self._mistakes[shown] >= MAX_SAME_MISTAKE:
+            raise Failure(
+                f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
+            )
+        return {"type": "tool_result", "tool_use_id": call.id, "content": text or content, "is_error": failed}
+
+    async def _run(self, call: "ToolUseBlock") -> Content:
+        if call.name not in self._tools:
+            raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
+        if not isinstance(call.input, dict):
+            raise PlanError("The arguments must be a JSON object.")
+        content = await self._tools[call.name].run(call.input)
+        self.used.add(call.name)
+        return content
+
+
+async def _all(tasks: list[asyncio.Task[dict[str, Any]]]) -> list[dict[str, Any]]:
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

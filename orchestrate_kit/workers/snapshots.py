@@ -1,0 +1,178 @@
+"""Snapshots of folders, kept in a git repository of our own.
+
+Git is only the object store. Its trees would lose modes, empty folders and nested repositories, so a
+snapshot is our own listing, stored as one more object. The user's git settings, history and index play
+no part.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from orchestrate_kit.core.errors import PlanError, printable
+
+UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
+COARSEST_CLOCK = 2_000_000_000  # nanoseconds, as on FAT
+
+
+class Entry(NamedTuple):
+    mode: int
+    blob: str  # empty for a folder
+
+
+Listing = dict[str, Entry]
+Changes = dict[str, tuple[Entry | None, Entry | None]]
+
+
+def is_untouched(name: str) -> bool:
+    """Notebooks and version control are never snapshotted, rolled back or written by an agent."""
+    return name.lower() in UNTOUCHED or name.lower().endswith(".ipynb")
+
+
+def file_hash(path: Path) -> str:
+    """The id that git would give its content; empty if there is no such file."""
+    try:
+        info = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    return "" if stat.S_ISDIR(info.st_mode) else _hash(path, _signature(info) or uuid.uuid4().hex)
+
+
+@lru_cache(maxsize=100_000)
+def _hash(path: Path, signature: str) -> str:
+    if path.is_symlink():
+        target = os.fsencode(os.readlink(path))
+        return hashlib.sha1(b"blob %d\0%b" % (len(target), target)).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % path.stat().st_size)).hexdigest()
+
+
+def _signature(info: os.stat_result) -> str:
+    """Stands for a file's content, unless the file is so new that it could change within the same tick."""
+    tick = COARSEST_CLOCK // 40 if info.st_mtime_ns % 1_000_000_000 else COARSEST_CLOCK
+    is_settled = time.time_ns() - max(info.st_ctime_ns, info.st_mtime_ns) > tick
+    return f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}" if is_settled else ""
+
+
+class Snapshots:
+    def __init__(self, root: Path) -> None:
+        """`root` is a folder in the plan's home. Nothing else in that home is ever looked into."""
+        self.root = root
+        self._repository = root / "git"
+
+    def take(self, folder: Path) -> str:
+        """Reads only the files that have changed since the folder's last snapshot."""
+        self._create()
+        memory = self.root / f"{hashlib.sha1(os.fsencode(folder)).hexdigest()}.json"
+        known = json.loads(memory.read_bytes()) if memory.exists() else {}
+        found = dict(self._walk(folder))
+        signatures = {name: _signature(info) for name, info in found.items() if stat.S_ISREG(info.st_mode)}
+        blobs = {name: known[name][1] for name, now in signatures.items() if now and known.get(name, [""])[0] == now}
+        if fresh := [name for name in signatures if name not in blobs]:
+            paths = b"".join(_quoted(folder / name) for name in fresh)
+            stored = self._git("hash-object", "-w", "--no-filters", "--stdin-paths", data=paths)
+            blobs |= zip(fresh, stored.decode().split(), strict=True)
+            _replace(memory, json.dumps({name: (now, blobs[name]) for name, now in signatures.items()}).encode())
+        links = (name for name, info in found.items() if stat.S_ISLNK(info.st_mode))
+        blobs |= {name: self._store(os.fsencode(os.readlink(folder / name))) for name in links}
+        return self._store(
+            json.dumps({name: (found[name].st_mode, blobs.get(name, "")) for name in sorted(found)}).encode()
+        )
+
+    def _walk(self, folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+        home, prefixes = str(self.root.parent), [""]
+        for prefix in prefixes:
+            with os.scandir(folder / prefix) as entries:
+                for entry in entries:
+                    if is_untouched(entry.name) or entry.path == home:
+                        continue
+                    info = entry.stat(follow_symlinks=False)
+                    if stat.S_IFMT(info.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                        yield prefix + entry.name, info
+                    if stat.S_ISDIR(info.st_mode):
+                        prefixes.append(f"{prefix}{entry.name}/")
+
+    def listing(self, snapshot: str) -> Listing:
+        return {name: Entry(*entry) for name, entry in json.loads(self._git("cat-file", "blob", snapshot)).items()}
+
+    def changes(self, before: str, after: str) -> Changes:
+        if before == after:
+            return {}
+        old, new = self.listing(before), self.listing(after)
+        return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
+
+    def put(self, folder: Path, wanted: Mapping[str, Entry | None]) -> None:
+        """Makes each of these paths as given, or removes it."""
+        for name in sorted(wanted, reverse=True):  # children first
+            path, entry = folder / name, wanted[name]
+            if any(parent.is_symlink() for parent in path.parents[: name.count("/")]):
+                continue  # it is not in this folder; the link itself is dealt with in its turn
+            if path.is_symlink() or (path.exists() and not path.is_dir()):
+                path.unlink()
+            elif path.is_dir() and not (entry and not entry.blob) and not any(path.iterdir()):
+                path.rmdir()
+        entries = sorted((name, entry) for name, entry in wanted.items() if entry)
+        for name, entry in entries:
+            self._write(folder / name, entry)
+        for name, entry in reversed(entries):  # last, since a folder may be one that cannot be written to
+            if not stat.S_ISLNK(entry.mode):
+                (folder / name).chmod(stat.S_IMODE(entry.mode))
+
+    def _write(self, path: Path, entry: Entry) -> None:
+        (path.parent if entry.blob else path).mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(entry.mode):
+            path.symlink_to(os.fsdecode(self._git("cat-file", "blob", entry.blob)))
+        elif entry.blob:
+            with path.open("wb") as file:
+                self._git("cat-file", "blob", entry.blob, output=file)
+
+    def _store(self, data: bytes) -> str:
+        return self._git("hash-object", "-w", "--no-filters", "--stdin", data=data).decode().strip()
+
+    def _create(self) -> None:
+        if not self._repository.exists():
+            draft = Snapshots(self.root / uuid.uuid4().hex)  # so that a kill or a sibling finds it whole
+            draft.root.mkdir(parents=True)
+            draft._git("init", "--quiet", "--bare")
+            with suppress(OSError):
+                draft._repository.rename(self._repository)
+            shutil.rmtree(draft.root)
+
+    def _git(self, *words: str, data: bytes = b"", output: int | IO[bytes] = subprocess.PIPE) -> bytes:
+        if not shutil.which("git"):
+            raise PlanError("Workspaces need git, to keep their checkpoints. Install it.")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment |= {"GIT_DIR": str(self._repository), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        done = subprocess.run(
+            ["git", *words], input=data, stdout=output, stderr=subprocess.PIPE, env=environment, start_new_session=True
+        )
+        if done.returncode:
+            raise PlanError(f"A workspace snapshot failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout or b""
+
+
+def described(changes: Changes) -> tuple[str, ...]:
+    """`+ added`, `- removed` and `~ changed`, for files only."""
+    files = ((name, old, new) for name, (old, new) in changes.items() if (old and old.blob) or (new and new.blob))
+    return tuple(printable(f"{'~' if old and new else '+' if new else '-'} {name}") for name, old, new in files)
+
+
+def _quoted(path: Path) -> bytes:
+    return b'"%b"\n' % re.sub(rb'[\\"\n\r]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(uuid.uuid4().hex)
+    draft.write_bytes(data)
+    draft.replace(path)
