@@ -249,8 +249,7 @@ class TestHowARunEnds:
     def test_the_run_stops_when_under_a_tenth_of_the_budget_is_left(self, make, api):
         api.script = Reply("long", output_tokens=9_200)
         plan = make(
-            {"a": {"prompt": "Work.", "max_tokens": 9_500}, "b": {**ECHO, "needs": "a"}},
-            budget={"tokens": 10_500 + 1_500},
+            {"a": {"prompt": "Work.", "max_tokens": 9_500}, "b": {**ECHO, "needs": "a"}}, budget={"tokens": 20_000}
         )
         assert plan.run(until="a").outcome == "finished"
         used = int(plan.log.input_tokens[0] + plan.log.output_tokens[0])

@@ -1,7 +1,7 @@
 """One model call: reserved before it starts, charged when it ends, and repeated through passing trouble."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,9 +13,12 @@ from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.sizes import Sizer
 from orchestrate_kit.core.attempt import Failure, Halt, Outcome, Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Quote
+from orchestrate_kit.core.task import digest
 
 if TYPE_CHECKING:
     from anthropic.types import Message
+
+    ByBatch = Callable[[Quote, Mapping[str, Any]], Awaitable[tuple[Call, Message | Fault]]]
 
 OUTAGE_SECONDS = 600.0  # trouble that lasts longer pauses the run
 UNREACHABLE_SECONDS = 5.0  # the same, for a server that has never answered
@@ -42,22 +45,28 @@ class Caller:
     connection: Connection
     account: Account
     transcript: Transcript
+    by_batch: "ByBatch | None" = None  # for the first call only: a later turn could not outlive a restart
     _sizer: Sizer = field(default_factory=Sizer)
 
     async def ask(self, tariff: Tariff, request: Mapping[str, Any], max_tokens: int, label: str) -> "Message":
         """A complete reply that was neither refused nor cut off. Its text streams into the transcript."""
         size = await self._sizer.most_tokens(self.connection.client(), tariff.model, request, tariff.window)
-        quote = tariff.quote(size, max_tokens, sum(tool.get("max_uses", 0) for tool in request.get("tools", ())))
+        searches = sum(tool.get("max_uses", 0) for tool in request.get("tools", ()))
+        by_batch, self.by_batch = self.by_batch, None
+        quote = (tariff.in_a_batch() if by_batch else tariff).quote(size, max_tokens, searches)
         repeats, replies = count(), self.connection.replies
         while True:
-            async with self.connection.turn(self.account.off_the_clock):
-                call = await self.account.reserve(quote)
-                reply = await self._send(tariff, request, call, label)
-                if not isinstance(reply, Fault):
-                    self.connection.answered()
-                    return _usable(reply, call.cost.output_tokens, max_tokens)
-                self.transcript.add("trouble", reply.message)
-                self._give_up_if_hopeless(reply)
+            if by_batch:
+                call, reply = await by_batch(quote, {"model": tariff.model, **request})
+                self.transcript.add(label, "" if isinstance(reply, Fault) else text_of(reply))
+            else:
+                call, reply = await self._stream(tariff, request, quote, label)
+            if not isinstance(reply, Fault):
+                self.connection.answered()
+                self._sizer.learn(tariff.cost(reply.usage).tokens)
+                return _usable(reply, call.cost.output_tokens, max_tokens)
+            self.transcript.add("trouble", reply.message)
+            self._give_up_if_hopeless(reply)
             if reply.remedy is Remedy.REPEAT:
                 if (repeat := next(repeats)) >= MAX_REPEATS:
                     if self.connection.replies > replies:  # other calls work, so this request is the cause
@@ -65,6 +74,20 @@ class Caller:
                     raise Halt(Outcome.PAUSED, f"The API keeps failing: {reply.message}.")
                 with self.account.off_the_clock():
                     await asyncio.sleep(backoff(repeat - 1))
+            elif by_batch:
+                async with self.connection.turn(self.account.off_the_clock):  # sits out the cool-down
+                    pass
+
+    async def _stream(
+        self, tariff: Tariff, request: Mapping[str, Any], quote: Quote, label: str
+    ) -> "tuple[Call, Message | Fault]":
+        waiting = self.account.off_the_clock
+        async with (
+            self.connection.warm(_cached_part(tariff.model, request), waiting) as on_begin,
+            self.connection.turn(waiting),
+        ):
+            call = await self.account.reserve(quote)
+            return call, await self._send(tariff, request, call, label, on_begin)
 
     def _give_up_if_hopeless(self, fault: Fault) -> None:
         if fault.remedy is Remedy.PAUSE:
@@ -77,20 +100,24 @@ class Caller:
             if self.connection.cool_down(fault.message, fault.retry_after) > patience:
                 raise Halt(Outcome.PAUSED, f"The API is not available: {fault.message}.")
 
-    async def _send(self, tariff: Tariff, request: Mapping[str, Any], call: Call, label: str) -> "Message | Fault":
+    async def _send(
+        self, tariff: Tariff, request: Mapping[str, Any], call: Call, label: str, on_begin: Callable[[], None]
+    ) -> "Message | Fault":
         cost, started = None, False  # if we are cancelled, the cost stays unknown
         text = self.transcript.add(label)
         try:
             messages = self.connection.client().messages
             async with messages.stream(model=tariff.model, max_tokens=call.cost.output_tokens, **request) as stream:
                 started = True
-                async for piece in stream.text_stream:
-                    text.append(piece)
+                async for event in stream:
+                    if event.type == "message_start":
+                        on_begin()
+                    elif event.type == "text":
+                        text.append(event.text)
                 reply = await stream.get_final_message()
             if reply.stop_reason is None:
                 return ENDED_EARLY
             cost = tariff.cost(reply.usage)
-            self._sizer.learn(cost.tokens)
             if reply.stop_reason == "refusal" and not reply.content and not reply.usage.output_tokens:
                 cost = Cost()  # a refusal that comes before any output is not billed
             return reply
@@ -100,6 +127,13 @@ class Caller:
             return fault
         finally:
             self.account.charge(call, cost)
+
+
+def _cached_part(model: str, request: Mapping[str, Any]) -> str | None:
+    """Stands for the start of the prompt that other calls share, if it is marked for the cache."""
+    blocks = request["messages"][0]["content"]
+    end = next((place for place, block in enumerate(blocks, 1) if "cache_control" in block), None)
+    return digest(model, *map(request.get, ("system", "tools", "output_config")), blocks[:end]) if end else None
 
 
 def _usable(reply: "Message", granted: int, wanted: int) -> "Message":

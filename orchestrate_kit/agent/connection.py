@@ -19,6 +19,7 @@ NO_CREDENTIALS = (
 )
 FIRST_DELAY = 0.25  # seconds
 LONGEST_DELAY = 30.0
+CACHE_SECONDS = 280
 
 
 def backoff(failures: int) -> float:
@@ -30,6 +31,7 @@ class Connection:
         self._given = client
         self._client: AsyncAnthropic | None = None
         self._problem = ""
+        self.limit = float("inf")  # on calls under way, whatever the cool-down allows
         self.replies = 0
         self.trouble = ""  # what the cool-down is about, for views
         self._troubled_since: float | None = None
@@ -37,6 +39,8 @@ class Connection:
         self._resume_at = 0.0
         self._width = float("inf")  # how many calls may be under way
         self._calls = 0
+        self._warming: dict[str | None, asyncio.Event] = {}
+        self._cached_until: dict[str | None, float] = {}
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     def client(self) -> "AsyncAnthropic":
@@ -73,7 +77,7 @@ class Connection:
     async def turn(self, waiting: Callable[[], AbstractContextManager[None]]) -> AsyncIterator[None]:
         """Waits, inside `waiting`, until a call may start."""
         with waiting():
-            while (delay := self._resume_at - time.monotonic()) > 0 or self._calls + 1 > self._width:
+            while (delay := self._resume_at - time.monotonic()) > 0 or self._calls + 1 > min(self._width, self.limit):
                 if delay > 0:
                     await asyncio.sleep(delay)
                 else:
@@ -88,6 +92,37 @@ class Connection:
                 if not (woken := self._waiting.popleft()).done():
                     woken.set_result(None)
 
+    @asynccontextmanager
+    async def warm(
+        self, prefix: str | None, waiting: Callable[[], AbstractContextManager[None]]
+    ) -> AsyncIterator[Callable[[], None]]:
+        """Calls that start together would each pay to cache what they share. So one goes first, and the others
+        wait until it calls the function that it is given, as its reply begins."""
+        while prefix in self._warming:
+            with waiting():
+                await self._warming[prefix].wait()
+        is_first = prefix is not None and self._cached_until.get(prefix, 0) < time.monotonic()
+        turn = asyncio.Event()
+        if is_first:
+            self._warming[prefix] = turn
+
+        def release() -> None:
+            if self._warming.get(prefix) is turn:
+                self._warming.pop(prefix).set()
+
+        def on_begin() -> None:
+            self._cached_until[prefix] = time.monotonic() + CACHE_SECONDS
+            release()
+
+        try:
+            yield on_begin
+        finally:
+            release()
+
+    @property
+    def is_first_party(self) -> bool:
+        return type(self.client()).__name__ == "AsyncAnthropic"
+
     def answered(self) -> None:
         self.replies += 1
         self.trouble, self._troubled_since, self._cool_downs = "", None, 0
@@ -97,7 +132,7 @@ class Connection:
         """Holds back every call. Returns how long the trouble will have lasted when they resume."""
         now = time.monotonic()
         if now >= self._resume_at:  # a burst of refusals is one event
-            self._width = max(1, min(self._width, self._calls) / 2)
+            self._width = max(1, min(self._width, self._calls + 1) / 2)
             self._resume_at = now + (backoff(self._cool_downs) if retry_after is None else 0)
             self._cool_downs += 1
         self._resume_at = max(self._resume_at, now + (retry_after or 0))

@@ -43,7 +43,8 @@ _SMALL_WINDOWS = {"claude-haiku-4-5": 200_000}
 class Tariff:
     """The prices of one model."""
 
-    def __init__(self, model: str, written: Mapping[str, Price]) -> None:
+    def __init__(self, model: str, written: Mapping[str, Price], batched: bool = False) -> None:
+        self._written, self._batched = written, batched
         self.model = model
         self.window = next((size for name, size in _SMALL_WINDOWS.items() if name in model), 1_000_000)
         self._long_prompts: tuple[int, int] | None = None
@@ -57,6 +58,9 @@ class Tariff:
             family = re.sub(r"^(\w+\.)*|([-@]\d{8})?(-v\d(:\d)?)?$", "", model)
             self._rates, self._long_prompts = _PRICES.get(family), _LONG_PROMPTS.get(family)
 
+    def in_a_batch(self) -> "Tariff":
+        return Tariff(self.model, self._written, batched=True)
+
     def require(self) -> None:
         """Raises PlanError unless the price is known."""
         if not self._rates:
@@ -68,7 +72,7 @@ class Tariff:
 
     def _per_token(self, prompt_tokens: int) -> list[float]:
         threshold, factor = self._long_prompts or (0, 1)
-        scale = (factor if prompt_tokens > threshold else 1) / 1e6
+        scale = (factor if prompt_tokens > threshold else 1) / (2e6 if self._batched else 1e6)
         return [rate * scale for rate in self._rates or (0, 0, 0, 0)]
 
     def quote(self, prompt_tokens: int, max_tokens: int, searches: int = 0) -> Quote:
@@ -92,7 +96,7 @@ class Tariff:
         prompt = usage.input_tokens + written + cached
         plain, output, write, read = self._per_token(prompt)
         usd = usage.input_tokens * plain + usage.output_tokens * output + written * write + cached * read
+        saved = cached * (plain - read) - written * (write - plain)
         searches = usage.server_tool_use.web_search_requests if usage.server_tool_use else 0
-        return Cost(
-            usd * (US_ONLY if usage.inference_geo == "us" else 1) + searches * SEARCH_USD, prompt, usage.output_tokens
-        )
+        region = US_ONLY if usage.inference_geo == "us" else 1
+        return Cost(usd * region + searches * SEARCH_USD, prompt, usage.output_tokens, saved * region)

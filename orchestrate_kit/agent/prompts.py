@@ -2,10 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
+
+CACHED = {"type": "ephemeral"}
+WORTH_CACHING = 2000  # characters; the API caches nothing under 512 tokens
 
 WORKER = """\
 You are carrying out one task in a researcher's larger plan. Other tasks are done separately, so do \
@@ -98,10 +101,13 @@ class Brief:
     lookups: Sequence[tuple[str, str]] = ()  # its `need_context` requests, and what was found
     answers: Sequence[tuple[str, str]] = ()
     feedback: Sequence[str] = ()
+    has_siblings: bool = False  # whether other rows are told much the same
+    pieces: Sequence[tuple[str, bool]] = ()  # its text in parts, each marked if it is this row's own
+    own: Container[str] = ()  # the goals, inputs and media that are this row's own
 
 
 def worker_content(brief: Brief) -> list[dict[str, Any]]:
-    sections = [*_background(brief), _tag("task", brief.text, id=brief.task)]
+    sections = []
     if brief.combining:
         sections.append(COMBINE)
     if brief.on_disk:
@@ -122,25 +128,64 @@ def worker_content(brief: Brief) -> list[dict[str, Any]]:
 
 def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[dict[str, Any]]:
     """`files` has the text of what the task wrote."""
-    sections = [*_background(brief), _tag("task", brief.text, id=brief.task), *_learned(brief), _tag("result", result)]
-    sections += (_tag("result", text, file=name) for name, text in files.items())
+    sections = [
+        *_learned(brief),
+        _tag("result", result),
+        *(_tag("result", text, file=name) for name, text in files.items()),
+    ]
     return _content(brief, [*sections, _tag("criterion", brief.success)])
 
 
 def _content(brief: Brief, sections: list[str]) -> list[dict[str, Any]]:
-    media = [block for name, one in brief.media for block in (_text(f"The file {name}, which is data:\n"), one)]
-    return [*media, _text("\n\n".join(sections))]
+    """What a fan-out's rows share comes first and is marked for the cache. For any other task, the context is."""
+    context = [_tag("plan_context", brief.context)] * bool(brief.context.strip())
+    start, rest, values = _task_text(brief)
+    task_id = f'<task id="{escape(brief.task)}"/>'
+    shared_media, own_media = (
+        [
+            block
+            for name, one in brief.media
+            if (name in brief.own) == own
+            for block in (_text(f"The file {name}, which is data:\n"), one)
+        ]
+        for own in (False, True)
+    )
+    background = "".join(f"{section}\n\n" for section in [*context, *_background(brief, own=False)])
+    ending = "\n\n".join([f"{rest}\n{task_id}", *values, *_background(brief, own=True), *sections])
+    whole = background + start + ending
+    shared = (
+        len(background + start)
+        if brief.has_siblings
+        else sum(len(text) for text in context if len(text) > WORTH_CACHING)
+    )
+    if not shared:
+        return [*shared_media, *own_media, _text(whole)]
+    return [*shared_media, _text(whole[:shared]) | {"cache_control": CACHED}, *own_media, _text(whole[shared:])]
+
+
+def _task_text(brief: Brief) -> tuple[str, str, list[str]]:
+    """The task in its tag, split where rows begin to differ. If much that they share comes after that, the row's
+    own values are moved behind it."""
+    pieces, values = list(brief.pieces or [(brief.text, False)]), list[str]()
+    first = next((place for place, (_, own) in enumerate(pieces) if own), len(pieces))
+    if brief.has_siblings and sum(len(text) for text, own in pieces[first:] if not own) > WORTH_CACHING:
+        for place, (text, own) in enumerate(pieces):
+            if own:
+                values.append(_tag("value", text, n=str(len(values) + 1)))
+                pieces[place] = (f'<value n="{len(values)}" given="below"/>', False)
+        first = len(pieces)
+    whole = _tag("task", "".join(text for text, _ in pieces))
+    split = len(_tag("task", "".join(text for text, _ in pieces[:first]))) - len("\n</task>")
+    return whole[:split], whole[split:], values
 
 
 def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _background(brief: Brief) -> Iterable[str]:
-    if brief.context.strip():
-        yield _tag("plan_context", brief.context)
-    yield from (_tag("part_of", goal, task=task) for task, goal in brief.goals)
-    yield from (_tag("input", text, name=name) for name, text in brief.inputs)
+def _background(brief: Brief, own: bool) -> Iterable[str]:
+    yield from (_tag("part_of", goal, task=task) for task, goal in brief.goals if (task in brief.own) == own)
+    yield from (_tag("input", text, name=name) for name, text in brief.inputs if (name in brief.own) == own)
 
 
 def _learned(brief: Brief) -> Iterable[str]:

@@ -46,6 +46,8 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
             messages.append(reply.to_param())
         elif reply.stop_reason == "tool_use" and calls:
             messages += [reply.to_param(), {"role": "user", "content": await toolbox.answer(calls)}]
+            if turn and caller.connection.is_first_party:  # a long conversation; not every provider takes this key
+                request["cache_control"] = prompts.CACHED
         elif (
             text.strip()
             or not turn

@@ -13,6 +13,7 @@ class Cost:
     usd: float = 0.0
     input_tokens: int = 0
     output_tokens: int = 0
+    saved: float = 0.0  # dollars, by the prompt cache
 
     @property
     def tokens(self) -> int:
@@ -20,7 +21,10 @@ class Cost:
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
-            self.usd + other.usd, self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+            self.usd + other.usd,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.saved + other.saved,
         )
 
 
@@ -57,18 +61,27 @@ class Ledger:
     uncertain_usd: float = 0.0
     seconds: float = 0.0  # of runs that have ended
     open: dict[int, Call] = field(default_factory=dict)
+    _reserved: Cost | None = field(default=None, compare=False)  # the sum of `open`, while calls are only being added
+
+    @property
+    def reserved(self) -> Cost:
+        if self._reserved is None:
+            self._reserved = sum((call.cost for call in self.open.values()), Cost())
+        return self._reserved
 
     def record(self, call: Call) -> None:
         if call.open:
+            self._reserved = self.reserved + call.cost
             self.open[call.number] = call
         else:
+            self._reserved = None
             del self.open[call.number]
             self.spent += call.cost
             self.uncertain_usd += call.cost.usd * call.uncertain
 
     def grant(self, budget: Budget, quote: Quote) -> int | None:
         """The `max_tokens` that a call may have now: None if it must wait, 0 if it cannot be afforded."""
-        taken = sum((call.cost for call in self.open.values()), self.spent) + quote.worst(0)
+        taken = self.spent + self.reserved + quote.worst(0)
         room = float(quote.max_tokens)
         if budget.tokens is not None:
             room = min(room, budget.tokens - taken.tokens)

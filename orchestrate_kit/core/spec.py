@@ -147,6 +147,7 @@ class Spec(Keys):
     workspace: Words | dict[Literal["copy"], Words] | None = None
     max_tokens: Count = 16_000
     effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, BeforeValidator(_lower)] = None
+    batch: bool = False
     reuse: bool = True
     done: bool = False
     literal: bool = False

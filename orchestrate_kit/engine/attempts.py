@@ -142,6 +142,10 @@ class Attempt:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
             self.store_draft()
+        if self.flight.batched in self.bench.state.batched and (
+            self.draft or (stop and stop.ending is not Ending.CANCELLED)
+        ):
+            self.bench.state.set_batched(self.flight.batched, None)
         if opened := self.bench.state.open_checkpoints.get(self.flight.serial):
             workspaces.close(*opened, self.bench.state, keep=not stop and not self.unwanted)
         if is_current:

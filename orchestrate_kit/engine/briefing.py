@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from orchestrate_kit.agent import attachments, mcp_tools
 from orchestrate_kit.agent.file_tools import Folder
@@ -68,7 +69,22 @@ class Briefing:
             lookups=[(request, found.text) for request, found in lookups],
             answers=[answer for said in self._decisions for answer in said.answers],
             feedback=self.feedback,
+            **self._sharing(),
         )
+
+    def _sharing(self) -> dict[str, Any]:
+        """What it has in common with its counterparts in other rows."""
+        inputs, row = self._inputs, self._task.definition.row
+        fan_out = self._bench.state.machine.tasks[row].parent if row else None
+        if not row or not fan_out or len(fan_out.children) < 2 or self._task.definition.closing:
+            return {}
+        outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
+        own = {task for task, _ in inputs.goals if f"{task}/".startswith(f"{row}/")} | (
+            inputs.attached.keys() - outside
+        )
+        if any("{{" in pattern for pattern in inputs.spec.files):
+            own |= inputs.files.keys()
+        return {"has_siblings": True, "pieces": inputs.prompt_pieces, "own": own}
 
     @cached_property
     def _reads_in_parts(self) -> bool:

@@ -44,7 +44,9 @@ class Costing:
         prompt = HIDDEN_TOKENS + round(_characters(inputs) / CHARACTERS_PER_TOKEN) if calls else 0
         low, high = (
             sum(
-                Tariff(model, self._state.settings.prices).plain(prompt, min(tokens[end], inputs.spec.max_tokens))
+                Tariff(model, self._state.settings.prices, inputs.spec.batch).plain(
+                    prompt, min(tokens[end], inputs.spec.max_tokens)
+                )
                 for model, tokens in calls
             )
             for end in (0, 1)

@@ -19,7 +19,7 @@ from orchestrate_kit.store.records import dump
 
 # Keys that have no bearing on any attempt, and keys that have none on an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}
-_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse"}
+_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch"}
 
 
 @dataclass

@@ -211,5 +211,9 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
         )
     tolerated = overview.counts[Standing.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    ledger = overview.ledger
+    notes += [f"Prompt caching has saved {dollars(ledger.spent.saved)}."] * (ledger.spent.saved > 0)
+    if ledger.open and not overview.activity:
+        notes.append(f"Batches under way hold up to {dollars(ledger.reserved.usd)}. A later run collects them.")
     left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
     return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))

@@ -61,6 +61,7 @@ class Flight:
     started: float = field(default_factory=time.monotonic)
     cost: float = 0.0
     waiting: bool = False
+    batched: str = ""  # the key of the batch request whose reply it took
 
     async def reserve(self, quote: Quote) -> Call:
         granted: asyncio.Future[Call] = asyncio.get_running_loop().create_future()

@@ -119,6 +119,22 @@ class Inputs:
     def prompt(self) -> str:
         return self._render(self._owner.spec.prompt or "")
 
+    @property
+    def prompt_pieces(self) -> list[tuple[str, bool]]:
+        """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
+        reads, inside = self.task.definition.reads, f"{self.task.definition.row}/"
+        texts, values = self.pieces(self.spec.prompt or "")
+        pieces = [(texts[0], False)]
+        for expression, value, text in zip(
+            templates.split(self.spec.prompt or "")[1] if values else (), values, texts[1:], strict=True
+        ):
+            names = templates.slot(expression, reads).variables
+            pieces += [
+                (value, any(name in self._row or f"{reads.get(name)}/".startswith(inside) for name in names)),
+                (text, False),
+            ]
+        return pieces
+
     def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
         """A function from the result that is being checked, if any, to the script."""
         texts, values = self.pieces(template, "", templates.RESULT if is_check else "")

@@ -14,7 +14,8 @@ from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Reference
-from orchestrate_kit.core.task import Kind, Reason, Task
+from orchestrate_kit.core.task import Kind, Reason, Task, digest
+from orchestrate_kit.engine.batching import Batching
 from orchestrate_kit.engine.briefing import Briefing
 from orchestrate_kit.engine.calling import NOTHING, Draft, TaskHandle, apply_check, draft_of, perform
 from orchestrate_kit.engine.flight import Flight
@@ -22,6 +23,7 @@ from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.linking import HANDLE, fillable
 from orchestrate_kit.engine.names import Function
 from orchestrate_kit.engine.places import Place
+from orchestrate_kit.engine.reuse import key_of
 from orchestrate_kit.engine.spawns import AgentSpawns
 from orchestrate_kit.engine.text import as_text
 from orchestrate_kit.engine.workspaces import Site
@@ -50,6 +52,7 @@ class Job:
     site: Site
     timeout: float | None
     model: str | None = None
+    batched: bool = False
     spawns: AgentSpawns | None = None
     consulted: dict[str, str] = field(default_factory=dict)
 
@@ -60,9 +63,11 @@ class JobBuilder:
     With `stored`, the job only validates that draft.
     """
 
-    def __init__(self, inputs: Inputs, number: int, pledged: Callable[[Task], int], stored: Draft | None) -> None:
+    def __init__(
+        self, inputs: Inputs, number: int, pledged: Callable[[Task], int], batching: Batching, stored: Draft | None
+    ) -> None:
         self._inputs, self._task, self._spec, self._bench = inputs, inputs.task, inputs.spec, inputs.bench
-        self._number, self._pledged, self._stored = number, pledged, stored
+        self._number, self._pledged, self._batching, self._stored = number, pledged, batching, stored
         self._codec, state = self._bench.names.codec, self._bench.state
         self._output = self._bench.output_type(self._spec.output) if self._spec.output else None
         self._briefing = Briefing(inputs)
@@ -102,16 +107,21 @@ class JobBuilder:
             self._briefing.tools(self._site.folder),
         )
 
+        said = (name, brief.feedback, brief.answers, self._task.status.requests)
+        request_key = digest(key_of(self._task.definition, inputs.fingerprint), said) if spec.batch else ""
+
         async def work(flight: Flight) -> Draft:
+            calls = caller(flight)
+            calls.by_batch = partial(self._batching.exchange, flight, request_key) if spec.batch else None
             async with opened(flight.transcript) as tools:
-                text = await worker.work(caller(flight), model, brief, [*tools, *controls])
+                text = await worker.work(calls, model, brief, [*tools, *controls])
             if spawns.specs:
                 return draft_of(text, self._codec, spawns.specs)
             if not text.strip():
                 raise Failure("The final message was empty.", Reason.VALIDATION)
             return self._parsed(text)
 
-        job.work, job.model, job.spawns = work, name, spawns
+        job.work, job.model, job.spawns, job.batched = work, name, spawns, spec.batch
 
     def _model(self, name: str) -> tuple[Callable[[Flight], Caller], Tariff]:
         connection = self._bench.connection

@@ -17,6 +17,7 @@ from orchestrate_kit.core.ledger import Call, Cost
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine import attempts, shortcuts
 from orchestrate_kit.engine.attempts import Attempt
+from orchestrate_kit.engine.batching import Batching
 from orchestrate_kit.engine.flight import Flight, Request
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.jobs import JobBuilder, Unavailable
@@ -47,6 +48,8 @@ class Loop:
         self._deferred: dict[Place, deque[Task]] = {}  # tasks that wait for a workspace
         self._awake = self._ended = False
         self._timer: asyncio.TimerHandle | None = None
+        self._batching = Batching(lambda: self.run.bench, self._committed, self.wake)
+        self._batched = 0  # attempts that use a batch, and so take no slot
         self.take_over(run)
 
     def take_over(self, run: Run) -> None:
@@ -103,6 +106,8 @@ class Loop:
             for event in events:
                 event()
             self._dispatch()
+            if self.run.stopping:
+                self._cancel(self._can_wait)
             self._reserve()
             if not self.attempts and not self._awake and self.run.recheck_consulted():
                 self.wake()
@@ -113,11 +118,12 @@ class Loop:
         actions, self._after_commit = self._after_commit, []
         for action in actions:
             action()
-        if not self.attempts and not self._awake:
+        if not self.attempts and not self._awake and not self._batching.is_busy:
             self._end(None)
 
     def _end(self, error: BaseException | None) -> None:
         self._ended = True
+        self._batching.close()
         if self._timer:
             self._timer.cancel()
         self._on_end(error)
@@ -131,12 +137,9 @@ class Loop:
             run.queue.push(machine.startable.values())
             machine.startable.clear()
             run.apply_stop_rules(self.attempts)
-            if run.stopping:
-                # An attempt that has spent nothing, and is only waiting to make a call, loses nothing.
-                self._cancel(lambda attempt: attempt.flight.waiting and not attempt.flight.cost)
-                if run.stopping[0] is not Outcome.BUDGET:  # with no money left, free attempts still go on
-                    return
-            if len(self.attempts) >= run.concurrency or not (task := self._next()):
+            if run.stopping and run.stopping[0] is not Outcome.BUDGET:  # with no money, free attempts still go on
+                return
+            if len(self.attempts) - self._batched >= run.concurrency or not (task := self._next()):
                 return
             if task.id not in self.attempts:  # else it comes back when its earlier attempt has landed
                 self._start(task)
@@ -168,7 +171,7 @@ class Loop:
             if isinstance(found, shortcuts.Unchecked | None):
                 if run.stopping or not run.queue.in_sample(task):
                     return
-                job = JobBuilder(inputs, number, self._pledged, found.draft if found else None).build()
+                job = JobBuilder(inputs, number, self._pledged, self._batching, found.draft if found else None).build()
         except (MissingName, Unavailable) as missing:
             run.held[task.id] = str(missing)
             return
@@ -195,6 +198,7 @@ class Loop:
             rechecking=found is not None,
         )
         self._busy.update(attempt.limiters)
+        self._batched += job.batched
         self._after_commit.append(partial(self._launch, attempt))
 
     def _launch(self, attempt: Attempt) -> None:
@@ -208,6 +212,12 @@ class Loop:
 
     # Ending them
 
+    def _can_wait(self, attempt: Attempt) -> bool:
+        """One that has spent nothing and is only waiting loses nothing if it is left for a later run. But a batch
+        is worth waiting for when the run has stopped for want of the very money that it holds."""
+        short_of_money = self.run.stopping is not None and self.run.stopping[0] is Outcome.BUDGET
+        return attempt.flight.waiting and not attempt.flight.cost and not (attempt.flight.batched and short_of_money)
+
     def _cancel(self, chosen: Callable[[Attempt], bool]) -> None:
         for attempt in self.attempts.values():
             if attempt.coroutine and not attempt.coroutine.cancelling() and chosen(attempt):
@@ -217,6 +227,7 @@ class Loop:
         task, run = attempt.task, self.run
         del self.attempts[task.id]
         self._busy.subtract(attempt.limiters)
+        self._batched -= attempt.job.batched
         run.queue.adopt(task, attempt.land(stop))
         if isinstance(stop, Halt):
             run.stop(stop.outcome, stop.detail)
@@ -238,13 +249,15 @@ class Loop:
         while self._requests:
             flight, quote, granted = self._requests[0]
             max_tokens = 0 if granted.cancelled() else state.ledger.grant(state.budget, quote)
-            if max_tokens is None:
+            if max_tokens is None and not self._batching.trouble:
                 return
             self._requests.popleft()
             if max_tokens:
                 call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
                 state.add_call(call)
                 self._after_commit.append(partial(_grant, granted, call, flight))
+            elif max_tokens is None:  # the money is held by a batch that cannot be collected
+                granted.set_exception(Halt(Outcome.PAUSED, self._batching.trouble))
             elif not granted.cancelled():
                 granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
 

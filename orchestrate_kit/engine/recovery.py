@@ -36,7 +36,8 @@ def recover(state: PlanState) -> Recovery:
     for run in [run for run in state.runs.values() if run.outcome is None]:
         state.set_run(replace(run, seconds=max(0.0, last_sign_of_life - run.started), outcome="lost"))
     charged: dict[int, float] = {}
-    for call in list(state.ledger.open.values()):
+    in_batches = {one.call.number for one in state.batched.values()}  # these are still under way
+    for call in [call for call in state.ledger.open.values() if call.number not in in_batches]:
         state.add_call(replace(call, open=False, uncertain=True))
         charged[call.attempt] = charged.get(call.attempt, 0.0) + call.cost.usd
     found.uncertain_usd = sum(charged.values())

@@ -37,6 +37,7 @@ class Run:
         state = bench.state
         self.bench, self.options = bench, options
         self.concurrency = options.concurrency or state.settings.concurrency
+        bench.connection.limit = self.concurrency
         self.future: Future[Overview] = Future()
         self.held: dict[str, str] = {}  # tasks that wait for something outside the plan, and for what
         self.stopping: tuple[Outcome, str] | None = None

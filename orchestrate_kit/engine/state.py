@@ -15,6 +15,8 @@ from orchestrate_kit.engine.reuse import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     AttemptRecord,
+    Batched,
+    BatchedRecord,
     Checkpoint,
     Decisions,
     DecisionsRecord,
@@ -57,6 +59,7 @@ class PlanState:
         self.tallies: dict[str, Tally] = {}
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
+        self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
         self._serial = max((task.status.attempt for task in self.machine.tasks.values()), default=0)
         self._load_history()
@@ -181,6 +184,15 @@ class PlanState:
             record.number or tally.attempts, tally.seconds + record.seconds, record.model or tally.model, tally.cost
         )
 
+    def set_batched(self, key: str, batched: Batched | None) -> None:
+        self._take_batched(record := BatchedRecord(key, batched))
+        self.journal.stage("batched", None, dump(record))
+
+    def _take_batched(self, record: BatchedRecord) -> None:
+        self.batched.pop(record.key, None)
+        if record.batched:
+            self.batched[record.key] = record.batched
+
     def void(self, task: str, key: str) -> None:
         self.reuse.void(key, self.journal.stage("void", task, json.dumps(key)))
 
@@ -213,15 +225,16 @@ class PlanState:
     def _load_history(self) -> None:
         query = self.journal.query
         self.runs = {run.number: run for run in (parse(RunRecord, data) for _, data in self._all("run"))}
-        [(usd, tokens_in, tokens_out, uncertain)] = query(
-            "SELECT sum(cost), sum(input_tokens), sum(output_tokens), sum(cost) FILTER (uncertain) FROM calls"
+        [(usd, tokens_in, tokens_out, saved, uncertain)] = query(
+            "SELECT sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), sum(cost) FILTER (uncertain) "
+            "FROM calls"
         )
         unsettled = query(
             """SELECT data FROM journal WHERE kind = 'reservation'
                AND (data->>'number')::BIGINT NOT IN (SELECT call FROM calls)"""
         )
         self.ledger = Ledger(
-            Cost(usd or 0.0, tokens_in or 0, tokens_out or 0),
+            Cost(usd or 0.0, tokens_in or 0, tokens_out or 0, saved or 0.0),
             uncertain or 0.0,
             sum(run.seconds for run in self.runs.values()),
             {call.number: call for call in (parse(Call, data) for (data,) in unsettled)},
@@ -232,7 +245,8 @@ class PlanState:
         for seq, kind, task, data, files in query(
             """SELECT seq, kind, task, CASE kind WHEN 'output' THEN data->>'key' ELSE data END,
                    CASE kind WHEN 'output' THEN data->>'files' END
-               FROM journal WHERE kind IN ('output', 'attempt', 'void', 'decisions', 'checkpoint') ORDER BY seq"""
+               FROM journal WHERE kind IN ('output', 'attempt', 'void', 'decisions', 'checkpoint', 'batched')
+               ORDER BY seq"""
         ):
             if kind == "output":
                 self.reuse.add_output(data, seq, parse(Files, files) if files else None)
@@ -240,6 +254,8 @@ class PlanState:
                 self._count_attempt(task, parse(AttemptRecord, data))
             elif kind == "checkpoint":
                 self._take_checkpoint(task, parse(Checkpoint, data))
+            elif kind == "batched":
+                self._take_batched(parse(BatchedRecord, data))
             elif kind == "void":
                 self.reuse.void(json.loads(data), seq)
             else:

@@ -21,6 +21,7 @@ def create_journal(db: DuckDBPyConnection) -> None:
             coalesce((data->>'$.cost.input_tokens')::BIGINT, 0) AS input_tokens,
             coalesce((data->>'$.cost.output_tokens')::BIGINT, 0) AS output_tokens,
             coalesce((data->>'$.cost.usd')::DOUBLE, 0) AS cost,
+            coalesce((data->>'$.cost.saved')::DOUBLE, 0) AS saved,
             coalesce((data->>'uncertain')::BOOLEAN, false) AS uncertain
         FROM journal WHERE kind = 'charge';
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 from pydantic import TypeAdapter
 
 from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.ledger import Call
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, Reason, Status
 from orchestrate_kit.core.transitions import Event, Phase
@@ -91,6 +92,20 @@ class Checkpoint:
     discarded: tuple[str, ...] = ()  # snapshots of what was undone
     changes: tuple[str, ...] = ()
     closed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Batched:
+    """A request in a batch whose reply no attempt has used yet."""
+
+    batch: str
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class BatchedRecord:
+    key: str
+    batched: Batched | None = None
 
 
 @dataclass(frozen=True, slots=True)

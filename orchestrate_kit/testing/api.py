@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 import anthropic
 import httpx2
 
-from orchestrate_kit.testing import rules, wire
+from orchestrate_kit.testing import billing, rules, wire
 from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, prompt_tokens
 from orchestrate_kit.testing.server import serving
 
@@ -31,7 +32,12 @@ class ScriptedAPI:
         self.script = script
         self.judge = judge
         self.requests: list[Request] = []
-        """Every call so far, in order."""
+        """Every call so far, in order, those in batches too."""
+        self.batches: dict[str, list[dict[str, Any]]] = {}
+        """The results of each batch that was submitted, by its id."""
+        self.hold_batches = False
+        """While this is true, no batch ends."""
+        self._cache = billing.Cache()
 
     @property
     def client(self) -> anthropic.AsyncAnthropic:
@@ -45,28 +51,81 @@ class ScriptedAPI:
         with serving(self._handle) as url:
             yield url
 
+    @property
+    def billed(self) -> float:
+        """Dollars so far, at the list prices of the current Haiku, Sonnet and Opus."""
+        return sum(billing.dollars(request.model, request.usage) for request in self.requests)
+
     async def _handle(self, http: httpx2.Request) -> httpx2.Response:
         if not (http.headers.get("authorization") or http.headers.get("x-api-key")):
             return wire.error(Fault(401, "no credentials were sent"))
-        if http.url.path == "/v1/messages/count_tokens":
-            return httpx2.Response(200, json={"input_tokens": prompt_tokens(json.loads(http.content))})
-        if (http.method, http.url.path) != ("POST", "/v1/messages"):
-            return wire.error(Fault(404, f"{http.url.path} is not part of the scripted API"))
-        request = Request(json.loads(http.content))
-        self.requests.append(request)
-        answer = await self._answer(request)
-        if isinstance(answer, Fault) and not answer.stream:
+        if len(http.content) > (256 if "batches" in http.url.path else 32) * 1_000_000:
+            return wire.error(Fault(413, "the request is too large"))
+        match http.method, http.url.path.split("/")[1:]:
+            case "POST", ["v1", "messages"]:
+                return await self._respond(Request(json.loads(http.content)))
+            case "POST", ["v1", "messages", "count_tokens"]:
+                return httpx2.Response(200, json={"input_tokens": prompt_tokens(json.loads(http.content))})
+            case "POST", ["v1", "messages", "batches"]:
+                return await self._accept_batch(json.loads(http.content)["requests"])
+            case "GET", ["v1", "messages", "batches", batch] if batch in self.batches:
+                return httpx2.Response(200, json=wire.batch(batch, ended=not self.hold_batches))
+            case "GET", ["v1", "messages", "batches", batch, "results"] if (
+                batch in self.batches and not self.hold_batches
+            ):
+                return httpx2.Response(200, text="".join(json.dumps(line) + "\n" for line in self.batches[batch]))
+        return wire.error(Fault(404, f"{http.url.path} is not part of the scripted API"))
+
+    async def _respond(self, request: Request) -> httpx2.Response:
+        answer = await self._bill(request)
+        if isinstance(answer, Fault):
             return wire.error(answer)
-        reply = answer if isinstance(answer, Reply) else Reply("Half of a scripted reply")
-        message = wire.message(request.body, reply, {"input_tokens": prompt_tokens(request.body)})
-        request.usage = message["usage"]
+        message, scripted = answer
         if not request.body.get("stream"):
             return httpx2.Response(200, json=message)
-        return wire.stream(message, reply.seconds, answer if isinstance(answer, Fault) else None)
+        return (
+            wire.stream(message, 0, scripted)
+            if isinstance(scripted, Fault)
+            else wire.stream(message, scripted.seconds, None)
+        )
 
-    async def _answer(self, request: Request) -> Reply | Fault:
+    async def _bill(self, request: Request, **usage: Any) -> tuple[dict[str, Any], Reply | Fault] | Fault:
+        """The message and the answer that it was made from, or the refusal."""
+        self.requests.append(request)
         if objection := next(rules.objections(request.body), None):
             return Fault(400, objection)
+        input_usage, entries = self._cache.usage(request.body)  # an entry cannot be read until its reply has begun
+        answer = await self._answer(request)
+        if isinstance(answer, Fault) and not answer.stream:
+            return answer
+        self._cache.write(entries)
+        message = wire.message(
+            request.body,
+            answer if isinstance(answer, Reply) else Reply("Half of a scripted reply"),
+            input_usage | usage,
+        )
+        request.usage = message["usage"]
+        return message, answer
+
+    async def _accept_batch(self, requests: list[dict[str, Any]]) -> httpx2.Response:
+        if len({one["custom_id"] for one in requests if re.fullmatch(r"[\w-]{1,64}", one["custom_id"])}) != len(
+            requests
+        ):
+            return wire.error(Fault(400, "each request needs a custom_id of its own"))
+        lines = []
+        for one in requests:
+            answer = await self._bill(Request(one["params"]), service_tier="batch")
+            lines.append(
+                {
+                    "custom_id": one["custom_id"],
+                    "result": wire.batch_result(answer if isinstance(answer, Fault) else answer[0]),
+                }
+            )
+        batch = f"msgbatch_{len(self.batches) + 1}"
+        self.batches[batch] = lines[::-1]  # the API keeps no order
+        return httpx2.Response(200, json=wire.batch(batch, ended=False))
+
+    async def _answer(self, request: Request) -> Reply | Fault:
         answer = self.judge if request.is_judge else self.script
         if isinstance(answer, Mapping) and not (request.is_judge and "passed" in answer):
             matches = (value for pattern, value in answer.items() if fnmatchcase(request.task, pattern))

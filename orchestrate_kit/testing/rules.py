@@ -48,9 +48,14 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
             yield "this model does not support the effort parameter"
     else:
         yield from _objections_of_current_models(body)
+    if json.dumps(body).count('"cache_control": {') > 4:
+        yield "at most 4 blocks may have cache_control"
+    if sum(bool(tool.get("strict")) for tool in body.get("tools", ())) > 20:
+        yield "at most 20 tools may be strict"
     yield from _history(body)
     if schema := body.get("output_config", {}).get("format", {}).get("schema"):
         yield from _schema(schema, schema, ())
+        yield from _schema_size(schema)
 
 
 def _objections_of_current_models(body: dict[str, Any]) -> Iterator[str]:
@@ -78,6 +83,17 @@ def _history(body: dict[str, Any]) -> Iterator[str]:
         if sorted(answered) != sorted(asked) or any(block["type"] == "tool_result" for block in blocks[len(asked) :]):
             yield f"messages.{place}: each tool_use needs its tool_result first in the next message"
         asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
+
+
+def _schema_size(schema: dict[str, Any]) -> Iterator[str]:
+    nodes, optional, unions = [schema], 0, 0
+    for node in nodes:
+        fields = node.get("properties", {})
+        optional += len(fields.keys() - node.get("required", ()))
+        unions += sum("anyOf" in field or isinstance(field.get("type"), list) for field in fields.values())
+        nodes += [*fields.values(), *node.get("$defs", {}).values(), *filter(None, [node.get("items")])]
+    if optional > 24 or unions > 16:
+        yield "output_config.format.schema: at most 24 optional and 16 union-typed parameters are supported"
 
 
 def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...]) -> Iterator[str]:

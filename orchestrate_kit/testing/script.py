@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ class Request:
     """One call to the API."""
 
     body: dict[str, Any]
-    usage: dict[str, int] = field(default_factory=dict)
+    usage: dict[str, Any] = field(default_factory=dict)
     """What it was billed, in the API's own terms. Empty if it was refused."""
 
     @property
@@ -33,8 +33,8 @@ class Request:
     @cached_property
     def task(self) -> str:
         """The id of the task that the call is for."""
-        found = re.findall(r'^<task id="([^"]*)">$', self.prompt, re.MULTILINE)
-        return html.unescape(found[0]) if found else ""
+        found = re.findall(r'</task>\n<task id="([^"]*)"/>', self.prompt)
+        return html.unescape(found[-1]) if found else ""
 
     @property
     def is_judge(self) -> bool:
@@ -90,11 +90,16 @@ class Reply:
     """How long the reply takes to stream."""
     output_tokens: int | None = None
     """By default a quarter of its characters. A reply that is longer than `max_tokens` is cut off."""
+    usage: Mapping[str, Any] = field(default_factory=dict)
+    """More fields for the reply's `usage`, such as `server_tool_use`."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    """An HTTP error or, with `stream`, a reply that goes wrong half-way: `error`, `drop` or `end`."""
+    """An HTTP error or, with `stream`, a reply that goes wrong half-way: `error`, `drop` or `end`.
+
+    In a batch it makes an errored result or, with the status 408, an expired one.
+    """
 
     status: int = 529
     message: str = "A scripted fault"

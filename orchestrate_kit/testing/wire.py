@@ -24,7 +24,7 @@ _ERROR_TYPES = {
 }
 
 
-def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, int]) -> dict[str, Any]:
+def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, Any]) -> dict[str, Any]:
     """Like a current model's, it starts with a thinking block that has no text."""
     calls = [
         {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": call.tool, "input": call.arguments}
@@ -45,7 +45,7 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, int]) -> 
         "content": [thinking, *([{"type": "text", "text": text}] if text else []), *calls],
         "stop_reason": stop_reason,
         "stop_sequence": None,
-        "usage": {**input_usage, "output_tokens": tokens},
+        "usage": {**input_usage, "output_tokens": tokens, **reply.usage},
     }
 
 
@@ -55,6 +55,22 @@ def error_body(fault: Fault) -> dict[str, Any]:
         "type": "error",
         "error": {"type": _ERROR_TYPES.get(fault.status, "api_error"), "message": fault.message, **details},
     }
+
+
+def batch(name: str, ended: bool) -> dict[str, Any]:
+    results = f"/v1/messages/batches/{name}/results" if ended else None
+    return {
+        "id": name,
+        "type": "message_batch",
+        "processing_status": "ended" if ended else "in_progress",
+        "results_url": results,
+    }
+
+
+def batch_result(answer: dict[str, Any] | Fault) -> dict[str, Any]:
+    if not isinstance(answer, Fault):
+        return {"type": "succeeded", "message": answer}
+    return {"type": "expired"} if answer.status == 408 else {"type": "errored", "error": error_body(answer)}
 
 
 def error(fault: Fault) -> httpx2.Response:

@@ -185,10 +185,7 @@ class TestBudget:
         api.script = Reply("long", output_tokens=1000, seconds=0.02)
         plan = make({f"t{n}": {"prompt": "Work.", "max_tokens": 1000} for n in range(16)}, budget=0.1)
         report = plan.run()
-        billed = (
-            sum(request.usage["input_tokens"] * 2 + request.usage["output_tokens"] * 10 for request in api.requests)
-            / 1e6
-        )
+        billed = api.billed
         assert report.outcome == "budget"
         assert 0.08 < billed <= 0.1
         assert report.spent == pytest.approx(billed)

@@ -35,7 +35,7 @@ def test_what_a_template_gives(make, api, names, template, expected):
             **{name: {"shell": f"echo {text}"} for name, text in others.items()},
         }
     ).run()
-    assert f'<task id="me">\n{expected}\n</task>' in api.requests[0].prompt
+    assert f"<task>\n{expected}\n</task>" in api.requests[0].prompt
 
 
 def test_large_values_are_inserted_whole(make, api, names):

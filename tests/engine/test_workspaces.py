@@ -80,7 +80,8 @@ def test_after_sigkill_the_next_attempt_starts_from_the_checkpoint(kernel, works
     tasks = {**TASKS, "vandal": {"shell": f"test -e ../pid && exec cp -a . ../seen\n{VANDAL}", "needs": "first"}}
     first = kernel()
     first.run(
-        f"from orchestrate_kit import Plan\np = Plan({ {'tasks': tasks, 'defaults': {'workspace': 'w'}} }, 'p')\np.run(until='first')"
+        f"from orchestrate_kit import Plan\np = Plan({ {'tasks': tasks, 'defaults': {'workspace': 'w'}} }, 'p')\n"
+        "p.run(until='first')"
     )
     before = contents()
     first.run("p.run(background=True)")
@@ -114,7 +115,7 @@ def test_a_failed_check_rolls_back_all_but_notebooks_and_the_store(make):
 def test_tasks_that_share_a_workspace_run_one_at_a_time_and_copies_run_together(make, names):
     Path("w").mkdir()
     names["here"] = os.getcwd()
-    together = "touch {{ here }}/{{ item }}; until [ -e {{ here }}/0 -a -e {{ here }}/1 ]; do sleep 0.01; done; echo {{ item }} > mine"
+    together = "echo {{ item }} > mine; cd {{ here }}; touch {{ item }}; until [ -e 0 -a -e 1 ]; do sleep 0.01; done"
     plan = make(
         {
             "shared": {

@@ -1,0 +1,62 @@
+"""What the scripted API charges, and its prompt cache. It shares no code with the ledger that it checks."""
+
+import hashlib
+import json
+import time
+from typing import Any
+
+from orchestrate_kit.testing.script import blocks_in, prompt_tokens
+
+CACHE_SECONDS = 300
+FEWEST_CACHED_TOKENS = 512
+LOOK_BACK = 20  # blocks
+# Dollars per million tokens of input, output, cache writes and cache reads.
+_PRICES = {"haiku-5-5": (0.1, 0.5, 0.125, 0.01), "sonnet-5-6": (2, 10, 2.5, 0.1), "opus-5-6": (4, 20, 5, 0.2)}
+_FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def dollars(model: str, usage: dict[str, Any]) -> float:
+    """For the three current models. Any other is free."""
+    prices = next((prices for name, prices in _PRICES.items() if name in model), (0, 0, 0, 0))
+    counts = [usage.get(field, 0) for field in _FIELDS]
+    scale = (5 if "haiku" in model and sum(counts) - counts[1] > 100_000 else 1) / (
+        2 if usage.get("service_tier") == "batch" else 1
+    )
+    searches = usage.get("server_tool_use", {}).get("web_search_requests", 0)
+    return float(sum(count * price for count, price in zip(counts, prices, strict=True)) * scale / 1e6 + searches / 100)
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._expiry: dict[str, float] = {}
+
+    def usage(self, body: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """A request's input tokens as the cache now stands, and the entries that it writes."""
+        blocks = [block for message in body["messages"] for block in blocks_in(message["content"])]
+        marks = [
+            end
+            for end, block in enumerate(blocks, 1)
+            if "cache_control" in block or (end == len(blocks) and "cache_control" in body)
+        ]
+        total = prompt_tokens(body)
+
+        def prefix(end: int) -> tuple[str, int]:
+            kept = [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks[:end]]
+            same = [body.get(key) for key in ("model", "tools", "system", "output_config")]
+            return hashlib.sha256(json.dumps([same, kept]).encode()).hexdigest(), min(
+                total, prompt_tokens({**body, "messages": kept})
+            )
+
+        written = [entry for entry in map(prefix, marks) if entry[1] >= FEWEST_CACHED_TOKENS]
+        earlier = (prefix(end) for mark in marks for end in range(max(1, mark - LOOK_BACK), mark + 1))
+        read = max((size for key, size in earlier if self._expiry.get(key, 0) > time.monotonic()), default=0)
+        cached = max((size for _, size in written), default=0)
+        usage = {
+            "input_tokens": total - cached,
+            "cache_creation_input_tokens": cached - read,
+            "cache_read_input_tokens": read,
+        }
+        return usage if marks else {"input_tokens": total}, [key for key, _ in written]
+
+    def write(self, entries: list[str]) -> None:
+        self._expiry |= dict.fromkeys(entries, time.monotonic() + CACHE_SECONDS)
