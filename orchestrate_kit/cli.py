@@ -59,7 +59,7 @@ class Terminal:
         """A name may also be a plan file, which is then read."""
         file, stored = getattr(self._given, "name", None), stored_names(self.home)
         if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
-            self.used = Plan.from_file(file, self._given.plan, self.namespace, self.home)
+            self.used = commands.from_file(self, file, self._given)
         elif name or stored:
             self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
         else:
@@ -68,6 +68,9 @@ class Terminal:
             print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
         return self.used
 
+    def adopt(self, plan: Plan) -> None:
+        self.used = plan
+
     def offer(self, name: str, text: str) -> None:
         print(printable(text))
 
@@ -75,7 +78,10 @@ class Terminal:
         print(self.reworded(message), file=sys.stderr)
 
     def show_tree(self, plan: Plan) -> None:
-        terminal.print_tree(plan, self._console)
+        if self._given.json:
+            print(json.dumps(as_data(plan.tasks), indent=2))
+        else:
+            terminal.print_tree(plan, self._console)
 
     @contextmanager
     def watching(self, plan: Plan) -> Iterator[None]:
@@ -141,7 +147,7 @@ def _for_a_terminal(verb: Verb) -> Verb:
         "name", "a plan file, or a stored plan; by default the one last used", metavar="FILE|NAME", nargs="?"
     )
     kept = [named if one is commands.NAME else one for one in verb.options if one.name != "--background"]
-    return replace(verb, options=[*kept, *_COMMON])
+    return replace(verb, options=[*kept, *(commands.FILE_OPTIONS if commands.NAME in verb.options else ()), *_COMMON])
 
 
 VERBS = {

@@ -1,6 +1,7 @@
 """The verbs, in one table that the magics and the command line share."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,11 @@ from orchestrate_kit.engine import explain, workspaces
 from orchestrate_kit.engine.home import Home, folder, stored_names
 from orchestrate_kit.engine.recovery import missing_names
 from orchestrate_kit.engine.report import Report
+from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.readers.formats import FORMATS
+from orchestrate_kit.readers.native import read_budget
+from orchestrate_kit.readers.writing import as_yaml
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.graph_chart import graph_chart
 from orchestrate_kit.views.svg import Chart
@@ -38,6 +43,9 @@ class Door(Protocol):
     @property
     def client(self) -> Any:
         """That of the plan last used, or None for the SDK's default."""
+
+    def adopt(self, plan: Plan) -> None:
+        """Makes a plan the one last used."""
 
     def offer(self, name: str, text: str) -> None:
         """Hands a plan's text to the user for editing."""
@@ -262,6 +270,38 @@ def _drop(door: Door, given: Arguments) -> str:
 def _sql(door: Door, given: Arguments) -> object:
     """Query the plan's store."""
     return _plan(door, given).sql(_text(given))
+
+
+FILE_OPTIONS = (
+    option("--format", f"{', '.join(FORMATS)}; by default it is recognised", metavar="FORMAT"),
+    option("--workspace", "the folder that the tasks work in", metavar="DIR"),
+    option("--tools", "what its agents may use, such as read,write,edit", metavar="TOOLS"),
+)
+
+
+def from_file(door: Door, file: str, given: Arguments, budget: str | None = None) -> Plan:
+    tools = getattr(given, "tools", None)
+    defaults = {"workspace": getattr(given, "workspace", None), "tools": tools and re.split(r"[,\s]+", tools.strip())}
+    settings = {"budget": budget and read_budget(budget), "defaults": defaults if any(defaults.values()) else None}
+    return Plan.from_file(
+        file, given.plan, door.namespace, door.home, door.client, getattr(given, "format", None), settings
+    )
+
+
+@verb(
+    option("file", "a plan in any format"),
+    *FILE_OPTIONS,
+    option("--budget", "dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    switch("--edit", "also give it as the plan language, to edit"),
+)
+def _load(door: Door, given: Arguments) -> None:
+    """Read a plan file, as the plan given with -p or one named after the file. It runs nothing."""
+    plan = from_file(door, given.file, given, given.budget)
+    door.adopt(plan)
+    if given.edit:
+        door.offer(plan.name, as_yaml(plan._session.read(PlanState.document)))
+    else:
+        door.show_tree(plan)
 
 
 @verb(TASK)

@@ -77,6 +77,13 @@ class Notebook:
     def client(self) -> Any:
         return self.plan(None, use=False)._client if self._plans else None
 
+    def adopt(self, plan: Plan) -> None:
+        try:
+            self._check_variable(self._use(plan).name)
+            self.namespace[plan.name] = plan
+        except PlanError as error:
+            self.say(f"The plan is not bound to a variable. {error}")
+
     def offer(self, name: str, text: str) -> None:
         self._shell.set_next_input(f"%%plan {name}\n{printable(text)}")
 
@@ -149,11 +156,7 @@ class Notebook:
                 self.say(f"Left `{name}` alone. {error}")
                 continue
             self.say(commands.recovery_notice(plan))
-            try:
-                self._check_variable(name)
-                self.namespace[name] = plan
-            except PlanError as error:
-                self.say(f"  It is not bound to a variable. {error}")
+            self.adopt(plan)
             report = self._run_or_draw(plan, given.run and not plan._overview().activity)
         return report
 

@@ -6,14 +6,16 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
+from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine import decisions, explain, tables, workspaces
 from orchestrate_kit.engine.comparison import compare
-from orchestrate_kit.engine.define import define, merged
+from orchestrate_kit.engine.define import Edit, define, merged
 from orchestrate_kit.engine.export import export
 from orchestrate_kit.engine.freshness import stale_tasks
 from orchestrate_kit.engine.history import History, history_of
@@ -28,8 +30,9 @@ from orchestrate_kit.engine.session import session_for
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.thread import result_of
 from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
-from orchestrate_kit.readers.native import Source, read_budget, read_plan
+from orchestrate_kit.readers.native import Source, read_budget
 from orchestrate_kit.store.values import Codec
 
 if TYPE_CHECKING:
@@ -45,7 +48,7 @@ class Plan:
 
     Creating a Plan defines it, or updates the stored plan of the same name, and spends nothing.
 
-    source: the plan language as YAML or JSON text, or as a dict.
+    source: the plan language as YAML or JSON text or as a dict, or the text of another plan format.
     namespace: where the plan's functions, types and variables are found. By default, the notebook.
     home: the folder of the store. By default $ORCHESTRATE_HOME, or `.orchestrate`.
     client: an async Anthropic client. By default the SDK finds its own credentials.
@@ -62,7 +65,7 @@ class Plan:
         client: Any = None,
     ) -> None:
         self._attach(store_path(name, home), namespace, client)
-        self._define(read_plan(source, Codec(self._namespace)))
+        self._define(self._read(source))
 
     @classmethod
     def from_file(
@@ -72,9 +75,18 @@ class Plan:
         namespace: Namespace = None,
         home: Home = None,
         client: Any = None,
+        format: str | None = None,
+        settings: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Defines a plan from a file. By default it is named after the file's folder and stem."""
-        return cls(read_text(Path(path)), name or name_for_file(Path(path)), namespace, home, client)
+        """Defines a plan from a file. By default it is named after the file's folder and stem.
+
+        format: by default it is recognised from the content.
+        settings: plan keys such as `budget` and `defaults`, to add to those of the file.
+        """
+        plan = cls.__new__(cls)
+        plan._attach(store_path(name or name_for_file(Path(path)), home), namespace, client)
+        plan._define(plan._read(read_text(Path(path)), format), plan._read(settings).document if settings else None)
+        return plan
 
     @classmethod
     def recover(cls, name: str, namespace: Namespace = None, home: Home = None, client: Any = None) -> Self:
@@ -99,12 +111,26 @@ class Plan:
 
     def add(self, source: str | Mapping[str, Any]) -> None:
         """Merges more tasks or settings into the plan. A task replaces the one of the same name."""
-        addition = read_plan(source, Codec(self._namespace))
+        addition = self._read(source)
         document = self._session.read(PlanState.document)
-        self._define(Source(merged(document, addition.document), addition.lines))
+        self._define(replace(addition, document=merged(document, addition.document), is_imported=False))
 
-    def _define(self, source: Source) -> None:
-        self._session.define(lambda state: define(Workbench(state, self._namespace), source))
+    def _read(self, source: str | Mapping[str, Any], format: str | None = None) -> Source:
+        return formats.read(source, Codec(self._namespace), self._namespace, format)
+
+    def _define(self, source: Source, settings: Document | None = None) -> None:
+        def edit(state: PlanState) -> Edit:
+            document = source.document
+            if source.is_imported:  # reading the file again must not take away what the plan was given
+                document = merged(state.document().model_copy(update={"tasks": {}, "context": ""}), document)
+            if settings:
+                defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
+                document = merged(document, settings.model_copy(update=defaults))
+            return define(Workbench(state, self._namespace), replace(source, document=document))
+
+        self._session.define(edit)
+        for warning in source.warnings:
+            _warn(warning)
         for cycle in self._session.read(lambda state: state.machine.shape).cycles:
             _warn(f"The plan has a cycle, so the tasks on it cannot run: {cycle}")
 

@@ -22,7 +22,7 @@ async def submit(client: "AsyncAnthropic", requests: Mapping[int, Mapping[str, A
     try:
         return (await client.messages.batches.create(requests=listed)).id
     except Exception as error:
-        unsupported = _is_not_found(error) or "Batch API is not supported" in str(error)  # as cloud clients put it
+        unsupported = _is_not_found(error) or "is not supported in" in str(error)  # as cloud clients put it
         return NO_BATCHES if unsupported else classify(error, started=False)
 
 

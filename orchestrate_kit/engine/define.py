@@ -119,6 +119,8 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
         if task is None:
             edit.added.append(definition.id)
             task = _wake(machine, definition.id, asleep)
+        if task and definition.spec.done and task.status.finished and not (task.spec.done or task.definition.spawned):
+            continue  # ticking off what has been run keeps its result
         if task and (task.definition.spawned or task.spec.done != definition.spec.done):
             edit.changed.append(task.id)
             machine.reset(task)

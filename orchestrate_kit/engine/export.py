@@ -13,8 +13,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from orchestrate_kit.agent.prices import PRICES_DATE
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Kind, Task
@@ -23,7 +21,7 @@ from orchestrate_kit.engine.overview import Overview
 from orchestrate_kit.engine.results import has_result
 from orchestrate_kit.engine.text import as_data, as_text
 from orchestrate_kit.engine.workbench import Workbench
-from orchestrate_kit.store.records import dump
+from orchestrate_kit.readers.writing import as_yaml
 
 MANIFEST = "SHA256SUMS"
 _ABOUT = """\
@@ -92,10 +90,12 @@ def _files(bench: Workbench, overview: Overview) -> Iterator[tuple[str, str]]:
             f"and the plan's `prices`, or else the list prices of {PRICES_DATE}.\n\n{_ABOUT}"
         ),
     )
-    document = json.loads(dump(state.document())) | {
-        "models": {tier: state.model_id(tier) for tier in state.plan.models}
-    }
-    yield "plan.yaml", yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=100)
+    yield (
+        "plan.yaml",
+        as_yaml(
+            state.document().model_copy(update={"models": {tier: state.model_id(tier) for tier in state.plan.models}})
+        ),
+    )
     yield "code.txt", "\n\n".join(dict.fromkeys(_sources(bench, tasks)))
     yield "tasks.csv", _csv(tables.task_table(overview))
     yield "attempts.csv", _csv(tables.select(state.journal.db, "FROM attempts"))

@@ -53,6 +53,8 @@ class Source:
 
     document: Document
     lines: dict[str, Mapping[str, int]] = field(default_factory=dict)  # task id -> key ("" for itself) -> line
+    warnings: list[str] = field(default_factory=list)
+    is_imported: bool = False  # from a format that has no settings of its own
 
     def place(self, task: str, key: str = "") -> str:
         return _place(self.lines.get(task, {}), task, key)
@@ -66,7 +68,10 @@ def read_plan(source: str | Mapping[str, Any], freezer: Freezer) -> Source:
             raise PlanError(f"The plan is over the limit of {MAX_TEXT_BYTES // 2**20} MB of text.")
         data = yaml_text.parse(source)
     if not isinstance(data, Mapping):
-        raise PlanError("This is not a plan. A plan starts with `tasks:`, then has a line for each task.")
+        raise PlanError(
+            "This is not a plan. A plan starts with `tasks:`, then has a line for each task; "
+            "or it is a Markdown task list, or a Task Master, beads or CrewAI file."
+        )
     _check_size(data)
     reader = _Reader(freezer)
     return Source(reader.document(data), reader.lines)

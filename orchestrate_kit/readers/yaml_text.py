@@ -145,6 +145,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> PlanError:
         return _too_deep(number)
     if re.match(r" *\t", text):
         advice = "YAML does not allow tabs for indentation. Use spaces."
+    elif re.fullmatch(r"(tasks|budget|context):.*", text) and number > 1:
+        advice = "what stands above this line is not part of a plan. If it is a title, start it with `#`."
     elif re.search(r":\s+\{\{", text):
         advice = f"YAML reads a leading `{{{{` as a mapping. {QUOTE_IT}"
     elif "mapping values" in problem and re.search(r":\s.*:(\s|$)", text):

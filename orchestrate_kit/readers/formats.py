@@ -1,0 +1,90 @@
+"""Recognises a plan's format from its content, and hands it to that format's reader."""
+
+import re
+import textwrap
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError, suggest
+from orchestrate_kit.core.spec import MAX_TEXT_BYTES
+from orchestrate_kit.readers import beads, checklist, crewai, implementation, kiro, markdown, speckit, taskmaster
+from orchestrate_kit.readers.imported import Imported, translate
+from orchestrate_kit.readers.markdown import Line
+from orchestrate_kit.readers.native import Freezer, Source, read_plan
+
+MOST_WARNINGS = 10
+_MARKDOWN: dict[str, Callable[[list[Line]], Imported]] = {
+    "implementation": implementation.read_implementation,
+    "experiment": implementation.read_experiment,
+    "speckit": speckit.read,
+    "kiro": kiro.read,
+    "checklist": checklist.read,
+}
+FORMATS = ("native", *_MARKDOWN, "taskmaster", "beads", "crewai")
+
+
+def read(
+    source: str | Mapping[str, Any], freezer: Freezer, variables: Container[str], format: str | None = None
+) -> Source:
+    """Every format gives the same definitions as the plan language would."""
+    if not isinstance(source, str) or len(source) > MAX_TEXT_BYTES:
+        return read_plan(source, freezer)
+    text = source.removeprefix("\ufeff")
+    name, _, tag = (format or _recognise(text)).partition(":")
+    if name not in FORMATS:
+        raise PlanError(f"There is no format `{name}`.{suggest(name, FORMATS)} The formats are {', '.join(FORMATS)}.")
+    if name == "native":
+        return read_plan(text, freezer)
+    if name in _MARKDOWN:
+        imported = _MARKDOWN[name](markdown.scan(textwrap.dedent(text)))
+    else:
+        imported = (
+            crewai.read(text, variables)
+            if name == "crewai"
+            else beads.read(text)
+            if name == "beads"
+            else taskmaster.read(text, tag)
+        )
+    if not imported.items:
+        raise PlanError(f"This is not a plan: read as {name}, it has no tasks.")
+    data, lines = translate(imported)
+    warnings = list(dict.fromkeys(imported.warnings))
+    more = [f"There are {len(warnings) - MOST_WARNINGS:,} more warnings like these."] * (len(warnings) > MOST_WARNINGS)
+    places: dict[str, Mapping[str, int]] = {task: {"": line} for task, line in lines.items()}
+    return Source(read_plan(data, freezer).document, places, warnings[:MOST_WARNINGS] + more, is_imported=True)
+
+
+def _recognise(text: str) -> str:
+    start = text.lstrip()
+    if start.startswith("{"):
+        first = start.partition("\n")[0]
+        if '"id"' in first and '"title"' in first and not re.search(r'"tasks"\s*:|^\{\s*"[^"]*"\s*:\s*\[', first):
+            return "beads"
+        is_native = re.search(r'"tasks"\s*:\s*\{', start) and '"title"' not in start
+        return "taskmaster" if not is_native and re.search(r'"\s*:\s*\[\s*\{', start) and '"id"' in start else "native"
+    margin = re.match(r"(?:[ \t]*(?:#.*)?\r?\n)*+( *)", text)
+    top = rf"^{margin[1] if margin else ''}"
+    if re.match(
+        top + r"(tasks|budget|defaults|models|prices):(?!\s*[-*] \[)", text[margin.start(1) :] if margin else text
+    ):
+        return "native"
+    lines = markdown.scan(textwrap.dedent(text))
+    prose = "\n".join(line.text for line in lines if not line.is_code)
+    if re.search(r"^tasks:(?!\s*[-*] \[)", prose, re.MULTILINE):
+        return "native"
+    if re.search(r"^[ \t]+expected_output:", prose, re.MULTILINE) and re.search(
+        r"^[ \t]+description:", prose, re.MULTILINE
+    ):
+        return "crewai"
+    return _recognise_markdown(lines)
+
+
+def _recognise_markdown(lines: list[Line]) -> str:
+    with_ids, headed = speckit.tasks_in(lines), implementation.headings(lines, implementation.TASK)
+    if headed and len(headed) > len(with_ids):
+        return "implementation"
+    if with_ids:
+        fields = {found[0] for found in map(markdown.field, lines) if found}
+        return "experiment" if with_ids[0].level and {"success", "duration", "inputs"} & fields else "speckit"
+    boxes = sum(line.box is not None for line in lines)
+    return "kiro" if 4 * len(kiro.tasks_in(lines)) > boxes else "checklist" if boxes else "native"

@@ -1,0 +1,38 @@
+"""What the JSON formats share: decoding, and fields that may be missing or of the wrong type."""
+
+import json
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import MAX_NESTING
+
+DONE = ("done", "completed", "complete", "closed", "cancelled", "canceled")
+
+
+def decode(text: str, first_line: int = 1) -> Any:
+    """Numbers stay as they were typed, so that the id 31.10 is not 31.1."""
+    try:
+        return json.loads(text, parse_float=str, parse_int=str, strict=False)
+    except json.JSONDecodeError as error:
+        raise PlanError(f"Line {first_line + error.lineno - 1}: this is not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.") from None
+
+
+def listed(record: dict[str, Any], key: str) -> list[Any]:
+    value = record.get(key)
+    return value if isinstance(value, list) else [] if value is None or value == "" else [value]
+
+
+def id_of(record: Any, where: str) -> str:
+    if not isinstance(record, dict) or not isinstance(record.get("id"), str):
+        raise PlanError(f"{where} has no `id`.")
+    return str(record["id"]).strip()
+
+
+def prose(record: dict[str, Any], *keys: str) -> str:
+    return "\n\n".join(str(record[key]).strip() for key in keys if record.get(key))
+
+
+def is_done(record: dict[str, Any]) -> bool:
+    return str(record.get("status")).strip().lower() in DONE
