@@ -1,5 +1,6 @@
 """`orchestrate-kit VERB`: the same verbs as the magics, for a terminal or a batch job."""
 
+import io
 import json
 import os
 import re
@@ -18,8 +19,7 @@ from typing import Any
 import cloudpickle
 from rich.console import Console
 
-from orchestrate_kit import commands
-from orchestrate_kit.commands import Arguments, Door, Verb, option, switch
+from orchestrate_kit import commands, usage
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
@@ -29,6 +29,7 @@ from orchestrate_kit.engine.text import as_data
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.store.values import SCRIPT_MODULE
+from orchestrate_kit.usage import Arguments, Door, Verb, option, switch
 from orchestrate_kit.views import detail, terminal
 from orchestrate_kit.views.svg import Chart
 from orchestrate_kit.workers.functions import describe
@@ -166,7 +167,7 @@ VERBS = {
 _HELP = f"""\
 usage: {PROGRAM} VERB [ARGUMENTS]
 
-{commands.verb_list(VERBS)}
+{usage.verb_list(VERBS)}
 
 examples:
   {PROGRAM} run study.yaml --python study.py   read a plan file and run it
@@ -180,19 +181,21 @@ The exit status is 0 if the plan finished, 1 for any other outcome, and 2 for a 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a log need not be UTF-8
     name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help", "help", "--version"):
         print(f"{PROGRAM} {version(PROGRAM)}" if name == "--version" else _HELP)
         return FINISHED
     door = None
     try:
-        verb = commands.find_verb(name, VERBS)
+        verb = usage.find_verb(name, VERBS)
         if {"-h", "--help"} & {*words}:
-            print(commands.help_for(verb, PROGRAM))
+            print(usage.help_for(verb, PROGRAM))
             return FINISHED
-        given = commands.parser_for(verb, PROGRAM).parse_intermixed_args(words)
+        given = usage.parser_for(verb, PROGRAM).parse_intermixed_args(words)
         given.background = False
-        with commands.plain_warnings():
+        with usage.plain_warnings():
             door = Terminal(given)
             return _present(verb.act(door, given), door, given.json)
     except PlanError as error:

@@ -10,12 +10,13 @@ from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 from rich.console import Console
 
-from orchestrate_kit import commands, completion
-from orchestrate_kit.commands import VERBS, Verb, option, switch
+from orchestrate_kit import commands, completion, usage
+from orchestrate_kit.commands import VERBS
 from orchestrate_kit.core.errors import PlanError, listing, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.usage import Verb, option, switch
 from orchestrate_kit.views import terminal
 
 _CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
@@ -117,15 +118,15 @@ class Notebook:
             plan, name, rest = [*rest.split(None, 2), "", "", ""][:3]
             rest = f"-p {plan} {rest}"
         if name in ("help", "-h", "--help"):
-            return commands.help_for(commands.find_verb(rest.strip(), VERBS), "%plan") if rest.strip() else manual()
-        chosen = commands.find_verb("status" if name[:1] in ("", "#") else name, VERBS)
+            return usage.help_for(usage.find_verb(rest.strip(), VERBS), "%plan") if rest.strip() else manual()
+        chosen = usage.find_verb("status" if name[:1] in ("", "#") else name, VERBS)
         words = _words(rest if name[:1] != "#" else "", chosen)
         if words[:1] in (["-h"], ["--help"]):
-            return commands.help_for(chosen, "%plan")
-        return chosen.act(self, commands.parser_for(chosen, "%plan").parse_intermixed_args(words))
+            return usage.help_for(chosen, "%plan")
+        return chosen.act(self, usage.parser_for(chosen, "%plan").parse_intermixed_args(words))
 
     def define(self, line: str, cell: str) -> Report | None:
-        given = commands.parser_for(_DEFINE, "").parse_args(_words(line, _DEFINE))
+        given = usage.parser_for(_DEFINE, "").parse_args(_words(line, _DEFINE))
         name = given.name or given.plan or (self.plan(None).name if given.add else "plan")
         self._check_variable(name)
         source = "\n" + cell  # so that line numbers count the magic's own line, as the editor does
@@ -141,7 +142,7 @@ class Notebook:
         return self._run_or_draw(plan, given.run)
 
     def recover(self, line: str) -> Report | None:
-        given = commands.parser_for(_RECOVER, "").parse_args(_words(line, _RECOVER))
+        given = usage.parser_for(_RECOVER, "").parse_args(_words(line, _RECOVER))
         named = given.name or given.plan
         names = [named] if named else stored_names(self.home)
         if not names:
@@ -209,7 +210,7 @@ def _words(line: str, verb: Verb) -> list[str]:
 def _in_plain_words() -> Iterator[None]:
     """A mistake gives one clear message and no traceback."""
     try:
-        with commands.plain_warnings():
+        with usage.plain_warnings():
             yield
     except PlanError as error:
         raise UsageError(printable(str(error))) from None
@@ -231,7 +232,7 @@ Define a plan in a cell, then act on it with verbs.
 
 %plan VERB acts on the plan last used, or on the one given with -p NAME.
 
-{commands.verb_list(VERBS)}
+{usage.verb_list(VERBS)}
 
 `%plan help VERB` gives a verb's arguments. NAME["task"] is a task's result.
 After a restart, `%recover` opens the stored plans."""
@@ -252,7 +253,7 @@ def register(shell: Any) -> None:
         with _in_plain_words():
             return notebook.recover(line)
 
-    plan.__doc__, recover.__doc__ = manual(), commands.help_for(_RECOVER, "").strip()
+    plan.__doc__, recover.__doc__ = manual(), usage.help_for(_RECOVER, "").strip()
     shell.register_magic_function(no_var_expand(plan), "line_cell")
     shell.register_magic_function(no_var_expand(recover), "line")
     shell.Completer.custom_matchers.append(completion.matcher(notebook, {one.name: one for one in (_DEFINE, _RECOVER)}))

@@ -65,6 +65,12 @@ def test_a_signal_pauses_and_the_attempt_under_way_is_kept(stop):
     assert dict(Plan.recover("p").run().results) == {"a": "kept", "b": ""}
 
 
+def test_a_log_that_is_not_utf8_gets_escapes_rather_than_a_crash(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    Path("plan.yaml").write_text("tasks: {café: {shell: echo}}", "utf-8")
+    assert "caf\\xe9" in subprocess.check_output([*COMMAND, "run", "plan.yaml"], text=True)
+
+
 def test_a_plan_moves_between_a_notebook_and_a_terminal_without_repeating_work(names):
     cell = """
 from dataclasses import dataclass

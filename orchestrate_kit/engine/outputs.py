@@ -123,7 +123,7 @@ def _validated(validate: typing.Callable[[Any], Any], value: Any) -> Any:
         return validate(value)
     except ValidationError as error:
         problems = (
-            f"{'.'.join(map(str, problem['loc'])) or 'it'}: {problem['msg']} "
+            f"{'.'.join(map(str, problem['loc']))}{': ' if problem['loc'] else ''}{problem['msg']} "
             f"(got {shorten(repr(problem['input']), 80)})"
             for problem in error.errors()[:10]
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError, suggest
-from orchestrate_kit.core.spec import MAX_TEXT_BYTES
+from orchestrate_kit.core.spec import MAX_TASKS, MAX_TEXT_BYTES
 from orchestrate_kit.readers import beads, checklist, crewai, implementation, kiro, markdown, speckit, taskmaster
 from orchestrate_kit.readers.imported import Imported, translate
 from orchestrate_kit.readers.markdown import Line
@@ -30,6 +30,7 @@ def read(
     if not isinstance(source, str) or len(source) > MAX_TEXT_BYTES:
         return read_plan(source, freezer)
     text = source.removeprefix("\ufeff")
+    _refuse_too_many(text)
     name, _, tag = (format or _recognise(text)).partition(":")
     if name not in FORMATS:
         raise PlanError(f"There is no format `{name}`.{suggest(name, FORMATS)} The formats are {', '.join(FORMATS)}.")
@@ -52,6 +53,15 @@ def read(
     more = [f"There are {len(warnings) - MOST_WARNINGS:,} more warnings like these."] * (len(warnings) > MOST_WARNINGS)
     places: dict[str, Mapping[str, int]] = {task: {"": line} for task, line in lines.items()}
     return Source(read_plan(data, freezer).document, places, warnings[:MOST_WARNINGS] + more, is_imported=True)
+
+
+def _refuse_too_many(text: str) -> None:
+    """Counts the plainest forms of task without parsing, which for so many would be slow."""
+    if text.count("\n") >= MAX_TASKS:
+        margin = re.search(r"^tasks:\s*?\n( +)\S", text, re.MULTILINE)
+        task = rf"\n{margin[1]}[^\s#]" if margin else r'(?m)^(?:[ \t]*+[-*] \[[ xX]\]|#+ Task |\{"id")'
+        if sum(1 for _ in re.finditer(task, text)) > MAX_TASKS:
+            raise PlanError(f"The plan is over the limit of {MAX_TASKS:,} tasks.")
 
 
 def _recognise(text: str) -> str:

@@ -32,7 +32,7 @@ def _read(lines: list[Line], pattern: re.Pattern[str], in_order: bool) -> Import
     imported = Imported([], markdown.joined(preamble), in_order, canonical=markdown.number_of)
     numbers, by_name = {head.number for head in heads}, dict[str, Item]()
     for head in heads:
-        body, name = list(markdown.below(lines, head, numbers)), pattern.findall(head.label)[0]
+        body, name = list(markdown.below(lines, head, numbers)), markdown.id_in(head, pattern)
         boxes = [line.ticked for line in body if line.box is not None]
         item = by_name[name] = Item(name, markdown.joined([head, *body]), head.number, done=bool(boxes) and all(boxes))
         for key, value in filter(None, map(markdown.field, body)):

@@ -18,22 +18,13 @@ def tasks_in(lines: list[Line]) -> list[Line]:
 
 def read(lines: list[Line]) -> Imported:
     boxes = tasks_in(lines)
-    names = {_NUMBER.findall(line.label)[0] for line in boxes}
+    names = {markdown.id_in(line, _NUMBER) for line in boxes}
     parents = {name.rsplit(".", cut)[0] for name in names for cut in (1, 2) if "." in name} - names
-    heads = sorted(
-        [
-            *boxes,
-            *(
-                line
-                for line in lines
-                if line.level and {*_NUMBER.findall(line.label[:20])[:1]} & parents and _NUMBER.match(line.label)
-            ),
-        ]
-    )
+    heads = sorted([*boxes, *(line for line in lines if line.level and markdown.id_in(line, _NUMBER) in parents)])
     imported = Imported([], markdown.joined(lines[: heads[0].number - 1]) if heads else "", in_order=True)
     numbers, items = {head.number for head in heads}, dict[str, Item]()
     for head in heads:
-        name, body = _NUMBER.findall(head.label)[0], list(markdown.below(lines, head, numbers))
+        name, body = markdown.id_in(head, _NUMBER), list(markdown.below(lines, head, numbers))
         item = Item(
             name, f"{head.label}\n{markdown.joined(body)}", head.number, head.ticked, parallel="(P)" in head.label
         )

@@ -61,6 +61,12 @@ def _fenced(texts: list[str], nesting: bool) -> list[bool] | None:
     return None if fences and nesting else code
 
 
+def id_in(line: Line, pattern: re.Pattern[str]) -> str:
+    """The id that starts a heading or a checkbox, or nothing."""
+    found = pattern.match(line.label)
+    return found[1] if found else ""
+
+
 def joined(lines: list[Line]) -> str:
     return "\n".join(line.text.rstrip() for line in lines).strip("\n")
 

@@ -40,7 +40,7 @@ def read(lines: list[Line]) -> Imported:
         elif line.number in numbers:
             body = list(markdown.below(lines, line, numbers))
             owned.update(one.number for one in body)
-            item = items[markdown.number_of(_TASK.findall(line.label)[0])] = _task(line, body)
+            item = items[markdown.number_of(markdown.id_in(line, _TASK))] = _task(line, body)
             if phase and not phase.children:
                 phase.name = f"phase-{next(phase_numbers)}"
                 imported.items.append(phase)
@@ -60,14 +60,14 @@ def _task(head: Line, body: list[Line]) -> Item:
         else (bool(boxes) and all(boxes)) or bool(re.search(r"\[x\]|✅", head.label, re.IGNORECASE))
     )
     text = f"{head.label}\n{markdown.joined(body)}"
-    return Item(_TASK.findall(head.label)[0], text, head.number, done, parallel="[p]" in head.label.lower())
+    return Item(markdown.id_in(head, _TASK), text, head.number, done, parallel="[p]" in head.label.lower())
 
 
 def _read_dependencies(
     lines: list[Line], heads: list[Line], owned: set[int], items: dict[str, Item], imported: Imported
 ) -> None:
     """On a task's own lines the task is the subject. Elsewhere the subject stands before the verb."""
-    starts, order = {head.number: markdown.number_of(_TASK.findall(head.label)[0]) for head in heads}, list(items)
+    starts, order = {head.number: markdown.number_of(markdown.id_in(head, _TASK)) for head in heads}, list(items)
     places = {task: place for place, task in enumerate(order)}
 
     def within(ends: tuple[str, str]) -> list[Item]:

@@ -145,6 +145,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> PlanError:
         return _too_deep(number)
     if re.match(r" *\t", text):
         advice = "YAML does not allow tabs for indentation. Use spaces."
+    elif text.lstrip().startswith("```"):
+        advice = "this is a Markdown code fence. Remove it, and the one that closes it."
     elif re.fullmatch(r"(tasks|budget|context):.*", text) and number > 1:
         advice = "what stands above this line is not part of a plan. If it is a title, start it with `#`."
     elif re.search(r":\s+\{\{", text):
