@@ -47,8 +47,6 @@ _COMMON = (
 class Terminal:
     """The door through which a command line reaches the verbs."""
 
-    client = None
-
     def __init__(self, given: Arguments) -> None:
         self.home: Home = given.home
         self.used: Plan | None = None
@@ -68,6 +66,9 @@ class Terminal:
         if self.used._session.has_recovered:
             print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
         return self.used
+
+    def client(self, variable: str | None, plan: str | None) -> Any:
+        return None
 
     def adopt(self, plan: Plan) -> None:
         self.used = plan
@@ -147,7 +148,9 @@ def _for_a_terminal(verb: Verb) -> Verb:
     named = option(
         "name", "a plan file, or a stored plan; by default the one last used", metavar="FILE|NAME", nargs="?"
     )
-    kept = [named if one is commands.NAME else one for one in verb.options if one.name != "--background"]
+    kept = [
+        named if one is commands.NAME else one for one in verb.options if one.name not in ("--background", "--client")
+    ]
     return replace(verb, options=[*kept, *(commands.FILE_OPTIONS if commands.NAME in verb.options else ()), *_COMMON])
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrate_kit.core.errors import PlanError, counted, listing
 from orchestrate_kit.drafting import draft
 from orchestrate_kit.engine import explain, workspaces
-from orchestrate_kit.engine.home import folder, stored_names
+from orchestrate_kit.engine.home import folder, name_for_file, stored_names
 from orchestrate_kit.engine.recovery import missing_names
 from orchestrate_kit.engine.report import Report
 from orchestrate_kit.engine.state import PlanState
@@ -28,6 +28,7 @@ NAME = option("name", "the plan; by default the one last used", nargs="?")
 TASK = option("task", "a task's id, or the end of it")
 UNTIL = option("--until", "only this task and what it needs", metavar="TASK")
 SAMPLE = option("--sample", "only the first N rows of each fan-out", metavar="N", type=int)
+CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
 ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
 
 
@@ -206,15 +207,15 @@ def from_file(door: Door, file: str, given: Arguments, budget: str | None = None
     tools = getattr(given, "tools", None)
     defaults = {"workspace": getattr(given, "workspace", None), "tools": tools and re.split(r"[,\s]+", tools.strip())}
     settings = {"budget": budget and read_budget(budget), "defaults": defaults if any(defaults.values()) else None}
-    return Plan.from_file(
-        file, given.plan, door.namespace, door.home, door.client, getattr(given, "format", None), settings
-    )
+    client = door.client(getattr(given, "client", None), given.plan or name_for_file(Path(file)))
+    return Plan.from_file(file, given.plan, door.namespace, door.home, client, getattr(given, "format", None), settings)
 
 
 @verb(
     option("file", "a plan in any format"),
     *FILE_OPTIONS,
     option("--budget", "dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    CLIENT,
     switch("--edit", "also give it as the plan language, to edit"),
 )
 def _load(door: Door, given: Arguments) -> None:
@@ -233,10 +234,10 @@ def _restore(door: Door, given: Arguments) -> str:
     return _plan(door, given).restore(given.task)
 
 
-@verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"))
+@verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"), CLIENT)
 def _draft(door: Door, given: Arguments) -> None:
     """Have Claude write a plan for you to edit. Nothing of it is run."""
-    text, spent = draft(_text(given), door.namespace, door.client)
+    text, spent = draft(_text(given), door.namespace, door.client(getattr(given, "client", None), given.plan))
     door.offer(given.plan or "drafted", text)
     door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
 

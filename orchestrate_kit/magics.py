@@ -19,7 +19,6 @@ from orchestrate_kit.plan import Plan
 from orchestrate_kit.usage import Verb, option, switch
 from orchestrate_kit.views import terminal
 
-_CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
 _RUN = switch("--run", "run it as well")
 _DEFINE = Verb(
     "%%plan",
@@ -29,15 +28,16 @@ _DEFINE = Verb(
         option("name", "the plan and its variable", nargs="?"),
         switch("--add", "merge the cell's tasks into the plan"),
         _RUN,
-        _CLIENT,
+        commands.CLIENT,
     ],
 )
 _RECOVER = Verb(
     "%recover",
     "Open stored plans after a restart, and bind each to its variable. It spends nothing.",
     lambda door, given: None,
-    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, _CLIENT],
+    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, commands.CLIENT],
 )
+_WITH_VALUES = ("-p", "--plan", "--client")  # the flags that may come before free text
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
 
 
@@ -73,10 +73,6 @@ class Notebook:
         self._plans.pop(plan.name, None)
         self._plans[plan.name] = plan
         return plan
-
-    @property
-    def client(self) -> Any:
-        return self.plan(None, use=False)._client if self._plans else None
 
     def adopt(self, plan: Plan) -> None:
         try:
@@ -130,7 +126,7 @@ class Notebook:
         name = given.name or given.plan or (self.plan(None).name if given.add else "plan")
         self._check_variable(name)
         source = "\n" + cell  # so that line numbers count the magic's own line, as the editor does
-        client = self._client(given.client, name)
+        client = self.client(given.client, name)
         if given.add and name in stored_names(self.home):
             plan = Plan.recover(name, self.namespace, client=client)
             plan.add(source)
@@ -150,7 +146,7 @@ class Notebook:
         report = None
         for name in names:
             try:
-                plan = self._use(Plan.recover(name, self.namespace, client=self._client(given.client, name)))
+                plan = self._use(Plan.recover(name, self.namespace, client=self.client(given.client, name)))
             except PlanError as error:
                 if len(names) == 1:
                     raise
@@ -177,10 +173,10 @@ class Notebook:
                 f"The variable `{name}` holds a {type(namespace[name]).__name__}. Choose another name, or `del {name}`."
             )
 
-    def _client(self, variable: str | None, plan: str) -> Any:
+    def client(self, variable: str | None, plan: str | None) -> Any:
         """Without the flag, a plan keeps the client that it has in this kernel."""
         if variable is None:
-            return known._client if (known := self._known(plan)) else None
+            return known._client if plan and (known := self._known(plan)) else None
         if variable not in self.namespace:
             raise PlanError(f"`{variable}` is not defined. `--client` takes a variable that holds an async client.")
         return self.namespace[variable]
@@ -192,7 +188,7 @@ def _words(line: str, verb: Verb) -> list[str]:
     words: list[str] = []
     positionals = 0
     for match in _WORD.finditer(line):
-        is_flag = match[0] in ("-p", "--plan", "-h", "--help") or words[-1:] in (["-p"], ["--plan"])
+        is_flag = match[0] in (*_WITH_VALUES, "-h", "--help") or bool(words and words[-1] in _WITH_VALUES)
         if positionals == before_text and not is_flag:
             text = line[match.start() :].strip()
             if trailing := re.fullmatch(r"(.+?)\s+(?:-p|--plan)\s+(\S+)", text):

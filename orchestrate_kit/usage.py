@@ -26,9 +26,8 @@ class Door(Protocol):
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """The plan of that name, or the one last used. Unless `use` is false, it becomes the one last used."""
 
-    @property
-    def client(self) -> Any:
-        """That of the plan last used, or None for the SDK's default."""
+    def client(self, variable: str | None, plan: str | None) -> Any:
+        """The client in that variable, or else the one that the plan has here. None is the SDK's default."""
 
     def adopt(self, plan: Plan) -> None:
         """Makes a plan the one last used."""

@@ -261,6 +261,16 @@ def test_settings_last_and_the_native_cell_repeats_nothing(kernel, api):
     assert len(api.requests) == 7
 
 
+def test_a_loaded_plan_never_borrows_another_plans_client(kernel):
+    Path("tasks.md").write_text("- [ ] Work")
+    notebook = kernel()
+    notebook.run("from orchestrate_kit.testing import ScriptedAPI\nclient = ScriptedAPI('tasks: {a: x}').client")
+    notebook.run("%plan load tasks.md -p one --client client")
+    notebook.run("%plan load tasks.md -p two")
+    assert notebook.run("one._client is client, two._client") == "(True, None)"
+    assert notebook.run("%plan draft --client client Do it").startswith("Drafted")
+
+
 def test_the_command_line_takes_any_format_and_a_tag(capsys):
     Path("tasks.json").write_text(
         '{"a": {"tasks": [{"id": 1}]}, "b": {"tasks": [{"id": 7}, {"id": 8, "dependencies": [7]}]}}'
