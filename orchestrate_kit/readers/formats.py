@@ -3,11 +3,22 @@
 import re
 import textwrap
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError, suggest
 from orchestrate_kit.core.spec import MAX_TASKS, MAX_TEXT_BYTES
-from orchestrate_kit.readers import beads, checklist, crewai, implementation, kiro, markdown, speckit, taskmaster
+from orchestrate_kit.readers import (
+    beads,
+    checklist,
+    crewai,
+    implementation,
+    kiro,
+    markdown,
+    records,
+    speckit,
+    taskmaster,
+)
 from orchestrate_kit.readers.imported import Imported, translate
 from orchestrate_kit.readers.markdown import Line
 from orchestrate_kit.readers.native import Freezer, Source, read_plan
@@ -67,9 +78,9 @@ def _refuse_too_many(text: str) -> None:
 def _recognise(text: str) -> str:
     start = text.lstrip()
     if start.startswith("{"):
-        first = start.partition("\n")[0]
-        if '"id"' in first and '"title"' in first and not re.search(r'"tasks"\s*:|^\{\s*"[^"]*"\s*:\s*\[', first):
-            return "beads"
+        with suppress(PlanError):
+            if "id" in records.decode(start.partition("\n")[0]):  # a whole record on the first line
+                return "beads"
         is_native = re.search(r'"tasks"\s*:\s*\{', start) and '"title"' not in start
         return "taskmaster" if not is_native and re.search(r'"\s*:\s*\[\s*\{', start) and '"id"' in start else "native"
     margin = re.match(r"(?:[ \t]*(?:#.*)?\r?\n)*+( *)", text)

@@ -156,6 +156,12 @@ def test_what_is_left_runs_in_a_legal_order_and_done_tasks_make_no_call(make, ap
     )
 
 
+def test_beads_is_recognised_whatever_the_order_of_its_keys(make):
+    issues = [json.loads(line) for line in SAMPLES["beads"][0].splitlines()]
+    plan = make("\n".join(json.dumps(issue, sort_keys=True) for issue in issues))
+    assert list(plan.graph.edges) == [("b/c", "a")]
+
+
 def test_text_is_literal_and_fields_become_keys(make, api, names):
     make(SAMPLES["implementation"][0]).run()
     assert "Use {{ care }}." in api.requests[0].prompt
