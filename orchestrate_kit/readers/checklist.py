@@ -1,9 +1,9 @@
 """A plain Markdown checklist: in order, nested by indentation, and numbered by position."""
 
-from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_NESTING
 from orchestrate_kit.readers import markdown
 from orchestrate_kit.readers.imported import Imported, Item
+from orchestrate_kit.readers.limits import too_deep
 from orchestrate_kit.readers.markdown import Line
 
 
@@ -15,7 +15,7 @@ def read(lines: list[Line]) -> Imported:
         while above and above[-1][0] >= head.indent:
             above.pop()
         if len(above) >= MAX_NESTING:
-            raise PlanError(f"Line {head.number}: the plan is nested too deeply; the limit is {MAX_NESTING} levels.")
+            raise too_deep(head.number)
         prefix, siblings = (f"{above[-1][1].name}.", above[-1][1].children) if above else ("", imported.items)
         text = f"{head.label}\n{markdown.joined(list(markdown.below(lines, head, numbers)))}"
         siblings.append(Item(f"{prefix}{len(siblings) + 1}", text, head.number, head.ticked))

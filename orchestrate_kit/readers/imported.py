@@ -11,6 +11,7 @@ from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError, shorten
 from orchestrate_kit.core.spec import MAX_NESTING, MAX_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPENDENCIES = 2 * MAX_TASKS
 MOST_SECOND_LOOKS = 300
@@ -77,7 +78,7 @@ def translate(imported: Imported) -> tuple[dict[str, Any], dict[str, int]]:
 
 def _walk(items: list[Item], prefix: str) -> Iterator[tuple[Item, str]]:
     if items and prefix.count("/") >= MAX_NESTING:
-        raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
+        raise too_deep()
     for item in items:
         yield item, prefix + item.name
         yield from _walk(item.children, f"{prefix}{item.name}/")

@@ -22,6 +22,7 @@ from orchestrate_kit.core.spec import (
     task_name,
 )
 from orchestrate_kit.readers import yaml_text
+from orchestrate_kit.readers.limits import too_deep
 from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 
 M = TypeVar("M", bound=BaseModel)
@@ -113,7 +114,7 @@ def _check_size(data: Mapping[str, Any]) -> None:
             own = value.get("tasks") if isinstance(value, dict) else None
             sizes[id(value)] = (sum(tasks) + (len(own) if isinstance(own, dict) else 0), sum(values), max(depths) + 1)
         if id(value) not in sizes or level + sizes[id(value)][2] > yaml_text.MAX_DEPTH:
-            raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
+            raise too_deep()
         return sizes[id(value)]
 
     tasks, values, _ = size(data, 0)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import MAX_NESTING
+from orchestrate_kit.readers.limits import too_deep
 
 DONE = ("done", "completed", "complete", "closed", "cancelled", "canceled")
 
@@ -16,7 +16,7 @@ def decode(text: str, first_line: int = 1) -> Any:
     except json.JSONDecodeError as error:
         raise PlanError(f"Line {first_line + error.lineno - 1}: this is not valid JSON ({error.msg}).") from None
     except RecursionError:
-        raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.") from None
+        raise too_deep() from None
 
 
 def listed(record: dict[str, Any], key: str) -> list[Any]:

@@ -6,6 +6,7 @@ from orchestrate_kit.core.errors import PlanError, listing
 from orchestrate_kit.core.spec import MAX_NESTING
 from orchestrate_kit.readers import records
 from orchestrate_kit.readers.imported import Imported, Item
+from orchestrate_kit.readers.limits import too_deep
 
 
 def tags_in(data: Any) -> dict[str, list[Any]]:
@@ -34,7 +35,7 @@ def read(text: str, tag: str = "") -> Imported:
 
 def _items(tasks: list[Any], parent: str) -> list[Item]:
     if tasks and parent.count(".") >= MAX_NESTING:
-        raise PlanError(f"The plan is nested too deeply; the limit is {MAX_NESTING} levels.")
+        raise too_deep()
 
     def full(name: str) -> str:
         return name if not parent or name.startswith(f"{parent}.") else f"{parent}.{name}"

@@ -12,6 +12,7 @@ import yaml
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_NESTING
+from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPTH = 2 * MAX_NESTING + 20  # a level of tasks is two levels of YAML
 
@@ -75,7 +76,7 @@ class _Builder:
             self._place(value, None, line)
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) >= MAX_DEPTH:
-                raise _too_deep(line)
+                raise too_deep(line)
             self._open.append(_Open(Lines() if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = self._open.pop()
@@ -118,10 +119,6 @@ class _Builder:
             top.value.lines[top.key] = line
 
 
-def _too_deep(line: int) -> PlanError:
-    return PlanError(f"Line {line}: the plan is nested too deeply; the limit is {MAX_NESTING} levels.")
-
-
 def _merged(value: Lines | list[Any], line: int) -> Lines | list[Any]:
     """Applies YAML's merge key, `<<: *anchor`."""
     if isinstance(value, Lines) and "<<" in value:
@@ -142,7 +139,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> PlanError:
     number = min(mark.line + 1 if mark else 1, len(lines))
     text = lines[number - 1]
     if "nesting depth" in problem:
-        return _too_deep(number)
+        return too_deep(number)
     if re.match(r" *\t", text):
         advice = "YAML does not allow tabs for indentation. Use spaces."
     elif text.lstrip().startswith("```"):
