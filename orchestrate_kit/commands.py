@@ -58,12 +58,20 @@ def _plan(door: Door, given: Arguments) -> Plan:
     option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
     option("--concurrency", "attempts at once", metavar="N", type=int),
     switch("--keep-going", "do not abort when most of the critical path is blocked"),
+    option(
+        "--executor",
+        "a variable that holds an executor or a Dask client, for Python and shell tasks",
+        metavar="VARIABLE",
+    ),
     switch("--background", "return at once, so that other cells and the tree's buttons work"),
 )
 def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
-    plan._start(**{name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")})
+    if given.executor and given.executor not in door.namespace:
+        raise PlanError(f"`{given.executor}` is not defined. `--executor` takes the name of a variable.")
+    asked = {name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
+    plan._start(**asked, executor=door.namespace.get(given.executor))
     if given.background:
         door.show_tree(plan)
         return None

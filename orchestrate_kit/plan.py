@@ -148,6 +148,7 @@ class Plan:
         concurrency: int | None = None,
         keep_going: bool = False,
         background: bool = False,
+        executor: Any = None,
     ) -> Report:
         """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored.
 
@@ -156,8 +157,11 @@ class Plan:
         budget: the plan's new total, as dollars or as `{"usd": ..., "tokens": ..., "time": ...}`.
         keep_going: do not abort when most of the critical path is blocked.
         background: return at once, with the outcome `running`; `wait` gives the final report.
+        executor: a `concurrent.futures.Executor` or a Dask client, for the Python and shell tasks.
         """
-        run = self._start(until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going)
+        run = self._start(
+            until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going, executor=executor
+        )
         return self._report(self._overview()) if background else self._await(run)
 
     def step(self) -> Report:

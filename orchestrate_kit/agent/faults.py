@@ -1,9 +1,9 @@
 """Sorts the ways in which a call can fail by what we should do about them."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from orchestrate_kit.agent.connection import NO_CREDENTIALS
+from orchestrate_kit.core.record import Record
 
 
 class Remedy(Enum):
@@ -13,8 +13,7 @@ class Remedy(Enum):
     FAIL = auto()  # the request is at fault
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Record, frozen=True):
     remedy: Remedy
     message: str
     billed: bool = False  # it may have been

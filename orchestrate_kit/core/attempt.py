@@ -45,6 +45,10 @@ class Stop(Exception):
         self.reason = reason
         self.detail = printable(detail)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that one can come back from another process."""
+        return Stop, (self.ending, self.reason, self.detail)
+
 
 class Failure(Stop):
     """The attempt failed, and its task is tried again if it has retries left."""

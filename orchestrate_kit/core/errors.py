@@ -50,6 +50,8 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 
 def printable(text: str) -> str:
     """Spells out what a terminal would obey (escapes) or UTF-8 cannot hold (lone surrogates)."""
+    if text.isprintable():
+        return text
     return text.replace("\r\n", "\n").translate(_CONTROLS).encode(errors="backslashreplace").decode()
 
 

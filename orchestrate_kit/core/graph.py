@@ -7,15 +7,16 @@ is an ordinary cycle here, and the same graph gives deadlocks, the critical path
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import isclose
 
 import networkx as nx
 
-from orchestrate_kit.core.task import Definition, Kind, State, Task, kind_of
+from orchestrate_kit.core.task import Definition, Kind, State, Task
 
 START, FINISH = 0, 1
 Node = tuple[str, int]
@@ -32,22 +33,32 @@ def estimate(definition: Definition) -> float:
         return 0.0
     if spec.estimate is not None:
         return spec.estimate
-    is_agent = definition.kind is Kind.AGENT or kind_of(spec.without("for_each")) is Kind.AGENT
-    return AGENT_SECONDS[spec.complexity] if is_agent else OTHER_SECONDS
+    return OTHER_SECONDS if spec.prompt is None else AGENT_SECONDS[spec.complexity]
+
+
+def _successors(definitions: Mapping[str, Definition]) -> dict[Node, list[Node]]:
+    """The graph among `definitions`. An edge out of a start node takes that task's estimate."""
+    graph: dict[Node, list[Node]] = {}
+    for task in definitions:
+        finish = (task, FINISH)
+        graph[task, START], graph[finish] = [finish], []
+    for task, definition in definitions.items():
+        start, parent = (task, START), definition.parent
+        for other in definition.dependencies:
+            if other in definitions:
+                graph[other, FINISH].append(start)
+        if parent and parent in definitions:
+            graph[parent, START].append(start)
+            graph[task, FINISH].append((parent, FINISH))
+    return graph
 
 
 def wait_graph(definitions: Mapping[str, Definition]) -> nx.DiGraph[Node]:
-    """The graph among `definitions`. An edge out of a start node takes that task's estimate."""
-    edges: list[tuple[Node, Node]] = []
-    for task, definition in definitions.items():
-        start, finish = (task, START), (task, FINISH)
-        edges.append((start, finish))
-        edges += (((other, FINISH), start) for other in definition.dependencies if other in definitions)
-        if (parent := definition.parent) in definitions and parent:
-            edges += (((parent, START), start), (finish, (parent, FINISH)))
-    graph: nx.DiGraph[Node] = nx.DiGraph()
-    graph.add_edges_from(edges)
-    return graph
+    return _as_networkx(_successors(definitions))
+
+
+def _as_networkx(successors: Mapping[Node, list[Node]]) -> nx.DiGraph[Node]:
+    return nx.DiGraph([(node, after) for node, onward in successors.items() for after in onward])
 
 
 def awaited(tasks: Mapping[str, Task], goals: Iterable[Node], known: set[Node]) -> Iterator[Task]:
@@ -113,25 +124,37 @@ def _shortest_cycle(knot: nx.DiGraph[Node], rank: Mapping[str, int]) -> Cycle:
     return Cycle(tasks[first:] + tasks[:first], dependent, dependency, frozenset(task for task, _ in knot))
 
 
+def _in_order(graph: Mapping[Node, list[Node]]) -> list[Node]:
+    """Topological order, less the nodes on or behind a cycle. Every edit pays for this, so it is on plain lists."""
+    before = Counter(chain.from_iterable(graph.values()))
+    order = [node for node in graph if node not in before]
+    for node in order:  # grows while we read it
+        for after in graph[node]:
+            left = before[after] = before[after] - 1
+            if not left:
+                order.append(after)
+    return order
+
+
 class Schedule:
     """The critical path and slack. Rows are left out, and so are dependencies inside a cycle."""
 
     def __init__(self, definitions: Iterable[Definition]) -> None:
         self._definitions = {definition.id: definition for definition in definitions if not definition.row}
         self._seconds = {task: estimate(definition) for task, definition in self._definitions.items()}
-        self._graph = graph = wait_graph(self._definitions)
-        self.is_acyclic = True
-        try:
-            self._order = list(nx.topological_sort(graph))
-        except nx.NetworkXUnfeasible:
-            self.is_acyclic = False
-            for knot in _knots(graph):
-                graph.remove_edges_from(_dependency_edges(graph.subgraph(knot).edges))
-            self._order = list(nx.topological_sort(graph))
+        self._graph = graph = _successors(self._definitions)
+        self._order = _in_order(graph)
+        self.is_acyclic = len(self._order) == len(graph)
+        if not self.is_acyclic:
+            whole = _as_networkx(graph)
+            for knot in _knots(whole):
+                for before, after in _dependency_edges(whole.subgraph(knot).edges):
+                    graph[before].remove(after)
+            self._order = _in_order(graph)
         self.remaining: dict[Node, float] = {}  # the longest way from a node to the end of the plan
         for node in reversed(self._order):
-            after = max(map(self.remaining.__getitem__, graph.successors(node)), default=0.0)
-            self.remaining[node] = self._takes(node) + after
+            onward = graph[node]
+            self.remaining[node] = self._takes(node) + (max(map(self.remaining.__getitem__, onward)) if onward else 0.0)
         self.length = max(self.remaining.values(), default=0.0)
 
     def _takes(self, node: Node) -> float:
@@ -140,22 +163,23 @@ class Schedule:
     @cached_property
     def slack(self) -> dict[str, float]:
         """How much later each task could start without delaying the plan."""
-        earliest: dict[Node, float] = {}
+        earliest = dict.fromkeys(self._order, 0.0)
         for node in self._order:
-            arrivals = (earliest[before] + self._takes(before) for before in self._graph.predecessors(node))
-            earliest[node] = max(arrivals, default=0.0)
+            for after in self._graph[node]:
+                earliest[after] = max(earliest[after], earliest[node] + self._takes(node))
         starts = ((task, START) for task in self._definitions)
         return {node[0]: round(abs(self.length - earliest[node] - self.remaining[node]), 6) for node in starts}
 
     @cached_property
     def _longest_paths(self) -> dict[Node | None, list[Node]]:
         """The next nodes along every longest path, in topological order. None leads to their first nodes."""
-        firsts = [node for node in self._order if not self._graph.in_degree(node)]
+        later = set(chain.from_iterable(self._graph.values()))
+        firsts = [node for node in self._order if node not in later]
         onward: dict[Node | None, list[Node]] = {None: self._longest(firsts)}
         reached = set(onward[None])
         for node in self._order:
             if node in reached:
-                onward[node] = self._longest(list(self._graph.successors(node)))
+                onward[node] = self._longest(self._graph[node])
                 reached.update(onward[node])
         return onward
 

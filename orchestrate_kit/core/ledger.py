@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
 
 STOP_BELOW = 0.1  # the share of a budget at which no more attempts start
 FEWEST_USEFUL_TOKENS = 512
 
 
-@dataclass(frozen=True, slots=True)
-class Cost:
+class Cost(Record, frozen=True):
     usd: float = 0.0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -28,8 +28,7 @@ class Cost:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Quote:
+class Quote(Record, frozen=True):
     """The most that a call can cost."""
 
     model: str
@@ -42,8 +41,7 @@ class Quote:
         return Cost(self.input_usd + max_tokens * self.usd_per_output_token, self.input_tokens, max_tokens)
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Record, frozen=True):
     """A model call: first its reservation, then what it was charged."""
 
     number: int

@@ -8,10 +8,11 @@ recursion. Counters (`unmet`, `pending`) keep each rule O(1). Everything that ch
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrate_kit.core.graph import Shape
+from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Definition, Kind, Output, Reason, Result, State, Status, Task, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
@@ -19,7 +20,7 @@ from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransiti
 GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
 
 
-class Move(NamedTuple):
+class Move(Record, frozen=True):
     task: str
     status: Status
     event: Event | None = None  # None when the status changed and the state did not
@@ -57,7 +58,9 @@ class Machine:
         while stack:
             task = stack.pop()
             parent = task.parent and copies[task.parent.id]
-            copy = copies[task.id] = Task(task.definition, task.status, parent, {}, {*task.pending}, task.unmet)
+            copy = copies[task.id] = Task(
+                task.id, task.definition, task.status, parent, {}, {*task.pending}, task.unmet
+            )
             if parent:
                 parent.children[copy.id] = copy
             stack += _last_first(task.children.values()) if task.children else ()
@@ -70,7 +73,7 @@ class Machine:
             if status.given:
                 self.changes.moves.append(Move(definition.id, status))
         parent = self.tasks[definition.parent] if definition.parent else None
-        task = self.tasks[definition.id] = Task(definition, status, parent)
+        task = self.tasks[definition.id] = Task(definition.id, definition, status, parent)
         if parent:
             parent.children[task.id] = task
         self.dormant.pop(task.id, None)
@@ -121,7 +124,7 @@ class Machine:
         if target is Phase.FINISH:
             target = Phase.COMPLETED if task.parent else Phase.READY
         released = task.releases_dependents
-        task.status = replace(task.status, **{**STORED_AS[target], **status})
+        task.status = replace(task.status, **(STORED_AS[target] | status))
         self.changes.moves.append(Move(task.id, task.status, event, source))
         self._spread(task, released)
 
@@ -198,7 +201,7 @@ class Machine:
                 stale += task.children.values()
             kept = Status(attempt=status.attempt)
             if status != kept:
-                self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__slots__})
+                self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__struct_fields__})
             stale += self._reopen(task.parent)
 
     def _reopen(self, parent: Task | None) -> list[Task]:

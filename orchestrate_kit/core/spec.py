@@ -59,7 +59,7 @@ def task_name(name: str) -> str:
         raise ValueError(f"`{name}` cannot be the name of a task")
     if "/" in name:
         raise ValueError("a name cannot hold `/`; write subtasks under `tasks:`")
-    if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
+    if not name.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise ValueError("a name cannot hold control characters or line breaks")
     return name
 
@@ -77,7 +77,7 @@ References = Annotated[tuple[Reference, ...], BeforeValidator(_listed)]
 
 
 class Keys(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 class Budget(Keys):
@@ -189,7 +189,8 @@ class Spec(Keys):
 
     def pick(self, *keys: str) -> dict[str, Any]:
         """Those of `keys` that were written, with their values."""
-        return {key: getattr(self, key) for key in keys if key in self.model_fields_set}
+        written = self.model_fields_set
+        return {key: getattr(self, key) for key in keys if key in written}
 
     def without(self, *keys: str) -> "Spec":
         if self.model_fields_set.isdisjoint(keys):

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec import Struct
+
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
 
 
@@ -19,6 +21,9 @@ class State(StrEnum):
     BLOCKED = "BLOCKED"
     READY = "READY"
     COMPLETED = "COMPLETED"
+
+
+_FINISHED = (State.READY, State.COMPLETED)
 
 
 class Reason(StrEnum):
@@ -54,8 +59,7 @@ def kind_of(spec: Spec) -> Kind:
     return Kind.GROUP if spec.shell is None else Kind.SHELL
 
 
-@dataclass(frozen=True, slots=True)
-class Definition:
+class Definition(Record, frozen=True):
     id: str
     kind: Kind
     spec: Spec  # with the plan's defaults; only a fan-out keeps its `tasks`
@@ -65,8 +69,8 @@ class Definition:
     spawned: bool = False  # made by its parent's attempt, so retired when the parent is reset
     closing: bool = False  # a last child that the engine added: it works to its parent's goal and checks
     row: str | None = None  # the nearest fan-out row that it is, or is inside
-    needs: dict[str, str] = field(default_factory=dict)  # name as written in `needs` -> id
-    reads: dict[str, str] = field(default_factory=dict)  # name in `{{ }}` or a parameter -> id
+    needs: dict[str, str] = {}  # name as written in `needs` -> id
+    reads: dict[str, str] = {}  # name in `{{ }}` or a parameter -> id
     family: str = ""  # inside a fan-out: the lineage that it shares with its counterparts in other rows
 
     @property
@@ -84,24 +88,22 @@ class Definition:
     @property
     def dependencies(self) -> list[str]:
         """Reading an ancestor gives that ancestor's own output, which creates no dependency."""
-        read = (other for other in self.reads.values() if not self.is_inside(other))
+        read = [other for other in self.reads.values() if not self.is_inside(other)] if self.reads else ()
         return list(dict.fromkeys((*self.needs.values(), *read)))
 
     def is_inside(self, other: str) -> bool:
         return self.id.startswith(other + "/")
 
 
-@dataclass(frozen=True, slots=True)
-class Fingerprint:
+class Fingerprint(Record, frozen=True):
     """What made a result, as hashes by label, so that a difference can be named."""
 
     work: dict[str, str]
-    checks: dict[str, str] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)  # what `{{ }}` drew on; it only explains
+    checks: dict[str, str] = {}
+    sources: dict[str, str] = {}  # what `{{ }}` drew on; it only explains
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Record, frozen=True):
     """The identity of a result. The value itself stays in the store."""
 
     digest: str  # equal values have equal digests
@@ -110,8 +112,7 @@ class Result:
     error: str = ""  # a failure inside it that its fan-out tolerated
 
 
-@dataclass(frozen=True, slots=True)
-class Files:
+class Files(Record, frozen=True):
     """The files that are part of a result."""
 
     folder: str  # relative to the store, so that a project can be moved
@@ -119,15 +120,14 @@ class Files:
     changes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Record, frozen=True):
     """What a task's own work gave."""
 
     record: int  # where the store keeps the value
     digest: str
     preview: str
     has_effects: bool = False
-    consulted: dict[str, str] = field(default_factory=dict)  # id -> digest, given through `need_context`
+    consulted: dict[str, str] = {}  # id -> digest, given through `need_context`
     run: int = 0
     json: str = ""  # a small value is kept here too, which saves a trip to the store
     files: Files | None = None
@@ -139,8 +139,7 @@ class Output:
         return str(self.record) if self.has_effects else ""
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(Record, frozen=True):
     state: State = State.QUEUED
     reason: Reason | None = None
     detail: str = ""  # the error or the question
@@ -158,7 +157,7 @@ class Status:
 
     @property
     def finished(self) -> bool:
-        return self.state is State.READY or self.state is State.COMPLETED
+        return self.state in _FINISHED
 
     @property
     def waiting(self) -> bool:
@@ -170,20 +169,19 @@ class Status:
         return self.state is State.BLOCKED and self.reason in FAILURES
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Task:
+class Task(Struct, eq=False):
     """A node of the live tree. Only the state machine changes it."""
 
+    id: str
     definition: Definition
     status: Status
     parent: "Task | None" = None
-    children: "dict[str, Task]" = field(default_factory=dict)
-    pending: set[str] = field(default_factory=set)  # children that are not COMPLETED
+    children: "dict[str, Task]" = {}
+    pending: set[str] = set()  # children that are not COMPLETED
     unmet: int = 0  # dependencies that do not yet let it start
 
-    @property
-    def id(self) -> str:
-        return self.definition.id
+    def __repr__(self) -> str:
+        return f"<Task {self.id}>"
 
     @property
     def spec(self) -> Spec:
@@ -191,12 +189,13 @@ class Task:
 
     @property
     def runnable(self) -> bool:
-        opened = self.parent is None or self.parent.status.waiting
-        return self.status.state is State.QUEUED and not self.unmet and opened
+        is_due = not self.unmet and self.status.state is State.QUEUED
+        return is_due and (self.parent is None or self.parent.status.waiting)
 
     @property
     def releases_dependents(self) -> bool:
-        return self.status.state is State.COMPLETED or (self.status.finished and not self.spec.gate)
+        state = self.status.state
+        return state in _FINISHED and (not self.definition.spec.gate or state is State.COMPLETED)
 
     def ancestors(self) -> "Iterator[Task]":
         """From its parent outwards."""

@@ -78,13 +78,16 @@ STORED_AS: dict[Phase, dict[str, object]] = {
     Phase.COMPLETED: {"state": State.COMPLETED, "reason": None},
 }
 
+_BLOCKED_PHASES: dict[Reason | None, Phase] = {Reason.SUBTASKS: Phase.WAIT, Reason.QUESTION: Phase.QUESTION}
+_PHASES = {
+    (state, reason): _BLOCKED_PHASES.get(reason, Phase.FAILED) if state is State.BLOCKED else Phase(state)
+    for state in State
+    for reason in (None, *Reason)
+}
+
 
 def phase_of(status: Status) -> Phase:
-    if status.state is not State.BLOCKED:
-        return Phase(status.state)
-    if status.waiting:
-        return Phase.WAIT
-    return Phase.QUESTION if status.reason is Reason.QUESTION else Phase.FAILED
+    return _PHASES[status.state, status.reason]
 
 
 class BadTransition(Exception):

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from functools import partial
+
+from msgspec import Struct
 
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Failure, Hopeless, Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Definition, Files, Fingerprint, Kind, Output, Reason, State, Task
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Reason, State, Task
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.engine import workspaces
 from orchestrate_kit.engine.calling import Draft
@@ -25,17 +27,14 @@ from orchestrate_kit.workers.functions import describe
 from orchestrate_kit.workers.threads import in_thread
 
 
-def dispatch(state: PlanState, task: Task, run: int, fingerprint: Fingerprint | None) -> int:
+def _dispatch(state: PlanState, task: Task, serial: int, run: int, fingerprint: Fingerprint | None) -> None:
     """Committing this is the checkpoint: the attempt changes nothing else in the tree until it succeeds."""
-    serial = state.next_serial()
     state.machine.fire(task, Event.DISPATCHED, attempt=serial, run=run, fingerprint=fingerprint)
-    return serial
 
 
 def take_shortcut(state: PlanState, task: Task, run: int, shortcut: Shortcut) -> None:
-    record = AttemptRecord(
-        dispatch(state, task, run, shortcut.fingerprint), run, shortcut.ending, lineage=task.definition.lineage
-    )
+    record = AttemptRecord(state.next_serial(), run, shortcut.ending, lineage=task.definition.lineage)
+    _dispatch(state, task, record.serial, run, shortcut.fingerprint)
     if fingerprint := shortcut.fingerprint:
         verdict = Verdict(shortcut.output.record, checks_of(fingerprint), passed=True)
         record = replace(record, key=key_of(task.definition, fingerprint), verdict=verdict, spent=shortcut.cost)
@@ -47,14 +46,15 @@ def take_shortcut(state: PlanState, task: Task, run: int, shortcut: Shortcut) ->
 
 def block_again(state: PlanState, task: Task, run: int, still: StillBlocked) -> None:
     """A task that was reset along with others goes back to where it was, since nothing about it changed."""
-    earlier, serial = still.attempt, dispatch(state, task, run, still.fingerprint)
+    earlier, serial = still.attempt, state.next_serial()
+    _dispatch(state, task, serial, run, still.fingerprint)
     state.add_attempt(task.id, replace(earlier, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0))
     endings.stop(state.machine, task, Stop(Ending.BLOCKED, earlier.reason, earlier.detail), earlier.spent, final=True)
 
 
 def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
     """Fails a task that cannot be given its inputs. A retry would meet the same problem."""
-    serial = dispatch(state, task, run, None)
+    _dispatch(state, task, serial := state.next_serial(), run, None)
     failure = problem if isinstance(problem, Stop) else Failure(describe(problem))
     record = AttemptRecord(
         serial, run, failure.ending, None, failure.reason, failure.detail, lineage=task.definition.lineage
@@ -63,74 +63,70 @@ def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
     endings.stop(state.machine, task, failure, final=True)
 
 
-def _with(stored: Files | None, found: Files | None) -> Files | None:
-    """A stored output keeps the files that it had, and gains any that it has since been declared to produce."""
-    return replace(stored, hashes=found.hashes | stored.hashes) if stored and found else stored or found
-
-
-@dataclass(eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     task: Task
     definition: Definition  # as it was at dispatch
     fingerprint: Fingerprint
+    key: str
     run: int
     job: Job
     flight: Flight
     bench: Workbench
-    limiters: Sequence[str]
     output: Output | None = None  # once the draft is stored
     rechecking: bool = False
     unwanted: bool = False  # a person asked for a new attempt, so this one's output must not be kept
     draft: Draft | None = None
-    coroutine: asyncio.Task[None] | None = field(default=None, repr=False)
+    coroutine: asyncio.Task[None] | None = None
 
     @property
     def is_current(self) -> bool:
         status = self.task.status
         return status.state is State.RUNNING and status.attempt == self.flight.serial
 
-    async def perform(self, on_draft: Callable[[], None]) -> None:
-        """Raises Stop unless the work is done and valid. `on_draft` is called before any slow validation,
-        so that paid work is stored even if the check, the judge or the kernel does not survive."""
-        job = self.job
-        await job.site.enter(self.flight)
-        async with self.flight.clock.limit(job.timeout):
-            draft = await job.work(self.flight)
-            with self.flight.clock.stopped():
-                files = await job.site.collect(must_produce=not draft.spawns)
-            job.site.files = files = _with(draft.files, files)
-            self.draft = draft = replace(draft, files=files) if files else draft
-            if not draft.spawns and (job.validators or self.definition.kind is Kind.CHECK):
-                on_draft()
-                subject = partial(in_thread, partial(job.subject, draft))
-                if not job.validators:
-                    await subject()  # for an assembled result, this is what checks its type
-                for validate in job.validators:
-                    await validate(self.flight, await subject())  # afresh, since a check may alter it
+    def dispatch(self) -> None:
+        _dispatch(self.bench.state, self.task, self.flight.serial, self.run, self.fingerprint)
 
-    def store_draft(self) -> None:
-        draft, kind = self.draft, self.definition.kind
+    async def perform(self, post: Callable[[Callable[[], None]], None]) -> None:
+        """Raises Stop unless the work is done and valid. `post` has the loop make a change to the state."""
+        if self.job.site.folder:
+            await self.job.site.enter(self.flight)
+        await self.flight.clock.limit(self.job.timeout, self._work_and_validate(post))
+
+    async def _work_and_validate(self, post: Callable[[Callable[[], None]], None]) -> None:
+        job, flight = self.job, self.flight
+        draft = await job.work(flight)
+        if job.site.has_files:
+            with flight.clock.stopped():
+                draft = replace(draft, files=await job.site.collect(draft.files, must_produce=not draft.spawns))
+        self.draft = draft
+        if not draft.spawns and (job.validators or self.definition.kind is Kind.CHECK):
+            post(self._store_draft)  # so that paid work is kept even if the check, the judge or the kernel dies
+            subject = partial(in_thread, partial(job.subject, draft))
+            if not job.validators:
+                await subject()  # for an assembled result, this is what checks its type
+            for validate in job.validators:
+                await validate(flight, await subject())  # afresh, since a check may alter it
+
+    def _store_draft(self) -> None:
+        draft, stored, kind = self.draft, self.output, self.definition.kind
         # A stored output that has been parsed or checked again may have come out differently.
-        if (
-            draft
-            and not self.unwanted
-            and not (self.output and (self.output.digest, self.output.files) == (draft.digest, draft.files))
-        ):
-            is_opaque = kind is Kind.SHELL or (kind is Kind.PYTHON and draft.is_none and not draft.spawns)
-            record = OutputRecord(
-                key=key_of(self.definition, self.fingerprint),
-                codec=draft.value.codec,
-                digest=draft.digest,
-                preview=draft.preview,
-                run=self.run,
-                has_effects=is_opaque and not draft.files,
-                consulted=self.output.consulted if self.output else self.job.consulted,
-                spawns=draft.spawns,
-                fingerprint=self.fingerprint,
-                files=draft.files,
-                text=draft.text,
-            )
-            self.output = self.bench.state.add_output(self.task.id, record, draft.value)
+        if not draft or self.unwanted or (stored and (stored.digest, stored.files) == (draft.digest, draft.files)):
+            return
+        is_opaque = kind is Kind.SHELL or (draft.is_none and kind is Kind.PYTHON and not draft.spawns)
+        record = OutputRecord(
+            key=self.key,
+            codec=draft.value.codec,
+            digest=draft.digest,
+            preview=draft.preview,
+            run=self.run,
+            has_effects=is_opaque and not draft.files,
+            consulted=stored.consulted if stored else self.job.consulted,
+            spawns=draft.spawns,
+            fingerprint=self.fingerprint,
+            files=draft.files,
+            text=draft.text,
+        )
+        self.output = self.bench.state.add_output(self.task.id, record, draft.value)
 
     def land(self, stop: Stop | None) -> list[Definition]:
         """Applies the attempt if it is still current, and logs it. Returns the tasks that it added."""
@@ -141,13 +137,12 @@ class Attempt:
             except PlanError as error:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
-            self.store_draft()
-        if self.flight.batched in self.bench.state.batched and (
-            self.draft or (stop and stop.ending is not Ending.CANCELLED)
-        ):
-            self.bench.state.set_batched(self.flight.batched, None)
-        if opened := self.bench.state.open_checkpoints.get(self.flight.serial):
-            workspaces.close(*opened, self.bench.state, keep=not stop and not self.unwanted)
+            self._store_draft()
+        state, flight = self.bench.state, self.flight
+        if flight.batched in state.batched and (self.draft or (stop and stop.ending is not Ending.CANCELLED)):
+            state.set_batched(flight.batched, None)  # its reply has been used
+        if opened := state.open_checkpoints.get(flight.serial):
+            workspaces.close(*opened, state, keep=not stop and not self.unwanted)
         if is_current:
             self._apply(stop, children)
         self._log(stop, spent, blocks=bool(is_current and stop and self.task.status.state is State.BLOCKED))
@@ -167,7 +162,7 @@ class Attempt:
             endings.stop(machine, task, stop, cost, final=final)
 
     def _log(self, stop: Stop | None, spent: float, blocks: bool) -> None:
-        flight, judged = self.flight, not stop or stop.reason is Reason.VALIDATION
+        flight, judged = self.flight, self.output if not stop or stop.reason is Reason.VALIDATION else None
         record = AttemptRecord(
             serial=flight.serial,
             run=self.run,
@@ -178,10 +173,8 @@ class Attempt:
             model=self.job.model,
             seconds=time.monotonic() - flight.started,
             lineage=self.definition.lineage,
-            key=key_of(self.definition, self.fingerprint),
-            verdict=Verdict(self.output.record, checks_of(self.fingerprint), not stop)
-            if self.output and judged
-            else None,
+            key=self.key,
+            verdict=Verdict(judged.record, checks_of(self.fingerprint), not stop) if judged else None,
             spent=spent,
             blocks=conditions_of(self.definition, self.fingerprint) if blocks else "",
         )

@@ -7,7 +7,7 @@ results are read, and each request is on record until an attempt has used its re
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from orchestrate_kit.agent import batches
@@ -15,6 +15,7 @@ from orchestrate_kit.agent.faults import Fault, Remedy
 from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Call, Cost, Quote
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.records import Batched

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from orchestrate_kit.agent.function_tools import function_tool
 from orchestrate_kit.agent.prompts import Brief
 from orchestrate_kit.agent.tools import Tool
 from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.lookup import look_up
@@ -28,12 +28,12 @@ class Briefing:
         self._inputs, self._task, self._bench = inputs, inputs.task, inputs.bench
         self.consulted: dict[str, str] = {}  # the results that its `need_context` requests were answered from
 
-    @cached_property
+    @lazy
     def _decisions(self) -> list[Decisions]:
         """What a person said about it and its ancestors, outermost first."""
-        return [self._bench.state.decisions(task.definition) for task in (self._task, *self._task.ancestors())][::-1]
+        return [self._bench.state.decisions(task.definition) for task in reversed(self._inputs.lineage)]
 
-    @cached_property
+    @lazy
     def feedback(self) -> list[str]:
         rejections = (note for said in self._decisions for note in said.rejections)
         return [
@@ -41,7 +41,7 @@ class Briefing:
             *self._task.status.feedback,
         ]
 
-    @cached_property
+    @lazy
     def brief(self) -> Brief:
         inputs, task, spec = self._inputs, self._task, self._inputs.spec
         if inputs.kind is not Kind.AGENT:
@@ -84,14 +84,14 @@ class Briefing:
         )
         if any("{{" in pattern for pattern in inputs.spec.files):
             own |= inputs.files.keys()
-        return {"has_siblings": True, "pieces": inputs.prompt_pieces, "own": own}
+        return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own}
 
-    @cached_property
+    @lazy
     def _reads_in_parts(self) -> bool:
         sizes = (path.stat().st_size for path in self._inputs.files.values())
         return "read" in self._inputs.spec.tools and sum(sizes) > READ_IN_PARTS_ABOVE
 
-    @cached_property
+    @lazy
     def _produced(self) -> dict[Task, list[Path]]:
         """The files of the tasks that it depends on."""
         state, found = self._bench.state, {}

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError, shorten
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Files, Reason
 from orchestrate_kit.engine.hashing import hash_value
@@ -17,14 +18,13 @@ from orchestrate_kit.store.values import Codec, Packed
 from orchestrate_kit.workers.functions import call
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Record, frozen=True):
     """What some work gave, before validation."""
 
     value: Packed
     digest: str
     preview: str
-    spawns: dict[str, Spec] = field(default_factory=dict)
+    spawns: dict[str, Spec] = {}
     files: Files | None = None
     text: str | None = None  # what the value was parsed from
 
@@ -99,5 +99,7 @@ def apply_check(name: str, check: Callable[[], Any]) -> str | None:
     return f"The check `{name}` returned {shorten(repr(verdict), 40)}, which is a pass. To fail, return False or raise."
 
 
-def perform(function: Callable[[], Any], handle: TaskHandle | None, codec: Codec) -> Draft:
-    return draft_of(call(function), codec, handle._spawns if handle else None)
+def perform(
+    function: Callable[..., Any], args: list[Any], keywords: dict[str, Any], handle: TaskHandle | None, codec: Codec
+) -> Draft:
+    return draft_of(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from orchestrate_kit.core.errors import PlanError, counted
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine.explain import dollars
+from orchestrate_kit.engine.loading import load_tree
 from orchestrate_kit.engine.results import Results, has_result
-from orchestrate_kit.engine.state import PlanState, load_tree
+from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.store.values import Codec
 
 if TYPE_CHECKING:

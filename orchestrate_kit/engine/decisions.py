@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError, listing, printable, suggest
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import FAILURES, Kind, Reason, State, Task
 from orchestrate_kit.core.transitions import Event

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from orchestrate_kit.agent.prices import DEFAULT_MODELS
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.machine import Machine
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State, Task
 from orchestrate_kit.engine import templates
@@ -203,17 +204,15 @@ def relink(bench: Workbench) -> Callable[[], None]:
     in a written task, and otherwise returns the step that applies the new links."""
     state, machine = bench.state, bench.state.machine
     linker = Linker(Definitions(machine.tasks), bench.names, state.settings.defaults)
-    written, changed = set(written_tasks(machine)), {}
+    changed = {}
     for task in machine.tasks.values():
-        spec = task.spec
+        definition, spec = task.definition, task.spec
         try:
-            if (spec.python or spec.check or spec.tasks) and (
-                linked := linker.link(task.definition, task.definition)
-            ) != task.definition:
-                changed[task] = linked
+            if (spec.python or spec.check or spec.tasks) and (reads := linker.reads_of(definition)) != definition.reads:
+                changed[task] = replace(definition, reads=reads)
         except Mistake:
-            if task in written:  # a spawned task fails by itself, when its turn comes
-                raise
+            if not any(one.definition.spawned for one in (task, *task.ancestors())):
+                raise  # a spawned task fails by itself, when its turn comes
 
     def apply() -> None:
         for task, definition in changed.items():

@@ -2,43 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from orchestrate_kit.core.attempt import Ending, Stop, Transcript
+from msgspec import Struct, field
+
+from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Quote
-from orchestrate_kit.core.task import Reason
-
-
-class Clock:
-    """A timeout that stands still while the attempt waits for reasons that are not its own."""
-
-    def __init__(self) -> None:
-        self._timeout: asyncio.Timeout | None = None
-
-    @asynccontextmanager
-    async def limit(self, seconds: float | None) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(seconds) as self._timeout:
-                yield
-        except TimeoutError:
-            raise Stop(Ending.TIMEOUT, Reason.TIMEOUT, f"It did not finish within {seconds:g} s.") from None
-
-    @contextmanager
-    def stopped(self) -> Iterator[None]:
-        timeout, now = self._timeout, asyncio.get_running_loop().time
-        deadline = timeout.when() if timeout and not timeout.expired() else None
-        if timeout is None or deadline is None:
-            yield
-            return
-        left = deadline - now()
-        timeout.reschedule(None)
-        try:
-            yield
-        finally:
-            timeout.reschedule(now() + left)
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.workers.clock import Clock
 
 
 class Request(NamedTuple):
@@ -47,8 +20,7 @@ class Request(NamedTuple):
     granted: asyncio.Future[Call]
 
 
-@dataclass(eq=False)
-class Flight:
+class Flight(Struct, eq=False):
     """It is the attempt's `Account`. All that it wants of the state goes through the loop's inbox."""
 
     task: str

@@ -8,7 +8,7 @@ from statistics import fmean
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.task import Definition, Kind, Task
 from orchestrate_kit.engine.overview import Overview, Standing, is_unit
-from orchestrate_kit.engine.state import Tally
+from orchestrate_kit.store.records import Tally
 
 
 def peer_groups(definition: Definition) -> list[Hashable]:

@@ -1,161 +1,69 @@
-"""What a task is given: its rendered text, its arguments and other tasks' results.
-
-A task's fingerprint is made from the very same things, here and nowhere else, so the two cannot differ.
-"""
+"""What a task is given: its text, its files, its arguments and other tasks' results."""
 
 import copy
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from orchestrate_kit.core.errors import PlanError, suggest
-from orchestrate_kit.core.task import Fingerprint, Kind, Output, Result, Task, digest
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.task import Fingerprint, Kind, Task, digest
 from orchestrate_kit.engine import templates
-from orchestrate_kit.engine.bytecode import parameter_uses
+from orchestrate_kit.engine.fingerprints import fingerprint_of
 from orchestrate_kit.engine.hashing import hash_value
-from orchestrate_kit.engine.linking import HANDLE, factors, fillable
-from orchestrate_kit.engine.names import Function
-from orchestrate_kit.engine.places import FILE_TOOLS, Place, folder_of, matching, workspace_at
+from orchestrate_kit.engine.linking import factors
+from orchestrate_kit.engine.names import HANDLE, Function
+from orchestrate_kit.engine.places import FILE_TOOLS, NOWHERE, Place, folder_of, matching, workspace_at
+from orchestrate_kit.engine.reuse import key_of
 from orchestrate_kit.engine.rows import Row, Table, fields_of, table_of
-from orchestrate_kit.engine.text import MISSING, as_text
+from orchestrate_kit.engine.scope import Given, Scope, plan_context
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.values import is_frozen
-from orchestrate_kit.workers import quoting
-from orchestrate_kit.workers.snapshots import file_hash
-
-
-class Given(NamedTuple):
-    """A value that is known by its hashes, and is loaded only if the work has to be done."""
-
-    parts: dict[str, str]
-    load: Callable[[], Any]
 
 
 class Inputs:
     """Any property may raise MissingName, or PlanError if the task cannot be given what it asks for."""
 
     def __init__(self, task: Task, bench: Workbench) -> None:
-        self.task = task
-        self.bench = bench
-        self.spec = task.spec
-        self.kind = task.definition.kind
-        self._tasks = bench.state.machine.tasks
-        # A closing child works to its parent's words, and its checks see its parent's names.
-        self._owner = task.parent if task.definition.closing and task.parent else task
-        self._sources: dict[str, str] = {}
+        self.task, self.bench = task, bench
+        self.spec, self.kind = task.definition.spec, task.definition.kind
+        self.lineage = [task, *task.ancestors()] if task.parent else [task]
+        self.scope = Scope(task, bench)
+        self._arguments: dict[tuple[Function, bool], dict[str, Given]] = {}
 
-    # Names
+    @lazy
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of(self)
 
-    @cached_property
-    def _row(self) -> dict[str, Any]:
-        """The names that its rows give it, the innermost winning."""
-        names: dict[str, Any] = {}
-        row = self.task.definition.row
-        while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
-            item = self.bench.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
-            names = {fan_out.spec.each: item, **(Row.to_dict(item) if factors(fan_out.spec) else {}), **names}
-            row = fan_out.definition.row
-        return names
+    @lazy
+    def key(self) -> str:
+        """What its outputs are filed under."""
+        return key_of(self.task.definition, self.fingerprint)
 
     @property
-    def row_digest(self) -> str:
-        return hash_value(self._row).digest
-
-    def _identity(self, other: Task) -> Output | Result | None:
-        return other.status.output if self.task.definition.is_inside(other.id) else other.status.result
-
-    def _result(self, name: str, task: str) -> Given:
-        """Another task's result or, for an ancestor, that task's own output."""
-        other, results = self._tasks[task], self.bench.results
-        identity = self._identity(other)
-        load = results.own if self.task.definition.is_inside(task) else results.of
-        return Given({f"input:{name}": identity.digest if identity else ""}, partial(load, other))
-
-    def _value(self, name: str) -> Any:
-        reads, names = self._owner.definition.reads, self.bench.names
-        if name in self._row:
-            return self._row[name]
-        if name in reads:
-            return self._result(name, reads[name]).load()
-        return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
+    def models(self) -> list[str]:
+        """The model for the first attempt, and for each retry in turn."""
+        return [self.bench.state.model_id(model) for model in self.spec.model or [self.spec.complexity]]
 
     # Text
 
-    def pieces(self, template: str, missing: str = MISSING, later: str = "") -> tuple[tuple[str, ...], list[str]]:
-        """The plain texts of a template, and the values that go between them. The slot `later` is left empty."""
-        if self._owner.spec.literal:
-            return (template,), []
-        texts, expressions = templates.split(template)
-        return texts, ["" if expression == later else self._fill(expression, missing) for expression in expressions]
-
-    def _fill(self, expression: str, missing: str) -> str:
-        reads, bench = self._owner.definition.reads, self.bench
-        slot = templates.slot(expression, reads)
-        if slot.wants_folder:
-            [name] = slot.variables
-            if not (folder := folder_of(self._tasks[reads[name]], bench.state) if name in reads else None):
-                raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
-            return str(folder)
-        sources: dict[str, str] = {}
-        for name in slot.variables:
-            if name in reads:
-                sources |= self._result(name, reads[name]).parts
-            elif name not in self._row and name in bench.names:
-                sources[f"variable:{name}"] = bench.names.variable_digest(name)
-        self._sources |= sources
-        if not self._row.keys().isdisjoint(slot.variables):
-            text = as_text(slot.evaluate(self._value), missing)
-            self._sources[f"row:{expression}"] = digest(text)
-            return text
-        if (key := (expression, missing, *sources.items())) in bench.texts:
-            return bench.texts[key]
-        return bench.remember(key, as_text(slot.evaluate(self._value), missing))
-
-    def _render(self, template: str) -> str:
-        return templates.join(*self.pieces(template))
-
-    @cached_property
+    @lazy
     def prompt(self) -> str:
-        return self._render(self._owner.spec.prompt or "")
+        return self.scope.render(self.scope.owner.spec.prompt or "")
 
-    @property
-    def prompt_pieces(self) -> list[tuple[str, bool]]:
-        """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
-        reads, inside = self.task.definition.reads, f"{self.task.definition.row}/"
-        texts, values = self.pieces(self.spec.prompt or "")
-        pieces = [(texts[0], False)]
-        for expression, value, text in zip(
-            templates.split(self.spec.prompt or "")[1] if values else (), values, texts[1:], strict=True
-        ):
-            names = templates.slot(expression, reads).variables
-            pieces += [
-                (value, any(name in self._row or f"{reads.get(name)}/".startswith(inside) for name in names)),
-                (text, False),
-            ]
-        return pieces
-
-    def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
-        """A function from the result that is being checked, if any, to the script."""
-        texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
-        holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
-        return lambda result: quoting.fill(
-            texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
-        )
-
-    @cached_property
+    @lazy
     def success(self) -> str:
-        return self._render(self.spec.success).strip()
+        return self.scope.render(self.spec.success).strip()
 
-    @cached_property
+    @lazy
     def context(self) -> str:
         return plan_context(self.bench)
 
-    @cached_property
+    @lazy
     def goals(self) -> list[tuple[str, str]]:
         """The prompts of its ancestors, outermost first."""
         goals, bench = [], self.bench
-        for ancestor in self._owner.ancestors():
+        for ancestor in self.scope.owner.ancestors():
             if ancestor.definition.kind is Kind.AGENT:
                 key = (ancestor.id, ancestor.status.attempt)
                 goals.append((ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt)))
@@ -163,129 +71,117 @@ class Inputs:
 
     # Files
 
-    @cached_property
+    @lazy
     def place(self) -> Place:
         """A subtask works where its parent did. Below a group with a workspace, each task has that workspace."""
         state = self.bench.state
-        for task in self._lineage if self.kind is not Kind.FAN_OUT else ():
+        for task in self.lineage if self.kind is not Kind.FAN_OUT else ():
             written, output = task.spec.workspace, task.status.output
-            if task.definition.kind is Kind.FAN_OUT:
-                continue  # its rows have its keys
-            if (
-                task is not self.task
-                and output
-                and output.files
-                and (written or state.path(output.files.folder).is_relative_to(state.home))
-            ):
-                return Place(state.path(output.files.folder))
-            if written:
+            if task is not self.task and output and output.files:
+                folder = state.path(output.files.folder)
+                if written or folder.is_relative_to(state.home):
+                    return Place(folder)
+            if written and task.definition.kind is not Kind.FAN_OUT:  # a fan-out's rows have its keys
                 [path] = task.spec.templates("workspace")
-                scope = self if task is self.task else Inputs(task, self.bench)
-                return workspace_at(scope._render(path), isinstance(written, dict), state)
-        return Place(private=self.kind is Kind.AGENT and any(tool in FILE_TOOLS for tool in self.spec.tools))
+                scope = self.scope if task is self.task else Scope(task, self.bench)
+                return workspace_at(scope.render(path), isinstance(written, dict), state)
+        has_file_tools = self.spec.tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
+        return Place(private=True) if has_file_tools and self.kind is Kind.AGENT else NOWHERE
 
-    @cached_property
+    @property
     def produces(self) -> list[str]:
-        return list(map(self._render, self.spec.produces))
+        return list(map(self.scope.render, self.spec.produces))
 
-    @cached_property
+    @lazy
     def files(self) -> dict[str, Path]:
         """Its input files by name. The subtasks that an agent spawns are given that agent's."""
         parent, definition = self.task.parent, self.task.definition
-        if not self.spec.files:
-            inherits = parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.closing
-            return Inputs(parent, self.bench).files if parent and inherits else {}
-        return matching(
-            map(self._render, self.spec.files),
-            self.place.base,
-            self.bench.state,
-            "There is no file `{pattern}` in {base}.",
-        )
+        if self.spec.files:
+            patterns = map(self.scope.render, self.spec.files)
+            return matching(patterns, self.place.base, self.bench.state, "There is no file `{pattern}` in {base}.")
+        if parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.closing:
+            return Inputs(parent, self.bench).files
+        return {}
 
     @property
     def folders(self) -> dict[str, Path]:
         """Where its dependencies' files are."""
-        named = (self.task.definition.needs | self.task.definition.reads).items()
-        return {name: folder for name, other in named if (folder := folder_of(self._tasks[other], self.bench.state))}
+        state, named = self.bench.state, (self.task.definition.needs | self.task.definition.reads).items()
+        return {name: folder for name, other in named if (folder := folder_of(state.machine.tasks[other], state))}
 
     # Other tasks' results
 
-    @cached_property
-    def _lineage(self) -> list[Task]:
-        return [self.task, *self.task.ancestors()]
-
-    @cached_property
     def needed(self) -> dict[str, Given]:
         """What it and its ancestors list under `needs`, except where a prompt already says what it wants."""
         needed: dict[str, Given] = {}
-        for task in reversed(self._lineage):
-            if needs := task.definition.needs:
-                templated = task.definition.kind in (Kind.AGENT, Kind.FAN_OUT)
-                read = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
-                read |= {*task.definition.reads.values()} if templated else set()
-                needed |= {name: self._result(name, other) for name, other in needs.items() if other not in read}
+        own = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
+        for task in reversed(self.lineage):
+            definition = task.definition
+            is_templated = definition.reads and definition.kind in (Kind.AGENT, Kind.FAN_OUT)
+            read = own.union(definition.reads.values()) if is_templated else own
+            for name, other in definition.needs.items():
+                if other not in read:
+                    needed[name] = self.scope.result(name, other)
         return needed
 
-    @cached_property
+    @lazy
     def attached(self) -> dict[str, Given]:
         """What an agent is shown beside its prompt."""
-        attached, definition, parent = dict(self.needed), self.task.definition, self.task.parent
+        attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
         has_output = parent and parent.status.output and parent.definition.kind is not Kind.FAN_OUT
         if parent and has_output and parent.id not in definition.reads.values():
-            given = self._result("its parent's output", parent.id)
-            attached = {f"output of {parent.definition.name}": given, **attached}
-        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in self._sources):
-            item = self._row[parent.spec.each]
+            attached = {
+                f"output of {parent.definition.name}": scope.result("its parent's output", parent.id),
+                **attached,
+            }
+        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
+            item = scope.row[parent.spec.each]
             attached[parent.spec.each] = Given({f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item)
         return attached
 
-    @cached_property
+    @lazy
     def dependencies(self) -> dict[str, Given]:
         """Its own dependencies, by the names that it uses for them."""
         definition = self.task.definition
-        read = {name: other for name, other in definition.reads.items() if not definition.is_inside(other)}
-        return {name: self._result(name, other) for name, other in (definition.needs | read).items()}
-
-    def _effects(self) -> Iterator[tuple[str, str]]:
-        """Work upstream that may have changed what it finds, whatever that work returned."""
-        for task in self._lineage:
-            definition = task.definition
-            if task is not self.task and task.status.output and task.status.output.effects:
-                yield "effects of its parent", task.status.output.effects
-            if definition.needs or definition.reads:
-                read = {} if definition.kind is Kind.FAN_OUT else definition.reads
-                for name, other in (definition.needs | read).items():
-                    if (identity := self._identity(self._tasks[other])) and identity.effects:
-                        yield f"effects:{name}", identity.effects
+        named = dict(definition.needs)
+        for name, other in definition.reads.items():
+            if not definition.is_inside(other):
+                named[name] = other
+        return {name: self.scope.result(name, other) for name, other in named.items()}
 
     # Arguments
 
-    def arguments(self, function: Function, *, is_check: bool = False) -> dict[str, Given]:
+    def arguments(self, function: Function, is_check: bool = False) -> dict[str, Given]:
         """What fills each parameter, apart from the `task` handle and a check's result."""
-        args, reads = self._owner.spec.args or {}, self._owner.definition.reads
-        given = {}
-        for parameter in fillable(function, is_check):
+        if (given := self._arguments.get((function, is_check))) is None:
+            given = self._arguments[function, is_check] = self._fill(function, is_check)
+        return given
+
+    def _fill(self, function: Function, is_check: bool) -> dict[str, Given]:
+        owner, row = self.scope.owner.definition, self.scope.row
+        args, given = owner.spec.args or {}, {}
+        for parameter in function.fillable[is_check]:
             name = parameter.name
             if name in args:
                 given[name] = self._argument(name, args[name])
             elif name == HANDLE:
                 continue
-            elif name in self._row:
-                given[name] = _row_argument(name, self._row[name], function)
-            elif name in reads:
-                given[name] = self._result(name, reads[name])
+            elif name in row:
+                given[name] = _row_argument(name, row[name], function)
+            elif name in owner.reads:
+                given[name] = self.scope.result(name, owner.reads[name])
             elif name in self._columns:
                 given[name] = _row_argument(name, self._columns[name], function)
             elif parameter.default is parameter.empty:
-                hint = suggest(name, [*self._row, *map(str, self._columns)])
+                hint = suggest(name, [*row, *map(str, self._columns)])
                 raise PlanError(f"Nothing fills the parameter `{name}` of `{function.name}`.{hint}")
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in function.parameters):
+        if function.takes_any_keyword:
             given |= {name: self._argument(name, value) for name, value in args.items()}
         return given
 
-    @cached_property
+    @lazy
     def _columns(self) -> dict[Any, Any]:
-        return {name: cell for item in self._row.values() for name, cell in (fields_of(item) or {}).items()}
+        return {name: cell for item in self.scope.row.values() for name, cell in (fields_of(item) or {}).items()}
 
     def _argument(self, name: str, value: Any) -> Given:
         names, label = self.bench.names, f"argument:{name}"
@@ -293,24 +189,11 @@ class Inputs:
         return Given(parts, partial(names.codec.thaw, value))
 
     def takes_handle(self, function: Function) -> bool:
-        named = any(parameter.name == HANDLE for parameter in function.parameters)
-        return named and HANDLE not in (self._owner.spec.args or {})
-
-    def _call_parts(self, function: Function, *, is_check: bool = False) -> dict[str, str]:
-        parts = dict(function.fingerprint)
-        for given in self.arguments(function, is_check=is_check).values():
-            parts |= given.parts
-        if self.takes_handle(function):
-            uses = parameter_uses(function.call, HANDLE)
-            if uses is None or "id" in uses:
-                parts["id"] = digest(self.task.id)
-            for given in self.dependencies.values():
-                parts |= given.parts
-        return parts
+        return HANDLE in function.parameters and HANDLE not in (self.scope.owner.spec.args or ())
 
     # Rows
 
-    @cached_property
+    @lazy
     def table(self) -> Table:
         """The rows that a fan-out would have now, not yet named."""
         lists = {name: self._rows(source) for name, source in factors(self.spec).items()}
@@ -319,92 +202,15 @@ class Inputs:
     def _rows(self, source: Any) -> Any:
         if not isinstance(source, str):
             return self.bench.names.codec.thaw(source)
-        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(self._value)
-
-    # The fingerprint
-
-    @property
-    def models(self) -> list[str]:
-        """The model for the first attempt, and for each retry in turn."""
-        return [self.bench.state.model_id(model) for model in self.spec.model or [self.spec.complexity]]
-
-    @cached_property
-    def fingerprint(self) -> Fingerprint:
-        if self.kind is Kind.FAN_OUT:
-            return Fingerprint({"rows": hash_value(self.table.source).digest, "key": digest(self.spec.key)})
-        work = self._work_parts()
-        for given in (self.attached if self.kind is Kind.AGENT else self.needed).values():
-            work |= given.parts
-        for label, effects in self._effects():
-            work[label] = digest(work[label], effects) if label in work else effects
-        work |= {f"file:{name}": file_hash(path) for name, path in self.files.items()}
-        if self.place.folder:
-            work["workspace"] = digest(self.bench.state.portable(self.place.folder), self.place.private)
-        checks = self._check_parts()
-        if self.spec.output:
-            output = self.bench.output_type(self.spec.output)
-            if self.kind in (Kind.AGENT, Kind.SHELL):  # text that is stored can be parsed again by an edited class
-                work["output type"] = digest(output.schema)
-                checks |= output.fingerprint
-            else:
-                work |= output.fingerprint
-        return Fingerprint(work, checks, self._sources)
-
-    def _work_parts(self) -> dict[str, str]:
-        if self.spec.python:
-            return self._call_parts(self.bench.names.function(self.spec.python))
-        if self.kind is Kind.SHELL:
-            return {"command": digest(self.pieces(self.spec.shell or "", missing=""))}
-        if self.kind is Kind.CHECK:
-            return {}
-        work = {"prompt": digest(self.prompt), "model": digest(self.models, self.spec.effort)}
-        if self.spec.tools:
-            work["tools"] = digest([tool for tool in self.spec.tools if not is_frozen(tool)])
-        for function in map(self.bench.names.function, self.spec.function_tools):
-            work |= function.fingerprint | {f"tool:{function.name}": digest(function.call.__doc__)}
-        if self.context:
-            work["context"] = digest(self.context)
-        if self.goals:
-            work["parent's prompt"] = digest([goal for _, goal in self.goals])
-        return work
-
-    def _check_parts(self) -> dict[str, str]:
-        checks: dict[str, str] = {}
-        for place, reference in enumerate(self.spec.check_functions):
-            parts = self._call_parts(self.bench.names.function(reference), is_check=True)
-            checks |= {
-                label if label not in checks else f"{label} ({place})": part
-                for label, part in parts.items()
-                if checks.get(label) != part
-            }
-        if commands := [self.pieces(command, "", templates.RESULT) for command in self.spec.check_commands]:
-            checks["check"] = digest(commands)
-        if self.produces:
-            checks["files to produce"] = digest(self.produces)
-        if self.success:
-            checks["success criterion"] = digest(self.success, self.bench.state.model_id("judge"))
-        return checks
+        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(
+            self.scope.value
+        )
 
 
 def _row_argument(name: str, item: Any, function: Function) -> Given:
     """A function that only takes certain columns from its row is unaffected by the others."""
-    uses = parameter_uses(function.call, name)
-    by_column = (
-        isinstance(item, dict)
-        and uses is not None
-        and uses <= set(item) - (set() if isinstance(item, Row) else set(dir(dict)))
-    )
-    read = [(column, item[column]) for column in sorted(uses or ())] if by_column else item
+    uses, read = function.uses(name), item
+    if isinstance(item, dict) and uses is not None and uses <= set(item):
+        calls_a_method = not isinstance(item, Row) and not uses.isdisjoint(dir(dict))
+        read = item if calls_a_method else [(column, item[column]) for column in sorted(uses)]
     return Given({f"row:{name}": hash_value(read).digest}, partial(copy.deepcopy, item))
-
-
-def plan_context(bench: Workbench) -> str:
-    """The plan's `context`, in which `{{ }}` sees the notebook's variables only."""
-    settings = bench.state.settings
-    if settings.defaults and settings.defaults.literal:
-        return settings.context
-    if (text := bench.texts.get(("context", settings.context))) is None:
-        texts, expressions = templates.split(settings.context)
-        values = [as_text(templates.slot(one, ()).evaluate(bench.names.__getitem__)) for one in expressions]
-        text = bench.remember(("context", settings.context), templates.join(texts, values))
-    return text

@@ -1,10 +1,11 @@
 """A job is all that an attempt needs, gathered beforehand so that the attempt never reads the state."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
+
+from msgspec import Struct
 
 from orchestrate_kit.agent import worker
 from orchestrate_kit.agent.calls import Caller
@@ -13,6 +14,7 @@ from orchestrate_kit.agent.judge import judge
 from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Kind, Reason, Task, digest
 from orchestrate_kit.engine.batching import Batching
@@ -20,19 +22,17 @@ from orchestrate_kit.engine.briefing import Briefing
 from orchestrate_kit.engine.calling import NOTHING, Draft, TaskHandle, apply_check, draft_of, perform
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.inputs import Inputs
-from orchestrate_kit.engine.linking import HANDLE, fillable
-from orchestrate_kit.engine.names import Function
-from orchestrate_kit.engine.places import Place
-from orchestrate_kit.engine.reuse import key_of
+from orchestrate_kit.engine.names import HANDLE, Function
+from orchestrate_kit.engine.places import NOWHERE, Place
+from orchestrate_kit.engine.scope import Given
 from orchestrate_kit.engine.spawns import AgentSpawns
 from orchestrate_kit.engine.text import as_text
 from orchestrate_kit.engine.workspaces import Site
-from orchestrate_kit.workers.child import run_in_child
-from orchestrate_kit.workers.functions import call, run_in_thread
+from orchestrate_kit.workers.errands import Errand
+from orchestrate_kit.workers.functions import call
+from orchestrate_kit.workers.remote import Parcel
 from orchestrate_kit.workers.shell import run_command
 from orchestrate_kit.workers.threads import in_thread
-
-T = TypeVar("T")
 
 AGENT_TIMEOUT = 600.0
 
@@ -44,8 +44,7 @@ class Unavailable(PlanError):
     """Something outside the plan is missing. The task waits for it, and uses no retry."""
 
 
-@dataclass
-class Job:
+class Job(Struct):
     work: Work
     validators: list[Validator]  # cheapest first
     subject: Callable[[Draft], Any]  # gives the value that is validated
@@ -54,7 +53,7 @@ class Job:
     model: str | None = None
     batched: bool = False
     spawns: AgentSpawns | None = None
-    consulted: dict[str, str] = field(default_factory=dict)
+    consulted: dict[str, str] = {}
 
 
 class JobBuilder:
@@ -72,29 +71,34 @@ class JobBuilder:
         self._output = self._bench.output_type(self._spec.output) if self._spec.output else None
         self._briefing = Briefing(inputs)
         place = inputs.place
-        if stored and stored.files and place != Place():  # it is checked where it was made
+        if stored and stored.files and place != NOWHERE:  # it is checked where it was made
             place = Place(state.path(stored.files.folder))
         self._site = Site(place, inputs.produces, self._task, state)
+        # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
+        self._cluster = self._bench.cluster if place.private or not place.folder else None
+        self._parcels: list[Parcel] = []
 
     def build(self) -> Job:
         kind, codec, stored = self._inputs.kind, self._codec, self._stored
-        timeout = self._spec.timeout or (AGENT_TIMEOUT if kind is Kind.AGENT else None)
-        job = Job(
-            _giving(stored or NOTHING), self._validators(), lambda draft: codec.unpack(draft.value), self._site, timeout
-        )
+        job = Job(_nothing, self._validators(), lambda draft: codec.unpack(draft.value), self._site, self._spec.timeout)
         if kind is Kind.CHECK and self._task.parent:
             assembled = self._bench.results.of(self._task.parent)
             job.subject = lambda _: self._output.from_value(assembled) if self._output else assembled
-        elif stored and (text := stored.text) is not None:
-            job.work = lambda _: in_thread(lambda: replace(self._parsed(text), files=stored.files))
         elif stored:
-            codec.unpack(stored.value)  # if its class is missing, the task waits
+            job.work = self._recheck(stored)
         elif kind is Kind.AGENT:
             self._add_agent(job)
         else:
             job.work = self._function() if kind is Kind.PYTHON else self._command()
-        job.consulted = self._briefing.consulted
+        if kind is Kind.AGENT:
+            job.timeout, job.consulted = job.timeout or AGENT_TIMEOUT, self._briefing.consulted
         return job
+
+    def _recheck(self, stored: Draft) -> Work:
+        if (text := stored.text) is not None:
+            return lambda _: in_thread(lambda: replace(self._parsed(text), files=stored.files))
+        self._codec.unpack(stored.value)  # if its class is missing, the task waits
+        return lambda _: asyncio.sleep(0, stored)
 
     def _add_agent(self, job: Job) -> None:
         inputs, spec, brief = self._inputs, self._spec, self._briefing.brief
@@ -108,7 +112,7 @@ class JobBuilder:
         )
 
         said = (name, brief.feedback, brief.answers, self._task.status.requests)
-        request_key = digest(key_of(self._task.definition, inputs.fingerprint), said) if spec.batch else ""
+        request_key = digest(inputs.key, said) if spec.batch else ""
 
         async def work(flight: Flight) -> Draft:
             calls = caller(flight)
@@ -137,55 +141,65 @@ class JobBuilder:
             return draft_of(text, self._codec)
         return replace(draft_of(self._output.from_text(text), self._codec), text=text.encode(errors="replace").decode())
 
-    def _bound(self, function: Function, is_check: bool = False) -> tuple[list[Any], dict[str, Any], TaskHandle | None]:
-        inputs, handle = self._inputs, None
-        values = {name: given.load() for name, given in inputs.arguments(function, is_check=is_check).items()}
+    def _bound(
+        self, function: Function, load: Callable[[Given], Any], is_check: bool = False
+    ) -> tuple[list[Any], dict[str, Any], TaskHandle | None]:
+        inputs, task, handle = self._inputs, self._task, None
+        values = {name: load(given) for name, given in inputs.arguments(function, is_check).items()}
         if inputs.takes_handle(function):
             results = {
-                name: values[name] if name in values else given.load() for name, given in inputs.dependencies.items()
+                name: values[name] if name in values else load(given) for name, given in inputs.dependencies.items()
             }
-            taken, feedback = None if is_check else self._task.definition.subtasks, "\n\n".join(self._briefing.feedback)
-            handle = values[HANDLE] = TaskHandle(
-                self._task.id, self._number, feedback, results, inputs.folders, self._codec, taken
-            )
-        by_position = (one for one in fillable(function, is_check) if one.kind is one.POSITIONAL_ONLY)
+            taken, feedback = None if is_check else task.definition.subtasks, "\n\n".join(self._briefing.feedback)
+            handle = TaskHandle(task.id, self._number, feedback, results, inputs.folders, self._codec, taken)
+            values[HANDLE] = handle
+        by_position = [one for one in function.fillable[is_check] if one.kind is one.POSITIONAL_ONLY]
         return [values.pop(one.name, one.default) for one in by_position], values, handle
 
-    async def _call(self, work: Callable[[], T], flight: Flight, stoppable: bool) -> T:
-        """A thread can be neither stopped nor given a folder of its own."""
-        if not stoppable and not self._site.folder:
-            return await run_in_thread(work, flight.transcript)
-        with ExitStack() as starting:
-            starting.enter_context(flight.clock.stopped())
-            return await run_in_child(work, flight.transcript, starting.close, self._site.folder)
+    def _errand(self, work: Callable[[], Any] | str) -> Callable[[Flight], Awaitable[Any]]:
+        """The task's own work, which goes to the cluster if it has one."""
+        errand, cluster, parcels = Errand(work, self._spec.timeout, self._site.folder), self._cluster, self._parcels
+        if cluster is None:
+            return lambda flight: errand.run(flight.transcript, flight.clock)
+
+        async def send(flight: Flight) -> Any:
+            with flight.clock.stopped():  # the worker keeps the time
+                return await cluster.run(errand, parcels, flight.transcript)
+
+        return send
+
+    def _load(self, given: Given) -> Any:
+        if self._cluster is None:
+            return given.load()
+        return self._cluster.pack(tuple(given.parts.items()), given.load, self._parcels)
 
     def _function(self) -> Work:
         assert self._spec.python
         function, codec, output = self._bench.names.function(self._spec.python), self._codec, self._output
-        args, keywords, handle = self._bound(function)
-        invoke = partial(perform, partial(function.call, *args, **keywords), handle, codec)
+        code = self._load(Given(function.fingerprint, lambda: function.call))
+        run = self._errand(partial(perform, code, *self._bound(function, self._load), codec))
 
         def typed(draft: Draft) -> Draft:
             value = call(partial(codec.unpack, draft.value))  # proves that it can be read back
             return draft_of(output.from_value(value), codec) if output and not draft.spawns else draft
 
         async def work(flight: Flight) -> Draft:
-            draft = await self._call(invoke, flight, stoppable=self._spec.timeout is not None)
+            draft: Draft = await run(flight)
             return await in_thread(partial(typed, draft)) if output or draft.value.codec == "pickle" else draft
 
         return work
 
     def _command(self) -> Work:
-        script = self._inputs.command(self._spec.shell or "")("")
+        run = self._errand(self._inputs.scope.command(self._spec.shell or "")(""))
 
         async def work(flight: Flight) -> Draft:
-            return self._parsed(await run_command(script, flight.transcript, self._site.folder))
+            return self._parsed(await run(flight))
 
         return work
 
     def _validators(self) -> list[Validator]:
         validators = list(map(self._check, self._spec.check))
-        if self._inputs.success:
+        if self._spec.success and self._inputs.success:
             (caller, tariff), brief = self._model("judge"), self._briefing.brief
 
             async def ask_judge(flight: Flight, value: Any) -> None:
@@ -196,13 +210,13 @@ class JobBuilder:
 
     def _check(self, reference: Reference) -> Validator:
         if isinstance(reference, dict) and "shell" in reference:
-            return partial(self._check_by_command, self._inputs.command(reference["shell"], is_check=True))
+            return partial(self._check_by_command, self._inputs.scope.command(reference["shell"], is_check=True))
         function = self._bench.names.function(reference)
-        args, keywords, _ = self._bound(function, is_check=True)
+        args, keywords, _ = self._bound(function, lambda given: given.load(), is_check=True)
 
         async def check(flight: Flight, value: Any) -> None:
             checking = partial(apply_check, function.name, partial(function.call, value, *args, **keywords))
-            if warning := await self._call(checking, flight, stoppable=False):
+            if warning := await Errand(checking, folder=self._site.folder).run(flight.transcript, flight.clock):
                 self._bench.names.warnings[warning] = None
 
         return check
@@ -214,8 +228,5 @@ class JobBuilder:
             raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
 
 
-def _giving(draft: Draft) -> Work:
-    async def work(_: Flight) -> Draft:
-        return draft
-
-    return work
+async def _nothing(_: Flight) -> Draft:
+    return NOTHING

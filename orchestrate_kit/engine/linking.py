@@ -1,23 +1,23 @@
 """From specs to definitions: ids, defaults, and the task that each name refers to."""
 
-import inspect
 import unicodedata
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrate_kit.agent.mcp_tools import require_mcp
 from orchestrate_kit.core.errors import MissingName, PlanError, suggest
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import BUILT_IN_TOOLS, CHECKER, TEMPLATED, Reference, Spec
 from orchestrate_kit.core.task import Definition, Kind, Task, digest, kind_of
 from orchestrate_kit.engine import templates
-from orchestrate_kit.engine.names import Function, Names
+from orchestrate_kit.engine.names import HANDLE, Function, Names
 from orchestrate_kit.engine.outputs import OutputType
 from orchestrate_kit.store.values import is_frozen
 
-HANDLE = "task"
 ANY_ROW = "*"
+_NAMING_KEYS = (*TEMPLATED, "python", "args", "output", "tools")
 _FAN_OUT_KEYS = ("for_each", "each", "key", "tolerate", "needs", "gate", "concurrency")
 
 
@@ -113,12 +113,6 @@ def factors(spec: Spec) -> dict[str, Any]:
     return spec.for_each if isinstance(spec.for_each, dict) and not is_frozen(spec.for_each) else {}
 
 
-def fillable(function: Function, is_check: bool) -> list[inspect.Parameter]:
-    """The parameters that are filled by name. A check's first parameter is the result."""
-    parameters = function.parameters[is_check:]
-    return [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-
-
 @dataclass
 class Linker:
     """Resolves the names in definitions against `known`, which holds every task that they may refer to."""
@@ -134,14 +128,11 @@ class Linker:
             return definition
         scope = _Scope(self, definition, before)
         needs = {written: scope.need(written) for written in definition.spec.needs}
-        if definition.spec.done:
-            pass
-        elif definition.kind is Kind.FAN_OUT:
-            scope.read_fan_out()
-        else:
-            scope.read_work()
-        unchanged = needs == definition.needs and scope.reads == definition.reads
-        return definition if unchanged else replace(definition, needs=needs, reads=scope.reads)
+        return replace(definition, needs=needs, reads=scope.read_all())
+
+    def reads_of(self, definition: Definition) -> dict[str, str]:
+        """What a task that is already linked would read now."""
+        return definition.reads if definition.closing else _Scope(self, definition, definition).read_all()
 
 
 class _Scope:
@@ -161,14 +152,15 @@ class _Scope:
     def _mistake(self, key: str, problem: str) -> Mistake:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
-    def _matches(self, name: str) -> Iterator[Definition]:
+    def _matches(self, name: str) -> list[Definition]:
         """Siblings first, then further out. Rows are found only by their full id."""
-        scope = self._definition.id
+        scope, matches = self._definition.id, []
         while scope:
             scope = scope.rpartition("/")[0]
             found = self._known.get(f"{scope}/{name}" if scope else name)
             if found and not found.closing and not (scope and self._known[scope].kind is Kind.FAN_OUT):
-                yield found
+                matches.append(found)
+        return matches
 
     def _visible(self) -> list[str]:
         """For suggestions: each task by the name that would find it."""
@@ -219,8 +211,7 @@ class _Scope:
 
     def _read_function(self, key: str, reference: Reference) -> None:
         function, args = self._names.function(reference), self._definition.spec.args or {}
-        parameters = fillable(function, is_check=key == "check")
-        for parameter in parameters:
+        for parameter in function.fillable[key == "check"]:
             name = parameter.name
             filled = name in args or name == HANDLE or self._bind(name)
             if not filled and parameter.default is parameter.empty and not self._definition.row:  # else a column
@@ -228,10 +219,13 @@ class _Scope:
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 
     def _check_args(self, functions: list[Function]) -> None:
-        parameters = [parameter for function in functions for parameter in function.parameters]
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters) and parameters:
-            known = [parameter.name for parameter in parameters]
-            for name in (self._definition.spec.args or {}).keys() - known:
+        known: list[str] = []
+        for function in functions:
+            if function.takes_any_keyword:
+                return
+            known += function.parameters
+        for name in self._definition.spec.args or ():
+            if known and name not in known:
                 raise PlanError(f"`{functions[0].name}` has no parameter `{name}`.{suggest(name, known)}")
 
     def _read_key(self, key: str) -> None:
@@ -257,8 +251,8 @@ class _Scope:
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)
 
-    def _read(self, *keys: str) -> None:
-        for key in self._definition.spec.pick(*keys):
+    def _read(self, keys: Iterable[str]) -> None:
+        for key in filter(self._definition.spec.model_fields_set.__contains__, keys):
             try:
                 self._read_key(key)
             except MissingName as missing:
@@ -270,15 +264,18 @@ class _Scope:
             except PlanError as error:
                 raise self._mistake(key, str(error)) from None
 
-    def read_work(self) -> None:
-        self._read(*TEMPLATED, "python", "args", "output", "tools")
+    def read_all(self) -> dict[str, str]:
+        spec = self._definition.spec
+        if not spec.done:
+            self._read(_NAMING_KEYS) if spec.for_each is None else self._read_fan_out()
+        return self.reads
 
-    def read_fan_out(self) -> None:
+    def _read_fan_out(self) -> None:
         """A fan-out waits for all that its rows will need, which an imagined row tells us."""
         me, linker = self._definition, self._linker
-        self._read("for_each")
+        self._read(["for_each"])
         row = {one.id: one for one in declare(ANY_ROW, row_spec(me), me, linker.defaults, 0, sample=ANY_ROW)}
-        inner = replace(linker, known=ChainMap(row, linker.known))  # type: ignore[arg-type]
+        inner = Linker(ChainMap(row, linker.known), linker.names, linker.defaults)  # type: ignore[arg-type]
         for one in row.values():
             for task in inner.link(one, self._before).dependencies:
                 if task not in row:

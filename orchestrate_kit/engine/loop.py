@@ -7,7 +7,7 @@ crash could take back, and events that arrive together share the cost of a commi
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -22,9 +22,11 @@ from orchestrate_kit.engine.flight import Flight, Request
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.jobs import JobBuilder, Unavailable
 from orchestrate_kit.engine.places import Place
-from orchestrate_kit.engine.queue import limiters
 from orchestrate_kit.engine.run import Run
+from orchestrate_kit.engine.shortcuts import Shortcut, StillBlocked, Unchecked
+from orchestrate_kit.engine.slots import Slots
 from orchestrate_kit.engine.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.workers.functions import describe
 
@@ -39,23 +41,27 @@ class Loop:
         self.state = state
         self.run = run
         self.attempts: dict[str, Attempt] = {}
+        self.slots = Slots(state.machine.tasks)
+        self.benches: list[Workbench] = []  # of each run that it has served
         self._on_end = on_end
         self._asyncio = asyncio.get_running_loop()
         self._inbox: list[Callable[[], object]] = []
         self._requests: deque[Request] = deque()
         self._after_commit: list[Callable[[], object]] = []
-        self._busy: Counter[str] = Counter()
         self._deferred: dict[Place, deque[Task]] = {}  # tasks that wait for a workspace
         self._awake = self._ended = False
         self._timer: asyncio.TimerHandle | None = None
         self._batching = Batching(lambda: self.run.bench, self._committed, self.wake)
-        self._batched = 0  # attempts that use a batch, and so take no slot
+        self._following: asyncio.Task[None] | None = None
         self.take_over(run)
 
     def take_over(self, run: Run) -> None:
         self.run, self._deferred = run, {}
-        if self._timer:
-            self._timer.cancel()
+        self.benches.append(run.bench)
+        self._stop_watching()
+        self.slots.set_limits(run.concurrency, run.followed)
+        if run.followed:
+            self._following = self._asyncio.create_task(run.followed.follow_size(self.wake))
         if (cap := self.state.budget.time) is not None:
             out_of_time = partial(self.stop, Outcome.BUDGET, "The time budget is used up.", now=True)
             self._timer = self._asyncio.call_later(cap - self.state.ledger.seconds, out_of_time)
@@ -124,22 +130,28 @@ class Loop:
     def _end(self, error: BaseException | None) -> None:
         self._ended = True
         self._batching.close()
-        if self._timer:
-            self._timer.cancel()
+        self._stop_watching()
         self._on_end(error)
+
+    def _stop_watching(self) -> None:
+        for watch in (self._timer, self._following):
+            if watch:
+                watch.cancel()
 
     # Starting attempts
 
     def _dispatch(self) -> None:
         machine, run = self.state.machine, self.run
+        run.apply_budget_rule()
         for _ in range(DISPATCHES_PER_TICK):
             machine.settle()
-            run.queue.push(machine.startable.values())
-            machine.startable.clear()
-            run.apply_stop_rules(self.attempts)
+            if machine.startable:
+                run.queue.push(machine.startable.values())
+                machine.startable.clear()
+            run.apply_abort_rule(self.attempts)
             if run.stopping and run.stopping[0] is not Outcome.BUDGET:  # with no money, free attempts still go on
                 return
-            if len(self.attempts) - self._batched >= run.concurrency or not (task := self._next()):
+            if self.slots.are_all_taken or not (task := self._next()):
                 return
             if task.id not in self.attempts:  # else it comes back when its earlier attempt has landed
                 self._start(task)
@@ -152,26 +164,18 @@ class Loop:
                 if not waiting:
                     del self._deferred[place]
                 self.run.queue.push([task], again=True)
-                if chosen := self.run.queue.pop(self._busy):
+                if chosen := self.run.queue.pop(self.slots):
                     return chosen
                 self.wake()
-        return self.run.queue.pop(self._busy)
+        return self.run.queue.pop(self.slots)
 
     def _is_taken(self, place: Place) -> bool:
         return bool(place.folder) and any(attempt.job.site.is_in_the_way(place) for attempt in self.attempts.values())
 
     def _start(self, task: Task) -> None:
         state, run = self.state, self.run
-        inputs, number = Inputs(task, run.bench), state.tallies.get(task.id, NO_TALLY).attempts + 1
         try:
-            if self._is_taken(inputs.place):  # while its files are in flux, not even reuse can be judged
-                self._deferred.setdefault(inputs.place, deque()).append(task)
-                return
-            found = shortcuts.find(inputs)
-            if isinstance(found, shortcuts.Unchecked | None):
-                if run.stopping or not run.queue.in_sample(task):
-                    return
-                job = JobBuilder(inputs, number, self._pledged, self._batching, found.draft if found else None).build()
+            found = self._prepare(task)
         except (MissingName, Unavailable) as missing:
             run.held[task.id] = str(missing)
             return
@@ -181,29 +185,36 @@ class Loop:
             attempts.refuse(state, task, run.record.number, problem)
             run.note_failure(task)
             return
-        if isinstance(found, shortcuts.StillBlocked):
-            attempts.block_again(state, task, run.record.number, found)
-            return
-        if isinstance(found, shortcuts.Shortcut):
+        if isinstance(found, Attempt):
+            found.dispatch()
+            self.attempts[task.id] = found
+            self.slots.take(task, found.job.batched)
+            self._after_commit.append(partial(self._launch, found))
+        elif isinstance(found, Shortcut):
             attempts.take_shortcut(state, task, run.record.number, found)
             run.queue.adopt(task, found.children)
-            return
-        serial = attempts.dispatch(state, task, run.record.number, inputs.fingerprint)
-        attempt = self.attempts[task.id] = Attempt(
-            *(task, task.definition, inputs.fingerprint, run.record.number, job),
-            Flight(task.id, serial, number, self._on_money, self._committed),
-            run.bench,
-            [parent.id for parent in limiters(task)],
-            output=found.output if found else None,
-            rechecking=found is not None,
-        )
-        self._busy.update(attempt.limiters)
-        self._batched += job.batched
-        self._after_commit.append(partial(self._launch, attempt))
+        elif isinstance(found, StillBlocked):
+            attempts.block_again(state, task, run.record.number, found)
+
+    def _prepare(self, task: Task) -> Attempt | Shortcut | StillBlocked | None:
+        """How the task is to go on, or None if that is not now. It changes nothing in the tree."""
+        run, inputs = self.run, Inputs(task, self.run.bench)
+        if self._is_taken(inputs.place):  # while its files are in flux, not even reuse can be judged
+            self._deferred.setdefault(inputs.place, deque()).append(task)
+            return None
+        found = shortcuts.find(inputs)
+        if found is not None and not isinstance(found, Unchecked):
+            return found
+        if run.stopping or not run.queue.in_sample(task):
+            return None
+        number = self.state.tallies.get(task.id, NO_TALLY).attempts + 1
+        job = JobBuilder(inputs, number, self._pledged, self._batching, found.draft if found else None).build()
+        flight = Flight(task.id, self.state.next_serial(), number, self._on_money, self._committed)
+        made = (task, task.definition, inputs.fingerprint, inputs.key, run.record.number, job, flight, run.bench)
+        return Attempt(*made, output=found.output if found else None, rechecking=found is not None)
 
     def _launch(self, attempt: Attempt) -> None:
-        on_draft = partial(self._post, attempt.store_draft)
-        attempt.coroutine = self._asyncio.create_task(attempt.perform(on_draft))
+        attempt.coroutine = self._asyncio.create_task(attempt.perform(self._post))
         attempt.coroutine.add_done_callback(lambda done: self._post(partial(self._land, attempt, _stop_of(done))))
 
     def _pledged(self, root: Task) -> int:
@@ -226,8 +237,7 @@ class Loop:
     def _land(self, attempt: Attempt, stop: Stop | None) -> None:
         task, run = attempt.task, self.run
         del self.attempts[task.id]
-        self._busy.subtract(attempt.limiters)
-        self._batched -= attempt.job.batched
+        self.slots.release(task)
         run.queue.adopt(task, attempt.land(stop))
         if isinstance(stop, Halt):
             run.stop(stop.outcome, stop.detail)

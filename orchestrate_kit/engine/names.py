@@ -3,8 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from types import ModuleType
 from typing import Any
 
@@ -12,24 +11,30 @@ from orchestrate_kit.agent.function_tools import described
 from orchestrate_kit.core.errors import MissingName, PlanError, suggest
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import digest
+from orchestrate_kit.engine.bytecode import parameter_uses
 from orchestrate_kit.engine.hashing import Global, Hash, hash_value, is_library
 from orchestrate_kit.store.values import Codec
 
+HANDLE = "task"  # the parameter through which a function learns of its task
 _ABSENT = object()
 
 
-@dataclass
-class Function:
-    name: str
-    call: Callable[..., Any]
-    names: "Names"
+def _named(parameters: list[inspect.Parameter]) -> list[inspect.Parameter]:
+    return [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
 
-    @cached_property
-    def parameters(self) -> list[inspect.Parameter]:
+
+class Function:
+    def __init__(self, name: str, call: Callable[..., Any], names: "Names") -> None:
+        self.name, self.call, self._names = name, call, names
         try:
-            return list(inspect.signature(self.call).parameters.values())
+            self.parameters = dict(inspect.signature(call).parameters)
         except (TypeError, ValueError):  # some built-ins have no signature
-            return []
+            self.parameters = {}
+        listed = list(self.parameters.values())
+        self.takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in listed)
+        self.fillable = {False: _named(listed), True: _named(listed[1:])}
+        """The parameters that are filled by name, by whether it is a check, whose first parameter is the result."""
+        self.uses = cache(partial(parameter_uses, call))
 
     @cached_property
     def as_tool(self) -> Any:
@@ -38,7 +43,7 @@ class Function:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Its code, and each helper and global that it reads. Raises MissingName."""
-        return self.names.fingerprint(f"code:{self.name}", self.call)
+        return self._names.fingerprint(f"code:{self.name}", self.call)
 
 
 class Names:

@@ -13,7 +13,8 @@ from orchestrate_kit.core.errors import counted, listing, shorten
 from orchestrate_kit.core.ledger import Ledger
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, Reason, State, Task
-from orchestrate_kit.engine.state import NO_TALLY, PlanState, Tally
+from orchestrate_kit.engine.state import NO_TALLY, PlanState
+from orchestrate_kit.store.records import Tally
 
 OVERRIDDEN = "overridden"
 OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"

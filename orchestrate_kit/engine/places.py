@@ -3,10 +3,10 @@
 import glob
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Files, Output, Task
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.workers.snapshots import file_hash
@@ -14,8 +14,7 @@ from orchestrate_kit.workers.snapshots import file_hash
 FILE_TOOLS = ("read", "write", "edit", "shell")
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Record, frozen=True):
     """With neither field, a task works in the notebook's folder and nothing is checkpointed."""
 
     folder: Path | None = None  # worked in as it is, or copied
@@ -25,6 +24,9 @@ class Place:
     def base(self) -> Path:
         """Where its `files` are looked for."""
         return self.folder or Path.cwd()
+
+
+NOWHERE = Place()
 
 
 def workspace_at(written: str, private: bool, state: PlanState) -> Place:
@@ -38,7 +40,7 @@ def workspace_at(written: str, private: bool, state: PlanState) -> Place:
 
 def folder_of(task: Task, state: PlanState) -> Path | None:
     """Where the files that a finished task produced are."""
-    output = task.source.status.output or task.status.output
+    output = (task.children and task.source.status.output) or task.status.output
     return state.path(output.files.folder) if output and output.files else None
 
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import MissingName, PlanError, counted, listing, printable, shorten
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.engine import attempts, shortcuts
@@ -20,6 +21,7 @@ from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.queue import Queue
 from orchestrate_kit.engine.rows import Table
 from orchestrate_kit.engine.run import Options
+from orchestrate_kit.engine.slots import Slots
 from orchestrate_kit.engine.spawns import children_from
 from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.workbench import Workbench
@@ -144,7 +146,7 @@ class _Rehearsal:
             self.machine.settle()
             self._queue.push(self.machine.startable.values())
             self.machine.startable.clear()
-            if task := self._queue.pop(Counter()):
+            if task := self._queue.pop(Slots(self.machine.tasks)):
                 self._try(task)
             elif gates := [
                 one for one in self.machine.tasks.values() if one.status.finished and not one.releases_dependents

@@ -1,13 +1,14 @@
 """Which runnable task goes next, and which tasks a run is about."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.engine.slots import Slots
 
 Entry = tuple[float, int, int, Task]
 
@@ -22,7 +23,7 @@ class Queue:
         self._queued: set[Task] = set()
         self._arrivals = count()
         self._remaining = dict(machine.shape.schedule.remaining)
-        self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # by the parent that has no slot
+        self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # by the lane that has no slot
         self._goals: set[graph.Node] | None = set() if until else None
         self._open = True
         if until:
@@ -59,15 +60,9 @@ class Queue:
 
     def push(self, tasks: Iterable[Task], again: bool = False) -> None:
         """`again` is for a task that was popped but could not start, which even a single pass takes back."""
-        for task in tasks:
-            due = task.runnable and task.definition.kind is not Kind.GROUP
-            if (
-                due
-                and (self._open or again)
-                and self._machine.holds(task)
-                and task not in self._queued
-                and self.wants(task)
-            ):
+        for task in tasks if self._open or again else ():
+            is_due = task.runnable and task.definition.kind is not Kind.GROUP and self._machine.holds(task)
+            if is_due and task not in self._queued and self.wants(task):
                 self._queued.add(task)
                 ranked, row = task, 0
                 while ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent:
@@ -75,33 +70,27 @@ class Queue:
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
                 heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
 
-    def pop(self, busy: Counter[str]) -> Task | None:
-        """`busy` counts the attempts under way below each parent that has a `concurrency`."""
-        self._unpark(busy)
-        while self._heap or self._unpark(busy):
+    def pop(self, slots: Slots) -> Task | None:
+        """The best task that has a slot."""
+        if self._parked:
+            self._unpark(slots)
+        while self._heap or self._unpark(slots):
             entry = heapq.heappop(self._heap)
             task = entry[-1]
-            if self._machine.holds(task) and task.runnable:
-                full = (one.id for one in limiters(task) if busy[one.id] >= (one.spec.concurrency or 0))
-                if parent := next(full, None):
-                    heapq.heappush(self._parked[parent], entry)
-                    continue
-                self._queued.remove(task)
-                return task
+            is_due = self._machine.holds(task) and task.runnable
+            if is_due and (lane := slots.full_lane(task)):
+                heapq.heappush(self._parked[lane], entry)
+                continue
             self._queued.remove(task)
+            if is_due:
+                return task
         return None
 
-    def _unpark(self, busy: Counter[str]) -> bool:
-        """Brings back one waiting task for each parent that has a slot again. Says whether there was any."""
-        tasks, found = self._machine.tasks, False
-        for parent, entries in list(self._parked.items()):
-            if parent not in tasks or busy[parent] < (tasks[parent].spec.concurrency or 1):
-                heapq.heappush(self._heap, heapq.heappop(entries))
-                found = True
-                if not entries:
-                    del self._parked[parent]
-        return found
-
-
-def limiters(task: Task) -> list[Task]:
-    return [ancestor for ancestor in task.ancestors() if ancestor.definition.spec.concurrency]
+    def _unpark(self, slots: Slots) -> bool:
+        """Brings back one waiting task for each lane that has a slot again. Says whether there was any."""
+        freed = [lane for lane in self._parked if not slots.is_full(lane)]
+        for lane in freed:
+            heapq.heappush(self._heap, heapq.heappop(self._parked[lane]))
+            if not self._parked[lane]:
+                del self._parked[lane]
+        return bool(freed)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.engine import templates
@@ -32,9 +33,8 @@ class Recovery:
 def recover(state: PlanState) -> Recovery:
     """Only for a state that was just loaded under the store's lock, which proves that no run is live."""
     machine, found = state.machine, Recovery()
-    [(last_sign_of_life,)] = state.journal.query("SELECT max(time) FROM journal")
     for run in [run for run in state.runs.values() if run.outcome is None]:
-        state.set_run(replace(run, seconds=max(0.0, last_sign_of_life - run.started), outcome="lost"))
+        state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome="lost"))
     charged: dict[int, float] = {}
     in_batches = {one.call.number for one in state.batched.values()}  # these are still under way
     for call in [call for call in state.ledger.open.values() if call.number not in in_batches]:

@@ -1,9 +1,10 @@
 """What a run gives back."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from msgspec import json
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import listing, printable
@@ -28,7 +29,7 @@ class LazyResults(Mapping[str, Any]):
     def __getitem__(self, task: str) -> Any:
         found = self._tasks[task]
         small = found.status.output.json if found.status.output and not found.children else ""
-        return json.loads(small) if small and found.definition.kind is not Kind.FAN_OUT else self._load(found)
+        return json.decode(small) if small and found.definition.kind is not Kind.FAN_OUT else self._load(found)
 
     def __contains__(self, task: object) -> bool:
         return task in self._tasks

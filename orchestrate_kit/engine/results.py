@@ -1,8 +1,9 @@
 """Reads values from the store, and assembles a parent's result from its children's."""
 
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+
+from msgspec import json
 
 from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Kind, Task
@@ -36,7 +37,7 @@ class Results:
 
     def own(self, task: Task) -> Any:
         output = task.status.output
-        return None if not output else json.loads(output.json) if output.json else self.stored(output.record)
+        return None if not output else json.decode(output.json) if output.json else self.stored(output.record)
 
     def table(self, record: int) -> Table:
         """Unlike other values it is shared, so what is taken from it must be copied."""

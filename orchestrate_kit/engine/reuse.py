@@ -90,6 +90,9 @@ class ReuseIndex:
             self._kin[key.partition(":")[0]][key] = None
             self._holder[verdict.output] = lineage
 
+    def unblock(self, lineage: str) -> None:
+        self.blocked.pop(lineage, None)
+
     def void(self, key: str, record: int) -> None:
         """A person wants a new attempt, so nothing stored under this key until now is to be used again."""
         self._void_before[key] = record

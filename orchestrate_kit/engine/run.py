@@ -3,12 +3,14 @@
 import time
 from collections.abc import Collection
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.machine import is_stuck
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, State, Task
 from orchestrate_kit.engine.define import relink
@@ -19,6 +21,8 @@ from orchestrate_kit.engine.queue import Queue
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.records import RunRecord
 
+_BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -27,6 +31,7 @@ class Options:
     budget: Budget | None = None
     concurrency: int | None = None
     keep_going: bool = False
+    executor: Any = None
     single_pass: bool = False
 
 
@@ -37,6 +42,9 @@ class Run:
         state = bench.state
         self.bench, self.options = bench, options
         self.concurrency = options.concurrency or state.settings.concurrency
+        is_set = options.concurrency or "concurrency" in state.settings.model_fields_set
+        self.followed = bench.cluster if bench.cluster and bench.cluster.size is not None and not is_set else None
+        """The cluster whose size says how many functions and commands run at once."""
         bench.connection.limit = self.concurrency
         self.future: Future[Overview] = Future()
         self.held: dict[str, str] = {}  # tasks that wait for something outside the plan, and for what
@@ -79,12 +87,14 @@ class Run:
         self._wounded.update(fan_outs[-1:])
         self._failures += [] if fan_outs else [task]
 
-    def apply_stop_rules(self, flying: Collection[str]) -> None:
+    def apply_budget_rule(self) -> None:
         state = self.bench.state
         if cap := state.ledger.running_low(state.budget, self.elapsed):
-            self.stop(
-                Outcome.BUDGET, f"Under 10% of the {'' if cap == 'usd' else cap.rstrip('s') + ' '}budget is left."
-            )
+            self.stop(Outcome.BUDGET, f"Under 10% of the {_BUDGETS[cap]} is left.")
+
+    def apply_abort_rule(self, flying: Collection[str]) -> None:
+        if not self._failures and not self._wounded:
+            return
         quiet = (one for one in self._wounded if not any(task.startswith(one.id + "/") for task in flying))
         ended = [fan_out for fan_out in quiet if is_stuck(fan_out)]
         if (ended or self._failures) and not self.options.keep_going and self._critical_path_is_blocked():

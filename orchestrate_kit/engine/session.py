@@ -28,6 +28,7 @@ from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.workers.cluster import cluster_for
 
 T = TypeVar("T")
 
@@ -168,12 +169,14 @@ class Session:
                 for task, one in loop.attempts.items()
             }
             trouble = run.bench.connection.trouble
-            activity = Activity(run.elapsed, run.concurrency, run.stopping is not None, trouble, dict(run.held), live)
+            activity = Activity(run.elapsed, loop.slots.total, run.stopping is not None, trouble, dict(run.held), live)
         return Overview.of(self.path.stem, state, activity, None if loop else self._ended)
 
     # Runs
 
     def start(self, namespace: Mapping[str, Any], client: Any, options: Options) -> "Future[Overview]":
+        cluster = None if options.executor is None else cluster_for(options.executor)
+
         def start(state: PlanState) -> "Future[Overview]":
             if self._loop and not self._loop.run.stopping:
                 raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
@@ -182,7 +185,7 @@ class Session:
             for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
                 workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
                 state.commit()
-            run = Run(Workbench(state, namespace, client), options)
+            run = Run(Workbench(state, namespace, client, cluster), options)
             if self._loop:
                 self._loop.take_over(run)
             else:
@@ -226,9 +229,9 @@ class Session:
         except BaseException as problem:
             self._forget()
             asyncio.get_running_loop().call_soon(loop.run.future.set_exception, _stopped_by(problem))
-        closing = asyncio.ensure_future(loop.run.bench.connection.close())
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
+        for bench in loop.benches:
+            self._closing.add(closing := asyncio.ensure_future(bench.connection.close()))
+            closing.add_done_callback(self._closing.discard)
         self._release()
         self._notify()
 

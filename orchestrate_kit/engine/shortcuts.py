@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import islice
 
 from orchestrate_kit.core.attempt import Ending, Failure
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
 from orchestrate_kit.engine import rows
 from orchestrate_kit.engine.calling import Draft, draft_of
 from orchestrate_kit.engine.freshness import consulted_differs, finished_run, unsteady
+from orchestrate_kit.engine.hashing import hash_value
 from orchestrate_kit.engine.identity import identify
 from orchestrate_kit.engine.inputs import Inputs
 from orchestrate_kit.engine.overview import OVERRIDDEN, OVERRIDE_OUTDATED
 from orchestrate_kit.engine.places import spoiled
-from orchestrate_kit.engine.reuse import checks_of, conditions_of, key_of
+from orchestrate_kit.engine.reuse import checks_of, conditions_of
 from orchestrate_kit.engine.spawns import children_from, rows_from
 from orchestrate_kit.engine.state import output_of
 from orchestrate_kit.engine.workbench import Workbench
@@ -24,8 +25,7 @@ from orchestrate_kit.store.records import AttemptRecord, OutputRecord
 TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for in
 
 
-@dataclass(frozen=True)
-class Shortcut:
+class Shortcut(Record, frozen=True):
     ending: Ending
     output: Output
     fingerprint: Fingerprint | None = None
@@ -34,16 +34,14 @@ class Shortcut:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Unchecked:
+class Unchecked(Record, frozen=True):
     """A stored output that has yet to meet the task's present checks."""
 
     output: Output
     draft: Draft
 
 
-@dataclass(frozen=True)
-class StillBlocked:
+class StillBlocked(Record, frozen=True):
     """The task failed, or asked a question, under the very conditions that hold now."""
 
     attempt: AttemptRecord
@@ -78,12 +76,12 @@ def _override(inputs: Inputs, record: int) -> Shortcut:
 def given_digest(task: Task, bench: Workbench) -> str:
     """Stands for a task's row and its dependencies' results, by which an override may become outdated."""
     inputs = Inputs(task, bench)
-    return digest([given.parts for given in inputs.dependencies.values()], inputs.row_digest)
+    return digest([given.parts for given in inputs.dependencies.values()], hash_value(inputs.scope.row).digest)
 
 
 def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
     task, state, fingerprint = inputs.task, inputs.bench.state, inputs.fingerprint
-    key, checks = key_of(task.definition, fingerprint), checks_of(fingerprint)
+    key, checks = inputs.key, checks_of(fingerprint)
     candidate = state.reuse.find(key, checks) or state.reuse.inherit(
         key, checks, state.machine.lineages, inputs.bench.untried
     )
@@ -117,7 +115,7 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
 
 def _expansion(inputs: Inputs) -> Shortcut:
     task, bench, state = inputs.task, inputs.bench, inputs.bench.state
-    key = key_of(task.definition, inputs.fingerprint)
+    key = inputs.key
     seq = state.reuse.newest(key)
     if seq is None:
         table = _named_table(inputs)
@@ -130,7 +128,8 @@ def _expansion(inputs: Inputs) -> Shortcut:
 
 def _named_table(inputs: Inputs) -> rows.Table:
     spec, bench = inputs.spec, inputs.bench
-    table = replace(inputs.table, names=rows.name_rows(inputs.table, spec.key, spec.each), key=spec.key)
+    table = inputs.table
+    table.names, table.key = rows.name_rows(table, spec.key, spec.each), spec.key
     if spec.output:
         table.fields = bench.output_type(spec.output).fields
 

@@ -2,15 +2,16 @@
 
 import json
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.attempt import Transcript
-from orchestrate_kit.core.ledger import Call, Cost, Ledger
+from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Budget, Document, Settings
-from orchestrate_kit.core.task import Definition, Files, Kind, Output, Status
+from orchestrate_kit.core.task import Definition, Kind, Output
+from orchestrate_kit.engine import loading
 from orchestrate_kit.engine.reuse import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
@@ -24,22 +25,12 @@ from orchestrate_kit.store.records import (
     PlanRecord,
     RunRecord,
     StatusRecord,
+    Tally,
     TaskRecord,
     dump,
     parse,
 )
 from orchestrate_kit.store.values import Packed
-
-
-@dataclass(frozen=True, slots=True)
-class Tally:
-    """A task's totals over its whole history."""
-
-    attempts: int = 0
-    seconds: float = 0.0
-    model: str | None = None
-    cost: float = 0.0
-
 
 SMALL_VALUE = 120  # bytes
 NO_TALLY = Tally()
@@ -51,18 +42,45 @@ class PlanState:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        plan = self._newest("plan")
-        self.plan = parse(PlanRecord, plan) if plan else PlanRecord(Settings(), {})
-        self.machine = load_tree(journal)
+        self.plan = PlanRecord(Settings(), {})
+        self.machine = Machine()
         self.ledger = Ledger()
-        self.reuse = ReuseIndex()
         self.tallies: dict[str, Tally] = {}
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
-        self._serial = max((task.status.attempt for task in self.machine.tasks.values()), default=0)
-        self._load_history()
+        self._serial = 0
+        self._reuse: ReuseIndex | None = None
+        if journal.next_seq > 1:
+            self._load()
+        else:
+            self._reuse = ReuseIndex()
+
+    def _load(self) -> None:
+        journal = self.journal
+        self.plan = parse(PlanRecord, loading.newest(journal, "plan") or dump(self.plan))
+        self.machine = loading.load_tree(journal, journal.next_seq)
+        self.ledger, self.tallies, serial = loading.load_accounts(journal)
+        self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
+        for _, kind, task, data in journal.records("run", "accept", "decisions", "checkpoint", "batched"):
+            if kind == "run":
+                self._take_run(parse(RunRecord, data))
+            elif kind == "accept":
+                self.machine.accepted.add(json.loads(data))
+            elif kind == "decisions":
+                self._take_decisions(parse(DecisionsRecord, data))
+            elif kind == "checkpoint":
+                self._take_checkpoint(task, parse(Checkpoint, data))
+            else:
+                self._take_batched(parse(BatchedRecord, data))
+
+    @property
+    def reuse(self) -> ReuseIndex:
+        """It takes the whole history to build, so that waits until a task is about to start."""
+        if self._reuse is None:
+            self._reuse = loading.load_reuse(self.journal)
+        return self._reuse
 
     @property
     def settings(self) -> Settings:
@@ -70,8 +88,9 @@ class PlanState:
 
     @property
     def budget(self) -> Budget:
-        stands = self.plan.budget_for and self.plan.budget_for.model_dump() == self.settings.budget.model_dump()
-        return self.plan.budget if self.plan.budget and stands else self.settings.budget
+        plan = self.plan
+        stands = plan.budget_for and vars(plan.budget_for) == vars(plan.settings.budget)
+        return plan.budget if plan.budget and stands else plan.settings.budget
 
     @property
     def has_changes(self) -> bool:
@@ -139,17 +158,20 @@ class PlanState:
             self.journal.stage("plan", None, dump(plan))
 
     def set_document(self, document: Document) -> None:
-        if (data := dump(document)) != self._newest("document"):
+        if (data := dump(document)) != loading.newest(self.journal, "document"):
             self.journal.stage("document", None, data)
 
     def document(self) -> Document:
         """The plan as it was written."""
-        return parse(Document, self._newest("document") or "{}")
+        return parse(Document, loading.newest(self.journal, "document") or "{}")
 
     def set_run(self, run: RunRecord) -> None:
+        self._take_run(run)
+        self.journal.stage("run", None, dump(run))
+
+    def _take_run(self, run: RunRecord) -> None:
         self.runs[run.number] = run
         self.ledger.seconds += run.seconds
-        self.journal.stage("run", None, dump(run))
 
     def add_call(self, call: Call) -> None:
         self.ledger.record(call)
@@ -160,7 +182,8 @@ class PlanState:
 
     def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
         seq = self.journal.stage("output", task, dump(record), value.data)
-        self.reuse.add_output(record.key, seq, record.files)
+        if self._reuse:
+            self._reuse.add_output(record.key, seq, record.files)
         return output_of(seq, record, value)
 
     def output(self, seq: int) -> Output:
@@ -172,17 +195,14 @@ class PlanState:
         return record, Packed(record.codec, blob)
 
     def add_attempt(self, task: str, record: AttemptRecord, transcript: Transcript | None = None) -> None:
-        entries = transcript.read() if transcript else None
-        self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
-        self._count_attempt(task, record)
-
-    def _count_attempt(self, task: str, record: AttemptRecord) -> None:
-        self._serial = max(self._serial, record.serial)
-        self.reuse.add_attempt(record)
-        tally = self.tallies.get(task, NO_TALLY)
-        self.tallies[task] = Tally(
-            record.number or tally.attempts, tally.seconds + record.seconds, record.model or tally.model, tally.cost
+        before, entries = self.tallies.get(task, NO_TALLY), transcript.read() if transcript else None
+        self.tallies[task] = tally = Tally(
+            record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
+        record = replace(record, tally=tally)
+        self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
+        if self._reuse:
+            self._reuse.add_attempt(record)
 
     def set_batched(self, key: str, batched: Batched | None) -> None:
         self._take_batched(record := BatchedRecord(key, batched))
@@ -194,7 +214,9 @@ class PlanState:
             self.batched[record.key] = record.batched
 
     def void(self, task: str, key: str) -> None:
-        self.reuse.void(key, self.journal.stage("void", task, json.dumps(key)))
+        seq = self.journal.stage("void", task, json.dumps(key))
+        if self._reuse:
+            self._reuse.void(key, seq)
 
     def accept(self, task: str, origin: str) -> None:
         self.machine.accepted.add(origin)
@@ -211,76 +233,13 @@ class PlanState:
 
     def _take_decisions(self, record: DecisionsRecord) -> None:
         self._decisions[record.lineage] = record.decisions
-        self.reuse.blocked.pop(record.lineage, None)
+        if self._reuse:
+            self._reuse.unblock(record.lineage)
 
     def override(self, definition: Definition) -> int | None:
         """An override lapses if its task is edited into one whose result is assembled from others."""
         is_assembled = definition.subtasks or definition.kind is Kind.FAN_OUT
         return None if is_assembled else self.decisions(definition).override
-
-    def _newest(self, kind: str) -> str | None:
-        newest = "SELECT data FROM journal WHERE seq = (SELECT max(seq) FROM journal WHERE kind = ?)"
-        return next((data for (data,) in self.journal.query(newest, kind)), None)
-
-    def _load_history(self) -> None:
-        query = self.journal.query
-        self.runs = {run.number: run for run in (parse(RunRecord, data) for _, data in self._all("run"))}
-        [(usd, tokens_in, tokens_out, saved, uncertain)] = query(
-            "SELECT sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), sum(cost) FILTER (uncertain) "
-            "FROM calls"
-        )
-        unsettled = query(
-            """SELECT data FROM journal WHERE kind = 'reservation'
-               AND (data->>'number')::BIGINT NOT IN (SELECT call FROM calls)"""
-        )
-        self.ledger = Ledger(
-            Cost(usd or 0.0, tokens_in or 0, tokens_out or 0, saved or 0.0),
-            uncertain or 0.0,
-            sum(run.seconds for run in self.runs.values()),
-            {call.number: call for call in (parse(Call, data) for (data,) in unsettled)},
-        )
-        costs = dict(query("SELECT task, sum(cost) FROM calls GROUP BY task"))
-        self.tallies = {task: Tally(cost=cost) for task, cost in costs.items()}
-        self.machine.accepted = {json.loads(data) for _, data in self._all("accept")}
-        for seq, kind, task, data, files in query(
-            """SELECT seq, kind, task, CASE kind WHEN 'output' THEN data->>'key' ELSE data END,
-                   CASE kind WHEN 'output' THEN data->>'files' END
-               FROM journal WHERE kind IN ('output', 'attempt', 'void', 'decisions', 'checkpoint', 'batched')
-               ORDER BY seq"""
-        ):
-            if kind == "output":
-                self.reuse.add_output(data, seq, parse(Files, files) if files else None)
-            elif kind == "attempt":
-                self._count_attempt(task, parse(AttemptRecord, data))
-            elif kind == "checkpoint":
-                self._take_checkpoint(task, parse(Checkpoint, data))
-            elif kind == "batched":
-                self._take_batched(parse(BatchedRecord, data))
-            elif kind == "void":
-                self.reuse.void(json.loads(data), seq)
-            else:
-                self._take_decisions(parse(DecisionsRecord, data))
-
-    def _all(self, kind: str) -> list[tuple[int, str]]:
-        return self.journal.query("SELECT seq, data FROM journal WHERE kind = ? ORDER BY seq", kind)
-
-
-def load_tree(journal: Journal, until: int | None = None) -> Machine:
-    """The tree as it stands, or as it stood at an earlier record."""
-    newest = """SELECT task, data FROM journal WHERE seq IN (
-                    SELECT max(seq) FROM journal WHERE kind = ? AND seq <= ? GROUP BY task)
-                ORDER BY length(task) - length(replace(task, '/', '')), seq"""  # parents first
-    machine, last = Machine(), until or journal.next_seq
-    statuses = dict(journal.query(newest, "status", last))
-    for task, data in journal.query(newest, "task", last):
-        record = parse(TaskRecord, data)
-        status = parse(StatusRecord, statuses[task]).status if task in statuses else Status()
-        if record.definition and record.presence == "live":
-            machine.add(record.definition, status)
-        elif record.definition:
-            machine.dormant[task] = (record.definition, status)
-    machine.changes = Changes()
-    return machine
 
 
 def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:

@@ -10,13 +10,17 @@ from orchestrate_kit.engine.names import Names
 from orchestrate_kit.engine.outputs import OutputType
 from orchestrate_kit.engine.results import Results
 from orchestrate_kit.engine.state import PlanState
+from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000
 
 
 class Workbench:
-    def __init__(self, state: PlanState, namespace: Mapping[str, Any], client: Any = None) -> None:
+    def __init__(
+        self, state: PlanState, namespace: Mapping[str, Any], client: Any = None, cluster: Cluster | None = None
+    ) -> None:
         self.state = state
+        self.cluster = cluster
         self.names = Names(namespace)
         self.results = Results(state, self.names.codec)
         self.connection = Connection(client)

@@ -4,12 +4,12 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from orchestrate_kit.agent import attachments
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError, counted, listing, printable
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.task import Files, Reason, Task
 from orchestrate_kit.engine.flight import Flight
 from orchestrate_kit.engine.places import Place, matching
@@ -33,6 +33,7 @@ class Site:
         self._place, self._produces, self._state = place, produces, state
         self._lineage, self._before = task.definition.lineage, ""
         self.is_copying = place.private and place.folder is not None
+        self.has_files = bool(place.folder or place.private or produces)
         self.files: Files | None = None
         self.folder = place.folder
         if place.private:
@@ -77,10 +78,13 @@ class Site:
             or (path.name == ".git" and (path.is_symlink() or not path.is_dir()))
         ]
 
-    async def collect(self, must_produce: bool) -> Files | None:
-        """The files that are part of the result. Raises Failure if one that was declared is not there."""
-        if self.folder or self._produces:
-            self.files = await in_thread(lambda: self._collect(must_produce))
+    async def collect(self, stored: Files | None, must_produce: bool) -> Files:
+        """The files that are part of the result. Raises Failure if one that was declared is not there.
+
+        A `stored` output keeps the files that it had, and gains any that it has since been declared to produce.
+        """
+        found = await in_thread(lambda: self._collect(must_produce))
+        self.files = replace(stored, hashes=found.hashes | stored.hashes) if stored else found
         return self.files
 
     def texts(self) -> dict[str, str]:

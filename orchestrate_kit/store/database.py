@@ -13,6 +13,8 @@ from orchestrate_kit.store.migrations import MIGRATIONS, migrate
 
 SUFFIX = ".duckdb"
 PATIENCE = 1.0  # seconds: long enough for another process to finish a short command
+# Our statements are small, and waking other threads for them takes longer than they do.
+_SETTINGS = "SET autoinstall_known_extensions = false; SET threads = 1"
 
 
 class StoreError(PlanError):
@@ -21,6 +23,10 @@ class StoreError(PlanError):
 
 class StoreHeld(StoreError):
     """Another process is using the store."""
+
+
+def failure_of(path: Path, error: Exception) -> StoreError:
+    return StoreError(f"The store {path} failed: {error}")
 
 
 def connect(path: Path) -> duckdb.DuckDBPyConnection:
@@ -57,7 +63,7 @@ def _wait_for(path: Path) -> duckdb.DuckDBPyConnection:
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            return duckdb.connect(path).execute("SET autoinstall_known_extensions = false")
+            return duckdb.connect(path).execute(_SETTINGS)
         except duckdb.IOException as error:
             holder = re.search(r"\(PID (\d+)\)", str(error))
             if not holder:

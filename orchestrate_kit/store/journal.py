@@ -2,18 +2,21 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from orchestrate_kit.store.database import StoreError, connect, stamp
+from orchestrate_kit.store.database import StoreError, connect, failure_of, stamp
 
-CACHE_BYTES = 64 * 2**20
+CACHE_BYTES = 32 * 2**20
 READ_AHEAD = 4096  # records; a query costs as much as hundreds of small rows
 SMALL_BYTES = 32_768
+TRIM_EVERY_BYTES = 32 * 2**20
 
-Row = tuple[int, str, str | None, str, bytes | None]
+Row = tuple[str, str | None, str, bytes | None]  # kind, task, data, blob
 
 
 class Journal:
@@ -23,9 +26,11 @@ class Journal:
         self.path = path
         self.next_seq = 1
         self._db: duckdb.DuckDBPyConnection | None = None
+        self._appender: duckdb.Appender | None = None
         self._staged: dict[int, Row] = {}
         self._cache: OrderedDict[int, tuple[str, bytes]] = OrderedDict()
         self._cached_bytes = 0
+        self._untrimmed_bytes = 0
         self._last: tuple[int, float] | None = None  # the newest record that we know of
         self._stamp: object = None
 
@@ -34,6 +39,10 @@ class Journal:
         if self._db is None:
             self._db = connect(self.path)
         return self._db
+
+    @property
+    def last_written(self) -> float:
+        return self._last[1] if self._last else 0.0
 
     def looks_untouched(self) -> bool:
         """A cheap sign that nobody has written since we did."""
@@ -56,7 +65,7 @@ class Journal:
 
     def close(self) -> None:
         if self._db is not None:
-            db, self._db = self._db, None
+            db, self._db, self._appender = self._db, None, None
             db.close()
             self._stamp = stamp(self.path) if self._last else None
 
@@ -66,52 +75,94 @@ class Journal:
         sketch._db, sketch.next_seq = self.db, self.next_seq
         return sketch
 
+    # Writing
+
     @property
     def has_staged(self) -> bool:
         return bool(self._staged)
 
     def stage(self, kind: str, task: str | None, data: str, blob: bytes | None = None) -> int:
         seq, self.next_seq = self.next_seq, self.next_seq + 1
-        self._staged[seq] = (seq, kind, task, data, blob)
+        self._staged[seq] = (kind, task, data, blob)
         return seq
 
     def commit(self) -> None:
         if not self._staged:
             return
-        rows, now = list(self._staged.values()), max(time.time(), self._last[1] if self._last else 0)
-        self.query(
-            "INSERT INTO journal SELECT unnest($2), $1, unnest($3), unnest($4), unnest($5), unnest($6::BLOB[])",
-            now,
-            *map(list, zip(*rows, strict=True)),
-        )
-        self._staged.clear()
-        self._last = (self.next_seq - 1, now)
-        for seq, kind, _, data, blob in rows:
-            if kind == "output" and blob is not None:
+        now = max(time.time(), self.last_written)
+        try:
+            self._appender = self._appender or self.db.appender("journal")
+            self._appender.append_rows([(seq, now, *row) for seq, row in self._staged.items()])
+            self._appender.flush()
+        except duckdb.Error as error:
+            self._appender = None
+            raise failure_of(self.path, error) from error
+        committed, self._staged, self._last = self._staged, {}, (self.next_seq - 1, now)
+        for seq, (kind, _, data, blob) in committed.items():
+            self._untrimmed_bytes += len(data) + len(blob or b"")
+            if blob and kind == "output":
                 self._remember(seq, data, blob)
+        self._trim()
 
-    def output(self, seq: int) -> tuple[str, bytes]:
-        """The data and the value of an output record."""
-        if staged := self._staged.get(seq):
-            return staged[3], staged[4] or b""
-        if seq not in self._cache:
-            first = seq - seq % READ_AHEAD
-            for row in self.query(
-                """SELECT seq, data, blob FROM journal WHERE seq BETWEEN $2 AND $3 AND kind = 'output'
-                   AND (seq = $1 OR octet_length(blob) + length(data) < $4) ORDER BY seq = $1""",
-                *(seq, first, first + READ_AHEAD - 1, SMALL_BYTES),
-            ):
-                self._remember(*row)
-        if seq not in self._cache:
-            raise StoreError(f"The store {self.path} no longer holds this result. Was it replaced?")
-        self._cache.move_to_end(seq)
-        return self._cache[seq]
+    def _trim(self) -> None:
+        """DuckDB keeps what passes through it, up to most of the machine's memory. A lasting limit would refuse
+        one large result, so we lower the limit for a moment, which makes it let go."""
+        if self._untrimmed_bytes > TRIM_EVERY_BYTES:
+            self._untrimmed_bytes = 0
+            with suppress(duckdb.Error):  # a query may be using more
+                self.db.execute(f"SET memory_limit = '{TRIM_EVERY_BYTES}B'")
+            self.query("RESET memory_limit")
+
+    # Reading
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         try:
             return self.db.execute(sql, parameters).fetchall()
         except duckdb.Error as error:
-            raise StoreError(f"The store {self.path} failed: {error}") from error
+            raise failure_of(self.path, error) from error
+
+    def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
+        """For a query that gives too much to be held at once."""
+        try:
+            with self.db.cursor() as cursor:
+                cursor.execute(sql, parameters)
+                while rows := cursor.fetchmany(READ_AHEAD):
+                    yield from rows
+        except duckdb.Error as error:
+            raise failure_of(self.path, error) from error
+
+    def records(self, *kinds: str) -> Iterator[tuple[int, str, str, str]]:
+        """The seq, kind, task and data of every record of these kinds, staged ones included, in order."""
+        sql = f"SELECT seq, kind, task, data FROM journal WHERE kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq"
+        yield from self.stream(sql, *kinds)
+        yield from (
+            (seq, kind, task or "", data) for seq, (kind, task, data, _) in self._staged.items() if kind in kinds
+        )
+
+    def output(self, seq: int) -> tuple[str, bytes]:
+        """The data and the value of an output record."""
+        if staged := self._staged.get(seq):
+            return staged[2], staged[3] or b""
+        if seq not in self._cache:
+            self._read_around(seq)
+        if seq not in self._cache:
+            raise StoreError(f"The store {self.path} no longer holds this result. Was it replaced?")
+        self._cache.move_to_end(seq)
+        return self._cache[seq]
+
+    def _read_around(self, seq: int) -> None:
+        """A small value comes with its small neighbours. DuckDB reads a column in runs of 2,048 rows, so asking for a
+        large one by `seq` alone is what keeps it from loading the large ones around it."""
+        [(size,)] = self.query("SELECT max(octet_length(blob)) FROM journal WHERE seq = ?", seq)
+        self._untrimmed_bytes += size or 0
+        first = seq - seq % READ_AHEAD
+        for row in self.query(
+            """SELECT seq, data, blob FROM journal WHERE seq BETWEEN $2 AND $3 AND kind = 'output'
+               AND (seq = $1 OR octet_length(blob) + length(data) < $4) ORDER BY seq = $1""",
+            *(seq, first, first + READ_AHEAD - 1, SMALL_BYTES),
+        ):
+            self._remember(*row)
+        self._trim()
 
     def _remember(self, seq: int, data: str, blob: bytes) -> None:
         if seq not in self._cache:

@@ -1,14 +1,13 @@
 """The kinds of record in the journal. Their fields are the store's format: rename none."""
 
-import json
-from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, TypeVar, cast
 
-from pydantic import TypeAdapter
+from msgspec import json
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.ledger import Call
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, Reason, Status
 from orchestrate_kit.core.transitions import Event, Phase
@@ -16,29 +15,25 @@ from orchestrate_kit.core.transitions import Event, Phase
 R = TypeVar("R")
 
 
-@dataclass(frozen=True, slots=True)
-class PlanRecord:
+class PlanRecord(Record, frozen=True):
     settings: Settings
     models: dict[str, str]  # the default model ids at the time of the first definition
     budget: Budget | None = None  # set by `--budget`
     budget_for: Budget | None = None  # the written budget that it stands in for
 
 
-@dataclass(frozen=True, slots=True)
-class TaskRecord:
+class TaskRecord(Record, frozen=True):
     presence: Literal["live", "dormant", "retired"]
     definition: Definition | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class StatusRecord:
+class StatusRecord(Record, frozen=True):
     status: Status
     event: Event | None = None
     source: Phase | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class OutputRecord:
+class OutputRecord(Record, frozen=True):
     """What some work gave, valid or not. The value is the record's blob."""
 
     key: str  # its task's lineage and fingerprint
@@ -47,22 +42,29 @@ class OutputRecord:
     preview: str
     run: int = 0
     has_effects: bool = False
-    consulted: dict[str, str] = field(default_factory=dict)
-    spawns: dict[str, Spec] = field(default_factory=dict)
+    consulted: dict[str, str] = {}
+    spawns: dict[str, Spec] = {}
     fingerprint: Fingerprint | None = None  # so that a later difference can be named
     files: Files | None = None
     text: str | None = None  # what a typed value was parsed from
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Record, frozen=True):
     output: int
     checks: str  # the fingerprint of the checks that it was given to
     passed: bool
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptRecord:
+class Tally(Record, frozen=True):
+    """A task's totals over its whole history."""
+
+    attempts: int = 0
+    seconds: float = 0.0
+    model: str | None = None
+    cost: float = 0.0
+
+
+class AttemptRecord(Record, frozen=True):
     """An attempt that has ended. Its transcript is the record's blob."""
 
     serial: int
@@ -78,10 +80,10 @@ class AttemptRecord:
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
     blocks: str = ""  # if it left its task failed or asking: the conditions under which it did
+    tally: Tally = Tally()  # with this attempt counted, so that opening a plan need not add them all up
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
+class Checkpoint(Record, frozen=True):
     """A folder as it was before an attempt. Until it is closed, the attempt's changes may have to be undone."""
 
     serial: int
@@ -94,22 +96,19 @@ class Checkpoint:
     closed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Batched:
+class Batched(Record, frozen=True):
     """A request in a batch whose reply no attempt has used yet."""
 
     batch: str
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
-class BatchedRecord:
+class BatchedRecord(Record, frozen=True):
     key: str
     batched: Batched | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RunRecord:
+class RunRecord(Record, frozen=True):
     number: int
     started: float
     seconds: float = 0.0
@@ -117,8 +116,7 @@ class RunRecord:
     changed: tuple[str, ...] = ()  # notebook names that changed while it ran
 
 
-@dataclass(frozen=True, slots=True)
-class Decisions:
+class Decisions(Record, frozen=True):
     """All that a person has said about one task. It outlives resets, and follows a row that moves."""
 
     answers: tuple[tuple[str, str], ...] = ()
@@ -128,25 +126,39 @@ class Decisions:
     dropped: int | None = None  # the parent's output record from whose spawns it was dropped
 
 
-@dataclass(frozen=True, slots=True)
-class DecisionsRecord:
+class DecisionsRecord(Record, frozen=True):
     lineage: str
     decisions: Decisions
 
 
+def _written(keys: Keys) -> dict[str, Any]:
+    """A plan key that is written with its default value still overrides `defaults`, so it must be kept."""
+    values = vars(keys)
+    return {key: values[key] for key in sorted(keys.model_fields_set)}
+
+
+def _keys(kind: type[Keys], written: object) -> Keys:
+    return _shared(kind, json.encode(written))
+
+
+@lru_cache(maxsize=64)
+def _shared(kind: type[Keys], written: bytes) -> Keys:
+    """The rows of a fan-out all have the same spec, which need be in memory only once."""
+    return kind.model_validate(json.decode(written))
+
+
 @cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _decoder(kind: type) -> json.Decoder[Any]:
+    return json.Decoder(kind, dec_hook=_keys)
 
 
-def dump(record: Any) -> str:
-    # A plan key that is written with its default value still overrides `defaults`, so it must be kept.
-    has_keys = isinstance(record, Keys | PlanRecord | TaskRecord | OutputRecord)
-    return _adapter(record.__class__).dump_json(record, exclude_unset=has_keys, exclude_defaults=not has_keys).decode()
+_encode = json.Encoder(enc_hook=_written).encode
+
+
+def dump(record: Record | Keys) -> str:
+    return _encode(record).decode()
 
 
 def parse(kind: type[R], data: str) -> R:
-    adapter = _adapter(cast(Any, kind))
-    # pydantic's parser is the faster, but stops at a depth of 200.
-    record: R = adapter.validate_json(data) if data.count("{") < 100 else adapter.validate_python(json.loads(data))
+    record: R = _decoder(cast(type, kind)).decode(data)
     return record

@@ -6,7 +6,6 @@ So a result outlives both a restart and a re-run of the cell that defines its cl
 
 import base64
 import io
-import json
 import math
 import pickle
 import sys
@@ -16,6 +15,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
+from msgspec import json
 
 from orchestrate_kit.core.errors import MissingName, PlanError
 
@@ -66,7 +66,7 @@ class Codec:
     def pack(self, value: object) -> Packed:
         """Raises PlanError if the value cannot be stored."""
         if is_json(value):
-            return Packed("json", json.dumps(value).encode())
+            return Packed("json", json.encode(value))
         buffer = io.BytesIO()
         try:
             _Pickler(buffer, self).dump(value)
@@ -77,7 +77,7 @@ class Codec:
     def unpack(self, packed: Packed) -> Any:
         """Raises MissingName for a class that is not defined, and PlanError if it no longer fits."""
         if packed.codec == "json":
-            return json.loads(packed.data)
+            return json.decode(packed.data)
         try:
             return _Unpickler(packed.data, self._namespace).load()
         except PlanError:
@@ -96,7 +96,7 @@ class Codec:
         if is_frozen(value):
             codec, data = value[_PACKED]
             return self.unpack(Packed(codec, base64.b64decode(data)))
-        return json.loads(json.dumps(value)) if isinstance(value, list | dict) else value
+        return json.decode(json.encode(value)) if isinstance(value, list | dict) else value
 
 
 def is_frozen(value: object) -> bool:

@@ -11,8 +11,7 @@ from typing import TypeVar
 
 import cloudpickle
 
-from orchestrate_kit.core.attempt import Failure, Transcript
-from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
 from orchestrate_kit.workers.threads import in_thread
@@ -38,18 +37,21 @@ async def run_in_child(
         )
         if not (folder / "answer").exists():
             raise Failure(f"The function's process ended with status {status} before it returned.")
-        failure, value = pickle.loads((folder / "answer").read_bytes())
-    if failure is not None:
-        raise Failure(*failure)
+        stop, value = pickle.loads((folder / "answer").read_bytes())
+    if stop is not None:
+        raise stop
     answer: T = value
     return answer
 
 
+def notebook_cells() -> dict[str, object]:
+    """A notebook's cells are not files, so tracebacks in another process need their text from us."""
+    return {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
+
+
 def _send(work: Callable[[], object], folder: Path) -> None:
-    # A notebook's cells are not files, so tracebacks need their text from us.
-    cells = {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
     try:
-        (folder / "work").write_bytes(cloudpickle.dumps((work, cells)))
+        (folder / "work").write_bytes(cloudpickle.dumps((work, notebook_cells())))
     except Exception as error:
         raise Failure(
             f"A function with a timeout or a workspace runs in a process of its own, and something that this one uses "
@@ -58,16 +60,16 @@ def _send(work: Callable[[], object], folder: Path) -> None:
 
 
 def _serve(folder: Path) -> None:
-    answer: tuple[tuple[str, Reason | None] | None, object]
+    answer: tuple[Stop | None, object]
     try:
         work, cells = pickle.loads((folder / "work").read_bytes())
         linecache.cache.update(cells)
         (folder / "started").touch()
         answer = (None, work())
-    except Failure as failure:
-        answer = ((failure.detail, failure.reason), None)
+    except Stop as stop:
+        answer = (stop, None)
     except Exception as error:
-        answer = ((describe(error), Reason.ERROR), None)
+        answer = (Failure(describe(error)), None)
     (folder / "draft").write_bytes(pickle.dumps(answer))
     (folder / "draft").replace(folder / "answer")
 

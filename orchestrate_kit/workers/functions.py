@@ -50,11 +50,11 @@ def _place(frame: traceback.FrameSummary) -> str:
     return f"{' '.join(cell) if cell else frame.filename}, line {frame.lineno}"
 
 
-async def run_in_thread(work: Callable[[], T], transcript: Transcript) -> T:
+def run_in_thread(work: Callable[[], T], transcript: Transcript) -> Awaitable[T]:
     printed = transcript.add("printed")
 
     def captured() -> T:
         with printing_to(printed.append):
             return work()
 
-    return await in_thread(captured)
+    return in_thread(captured)

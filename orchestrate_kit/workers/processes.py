@@ -89,7 +89,7 @@ async def run(
                 start_new_session=True,
             )
         try:
-            exited = asyncio.ensure_future(in_thread(process.wait))
+            exited = in_thread(process.wait)
             while not (await asyncio.wait([exited], timeout=POLL_SECONDS))[0]:
                 on_poll()
                 for tail in tails:

@@ -1,0 +1,42 @@
+"""An attempt's timeout."""
+
+import asyncio
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from orchestrate_kit.core.attempt import Ending, Stop
+from orchestrate_kit.core.task import Reason
+
+T = TypeVar("T")
+
+
+class Clock:
+    """A timeout that stands still while the attempt waits for reasons that are not its own."""
+
+    def __init__(self) -> None:
+        self._timeout: asyncio.Timeout | None = None
+
+    def limit(self, seconds: float | None, work: Awaitable[T]) -> Awaitable[T]:
+        return work if seconds is None else self._limited(seconds, work)
+
+    async def _limited(self, seconds: float, work: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(seconds) as self._timeout:
+                return await work
+        except TimeoutError:
+            raise Stop(Ending.TIMEOUT, Reason.TIMEOUT, f"It did not finish within {seconds:g} s.") from None
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        timeout, now = self._timeout, asyncio.get_running_loop().time
+        deadline = timeout.when() if timeout and not timeout.expired() else None
+        if timeout is None or deadline is None:
+            yield
+            return
+        left = deadline - now()
+        timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            timeout.reschedule(now() + left)

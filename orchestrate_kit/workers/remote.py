@@ -1,0 +1,74 @@
+"""What a cluster's worker runs. Large values reach it as parcels, which it keeps for later errands."""
+
+import linecache
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrate_kit.core.attempt import Failure, Stop, Transcript
+from orchestrate_kit.workers.errands import Errand
+from orchestrate_kit.workers.functions import describe
+
+KEPT_BYTES = 512 * 2**20
+
+_kept: OrderedDict[str, bytes] = OrderedDict()
+_keeping = threading.Lock()
+_at_hand = threading.local()
+
+
+class Answer(NamedTuple):
+    value: Any
+    stop: Stop | None
+    transcript: list[tuple[str, str]]
+
+
+class Parcel(NamedTuple):
+    """A value that has been pickled. Inside an errand, it arrives as the value itself."""
+
+    data: bytes
+    digest: str = ""  # only if it is large, and so travels apart
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_open, (self.digest,)) if self.digest else (pickle.loads, (self.data,))
+
+
+def _open(digest: str) -> Any:
+    return pickle.loads(_at_hand.parcels[digest])
+
+
+def serve(errand: Errand, notebook_folder: Path) -> Answer:
+    transcript = Transcript()
+    try:
+        return Answer(errand.run_on_worker(transcript, notebook_folder), None, transcript.read())
+    except Stop as stop:
+        return Answer(None, stop, transcript.read())
+    except Exception as error:
+        return Answer(None, Failure(describe(error)), transcript.read())
+
+
+def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_folder: Path) -> Answer | None:
+    """A parcel is None if we may have it already. If we do not, nothing is done and the answer is None."""
+    _at_hand.parcels = {digest: _keep(digest, sent) for digest, sent in parcels.items()}
+    try:
+        if None in _at_hand.parcels.values():
+            return None
+        errand, cells = pickle.loads(data)
+    except Exception as error:
+        return Answer(None, Failure(f"The worker cannot load the function or its inputs. {describe(error)}"), [])
+    finally:
+        del _at_hand.parcels
+    linecache.cache.update(cells)
+    return serve(errand, notebook_folder)
+
+
+def _keep(digest: str, sent: bytes | None) -> bytes | None:
+    with _keeping:
+        if data := sent or _kept.get(digest):
+            _kept[digest] = data
+            _kept.move_to_end(digest)
+        while sent and len(_kept) > 1 and sum(map(len, _kept.values())) > KEPT_BYTES:
+            _kept.popitem(last=False)
+        return data
