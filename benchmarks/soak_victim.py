@@ -1,0 +1,179 @@
+"""The process that the soak kills, and the plans that it runs. Every result is the same however often it is made."""
+
+import json
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import anthropic
+
+from orchestrate_kit import Plan
+from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
+
+NAME = "soak"
+SHAPES = 3
+FINISHED = ["READY", "COMPLETED"]
+NEEDS = {
+    "rows": [],
+    "tree": [],
+    "essay": [],
+    "screen": ["rows"],
+    "squares": ["rows"],
+    "bulky": ["tree"],
+    "judged": ["essay"],
+    "checked": ["squares"],
+    "count": ["judged", "checked"],
+    "last": ["screen", "bulky", "count"],
+}
+
+
+def source(shape: int) -> dict[str, Any]:
+    tasks: dict[str, dict[str, Any]] = {
+        "rows": {"python": "numbers", "args": {"count": 4 + 3 * shape}},
+        "tree": {"python": "branch", "args": {"depth": SHAPES - shape}},
+        "essay": {"prompt": "Write an essay in parts."},
+        "screen": {"for_each": "rows", "prompt": "Score {{ item }}.", "output": "int", "complexity": "low"},
+        "squares": {"for_each": "rows", "python": "square"},
+        "bulky": {"python": "pad"},
+        "judged": {"prompt": "Sum up {{ essay }}", "success": "It is polished."},
+        "checked": {"python": "total", "check": "is_positive"},
+        "count": {"shell": 'echo count >> "$SOAK_WITNESS"; sleep 0.05; echo {{ judged }} {{ checked }} | cksum'},
+        "last": {"python": "conclude"},
+    }
+    return {
+        "concurrency": 3 + 2 * shape,
+        "defaults": {"max_tokens": 1000},
+        "tasks": {name: {**keys, "needs": NEEDS[name]} for name, keys in tasks.items()},
+    }
+
+
+def prerequisites(task: str) -> set[str]:
+    """What must have been committed before this task could start: its ancestors' own work, and what they need."""
+    path = task.split("/")
+    return {*NEEDS[path[0]], *("/".join(path[:end]) for end in range(1, len(path)))}
+
+
+# The functions. They find the witness and the pipe in the environment, as those change from one process to the
+# next and would otherwise count as an edit.
+
+
+def announce(kind: str, value: object) -> None:
+    os.write(int(os.environ["SOAK_PIPE"]), json.dumps([kind, value, time.monotonic()]).encode() + b"\n")
+
+
+def work(task: Any) -> None:
+    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+        witness.write(f"{task.id}\n")
+    time.sleep(random.Random(task.id).uniform(0, 0.06))
+
+
+def numbers(task: Any, count: int) -> list[int]:
+    work(task)
+    return list(range(1, count + 1))
+
+
+def branch(task: Any, depth: int) -> str:
+    work(task)
+    for name in ("left", "right") if depth else ():
+        task.spawn(name, python="branch", args={"depth": depth - 1})
+    return str(task.id)
+
+
+def square(task: Any, item: int) -> int:
+    work(task)
+    return item * item
+
+
+def pad(task: Any, tree: Any) -> bytes:
+    """A pickle that takes several writes, so that a kill can tear its commit."""
+    work(task)
+    return random.Random(json.dumps(tree)).randbytes(600_000)
+
+
+def total(task: Any, squares: Any) -> int:
+    work(task)
+    return int(squares.result.sum()) if "not positive" in task.feedback else -1
+
+
+def is_positive(result: int) -> None:
+    if result <= 0:
+        raise ValueError("not positive")
+
+
+def conclude(task: Any, screen: Any, bulky: bytes, count: str) -> list[object]:
+    work(task)
+    announce("phase", "closing")  # only the last commits and the checkpoint follow
+    return [screen.result.tolist(), bulky[-8:].hex(), count]
+
+
+FUNCTIONS = {one.__name__: one for one in (numbers, branch, square, pad, total, is_positive, conclude)}
+
+
+# The agents
+
+
+def scripted_api() -> ScriptedAPI:
+    return ScriptedAPI(answer, judge=judge)
+
+
+def answer(request: Request) -> Reply:
+    if request.task in ("essay", "essay/body") and not request.turn:
+        parts = ("opening", "body") if request.task == "essay" else ("claim", "proof")
+        calls = [ToolCall("spawn_subtask", name=part, prompt=f"Write the {part}.") for part in parts]
+        return Reply(calls=calls, seconds=0.03)
+    if request.task.startswith("screen/"):
+        return Reply(str(sum(request.task.encode())), seconds=0.05)
+    is_rough = request.task == "judged" and "Too rough" not in request.prompt
+    return Reply("A first sketch." if is_rough else f"The text of {request.task}.", seconds=0.03)
+
+
+def judge(request: Request) -> Reply:
+    passed = "A first sketch." not in request.prompt
+    return Reply(json.dumps({"passed": passed, "reason": "Fine." if passed else "Too rough."}), seconds=0.03)
+
+
+# The process
+
+
+@dataclass(frozen=True)
+class Orders:
+    shape: int
+    home: Path
+    witness: Path
+    url: str
+    budget: float
+    is_stored: bool
+    redefine: bool
+    """Whether to pick up a stored plan by defining it again, as running its cell again does."""
+
+
+def live(orders: Orders, pipe: Connection) -> None:
+    os.environ.update(SOAK_PIPE=str(pipe.fileno()), SOAK_WITNESS=str(orders.witness))
+    os.chdir(orders.home.parent)
+    client = anthropic.AsyncAnthropic(api_key="dummy", base_url=orders.url)
+    announce("phase", "recovering" if orders.is_stored else "defining")
+    if orders.is_stored and not orders.redefine:
+        plan = Plan.recover(NAME, FUNCTIONS, orders.home, client)
+    else:
+        plan = Plan(source(orders.shape), NAME, FUNCTIONS, orders.home, client)
+    if (plan.tasks.reason == "lost").any():
+        plan.retry()
+    announce("phase", "running")
+    announce("outcome", run_and_watch(plan, orders.budget))
+
+
+def run_and_watch(plan: Plan, budget: float) -> str:
+    plan.run(budget=budget, background=True)
+    ending = ThreadPoolExecutor(1).submit(plan.wait)
+    seen: set[str] = set()
+    while not wait([ending], timeout=0.02).done:
+        states = plan.tasks.state
+        for task in set(states.index[states.isin(FINISHED)]) - seen:
+            announce("seen", task)
+            seen.add(task)
+    return str(ending.result().outcome)
