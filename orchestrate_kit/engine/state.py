@@ -181,7 +181,7 @@ class PlanState:
             self.tallies[call.task] = replace(tally, cost=tally.cost + call.cost.usd)
 
     def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
-        seq = self.journal.stage("output", task, dump(record), value.data)
+        seq = self.journal.stage("output", task, dump(replace(record, size=len(value.data))), value.data)
         if self._reuse:
             self._reuse.add_output(record.key, seq, record.files)
         return output_of(seq, record, value)

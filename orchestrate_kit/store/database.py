@@ -1,9 +1,10 @@
 """Opening a store's file: creating it, checking its format, and naming whoever else holds it."""
 
-import os
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import psutil
@@ -13,63 +14,82 @@ from orchestrate_kit.store.migrations import MIGRATIONS, migrate
 
 SUFFIX = ".duckdb"
 PATIENCE = 1.0  # seconds: long enough for another process to finish a short command
+HEADER_BYTES = 3 * 4096  # a file that is no longer than this has never held a record
+
 # Our statements are small, and waking other threads for them takes longer than they do.
 _SETTINGS = "SET autoinstall_known_extensions = false; SET threads = 1"
+# DuckDB 1.x can read it, and a command that writes one record adds a small block, not 256 KB.
+_NEW_FILE = {"storage_compatibility_version": "v1.2.0", "default_block_size": 16384}
+_DAMAGE = re.compile("corrupt|checksum|not a valid DuckDB|could not read|serialization error", re.IGNORECASE)
 
 
 class StoreError(PlanError):
     """The store cannot be opened, read or written."""
 
 
-class StoreHeld(StoreError):
-    """Another process is using the store."""
+def _damaged(path: Path, sign: object) -> StoreError:
+    return StoreError(
+        f"The store {path} is damaged, and was left as it is. Restore it from a backup, or move it away to start "
+        f"afresh. ({sign})"
+    )
+
+
+def _too_new(path: Path, sign: str) -> StoreError:
+    return StoreError(
+        f"The store {path} was written by a newer version of orchestrate_kit, and was left as it is. "
+        f"Upgrade the package to open it. ({sign})"
+    )
 
 
 def failure_of(path: Path, error: Exception) -> StoreError:
-    return StoreError(f"The store {path} failed: {error}")
+    """What an error from DuckDB or the system means for the user."""
+    said = str(error).partition("\n")[0]
+    if "newer version of DuckDB" in str(error) or "can only read version" in str(error):
+        return _too_new(path, said)
+    return _damaged(path, said) if _DAMAGE.search(said) else StoreError(f"The store {path} failed: {said}")
 
 
 def connect(path: Path) -> duckdb.DuckDBPyConnection:
     """Opens and locks the store, creating or migrating it if need be."""
+    # This mark stands beside a store until it is whole, so that a kill while it is made is not taken for damage.
+    unborn = path.with_name(path.name + ".new")
     try:
-        if not path.exists():
-            _create(path)
-        db = _wait_for(path)
+        if not path.exists() or (unborn.exists() and path.stat().st_size < HEADER_BYTES):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unborn.touch()
+            for remains in (path, _log_of(path)):
+                remains.unlink(missing_ok=True)
+        is_new = unborn.exists()
+        db = _wait_for(path, _NEW_FILE if is_new else {})
     except (OSError, duckdb.Error) as error:
-        raise StoreError(f"The store {path} cannot be opened, and was left as it is: {error}") from error
+        raise failure_of(path, error) from error
     try:
-        _bring_up_to_date(db, path)
-    except BaseException:
+        _bring_up_to_date(db, path, is_new)
+        unborn.unlink(missing_ok=True)
+    except BaseException as error:
+        leave_untouched(db)
         db.close()
-        raise
+        raise failure_of(path, error) if isinstance(error, OSError | duckdb.Error) else error from None
     return db
 
 
-def _create(path: Path) -> None:
-    """Builds the file under another name, so that a kill cannot leave half a store."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}.new")
-    draft.unlink(missing_ok=True)
-    with duckdb.connect(draft, config={"storage_compatibility_version": "v1.2.0"}) as db:
-        migrate(db, 0)
-    if path.exists():
-        draft.unlink()
-    else:
-        _log_of(path).unlink(missing_ok=True)  # it belongs to a store that was deleted
-        draft.replace(path)
+def leave_untouched(db: duckdb.DuckDBPyConnection) -> None:
+    """Closing would otherwise write the log into the file."""
+    with suppress(duckdb.Error):
+        db.execute("PRAGMA disable_checkpoint_on_shutdown")
 
 
-def _wait_for(path: Path) -> duckdb.DuckDBPyConnection:
+def _wait_for(path: Path, config: dict[str, Any]) -> duckdb.DuckDBPyConnection:
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            return duckdb.connect(path).execute(_SETTINGS)
+            return duckdb.connect(path, config=config).execute(_SETTINGS)
         except duckdb.IOException as error:
             holder = re.search(r"\(PID (\d+)\)", str(error))
             if not holder:
                 raise
             if time.monotonic() > deadline:
-                raise StoreHeld(
+                raise StoreError(
                     f"The plan `{path.stem}` is in use by {_describe(int(holder[1]))}. "
                     "Wait for its run to end, pause it there, or stop that process."
                 ) from None
@@ -85,16 +105,19 @@ def _describe(pid: int) -> str:
         return f"process {pid}"
 
 
-def _bring_up_to_date(db: duckdb.DuckDBPyConnection, path: Path) -> None:
+def _bring_up_to_date(db: duckdb.DuckDBPyConnection, path: Path, is_new: bool) -> None:
     try:
-        [(version,)] = db.execute("SELECT version FROM format").fetchall()
-    except (duckdb.Error, ValueError) as error:
-        raise StoreError(f"{path} is damaged or is not a plan's store. It was left as it is.") from error
+        [(version, used)] = db.execute(
+            "SELECT version, used_blocks * block_size FROM format, pragma_database_size()"
+        ).fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException, ValueError):
+        if not is_new:
+            raise _damaged(path, "It has no format version, so it may not be a plan's store at all.") from None
+        version, used = 0, 0
+    if used > path.stat().st_size:
+        raise _damaged(path, "The file has been cut short.")
     if version > len(MIGRATIONS):
-        raise StoreError(
-            f"{path} was written by a newer version of orchestrate_kit (format {version}; "
-            f"this version reads up to {len(MIGRATIONS)}). Upgrade the package to open it."
-        )
+        raise _too_new(path, f"Its format is {version}, and this version reads up to {len(MIGRATIONS)}.")
     if version < len(MIGRATIONS):
         migrate(db, version)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import duckdb
 
-from orchestrate_kit.store.database import StoreError, connect, failure_of, stamp
+from orchestrate_kit.store.database import StoreError, connect, failure_of, leave_untouched, stamp
 
 CACHE_BYTES = 32 * 2**20
 READ_AHEAD = 4096  # records; a query costs as much as hundreds of small rows
-SMALL_BYTES = 32_768
-TRIM_EVERY_BYTES = 32 * 2**20
+READ_AHEAD_BYTES = 4 * 2**20
+MERGED_UP_TO_BYTES = 4 * 2**20
 
 Row = tuple[str, str | None, str, bytes | None]  # kind, task, data, blob
 
@@ -30,14 +30,16 @@ class Journal:
         self._staged: dict[int, Row] = {}
         self._cache: OrderedDict[int, tuple[str, bytes]] = OrderedDict()
         self._cached_bytes = 0
-        self._untrimmed_bytes = 0
+        self._read_bytes = 0
+        self._size = 0  # roughly, of the file with its log
         self._last: tuple[int, float] | None = None  # the newest record that we know of
         self._stamp: object = None
 
     @property
     def db(self) -> duckdb.DuckDBPyConnection:
         if self._db is None:
-            self._db = connect(self.path)
+            self._db, self._size = connect(self.path), 0
+            self._grow(sum(size for *_, size in stamp(self.path)))
         return self._db
 
     @property
@@ -90,28 +92,31 @@ class Journal:
         if not self._staged:
             return
         now = max(time.time(), self.last_written)
+        rows = [(seq, now, *row) for seq, row in self._staged.items()]
+        self._grow(sum([len(data) + len(blob or "") for _, _, data, blob in self._staged.values()]))
         try:
             self._appender = self._appender or self.db.appender("journal")
-            self._appender.append_rows([(seq, now, *row) for seq, row in self._staged.items()])
+            self._appender.append_rows(rows)
             self._appender.flush()
         except duckdb.Error as error:
-            self._appender = None
-            raise failure_of(self.path, error) from error
-        committed, self._staged, self._last = self._staged, {}, (self.next_seq - 1, now)
-        for seq, (kind, _, data, blob) in committed.items():
-            self._untrimmed_bytes += len(data) + len(blob or b"")
+            raise self._failed(error) from error
+        self._last = (self.next_seq - 1, now)
+        for seq, (kind, _, data, blob) in self._staged.items():
             if blob and kind == "output":
                 self._remember(seq, data, blob)
-        self._trim()
+        self._staged.clear()
 
-    def _trim(self) -> None:
-        """DuckDB keeps what passes through it, up to most of the machine's memory. A lasting limit would refuse
-        one large result, so we lower the limit for a moment, which makes it let go."""
-        if self._untrimmed_bytes > TRIM_EVERY_BYTES:
-            self._untrimmed_bytes = 0
-            with suppress(duckdb.Error):  # a query may be using more
-                self.db.execute(f"SET memory_limit = '{TRIM_EVERY_BYTES}B'")
-            self.query("RESET memory_limit")
+    def _grow(self, size: int) -> None:
+        """DuckDB merges the runs of rows that were saved at different times, which keeps a small file tidy. But it
+        does so in memory, so in a large file that would make memory and time grow with all that is stored."""
+        before, self._size = self._size, self._size + size
+        if before <= MERGED_UP_TO_BYTES < self._size:
+            self.query("SET max_vacuum_tasks = 0")
+
+    def _failed(self, error: duckdb.Error) -> StoreError:
+        self._appender = None
+        leave_untouched(self.db)
+        return failure_of(self.path, error)
 
     # Reading
 
@@ -119,7 +124,7 @@ class Journal:
         try:
             return self.db.execute(sql, parameters).fetchall()
         except duckdb.Error as error:
-            raise failure_of(self.path, error) from error
+            raise self._failed(error) from error
 
     def stream(self, sql: str, *parameters: object) -> Iterator[Any]:
         """For a query that gives too much to be held at once."""
@@ -129,7 +134,7 @@ class Journal:
                 while rows := cursor.fetchmany(READ_AHEAD):
                     yield from rows
         except duckdb.Error as error:
-            raise failure_of(self.path, error) from error
+            raise self._failed(error) from error
 
     def records(self, *kinds: str) -> Iterator[tuple[int, str, str, str]]:
         """The seq, kind, task and data of every record of these kinds, staged ones included, in order."""
@@ -151,18 +156,29 @@ class Journal:
         return self._cache[seq]
 
     def _read_around(self, seq: int) -> None:
-        """A small value comes with its small neighbours. DuckDB reads a column in runs of 2,048 rows, so asking for a
-        large one by `seq` alone is what keeps it from loading the large ones around it."""
-        [(size,)] = self.query("SELECT max(octet_length(blob)) FROM journal WHERE seq = ?", seq)
-        self._untrimmed_bytes += size or 0
-        first = seq - seq % READ_AHEAD
-        for row in self.query(
-            """SELECT seq, data, blob FROM journal WHERE seq BETWEEN $2 AND $3 AND kind = 'output'
-               AND (seq = $1 OR octet_length(blob) + length(data) < $4) ORDER BY seq = $1""",
-            *(seq, first, first + READ_AHEAD - 1, SMALL_BYTES),
-        ):
+        """Reads an output with as many of its neighbours as are cheap to read."""
+        [(first, last, size)] = self.query(
+            """SELECT min(seq), max(seq), sum(size) FROM (
+                   SELECT seq, length(data) + (data->>'size')::BIGINT AS size FROM journal
+                   WHERE seq BETWEEN $1 - $2 AND $1 + $2 AND kind = 'output'
+                   QUALIFY seq = $1 OR sum(size) OVER (ORDER BY abs(seq - $1)) < $3)""",
+            *(seq, READ_AHEAD, READ_AHEAD_BYTES),
+        )
+        outputs = "SELECT seq, data, blob FROM journal WHERE seq BETWEEN ? AND ? AND kind = 'output'"
+        for row in self.query(outputs, first, last):
             self._remember(*row)
-        self._trim()
+        self._read_bytes += size or 0
+        if self._read_bytes > CACHE_BYTES:
+            self._trim()
+
+    def _trim(self) -> None:
+        """DuckDB keeps what it has read, up to most of the machine's memory. A lasting limit would refuse one large
+        result, so we lower the limit for a moment, which makes it let go."""
+        self._read_bytes = 0
+        [(usual,)] = self.query("SELECT current_setting('memory_limit')")
+        with suppress(duckdb.Error):  # a query may be using more
+            self.db.execute(f"SET memory_limit = '{CACHE_BYTES}B'")
+        self.query("SET memory_limit = ?", usual)
 
     def _remember(self, seq: int, data: str, blob: bytes) -> None:
         if seq not in self._cache:

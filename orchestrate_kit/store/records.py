@@ -47,6 +47,7 @@ class OutputRecord(Record, frozen=True):
     fingerprint: Fingerprint | None = None  # so that a later difference can be named
     files: Files | None = None
     text: str | None = None  # what a typed value was parsed from
+    size: int = 0  # of the value, in bytes
 
 
 class Verdict(Record, frozen=True):

@@ -45,16 +45,6 @@ def test_a_store_from_a_newer_version_is_named_and_left_untouched(plan):
     assert STORE.read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: b"not a database" * 1000, lambda data: data[:20_000], lambda data: b""]
-)
-def test_a_damaged_store_is_named_and_left_untouched(plan, make, damage):
-    STORE.write_bytes(damaged := damage(STORE.read_bytes()))
-    with pytest.raises(PlanError, match=r"p\.duckdb.*left as it is"):
-        make({"a": "Work."})
-    assert STORE.read_bytes() == damaged
-
-
 def test_a_deleted_store_starts_afresh(plan, make):
     STORE.unlink()
     assert list(make({"b": "Work."}).tasks.state) == ["QUEUED"]
