@@ -1,12 +1,15 @@
 """What the benchmarks share: a scratch folder, a stopwatch, and medians of alternating runs."""
 
 import gc
+import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 # No benchmark may reach a real service, whatever the environment holds.
 os.environ.update(ANTHROPIC_API_KEY="dummy", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
@@ -23,6 +26,11 @@ def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def alternating(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -21,6 +21,7 @@ from orchestrate_kit.store.records import Decisions
 
 READ_IN_PARTS_ABOVE = 200_000  # bytes of input files, for an agent that has the `read` tool
 MOST_FILES_NAMED = 50
+REJECTED = "The researcher rejected an earlier result: "
 
 
 class Briefing:
@@ -35,11 +36,8 @@ class Briefing:
 
     @lazy
     def feedback(self) -> list[str]:
-        rejections = (note for said in self._decisions for note in said.rejections)
-        return [
-            *(f"The researcher rejected an earlier result: {note}" for note in rejections),
-            *self._task.status.feedback,
-        ]
+        rejections = [REJECTED + note for said in self._decisions for note in said.rejections]
+        return [*rejections, *self._task.status.feedback]
 
     @lazy
     def brief(self) -> Brief:

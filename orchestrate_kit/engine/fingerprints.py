@@ -63,8 +63,7 @@ def _call(inputs: "Inputs", function: Function, is_check: bool = False) -> dict[
     for given in inputs.arguments(function, is_check).values():
         parts |= given.parts
     if inputs.takes_handle(function):
-        uses = function.uses(HANDLE)
-        if uses is None or "id" in uses:
+        if function.may_use(HANDLE, "id"):
             parts["id"] = digest(inputs.task.id)
         for given in inputs.dependencies.values():
             parts |= given.parts

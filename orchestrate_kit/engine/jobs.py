@@ -151,7 +151,8 @@ class JobBuilder:
                 name: values[name] if name in values else load(given) for name, given in inputs.dependencies.items()
             }
             taken, feedback = None if is_check else task.definition.subtasks, "\n\n".join(self._briefing.feedback)
-            handle = TaskHandle(task.id, self._number, feedback, results, inputs.folders, self._codec, taken)
+            folders = inputs.folders if function.may_use(HANDLE, "folders") else {}
+            handle = TaskHandle(task.id, self._number, feedback, results, folders, self._codec, taken)
             values[HANDLE] = handle
         by_position = [one for one in function.fillable[is_check] if one.kind is one.POSITIONAL_ONLY]
         return [values.pop(one.name, one.default) for one in by_position], values, handle

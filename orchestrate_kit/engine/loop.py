@@ -26,6 +26,7 @@ from orchestrate_kit.engine.run import Run
 from orchestrate_kit.engine.shortcuts import Shortcut, StillBlocked, Unchecked
 from orchestrate_kit.engine.slots import Slots
 from orchestrate_kit.engine.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.ticker import Ticker
 from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.workers.functions import describe
@@ -49,7 +50,9 @@ class Loop:
         self._requests: deque[Request] = deque()
         self._after_commit: list[Callable[[], object]] = []
         self._deferred: dict[Place, deque[Task]] = {}  # tasks that wait for a workspace
-        self._awake = self._ended = False
+        self._ticker = Ticker(self._tick)
+        self._launching: list[Attempt] = []
+        self._ended = False
         self._timer: asyncio.TimerHandle | None = None
         self._batching = Batching(lambda: self.run.bench, self._committed, self.wake)
         self._following: asyncio.Task[None] | None = None
@@ -85,9 +88,7 @@ class Loop:
         self._end(error)
 
     def wake(self) -> None:
-        if not self._awake:
-            self._awake = True
-            self._asyncio.call_soon(self._tick)
+        self._ticker.wake()
 
     def _post(self, event: Callable[[], object]) -> None:
         self._inbox.append(event)
@@ -104,7 +105,6 @@ class Loop:
         return done
 
     def _tick(self) -> None:
-        self._awake = False
         if self._ended:
             return
         try:
@@ -115,7 +115,7 @@ class Loop:
             if self.run.stopping:
                 self._cancel(self._can_wait)
             self._reserve()
-            if not self.attempts and not self._awake and self.run.recheck_consulted():
+            if not self.attempts and not self._ticker.is_due and self.run.recheck_consulted():
                 self.wake()
             self.state.commit()
         except BaseException as error:
@@ -124,7 +124,8 @@ class Loop:
         actions, self._after_commit = self._after_commit, []
         for action in actions:
             action()
-        if not self.attempts and not self._awake and not self._batching.is_busy:
+        self._launch()
+        if not self.attempts and not self._ticker.is_due and not self._batching.is_busy:
             self._end(None)
 
     def _end(self, error: BaseException | None) -> None:
@@ -189,7 +190,7 @@ class Loop:
             found.dispatch()
             self.attempts[task.id] = found
             self.slots.take(task, found.job.batched)
-            self._after_commit.append(partial(self._launch, found))
+            self._launching.append(found)
         elif isinstance(found, Shortcut):
             attempts.take_shortcut(state, task, run.record.number, found)
             run.queue.adopt(task, found.children)
@@ -213,9 +214,16 @@ class Loop:
         made = (task, task.definition, inputs.fingerprint, inputs.key, run.record.number, job, flight, run.bench)
         return Attempt(*made, output=found.output if found else None, rechecking=found is not None)
 
-    def _launch(self, attempt: Attempt) -> None:
-        attempt.coroutine = self._asyncio.create_task(attempt.perform(self._post))
-        attempt.coroutine.add_done_callback(lambda done: self._post(partial(self._land, attempt, _stop_of(done))))
+    def _launch(self) -> None:
+        launching, self._launching = self._launching, []
+        for attempt in launching:
+            attempt.coroutine = self._asyncio.create_task(attempt.perform(self._post))
+            attempt.coroutine.add_done_callback(partial(self._on_done, attempt))
+        self._ticker.gather(launching)
+
+    def _on_done(self, attempt: Attempt, done: asyncio.Task[None]) -> None:
+        self._post(partial(self._land, attempt, _stop_of(done)))
+        self._ticker.arrive(attempt)
 
     def _pledged(self, root: Task) -> int:
         spawners = (attempt.job.spawns for attempt in self.attempts.values())

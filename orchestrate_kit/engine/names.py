@@ -36,6 +36,10 @@ class Function:
         """The parameters that are filled by name, by whether it is a check, whose first parameter is the result."""
         self.uses = cache(partial(parameter_uses, call))
 
+    def may_use(self, parameter: str, attribute: str) -> bool:
+        uses = self.uses(parameter)
+        return uses is None or attribute in uses
+
     @cached_property
     def as_tool(self) -> Any:
         return described(self.call, self.name)

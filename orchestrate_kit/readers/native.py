@@ -105,19 +105,20 @@ def _check_size(data: Mapping[str, Any]) -> None:
     """Counts tasks and values as aliases would expand, without expanding them."""
     sizes: dict[int, tuple[int, int, int]] = {}
 
-    def size(value: Any, level: int) -> tuple[int, int, int]:
-        if not isinstance(value, dict | list):
-            return 0, 1, 0
+    def size(value: dict[Any, Any] | list[Any], level: int) -> tuple[int, int, int]:
         if id(value) not in sizes and level <= yaml_text.MAX_DEPTH:
-            inner = [size(item, level + 1) for item in (value.values() if isinstance(value, dict) else value)]
-            tasks, values, depths = zip((0, 1, 0), *inner, strict=True)
             own = value.get("tasks") if isinstance(value, dict) else None
-            sizes[id(value)] = (sum(tasks) + (len(own) if isinstance(own, dict) else 0), sum(values), max(depths) + 1)
+            tasks, values, depth = len(own) if isinstance(own, dict) else 0, 1 + len(value), 0
+            for item in value.values() if isinstance(value, dict) else value:
+                if isinstance(item, (dict, list)):
+                    inner = size(item, level + 1)
+                    tasks, values, depth = tasks + inner[0], values + inner[1] - 1, max(depth, inner[2])
+            sizes[id(value)] = (tasks, values, depth + 1)
         if id(value) not in sizes or level + sizes[id(value)][2] > yaml_text.MAX_DEPTH:
             raise too_deep()
         return sizes[id(value)]
 
-    tasks, values, _ = size(data, 0)
+    tasks, values, _ = size(dict(data), 0)
     if tasks > MAX_TASKS or values > MAX_VALUES:
         raise PlanError(
             f"The plan is over the limit of {MAX_TASKS:,} tasks or {MAX_VALUES:,} values, counting aliases."
@@ -268,7 +269,8 @@ def _unknown_key(key: str, model: type[BaseModel]) -> str:
 
 def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
     """The key at fault and what is wrong, if the keys of a task do not go together."""
-    work = list(spec.pick(*_WORK))
+    written = spec.model_fields_set
+    work = [key for key in _WORK if key in written]
     if len(work) > 1:
         return work[1], f"it has both `{work[0]}` and `{work[1]}`. Make them two tasks."
     if not (work or spec.tasks or spec.done):
@@ -279,8 +281,8 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "args", "`args` are for a function, and this task has no `python` or `check`."
     if spec.tools and spec.prompt is None:
         return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
-    if spec.for_each is None and (stray := list(spec.pick("each", "key", "tolerate"))):
-        return stray[0], f"`{stray[0]}` only applies with `for_each`."
+    if spec.for_each is None and (stray := written & {"each", "key", "tolerate"}):
+        return min(stray), f"`{min(stray)}` only applies with `for_each`."
     if not spec.each.isidentifier():
         return "each", "`each` must be a name such as `paper`."
     return None
@@ -289,13 +291,9 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
 def _paths(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _paths(item) for key, item in value.items()}
-    return (
-        list(map(_paths, value))
-        if isinstance(value, list | tuple)
-        else str(value)
-        if isinstance(value, PurePath)
-        else value
-    )
+    if isinstance(value, list | tuple):
+        return list(map(_paths, value))
+    return str(value) if isinstance(value, PurePath) else value
 
 
 def _typed(value: Any) -> Any:

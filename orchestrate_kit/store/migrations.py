@@ -8,79 +8,85 @@ from collections.abc import Callable
 
 from duckdb import DuckDBPyConnection
 
+_JOURNAL = """
+    CREATE TABLE format (version INTEGER);
+    INSERT INTO format VALUES (0);
+    CREATE TABLE journal (seq BIGINT, time DOUBLE, kind VARCHAR, task VARCHAR, data VARCHAR, blob BLOB);
+"""
+
+_CALLS = """
+    CREATE VIEW calls AS
+    SELECT c.number AS call, task, c.attempt AS serial, c.model,
+        coalesce(c.cost.input_tokens, 0) AS input_tokens, coalesce(c.cost.output_tokens, 0) AS output_tokens,
+        coalesce(c.cost.usd, 0) AS cost, coalesce(c.cost.saved, 0) AS saved, c.uncertain IS TRUE AS uncertain
+    FROM (SELECT task, from_json(data, '{
+        "number": "BIGINT", "attempt": "BIGINT", "model": "VARCHAR", "uncertain": "BOOLEAN",
+        "cost": {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "usd": "DOUBLE", "saved": "DOUBLE"}
+    }') AS c FROM journal WHERE kind = 'charge');
+"""
+
+_ATTEMPTS = """
+    CREATE VIEW attempts AS
+    SELECT a.serial, a.run, task, a.number AS attempt, a.ending AS status, a.reason, a.detail, a.model,
+        coalesce(input_tokens, 0) AS input_tokens, coalesce(output_tokens, 0) AS output_tokens,
+        coalesce(cost, 0) AS cost, uncertain IS TRUE AS uncertain,
+        make_timestamp(((time - coalesce(a.seconds, 0)) * 1e6)::BIGINT) AS started, coalesce(a.seconds, 0) AS seconds
+    FROM (SELECT task, time, from_json(data, '{
+        "serial": "BIGINT", "run": "BIGINT", "number": "BIGINT", "ending": "VARCHAR", "reason": "VARCHAR",
+        "detail": "VARCHAR", "model": "VARCHAR", "seconds": "DOUBLE"
+    }') AS a FROM journal WHERE kind = 'attempt')
+    LEFT JOIN (
+        SELECT serial AS charged, sum(input_tokens)::BIGINT AS input_tokens,
+            sum(output_tokens)::BIGINT AS output_tokens, sum(cost) AS cost, bool_or(uncertain) AS uncertain
+        FROM calls GROUP BY serial
+    ) ON a.serial = charged
+    ORDER BY a.serial;
+"""
+
+_EVENTS = """
+    CREATE VIEW events AS
+    SELECT seq, make_timestamp((time * 1e6)::BIGINT) AS time, task, data->>'event' AS event,
+        data->>'source' AS source, coalesce(data->>'$.status.state', 'QUEUED') AS state,
+        data->>'$.status.reason' AS reason
+    FROM journal WHERE kind = 'status' AND (data->>'event') IS NOT NULL ORDER BY seq;
+"""
+
+_TASKS = """
+    CREATE VIEW tasks AS
+    SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent,
+        defined->>'$.definition.kind' AS kind, coalesce(status->>'$.status.state', 'QUEUED') AS state,
+        status->>'$.status.reason' AS reason, status->>'$.status.detail' AS detail,
+        coalesce((attempt->>'$.tally.attempts')::BIGINT, 0) AS attempts, attempt->>'$.tally.model' AS model,
+        coalesce(cost, 0) AS cost, coalesce((attempt->>'$.tally.seconds')::DOUBLE, 0) AS seconds,
+        (status->>'$.status.output.record')::BIGINT AS output
+    FROM (
+        SELECT task, min(seq) AS seq, arg_max(data, seq) FILTER (kind = 'task') AS defined,
+            arg_max(data, seq) FILTER (kind = 'status') AS status,
+            arg_max(data, seq) FILTER (kind = 'attempt') AS attempt,
+            sum((data->>'$.cost.usd')::DOUBLE) FILTER (kind = 'charge') AS cost
+        FROM journal WHERE kind IN ('task', 'status', 'attempt', 'charge') GROUP BY task
+    )
+    WHERE (defined->>'presence') = 'live' ORDER BY seq;
+"""
+
+_RESULTS = """
+    CREATE VIEW results AS
+    SELECT id AS task, data->>'preview' AS preview,
+        (CASE data->>'codec' WHEN 'json' THEN decode(blob) END)::JSON AS value
+    FROM tasks JOIN (SELECT seq, data, blob FROM journal WHERE kind = 'output') ON seq = output;
+"""
+
+_RUNS = """
+    CREATE VIEW runs AS
+    SELECT (data->>'number')::BIGINT AS run,
+        make_timestamp((min((data->>'started')::DOUBLE) * 1e6)::BIGINT) AS started,
+        coalesce(max((data->>'seconds')::DOUBLE), 0) AS seconds, max(data->>'outcome') AS outcome
+    FROM journal WHERE kind = 'run' GROUP BY run ORDER BY run;
+"""
+
 
 def create_journal(db: DuckDBPyConnection) -> None:
-    db.execute("""
-        CREATE TABLE format (version INTEGER);
-        INSERT INTO format VALUES (0);
-        CREATE TABLE journal (seq BIGINT, time DOUBLE, kind VARCHAR, task VARCHAR, data VARCHAR, blob BLOB);
-
-        CREATE VIEW calls AS
-        SELECT (data->>'number')::BIGINT AS call, task, (data->>'attempt')::BIGINT AS serial,
-            data->>'model' AS model,
-            coalesce((data->>'$.cost.input_tokens')::BIGINT, 0) AS input_tokens,
-            coalesce((data->>'$.cost.output_tokens')::BIGINT, 0) AS output_tokens,
-            coalesce((data->>'$.cost.usd')::DOUBLE, 0) AS cost,
-            coalesce((data->>'$.cost.saved')::DOUBLE, 0) AS saved,
-            coalesce((data->>'uncertain')::BOOLEAN, false) AS uncertain
-        FROM journal WHERE kind = 'charge';
-
-        CREATE VIEW attempts AS
-        WITH logged AS (
-            SELECT task, data, time, (data->>'serial')::BIGINT AS serial FROM journal WHERE kind = 'attempt'
-        ), charged AS (
-            SELECT serial, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
-                sum(cost) AS cost, bool_or(uncertain) AS uncertain
-            FROM calls GROUP BY serial
-        )
-        SELECT serial, (data->>'run')::BIGINT AS run, task, (data->>'number')::BIGINT AS attempt,
-            data->>'ending' AS status, data->>'reason' AS reason, data->>'detail' AS detail,
-            data->>'model' AS model,
-            coalesce(input_tokens, 0)::BIGINT AS input_tokens,
-            coalesce(output_tokens, 0)::BIGINT AS output_tokens,
-            coalesce(cost, 0) AS cost, coalesce(uncertain, false) AS uncertain,
-            make_timestamp(((time - coalesce((data->>'seconds')::DOUBLE, 0)) * 1e6)::BIGINT) AS started,
-            coalesce((data->>'seconds')::DOUBLE, 0) AS seconds
-        FROM logged LEFT JOIN charged USING (serial) ORDER BY serial;
-
-        CREATE VIEW events AS
-        SELECT seq, make_timestamp((time * 1e6)::BIGINT) AS time, task, data->>'event' AS event,
-            data->>'source' AS source, coalesce(data->>'$.status.state', 'QUEUED') AS state,
-            data->>'$.status.reason' AS reason
-        FROM journal WHERE kind = 'status' AND (data->>'event') IS NOT NULL ORDER BY seq;
-
-        CREATE VIEW tasks AS
-        WITH defined AS (
-            SELECT task, arg_max(data, seq) AS data, min(seq) AS seq
-            FROM journal WHERE kind = 'task' GROUP BY task
-        ), latest AS (
-            SELECT task, arg_max(data, seq) AS status FROM journal WHERE kind = 'status' GROUP BY task
-        ), worked AS (
-            SELECT task, count(attempt) AS attempts, sum(seconds) AS seconds, arg_max(model, serial) AS model
-            FROM attempts GROUP BY task
-        ), charged AS (
-            SELECT task, sum(cost) AS cost FROM calls GROUP BY task
-        )
-        SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent,
-            data->>'$.definition.kind' AS kind, coalesce(status->>'$.status.state', 'QUEUED') AS state,
-            status->>'$.status.reason' AS reason, status->>'$.status.detail' AS detail,
-            coalesce(attempts, 0) AS attempts, model, coalesce(cost, 0) AS cost,
-            coalesce(seconds, 0) AS seconds, (status->>'$.status.output.record')::BIGINT AS output
-        FROM defined
-            LEFT JOIN latest USING (task) LEFT JOIN worked USING (task) LEFT JOIN charged USING (task)
-        WHERE (data->>'presence') = 'live' ORDER BY seq;
-
-        CREATE VIEW results AS
-        SELECT id AS task, data->>'preview' AS preview,
-            (CASE data->>'codec' WHEN 'json' THEN decode(blob) END)::JSON AS value
-        FROM tasks JOIN (SELECT seq, data, blob FROM journal WHERE kind = 'output') ON seq = output;
-
-        CREATE VIEW runs AS
-        SELECT (data->>'number')::BIGINT AS run,
-            make_timestamp((min((data->>'started')::DOUBLE) * 1e6)::BIGINT) AS started,
-            coalesce(max((data->>'seconds')::DOUBLE), 0) AS seconds, max(data->>'outcome') AS outcome
-        FROM journal WHERE kind = 'run' GROUP BY run ORDER BY run;
-    """)
+    db.execute("".join([_JOURNAL, _CALLS, _ATTEMPTS, _EVENTS, _TASKS, _RESULTS, _RUNS]))
 
 
 MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal]
