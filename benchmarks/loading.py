@@ -9,7 +9,7 @@ CELLS = {"ours": "%load_ext orchestrate_kit", "LangGraph": "from langgraph.graph
 
 
 def seconds(cell: str) -> float:
-    with run_kernel(ip="127.0.0.1") as kernel:
+    with run_kernel() as kernel:
 
         def run(code: str) -> None:
             assert kernel.execute_interactive(code)["content"]["status"] == "ok"
