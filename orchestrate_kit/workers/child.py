@@ -9,11 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import cloudpickle
-
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
+from orchestrate_kit.workers.sending import notebook_cells, pickled
 from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")
@@ -44,14 +43,9 @@ async def run_in_child(
     return answer
 
 
-def notebook_cells() -> dict[str, object]:
-    """A notebook's cells are not files, so tracebacks in another process need their text from us."""
-    return {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
-
-
 def _send(work: Callable[[], object], folder: Path) -> None:
     try:
-        (folder / "work").write_bytes(cloudpickle.dumps((work, notebook_cells())))
+        (folder / "work").write_bytes(pickled((work, notebook_cells())))
     except Exception as error:
         raise Failure(
             f"A function with a timeout or a workspace runs in a process of its own, and something that this one uses "

@@ -12,15 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import cloudpickle
-
 from orchestrate_kit.core.attempt import Ending, Halt, Hopeless, Outcome, Stop, Transcript
 from orchestrate_kit.core.errors import PlanError, sentence, shorten
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.workers import remote
-from orchestrate_kit.workers.child import notebook_cells
 from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.remote import Answer, Parcel
+from orchestrate_kit.workers.sending import notebook_cells, pickled
 from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")
@@ -169,7 +167,7 @@ def _parcel(data: bytes) -> Parcel:
 
 def _pickled(value: object) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return pickled(value)
     except Exception as error:
         raise Hopeless(
             f"Something that the function uses cannot be sent to a worker ({error}). Create it inside the function."
