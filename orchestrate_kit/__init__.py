@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 
 if TYPE_CHECKING:
-    from orchestrate_kit.engine.report import Report
+    from orchestrate_kit.engine.reports.report import Report
     from orchestrate_kit.plan import Plan
 
 __all__ = ["Plan", "PlanError", "PlanWarning", "Report"]

@@ -21,16 +21,18 @@ from rich.console import Console
 
 from orchestrate_kit import commands, usage
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.errors import PlanError, printable
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
-from orchestrate_kit.engine.preview import Preview
-from orchestrate_kit.engine.report import Report
-from orchestrate_kit.engine.text import as_data
+from orchestrate_kit.engine.previewing.preview import Preview
+from orchestrate_kit.engine.reports.report import Report
+from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.store.values import SCRIPT_MODULE
 from orchestrate_kit.usage import Arguments, Door, Verb, option, switch
 from orchestrate_kit.views import detail, terminal
+from orchestrate_kit.views.recovery import recovery_notice
 from orchestrate_kit.views.svg import Chart
 from orchestrate_kit.workers.functions import describe
 
@@ -64,7 +66,7 @@ class Terminal:
         else:
             raise PlanError(f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`.")
         if self.used._session.has_recovered:
-            print(self.reworded(commands.recovery_notice(self.used)), file=sys.stderr)
+            print(self.reworded(recovery_notice(self.used)), file=sys.stderr)
         return self.used
 
     def client(self, variable: str | None, plan: str | None) -> Any:
@@ -136,7 +138,7 @@ def _recover(door: Door, given: Arguments) -> str:
     notices = []
     for name in [named] if named else stored_names(door.home):
         try:
-            notices.append(commands.recovery_notice(Plan.recover(name, door.namespace, door.home)))
+            notices.append(recovery_notice(Plan.recover(name, door.namespace, door.home)))
         except PlanError as error:
             if named:
                 raise

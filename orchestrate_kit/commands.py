@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from orchestrate_kit.core.errors import PlanError, counted, listing
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import counted, listing
 from orchestrate_kit.drafting import draft
-from orchestrate_kit.engine import explain, workspaces
 from orchestrate_kit.engine.home import folder, name_for_file, stored_names
-from orchestrate_kit.engine.recovery import missing_names
-from orchestrate_kit.engine.report import Report
-from orchestrate_kit.engine.state import PlanState
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.reports import explain
+from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
@@ -308,23 +308,3 @@ def _and_then(plan: Plan, done: str) -> str:
 
 class Verbatim(str):
     """Text that holds what users and models wrote, so a door must not reword the commands in it."""
-
-
-def recovery_notice(plan: Plan) -> str:
-    """What recovery changed, and which names have to be defined again."""
-    found, overview = plan._session.take_recovery(), plan._overview()
-    lines = [f"Recovered {explain.headline(overview)}"]
-    given_up = [task for task in found.lost if overview.tasks[task].status.failed]
-    if queued := [task for task in found.lost if task not in given_up]:
-        lines.append(f"  Queued again, having been under way: {listing(queued, 8)}.")
-    if given_up:
-        lines.append(f"  Blocked, having been lost too often: {listing(given_up, 8)}.")
-    if found.settled:
-        lines.append(f"  Moved on: {listing(found.settled, 8)}.")
-    if found.uncertain_usd:
-        lines.append(f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}.")
-    if not overview.activity and (undone := plan._session.read(workspaces.awaiting_rollback)):
-        lines.append(f"  The next run first rolls these files back, and keeps a copy: {listing(undone, 20)}.")
-    if needed := missing_names(overview.unfinished, plan._namespace):
-        lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
-    return "\n".join(lines)

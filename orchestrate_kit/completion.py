@@ -9,10 +9,11 @@ from typing import Any
 from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
 
 from orchestrate_kit.commands import TEXT, VERBS
-from orchestrate_kit.core.errors import PlanError, printable
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Reason, State, Status
-from orchestrate_kit.engine.explain import word
+from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.home import stored_names
+from orchestrate_kit.engine.reports.explain import word
 from orchestrate_kit.usage import Door, Verb
 
 MOST = 200

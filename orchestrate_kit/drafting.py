@@ -11,10 +11,11 @@ from typing import Any
 from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.schemas import unfenced
 from orchestrate_kit.core import graph
-from orchestrate_kit.core.errors import PlanError, shorten
-from orchestrate_kit.engine.hashing import is_library
-from orchestrate_kit.engine.linking import Linker, declare
-from orchestrate_kit.engine.names import Names
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.engine.defining.linking import Linker, declare
+from orchestrate_kit.engine.values.hashing import is_library
+from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.native import read_plan
 

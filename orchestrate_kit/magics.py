@@ -12,12 +12,14 @@ from rich.console import Console
 
 from orchestrate_kit import commands, completion, usage
 from orchestrate_kit.commands import VERBS
-from orchestrate_kit.core.errors import PlanError, listing, printable
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
-from orchestrate_kit.engine.report import Report
+from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.usage import Verb, option, switch
 from orchestrate_kit.views import terminal
+from orchestrate_kit.views.recovery import recovery_notice
 
 _RUN = switch("--run", "run it as well")
 _DEFINE = Verb(
@@ -134,7 +136,7 @@ class Notebook:
             plan = Plan(source, name, self.namespace, client=client)
         self.namespace[name] = self._use(plan)
         if plan._session.has_recovered:
-            self.say(commands.recovery_notice(plan))
+            self.say(recovery_notice(plan))
         return self._run_or_draw(plan, given.run)
 
     def recover(self, line: str) -> Report | None:
@@ -152,7 +154,7 @@ class Notebook:
                     raise
                 self.say(f"Left `{name}` alone. {error}")
                 continue
-            self.say(commands.recovery_notice(plan))
+            self.say(recovery_notice(plan))
             self.adopt(plan)
             report = self._run_or_draw(plan, given.run and not plan._overview().activity)
         return report

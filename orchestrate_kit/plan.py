@@ -10,26 +10,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from orchestrate_kit.core.errors import PlanError, PlanWarning, printable
+from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.engine import decisions, explain, tables, workspaces
-from orchestrate_kit.engine.comparison import compare
-from orchestrate_kit.engine.define import Edit, define, merged
-from orchestrate_kit.engine.export import export
-from orchestrate_kit.engine.freshness import stale_tasks
-from orchestrate_kit.engine.history import History, history_of
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine import decisions
+from orchestrate_kit.engine.defining.define import Edit, define, merged
+from orchestrate_kit.engine.given.freshness import stale_tasks
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
-from orchestrate_kit.engine.overview import Overview
-from orchestrate_kit.engine.places import folder_of
-from orchestrate_kit.engine.preview import Preview, preview
-from orchestrate_kit.engine.report import Report
-from orchestrate_kit.engine.results import Results, has_result
-from orchestrate_kit.engine.run import Options
+from orchestrate_kit.engine.memory.places import folder_of
+from orchestrate_kit.engine.memory.results import Results, has_result
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.previewing.preview import Preview
+from orchestrate_kit.engine.previewing.rehearsal import preview
+from orchestrate_kit.engine.reports import explain, tables
+from orchestrate_kit.engine.reports.comparison import compare
+from orchestrate_kit.engine.reports.export import export
+from orchestrate_kit.engine.reports.history import History, history_of
+from orchestrate_kit.engine.reports.overview import Overview
+from orchestrate_kit.engine.reports.report import Report
+from orchestrate_kit.engine.running import workspaces
+from orchestrate_kit.engine.running.run import Options
 from orchestrate_kit.engine.session import session_for
-from orchestrate_kit.engine.state import PlanState
 from orchestrate_kit.engine.thread import result_of
-from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import Source, read_budget

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from orchestrate_kit.core.errors import PlanError, PlanWarning, suggest
+from orchestrate_kit.core.errors import PlanError, PlanWarning
+from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.home import Home
 from orchestrate_kit.plan import Plan
 

@@ -12,6 +12,7 @@ from orchestrate_kit.agent.function_tools import described, function_tool
 from orchestrate_kit.agent.tools import MAX_CHARACTERS, Content, Tool
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.workers.processes import without_secrets
 from orchestrate_kit.workers.shell import execute
 from orchestrate_kit.workers.snapshots import UNTOUCHED, is_untouched
@@ -56,11 +57,10 @@ class Folder:
         """
         found = self._find(path)
         if search or found.is_dir():
-            lines = list(
-                islice(self._search(found, search) if search else map(self._shown, self._files(found)), MOST_LISTED + 1)
-            )
-            more = [f"[Cut after {MOST_LISTED} lines. Ask for less.]"] * (len(lines) > MOST_LISTED)
-            return "\n".join(lines[:MOST_LISTED] + more) or "Nothing was found."
+            every = self._search(found, search) if search else map(self._shown, self._files(found))
+            lines = list(islice(every, MOST_LISTED + 1))
+            lines = first_few(lines, MOST_LISTED, f"[Cut after {MOST_LISTED} lines. Ask for less.]")
+            return "\n".join(lines) or "Nothing was found."
         if not found.is_file():
             raise PlanError(f"There is no file `{path}`.")
         if attachments.is_media(found):

@@ -8,7 +8,8 @@ from typing import Any
 
 from orchestrate_kit.agent.tools import Content, Tool
 from orchestrate_kit.core.attempt import Failure, Transcript
-from orchestrate_kit.core.errors import PlanError, shorten
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.workers.functions import call, run_in_thread
 
 

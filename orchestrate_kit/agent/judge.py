@@ -8,8 +8,8 @@ from orchestrate_kit.agent.calls import Caller, text_of
 from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.schemas import output_format, unfenced
 from orchestrate_kit.core.attempt import Failure
-from orchestrate_kit.core.errors import shorten
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.wording import shorten
 
 MAX_TOKENS = 4096  # thinking counts towards it
 _VERDICT = {

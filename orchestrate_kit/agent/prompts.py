@@ -138,7 +138,7 @@ def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[d
 
 def _content(brief: Brief, sections: list[str]) -> list[dict[str, Any]]:
     """What a fan-out's rows share comes first and is marked for the cache. For any other task, the context is."""
-    context = [_tag("plan_context", brief.context)] * bool(brief.context.strip())
+    context = [_tag("plan_context", brief.context)] if brief.context.strip() else []
     start, rest, values = _task_text(brief)
     task_id = f'<task id="{escape(brief.task)}"/>'
     shared_media, own_media = (

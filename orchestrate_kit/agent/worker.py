@@ -33,7 +33,7 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
     caller.transcript.add("prompt", "".join(block.get("text", "") for block in content))
     # The history is only ever appended to: the API ties thinking blocks to all that came before them.
     messages: list[Any] = [{"role": "user", "content": content}]
-    declared = [tool.declaration() for tool in tools] + [WEB_SEARCH] * model.searches
+    declared = [tool.declaration() for tool in tools] + ([WEB_SEARCH] if model.searches else [])
     request: dict[str, Any] = {"system": prompts.WORKER, "tools": declared, "messages": messages}
     # Search results come with citations, which the API does not allow together with a format.
     config = {"effort": model.effort, "format": None if model.searches else output_format(brief.schema)}

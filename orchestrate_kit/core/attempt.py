@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from orchestrate_kit.core.errors import printable
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.wording import printable
 
 
 class Ending(StrEnum):

@@ -4,18 +4,19 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
 from orchestrate_kit.core.attempt import Failure
-from orchestrate_kit.core.errors import PlanError, listing, printable, suggest
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import FAILURES, Kind, Reason, State, Task
 from orchestrate_kit.core.transitions import Event
-from orchestrate_kit.engine import attempts, shortcuts
-from orchestrate_kit.engine.calling import draft_of
-from orchestrate_kit.engine.define import define, written_tasks
-from orchestrate_kit.engine.inputs import Inputs
-from orchestrate_kit.engine.reuse import key_of
-from orchestrate_kit.engine.state import PlanState
-from orchestrate_kit.engine.workbench import Workbench
+from orchestrate_kit.core.wording import listing, printable, suggest
+from orchestrate_kit.engine.defining.define import define, written_tasks
+from orchestrate_kit.engine.given.inputs import Inputs
+from orchestrate_kit.engine.memory.reuse import key_of
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.running import attempts, shortcuts
+from orchestrate_kit.engine.values.calling import draft_of
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import OutputRecord
 

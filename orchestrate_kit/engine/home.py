@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from orchestrate_kit.core.errors import PlanError, listing, suggest
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import listing, suggest
 from orchestrate_kit.store.database import SUFFIX
 
 Home = str | os.PathLike[str] | None

@@ -11,11 +11,11 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Reason, State, Task
-from orchestrate_kit.engine import templates
-from orchestrate_kit.engine.linking import factors
-from orchestrate_kit.engine.outputs import BUILT_IN_TYPES
-from orchestrate_kit.engine.reuse import key_of
-from orchestrate_kit.engine.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.defining.linking import factors
+from orchestrate_kit.engine.memory.reuse import key_of
+from orchestrate_kit.engine.memory.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
 from orchestrate_kit.store.records import AttemptRecord
 
 LOST = Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")

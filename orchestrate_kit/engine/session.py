@@ -16,16 +16,15 @@ from duckdb import DuckDBPyConnection
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine import workspaces
-from orchestrate_kit.engine.define import Edit
-from orchestrate_kit.engine.explain import SAMPLE_DONE
-from orchestrate_kit.engine.loop import Loop
-from orchestrate_kit.engine.overview import Activity, Ended, Live, Overview
+from orchestrate_kit.engine.defining.define import Edit
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.recovery import Recovery, recover
-from orchestrate_kit.engine.run import Options, Run
-from orchestrate_kit.engine.state import PlanState
+from orchestrate_kit.engine.reports.overview import Activity, Ended, Limit, Live, Overview
+from orchestrate_kit.engine.running import workspaces
+from orchestrate_kit.engine.running.loop import Loop
+from orchestrate_kit.engine.running.run import Options, Run
 from orchestrate_kit.engine.thread import on_engine
-from orchestrate_kit.engine.workbench import Workbench
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.workers.cluster import cluster_for
@@ -213,7 +212,7 @@ class Session:
     def _conclude(self, run: Run, state: PlanState) -> None:
         if not run.future.done():
             self._ended = run.conclude()
-            if self._ended.outcome is Outcome.FINISHED or self._ended.why == SAMPLE_DONE:
+            if self._ended.outcome is Outcome.FINISHED or self._ended.why is Limit.SAMPLE:
                 self.unmet_options = Options()
             state.commit()
             overview = Overview.of(self.path.stem, state, None, self._ended)

@@ -1,6 +1,7 @@
 """The `issues.jsonl` of beads."""
 
-from orchestrate_kit.core.errors import PlanError, listing
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.readers import records
 from orchestrate_kit.readers.imported import Imported, Item
 

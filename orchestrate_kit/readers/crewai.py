@@ -3,7 +3,8 @@
 import re
 from collections.abc import Container
 
-from orchestrate_kit.core.errors import PlanError, listing
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.readers import records, yaml_text
 from orchestrate_kit.readers.imported import Imported, Item, escaped
 from orchestrate_kit.readers.yaml_text import Lines
@@ -39,8 +40,8 @@ def read(text: str, variables: Container[str]) -> Imported:
             item.need((imported.items[0].name, imported.items[-1].name))
         ignored |= dict.fromkeys(key for key in task if key not in _KNOWN)
         imported.items.append(item)
-    imported.warnings += [f"These keys have no meaning here, and are ignored: {listing(ignored, 10)}."] * bool(ignored)
-    imported.warnings += [f"These placeholders are not defined, and stay as they are: {listing(unfilled, 10)}."] * bool(
-        unfilled
-    )
+    if ignored:
+        imported.warnings.append(f"These keys have no meaning here, and are ignored: {listing(ignored, 10)}.")
+    if unfilled:
+        imported.warnings.append(f"These placeholders are not defined, and stay as they are: {listing(unfilled, 10)}.")
     return imported

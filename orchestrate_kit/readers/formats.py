@@ -6,8 +6,9 @@ from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from typing import Any
 
-from orchestrate_kit.core.errors import PlanError, suggest
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_TASKS, MAX_TEXT_BYTES
+from orchestrate_kit.core.wording import first_few, suggest
 from orchestrate_kit.readers import (
     beads,
     checklist,
@@ -49,21 +50,20 @@ def read(
         return read_plan(text, freezer)
     if name in _MARKDOWN:
         imported = _MARKDOWN[name](markdown.scan(textwrap.dedent(text)))
+    elif name == "crewai":
+        imported = crewai.read(text, variables)
+    elif name == "beads":
+        imported = beads.read(text)
     else:
-        imported = (
-            crewai.read(text, variables)
-            if name == "crewai"
-            else beads.read(text)
-            if name == "beads"
-            else taskmaster.read(text, tag)
-        )
+        imported = taskmaster.read(text, tag)
     if not imported.items:
         raise PlanError(f"This is not a plan: read as {name}, it has no tasks.")
     data, lines = translate(imported)
-    warnings = list(dict.fromkeys(imported.warnings))
-    more = [f"There are {len(warnings) - MOST_WARNINGS:,} more warnings like these."] * (len(warnings) > MOST_WARNINGS)
+    warnings = first_few(
+        list(dict.fromkeys(imported.warnings)), MOST_WARNINGS, "And {:,} more warnings like these."
+    )
     places: dict[str, Mapping[str, int]] = {task: {"": line} for task, line in lines.items()}
-    return Source(read_plan(data, freezer).document, places, warnings[:MOST_WARNINGS] + more, is_imported=True)
+    return Source(read_plan(data, freezer).document, places, warnings, is_imported=True)
 
 
 def _refuse_too_many(text: str) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import networkx as nx
 
 from orchestrate_kit.core import graph
-from orchestrate_kit.core.errors import PlanError, shorten
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_NESTING, MAX_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPENDENCIES = 2 * MAX_TASKS
@@ -65,7 +66,7 @@ def translate(imported: Imported) -> tuple[dict[str, Any], dict[str, int]]:
         if item.children:
             if success := item.keys.get("success"):
                 text += f"\nThe whole must meet this: {success}"
-            more = "[…]" * (len(text) > PARENT_CHARACTERS)
+            more = "[…]" if len(text) > PARENT_CHARACTERS else ""
             above = f"{above}This is part of: {text[:PARENT_CHARACTERS]}{more}\n\n"
             return keys | {"tasks": {child.name: spec(child, above) for child in item.children}}
         return {"prompt": above + text, "literal": not item.is_template or None} | keys | item.keys

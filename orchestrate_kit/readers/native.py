@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrate_kit.core.errors import PlanError, shorten, suggest
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import (
     MAX_NESTING,
     MAX_TASKS,
@@ -21,6 +21,7 @@ from orchestrate_kit.core.spec import (
     Spec,
     task_name,
 )
+from orchestrate_kit.core.wording import shorten, suggest
 from orchestrate_kit.readers import yaml_text
 from orchestrate_kit.readers.limits import too_deep
 from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines

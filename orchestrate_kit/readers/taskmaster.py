@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from orchestrate_kit.core.errors import PlanError, listing
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_NESTING
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.readers import records
 from orchestrate_kit.readers.imported import Imported, Item
 from orchestrate_kit.readers.limits import too_deep

@@ -7,8 +7,8 @@ from functools import partial
 from ipywidgets import HTML, Box, Button, ButtonStyle, GridBox, HBox, Layout, Text, VBox, Widget
 
 from orchestrate_kit.core.task import FAILURES, Task
-from orchestrate_kit.engine.history import History
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.engine.reports.history import History
+from orchestrate_kit.engine.reports.overview import Overview, Standing
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views import detail, markup
 from orchestrate_kit.views.outline import Gap, Row
@@ -101,7 +101,7 @@ class Decisions:
         if task.id != self.task:
             self.task, self._text.value = task.id, ""
         standing = overview.standings[task.id]
-        can_retry = task.status.finished if not task.children else False
+        can_retry = task.status.finished and not task.children
         offered = {
             "answer": standing is Standing.QUESTION,
             "accept": standing is Standing.READY,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from orchestrate_kit.core.attempt import Ending
-from orchestrate_kit.core.errors import listing, printable
 from orchestrate_kit.core.task import FAILURES, State, Task
-from orchestrate_kit.engine import explain
-from orchestrate_kit.engine.history import History, PastAttempt
-from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.core.wording import listing, printable
+from orchestrate_kit.engine.reports import explain
+from orchestrate_kit.engine.reports.history import History, PastAttempt
+from orchestrate_kit.engine.reports.overview import Overview
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views.outline import short_model
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import networkx as nx
 
-from orchestrate_kit.core.errors import counted, shorten
 from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.core.wording import counted, shorten
+from orchestrate_kit.engine.reports.overview import Overview, Standing
 from orchestrate_kit.views.layers import Layers, arrange
 from orchestrate_kit.views.looks import CRITICAL, GREY, LOOKS
 from orchestrate_kit.views.outline import LARGE, short_model

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from orchestrate_kit.engine.overview import Standing
+from orchestrate_kit.engine.reports.overview import Standing
 
 
 class Look(NamedTuple):

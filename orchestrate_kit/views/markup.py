@@ -7,11 +7,11 @@ from html import escape
 from rich.cells import cell_len
 
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.errors import counted, printable, shorten
 from orchestrate_kit.core.task import Task
-from orchestrate_kit.engine import explain
-from orchestrate_kit.engine.forecast import forecast
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.core.wording import counted, printable, shorten
+from orchestrate_kit.engine.reports import explain
+from orchestrate_kit.engine.reports.forecast import forecast
+from orchestrate_kit.engine.reports.overview import Limit, Overview, Standing
 from orchestrate_kit.views.detail import Part, facts_of
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Gap, Row
@@ -97,7 +97,7 @@ def _messages(overview: Overview) -> list[str]:
     messages = [f"Cycle: {cycle}" for cycle in overview.cycles[:3]]
     if overview.activity and overview.activity.trouble:
         messages.append(f"Waiting to try again: {overview.activity.trouble}.")
-    if (ended := overview.ended) and overview.unfinished and ended.why != explain.STEP_DONE:
+    if (ended := overview.ended) and overview.unfinished and ended.why is not Limit.STEP:
         advice = explain.next_step(overview, ended.outcome) if ended.outcome is Outcome.BUDGET else ""
         messages.append(f"{ended.why} {advice}".strip())
     return [message for message in (*messages, *list(dict.fromkeys(overview.held.values()))[:3]) if message]
@@ -117,7 +117,8 @@ def rows(window: Iterable[Row | Gap], chosen: str | None) -> str:
 
 def _row(row: Row, is_chosen: bool) -> str:
     look = LOOKS[row.standing]
-    classes = ["ok-row", f"ok-{row.standing}", *["ok-critical"] * row.critical, *["ok-chosen"] * is_chosen]
+    marks = {"row": True, row.standing: True, "critical": row.critical, "chosen": is_chosen}
+    classes = [f"ok-{mark}" for mark, applies in marks.items() if applies]
     word = f'<b style="--c:{look.colour}">{row.standing}</b>' if row.standing in _SAID_IN_THE_ROW else ""
     word = f'<b style="--c:{LOOKS[Standing.QUESTION].colour}">gate</b>' if row.gate else word
     return (

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from orchestrate_kit.core.errors import printable, shorten
 from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.engine.explain import dollars, duration
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.core.wording import printable, shorten
+from orchestrate_kit.engine.reports.explain import dollars, duration
+from orchestrate_kit.engine.reports.overview import Overview, Standing
 from orchestrate_kit.views.looks import LOOKS
 
 LARGE = 12  # a parent with more children shows only the first few, the most urgent first

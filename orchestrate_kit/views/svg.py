@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from html import escape
 
-from orchestrate_kit.core.errors import printable
+from orchestrate_kit.core.wording import printable
 from orchestrate_kit.views.looks import GREY
 
 

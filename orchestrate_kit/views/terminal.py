@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 from rich.live import Live
 
-from orchestrate_kit.core.errors import PlanError, printable, shorten
-from orchestrate_kit.engine.overview import Overview, Standing
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import printable, shorten
+from orchestrate_kit.engine.reports.overview import Overview, Standing
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views import text
 from orchestrate_kit.views.pacing import Pacer

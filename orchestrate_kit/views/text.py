@@ -5,9 +5,9 @@ from html import escape
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from orchestrate_kit.core.errors import printable
-from orchestrate_kit.engine import explain
-from orchestrate_kit.engine.overview import Overview
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.reports import explain
+from orchestrate_kit.engine.reports.overview import Overview
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Folds, Gap, Outline, Row
 

@@ -1,14 +1,16 @@
 """`%plan timeline`: each attempt as a bar over time. The pauses between runs are left out."""
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
 from rich.cells import set_cell_size
 
 from orchestrate_kit.core.attempt import Ending
-from orchestrate_kit.core.errors import PlanError, shorten
-from orchestrate_kit.engine.explain import duration
-from orchestrate_kit.engine.overview import Standing
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.engine.reports.explain import duration
+from orchestrate_kit.engine.reports.overview import Standing
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.svg import Chart
@@ -44,47 +46,46 @@ def timeline(plan: Plan) -> Chart:
     first, last = min(bar.start for bar in bars), max(bar.end for bar in bars)
     span, lanes = max(last - first, 0.01), _lanes(bars)
     chart = Chart(LEFT + WIDTH + 30, 0, _in_words(lanes, first, span))
+
+    def x_of(time: float) -> float:
+        return LEFT + (time - first) / span * WIDTH
+
     top = 8.0
     for name, lane in lanes.items():
-        tracks = _tracks(lane)
-        height = min(LANE - 6, max(60 / len(tracks), 0.5))
-        chart.label(name if len(name) <= 27 else f"…{name[-26:]}", LEFT - 8, top + 11, text_anchor="end")
-        for place, track in enumerate(tracks):
-            for bar in track:
-                x, width = (
-                    LEFT + (bar.start - first) / span * WIDTH,
-                    max(1.5, (bar.end - bar.start) / span * WIDTH - 1),
-                )
-                chart.add(
-                    "rect",
-                    x=x,
-                    y=top + place * height,
-                    width=width,
-                    height=height * 0.9,
-                    rx=2,
-                    fill=LOOKS[_LOOKS[bar.ending][1]].colour,
-                )
-        top += max(LANE, len(tracks) * height + 6)
+        top += _draw_lane(chart, name, _tracks(lane), top, x_of)
     step = next((tick for tick in _TICKS if span / tick <= 8), span / 8)
     for tick in (place * step for place in range(int(span / step) + 1)):
-        x = LEFT + tick / span * WIDTH
+        x = x_of(first + tick)
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_opacity=0.25)
         chart.label(
             f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s"), x, top + 14, text_anchor="middle"
         )
-    for x in (LEFT + (start - first) / span * WIDTH for start in runs if first < start < last):
+    for x in (x_of(start) for start in runs if first < start < last):
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_dasharray="3 3")
     legend = {
         words: LOOKS[standing].colour
         for ending, (words, standing) in _LOOKS.items()
         if any(bar.ending == ending for bar in bars)
     }
-    notes = ["a dashed line starts a run"] * (len(runs) > 1) + [f"the latest {MOST_BARS:,} attempts"] * (
-        len(bars) >= MOST_BARS
-    )
-    chart.legend(legend | dict.fromkeys(notes, "none"), top + 38)
+    if len(runs) > 1:
+        legend["a dashed line starts a run"] = "none"
+    if len(bars) >= MOST_BARS:
+        legend[f"the latest {MOST_BARS:,} attempts"] = "none"
+    chart.legend(legend, top + 38)
     chart.height = top + 48
     return chart
+
+
+def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_of: Callable[[float], float]) -> float:
+    """Returns its height."""
+    height = min(LANE - 6, max(60 / len(tracks), 0.5))
+    chart.label(name if len(name) <= 27 else f"…{name[-26:]}", LEFT - 8, top + 11, text_anchor="end")
+    for place, track in enumerate(tracks):
+        for bar in track:
+            x, colour = x_of(bar.start), LOOKS[_LOOKS[bar.ending][1]].colour
+            width = max(1.5, x_of(bar.end) - x - 1)
+            chart.add("rect", x=x, y=top + place * height, width=width, height=height * 0.9, rx=2, fill=colour)
+    return max(LANE, len(tracks) * height + 6)
 
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrate_kit.core.attempt import Ending, Halt, Hopeless, Outcome, Stop, Transcript
-from orchestrate_kit.core.errors import PlanError, sentence, shorten
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.wording import sentence, shorten
 from orchestrate_kit.workers import remote
 from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.remote import Answer, Parcel

@@ -5,6 +5,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Awaitable, Callable
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")
 
-_NOT_THE_USERS = (str(Path(__file__).parent.parent), str(Path(asyncio.__file__).parent))
+_NOT_THE_USERS = (str(files("orchestrate_kit")), str(files("asyncio")))
 
 
 def call(function: Callable[[], Any], reason: Reason = Reason.ERROR) -> Any:

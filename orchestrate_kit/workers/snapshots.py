@@ -20,7 +20,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from orchestrate_kit.core.errors import PlanError, printable
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import printable
 
 UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
 COARSEST_CLOCK = 2_000_000_000  # nanoseconds, as on FAT

@@ -1,0 +1,47 @@
+"""Small pieces of English that messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the closest choice; empty if none is close."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    closest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean `{by_folded[closest[0]]}`?" if closest else ""
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    names = list(names)
+    shown = ", ".join(f"`{name}`" for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def first_few(lines: list[str], most: int, rest: str = "  and {:,} more") -> list[str]:
+    """The first lines, and one that counts the others."""
+    return [*lines[:most], rest.format(len(lines) - most)] if len(lines) > most else lines
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey (escapes) or UTF-8 cannot hold (lone surrogates)."""
+    if text.isprintable():
+        return text
+    return text.replace("\r\n", "\n").translate(_CONTROLS).encode(errors="backslashreplace").decode()
+
+
+def sentence(text: str) -> str:
+    """With a full stop, unless it has one or ends in something quoted, such as a traceback."""
+    return text if text.endswith((".", "?", "!")) or "\n" in text else f"{text}."
+
+
+def shorten(text: str, width: int) -> str:
+    """The start of `text` on one line."""
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"

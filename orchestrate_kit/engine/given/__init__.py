@@ -1,0 +1,1 @@
+"""What a task is given, and whether that has changed."""

@@ -1,0 +1,101 @@
+"""A task's fingerprint. It is made from the very inputs that the attempt is given, so the two cannot differ."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from orchestrate_kit.core.task import Fingerprint, Kind, digest
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.hashing import hash_value
+from orchestrate_kit.engine.values.names import HANDLE, Function
+from orchestrate_kit.store.values import is_frozen
+from orchestrate_kit.workers.snapshots import file_hash
+
+if TYPE_CHECKING:
+    from orchestrate_kit.engine.given.inputs import Inputs
+
+
+def fingerprint_of(inputs: "Inputs") -> Fingerprint:
+    spec, kind, bench = inputs.spec, inputs.kind, inputs.bench
+    if kind is Kind.FAN_OUT:
+        return Fingerprint({"rows": hash_value(inputs.table.source).digest, "key": digest(spec.key)})
+    work = _work(inputs)
+    for given in (inputs.attached if kind is Kind.AGENT else inputs.needed()).values():
+        work |= given.parts
+    for label, effects in _effects(inputs):
+        work[label] = digest(work[label], effects) if label in work else effects
+    for name, path in inputs.files.items():
+        work[f"file:{name}"] = file_hash(path)
+    if folder := inputs.place.folder:
+        work["workspace"] = digest(bench.state.portable(folder), inputs.place.private)
+    checks = _checks(inputs) if spec.check or spec.produces or spec.success else {}
+    if spec.output:
+        output = bench.output_type(spec.output)
+        if kind in (Kind.AGENT, Kind.SHELL):  # text that is stored can be parsed again by an edited class
+            work["output type"] = digest(output.schema)
+            checks |= output.fingerprint
+        else:
+            work |= output.fingerprint
+    return Fingerprint(work, checks, inputs.scope.sources)
+
+
+def _work(inputs: "Inputs") -> dict[str, str]:
+    spec, names = inputs.spec, inputs.bench.names
+    if spec.python:
+        return _call(inputs, names.function(spec.python))
+    if inputs.kind is Kind.SHELL:
+        return {"command": digest(inputs.scope.pieces(spec.shell or "", missing=""))}
+    if inputs.kind is Kind.CHECK:
+        return {}
+    work = {"prompt": digest(inputs.prompt), "model": digest(inputs.models, spec.effort)}
+    if spec.tools:
+        work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
+    for function in map(names.function, spec.function_tools):
+        work |= function.fingerprint | {f"tool:{function.name}": digest(function.call.__doc__)}
+    if inputs.context:
+        work["context"] = digest(inputs.context)
+    if inputs.goals:
+        work["parent's prompt"] = digest([goal for _, goal in inputs.goals])
+    return work
+
+
+def _call(inputs: "Inputs", function: Function, is_check: bool = False) -> dict[str, str]:
+    parts = dict(function.fingerprint)
+    for given in inputs.arguments(function, is_check).values():
+        parts |= given.parts
+    if inputs.takes_handle(function):
+        if function.may_use(HANDLE, "id"):
+            parts["id"] = digest(inputs.task.id)
+        for given in inputs.dependencies.values():
+            parts |= given.parts
+    return parts
+
+
+def _checks(inputs: "Inputs") -> dict[str, str]:
+    spec, bench = inputs.spec, inputs.bench
+    checks: dict[str, str] = {}
+    for place, reference in enumerate(spec.check_functions):
+        for label, part in _call(inputs, bench.names.function(reference), is_check=True).items():
+            if checks.setdefault(label, part) != part:
+                checks[f"{label} ({place})"] = part
+    if commands := [inputs.scope.pieces(command, "", templates.RESULT) for command in spec.check_commands]:
+        checks["check"] = digest(commands)
+    if inputs.produces:
+        checks["files to produce"] = digest(inputs.produces)
+    if inputs.success:
+        checks["success criterion"] = digest(inputs.success, bench.state.model_id("judge"))
+    return checks
+
+
+def _effects(inputs: "Inputs") -> Iterator[tuple[str, str]]:
+    """Work upstream that may have changed what a task finds, whatever that work returned."""
+    me, tasks = inputs.task, inputs.bench.state.machine.tasks
+    for task in inputs.lineage:
+        definition, output = task.definition, task.status.output
+        if task is not me and output and output.effects:
+            yield "effects of its parent", output.effects
+        read = definition.reads if definition.reads and definition.kind is not Kind.FAN_OUT else {}
+        for name, other in (definition.needs | read).items():
+            status = tasks[other].status
+            identity = status.output if me.parent and me.definition.is_inside(other) else status.result
+            if identity and identity.effects:
+                yield f"effects:{name}", identity.effects

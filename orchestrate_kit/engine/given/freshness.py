@@ -1,0 +1,108 @@
+"""Finds the tasks whose results no longer match what they would be given now."""
+
+from collections.abc import Iterator
+
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
+from orchestrate_kit.engine.given.inputs import Inputs
+from orchestrate_kit.engine.memory.places import left_by_plan, spoiled
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.workers.snapshots import file_hash
+
+
+def stale_tasks(bench: Workbench) -> Iterator[tuple[Task, str]]:
+    """Each stale task with the reason. The caller may reset tasks as it goes."""
+    machine, last_finish = bench.state.machine, finished_run(bench.state)
+    for task in list(machine.tasks.values()):
+        if machine.holds(task) and (reason := _staleness(task, bench, last_finish)):
+            yield task, reason
+
+
+def finished_run(state: PlanState) -> int:
+    """Work that runs every time is not repeated while a plan is only being continued."""
+    return max((run.number for run in state.runs.values() if run.outcome == Outcome.FINISHED), default=0)
+
+
+def unsteady(state: PlanState, run: int, fingerprint: Fingerprint) -> set[str]:
+    """The parts of a fingerprint that changed during the run that used them."""
+    changed = state.runs[run].changed if run in state.runs else ()
+    return {label for label in changed if label in fingerprint.work or label in fingerprint.checks}
+
+
+def consulted_differs(state: PlanState, output: Output) -> str | None:
+    """A task whose result the agent asked for, and which has another result now."""
+    for other, digest in output.consulted.items():
+        task = state.machine.tasks.get(other)
+        if task is None or (task.status.result and task.status.result.digest != digest):
+            return other
+    return None
+
+
+def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
+    state, status = bench.state, task.status
+    if status.given or state.override(task.definition) or task.definition.kind is Kind.GROUP:
+        return None
+    if status.fingerprint is None:  # it could not even be prepared, or was skipped; trying again is free
+        return "it could not start before" if status.failed else None
+    if status.state is State.QUEUED and not task.runnable:
+        return None
+    try:
+        now = (inputs := Inputs(task, bench)).fingerprint
+    except MissingName:
+        return None  # a missing name is never an edit
+    except PlanError as error:
+        return str(error)
+    shaky = unsteady(state, status.output.run if status.output else status.run, status.fingerprint)
+    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs)):
+        return reason
+    if (
+        (output := status.output)
+        and output.files
+        and (name := spoiled(output.files, output, task.definition.lineage, state))
+    ):
+        return f"`{name}` is not as the plan left it"
+    if status.output and status.output.run <= last_finish and task.definition.kind is not Kind.FAN_OUT:
+        if not task.spec.reuse:
+            return "it has `reuse: false`"
+        if shaky.intersection(now.work):
+            return f"{_named(min(shaky))} changed while it ran"
+    if status.output and (other := consulted_differs(state, status.output)):
+        return f"`{other}` changed"
+    return None
+
+
+def _rewritten(inputs: Inputs) -> set[str]:
+    """Input files that the task itself, or a later one, went on to change. That is no edit."""
+    output, state = inputs.task.status.output, inputs.bench.state
+    files = inputs.files.items() if output and inputs.kind is not Kind.FAN_OUT else ()
+    return {
+        f"file:{name}" for name, path in files if output and left_by_plan(path, file_hash(path), output.record, state)
+    }
+
+
+def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str | None:
+    """What changed, in words."""
+    if before == now:
+        return None
+    work = set(_differing(before.work, now.work)) - ignored
+    checks = set(_differing(before.checks, now.checks)) - ignored
+    if work & {"prompt", "command"}:
+        inserted = {
+            label
+            for label in _differing(before.sources, now.sources)
+            if label in before.sources and label in now.sources
+        }
+        work = work - {"prompt", "command"} | inserted if inserted else work
+    labels = sorted({_named(label) for label in work or checks})
+    return f"{' and '.join(labels[:3])} changed" if labels else None
+
+
+def _differing(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:
+    return (label for label in before.keys() | now.keys() if before.get(label) != now.get(label))
+
+
+def _named(label: str) -> str:
+    kind, _, name = label.partition(":")
+    return f"`{name}`" if name and kind != "effects" else f"the effects of `{name}`" if name else f"the {label}"

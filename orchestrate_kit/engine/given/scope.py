@@ -1,0 +1,135 @@
+"""The names that a task's `{{ }}` can see, and its templates filled in with their values."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Output, Result, Task, digest
+from orchestrate_kit.engine.defining.linking import factors
+from orchestrate_kit.engine.memory.places import folder_of
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.rows import Row
+from orchestrate_kit.engine.values.text import MISSING, as_text
+from orchestrate_kit.workers import quoting
+
+
+class Given(Record, frozen=True):
+    """A value that is known by its hashes, and is loaded only if the work has to be done."""
+
+    parts: dict[str, str]
+    load: Callable[[], Any]
+
+
+class Scope:
+    """Any method may raise MissingName, or PlanError for a template that cannot be filled."""
+
+    def __init__(self, task: Task, bench: Workbench) -> None:
+        self._task, self._bench, self._tasks = task, bench, bench.state.machine.tasks
+        self.owner = task.parent if task.definition.closing and task.parent else task
+        """A closing child works to its parent's words, and its checks see its parent's names."""
+        self.row = self._row_names()
+        """The names that its rows give it, the innermost winning."""
+        self.sources: dict[str, str] = {}
+        """The hashes of what its templates have drawn on so far."""
+        self._results: dict[tuple[str, str], Given] = {}
+
+    def _row_names(self) -> dict[str, Any]:
+        names: dict[str, Any] = {}
+        row = self._task.definition.row
+        while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
+            item = self._bench.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
+            names = {fan_out.spec.each: item, **(Row.to_dict(item) if factors(fan_out.spec) else {}), **names}
+            row = fan_out.definition.row
+        return names
+
+    def result(self, name: str, task: str) -> Given:
+        """Another task's result or, for an ancestor, that task's own output."""
+        if not (given := self._results.get((name, task))):
+            other, results = self._tasks[task], self._bench.results
+            identity: Output | Result | None = other.status.result
+            load: Callable[[Task], Any] = results.of
+            if other.children and self._task.definition.is_inside(task):
+                identity, load = other.status.output, results.own
+            parts = {f"input:{name}": identity.digest if identity else ""}
+            given = self._results[name, task] = Given(parts, partial(load, other))
+        return given
+
+    def value(self, name: str) -> Any:
+        reads, names = self.owner.definition.reads, self._bench.names
+        if name in self.row:
+            return self.row[name]
+        if name in reads:
+            return self.result(name, reads[name]).load()
+        return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
+
+    def pieces(self, template: str, missing: str = MISSING, later: str = "") -> tuple[tuple[str, ...], list[str]]:
+        """The plain texts of a template, and the values that go between them. The slot `later` is left empty."""
+        if self.owner.spec.literal:
+            return (template,), []
+        texts, expressions = templates.split(template)
+        return texts, ["" if expression == later else self._fill(expression, missing) for expression in expressions]
+
+    def _fill(self, expression: str, missing: str) -> str:
+        reads, bench = self.owner.definition.reads, self._bench
+        slot = templates.slot(expression, reads)
+        if slot.wants_folder:
+            [name] = slot.variables
+            if not (folder := folder_of(self._tasks[reads[name]], bench.state) if name in reads else None):
+                raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
+            return str(folder)
+        sources: dict[str, str] = {}
+        for name in slot.variables:
+            if name in reads:
+                sources |= self.result(name, reads[name]).parts
+            elif name not in self.row and name in bench.names:
+                sources[f"variable:{name}"] = bench.names.variable_digest(name)
+        self.sources |= sources
+        if not self.row.keys().isdisjoint(slot.variables):
+            text = as_text(slot.evaluate(self.value), missing)
+            self.sources[f"row:{expression}"] = digest(text)
+            return text
+        if (key := (expression, missing, *sources.items())) in bench.texts:
+            return bench.texts[key]
+        return bench.remember(key, as_text(slot.evaluate(self.value), missing))
+
+    def render(self, template: str) -> str:
+        return templates.join(*self.pieces(template))
+
+    @property
+    def prompt_pieces(self) -> list[tuple[str, bool]]:
+        """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
+        reads, inside = self._task.definition.reads, f"{self._task.definition.row}/"
+        texts, values = self.pieces(self._task.spec.prompt or "")
+        pieces = [(texts[0], False)]
+        for expression, value, text in zip(
+            templates.split(self._task.spec.prompt or "")[1] if values else (), values, texts[1:], strict=True
+        ):
+            names = templates.slot(expression, reads).variables
+            pieces += [
+                (value, any(name in self.row or f"{reads.get(name)}/".startswith(inside) for name in names)),
+                (text, False),
+            ]
+        return pieces
+
+    def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
+        """A function from the result that is being checked, if any, to the script."""
+        texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
+        holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
+        return lambda result: quoting.fill(
+            texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
+        )
+
+
+def plan_context(bench: Workbench) -> str:
+    """The plan's `context`, in which `{{ }}` sees the notebook's variables only."""
+    settings = bench.state.settings
+    if settings.defaults and settings.defaults.literal:
+        return settings.context
+    if (text := bench.texts.get(("context", settings.context))) is None:
+        texts, expressions = templates.split(settings.context)
+        values = [as_text(templates.slot(one, ()).evaluate(bench.names.__getitem__)) for one in expressions]
+        text = bench.remember(("context", settings.context), templates.join(texts, values))
+    return text

@@ -1,0 +1,74 @@
+"""Where a task works, and which files it reads and leaves."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Files, Output, Task
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.workers.snapshots import file_hash
+
+FILE_TOOLS = ("read", "write", "edit", "shell")
+
+
+class Place(Record, frozen=True):
+    """With neither field, a task works in the notebook's folder and nothing is checkpointed."""
+
+    folder: Path | None = None  # worked in as it is, or copied
+    private: bool = False  # it gets a folder of its own: a copy of `folder`, or an empty one
+
+    @property
+    def base(self) -> Path:
+        """Where its `files` are looked for."""
+        return self.folder or Path.cwd()
+
+
+NOWHERE = Place()
+
+
+def workspace_at(written: str, private: bool, state: PlanState) -> Place:
+    folder = Path(written.strip()).expanduser().resolve()
+    if not written.strip() or folder == state.home:
+        raise PlanError(
+            f"`{written}` cannot be a workspace: it is {'where the plan is stored' if written.strip() else 'empty'}."
+        )
+    return Place(folder, private)
+
+
+def folder_of(task: Task, state: PlanState) -> Path | None:
+    """Where the files that a finished task produced are."""
+    output = (task.children and task.source.status.output) or task.status.output
+    return state.path(output.files.folder) if output and output.files else None
+
+
+def matching(patterns: Iterable[str], base: Path, state: PlanState, absent: str) -> dict[str, Path]:
+    """The files that the patterns name, a folder standing for all in it. Raises PlanError with `absent` for a
+    pattern that names none. The store is never among them: opening it here would drop our lock."""
+    found: dict[str, Path] = {}
+    for pattern in map(os.path.expanduser, patterns):
+        exact = f"{glob.escape(pattern)}/**" if (base / pattern).is_dir() else glob.escape(pattern)
+        names = glob.glob(exact if (base / pattern).exists() else pattern, root_dir=base, recursive=True)
+        paths = {Path(name).as_posix(): (base / name).resolve() for name in sorted(names)}
+        paths = {name: path for name, path in paths.items() if path.is_file() and not state.is_private(path)}
+        if not paths:
+            raise PlanError(absent.format(pattern=pattern, base=base))
+        found |= paths
+    return found
+
+
+def spoiled(files: Files, output: Output, lineage: str, state: PlanState) -> str | None:
+    """A file that is neither as this output left it nor as a later task of the plan did."""
+    for name, expected in files.hashes.items():
+        path = state.path(files.folder) / name
+        now = file_hash(path)
+        if now != expected and not left_by_plan(path, now, output.record, state, but_not=lineage):
+            return name
+    return None
+
+
+def left_by_plan(path: Path, content: str, since: int, state: PlanState, but_not: str = "") -> bool:
+    left = state.reuse.files_left.get(state.portable(path))
+    return left is not None and left.content == content and left.output >= since and left.lineage != but_not

@@ -1,0 +1,51 @@
+"""What the tasks of one run draw on, with caches that last as long as the run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrate_kit.agent.connection import Connection
+from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.engine.memory.results import Results
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.outputs import OutputType
+from orchestrate_kit.workers.cluster import Cluster
+
+MAX_REMEMBERED_CHARACTERS = 64_000_000
+
+
+class Workbench:
+    def __init__(
+        self, state: PlanState, namespace: Mapping[str, Any], client: Any = None, cluster: Cluster | None = None
+    ) -> None:
+        self.state = state
+        self.cluster = cluster
+        self.names = Names(namespace)
+        self.results = Results(state, self.names.codec)
+        self.connection = Connection(client)
+        self.texts: dict[object, str] = {}
+        self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
+        self._characters = 0
+        self._output_types: dict[str, OutputType] = {}
+
+    def remember(self, key: object, text: str) -> str:
+        """Keeps a rendered text, such as a rubric that every row of a fan-out inserts."""
+        self._characters += len(text)
+        if self._characters > MAX_REMEMBERED_CHARACTERS:
+            self.texts.clear()
+            self._characters = len(text)
+        self.texts[key] = text
+        return text
+
+    def output_type(self, written: Reference) -> OutputType:
+        if (key := str(written)) not in self._output_types:
+            self._output_types[key] = OutputType(written, self.names)
+        return self._output_types[key]
+
+    def tariff(self, model: str) -> Tariff:
+        """Raises PlanError for a model without a price, if the budget is in dollars."""
+        tariff = Tariff(self.state.model_id(model), self.state.settings.prices)
+        if self.state.budget.usd is not None:
+            tariff.require()
+        return tariff

@@ -1,0 +1,1 @@
+"""What a run would do and cost, found without doing it."""

@@ -1,0 +1,171 @@
+"""We run a copy of the plan that takes every free attempt and only imagines the others."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.engine.defining.define import relink
+from orchestrate_kit.engine.defining.spawns import children_from
+from orchestrate_kit.engine.given.freshness import difference, stale_tasks
+from orchestrate_kit.engine.given.inputs import Inputs
+from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.previewing.costing import Costing
+from orchestrate_kit.engine.previewing.preview import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, Preview, Step
+from orchestrate_kit.engine.running import attempts, shortcuts
+from orchestrate_kit.engine.running.queue import Queue
+from orchestrate_kit.engine.running.run import Options
+from orchestrate_kit.engine.running.slots import Slots
+from orchestrate_kit.engine.values.calling import draft_of
+from orchestrate_kit.engine.values.rows import Table
+from orchestrate_kit.store.records import OutputRecord
+
+SAMPLE_PROMPTS = 3
+
+
+def preview(name: str, real: PlanState, namespace: Mapping[str, Any], options: Options) -> Preview:
+    rehearsal = _Rehearsal(Workbench(PlanState(real.journal.sketch()), namespace), options)
+    rehearsal.play()
+    tasks, cap = rehearsal.machine.snapshot(), real.budget.usd
+    steps = {task.id: step for task in tasks.values() if (step := rehearsal.step_of(task))}
+    groups = {task: row.rpartition("/")[0] for task in steps if (row := tasks[task].definition.row)}
+    return Preview(name, steps, groups, None if cap is None else cap - real.ledger.spent.usd, rehearsal.prompts)
+
+
+class _Rehearsal:
+    def __init__(self, bench: Workbench, options: Options) -> None:
+        self._bench, self._state, self.machine = bench, bench.state, bench.state.machine
+        self.prompts: dict[str, str] = {}
+        self._steps: dict[str, Step] = {}
+        self._costing = Costing(bench)
+        self._doubts: dict[str, str] = {}  # a task whose result may turn out different -> the task that runs
+        self._own_doubts: dict[str, str] = {}  # the same, for what a parent hands down to its children
+        self._stale: dict[str, str] = {}
+        relink(bench)()
+        for task, reason in stale_tasks(bench):
+            self._stale[task.id] = reason
+            self.machine.reset(task)
+        self.machine.settle()
+        self._queue = Queue(self.machine, options.until, options.sample, single_pass=False)
+
+    def play(self) -> None:
+        """It goes on past gates, as if each were accepted."""
+        while True:
+            self.machine.settle()
+            self._queue.push(self.machine.startable.values())
+            self.machine.startable.clear()
+            if task := self._queue.pop(Slots(self.machine.tasks)):
+                self._try(task)
+            elif gates := [
+                one for one in self.machine.tasks.values() if one.status.finished and not one.releases_dependents
+            ]:
+                for gate in gates:
+                    self.machine.fire(gate, Event.ACCEPTED)
+            else:
+                return
+
+    def step_of(self, task: Task) -> Step | None:
+        status = task.status
+        if task.id in self._steps or (
+            task.definition.kind in (Kind.GROUP, Kind.FAN_OUT) and (task.children or status.output)
+        ):
+            return self._steps.get(task.id)
+        if status.output or status.finished:
+            return Step(REUSE)
+        if status.reason:
+            return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")
+        return Step(SKIP, "held up, under way or not asked for")
+
+    def _doubt(self, task: Task) -> str | None:
+        others = (self._doubts.get(other) for other in task.definition.dependencies)
+        return next(filter(None, others), None) or next(
+            filter(None, (self._inherited(one) for one in task.ancestors())), None
+        )
+
+    def _inherited(self, ancestor: Task) -> str | None:
+        others = (self._doubts.get(other) for other in ancestor.definition.dependencies)
+        return self._own_doubts.get(ancestor.id) or next(filter(None, others), None)
+
+    def _cast_doubt(self, task: Task, source: str) -> None:
+        self._own_doubts[task.id] = source
+        for one in (task, *task.ancestors()):
+            self._doubts.setdefault(one.id, one.id if one is not task and source == task.id else source)
+
+    def _try(self, task: Task) -> None:
+        inputs, doubt = Inputs(task, self._bench), self._doubt(task)
+        try:
+            found = shortcuts.find(inputs)
+        except Exception as error:  # it may come from the user's own objects, or from an imagined result
+            if doubt and not isinstance(error, MissingName):
+                is_fan_out = task.definition.kind is Kind.FAN_OUT
+                self._imagine(inputs, Step(RUN, UNKNOWN_ROWS) if is_fan_out else self._priced(inputs, RUN, "new"))
+            else:
+                self._steps[task.id] = Step(SKIP, f"cannot start: {shorten(str(error), 200)}")
+            return
+        if isinstance(found, shortcuts.StillBlocked):
+            attempts.block_again(self._state, task, 0, found)
+        elif isinstance(found, shortcuts.Shortcut):
+            if doubt and found.ending is Ending.REUSED:
+                self._steps[task.id] = self._priced(inputs, MAYBE, f"if the result of `{doubt}` changes")._replace(
+                    low=0
+                )
+                self._cast_doubt(task, doubt)
+            self._take(task, found)
+        elif not self._queue.in_sample(task):
+            self._steps[task.id] = Step(SKIP, "outside the sample")
+        elif found:
+            self._steps[task.id] = self._priced(inputs, CHECK, self._why(inputs))
+            self._take(task, shortcuts.Shortcut(Ending.REUSED, found.output))
+        else:
+            self._imagine(inputs, self._priced(inputs, RUN, self._why(inputs)))
+
+    def _take(self, task: Task, shortcut: shortcuts.Shortcut) -> None:
+        attempts.take_shortcut(self._state, task, 0, shortcut)
+        self._queue.adopt(task, shortcut.children)
+
+    def _earlier(self, task: Task) -> tuple[int, OutputRecord] | None:
+        reuse = self._state.reuse
+        seq = reuse.newest(reuse.latest_key.get(task.definition.lineage, ""))
+        return (seq, self._state.stored(seq)[0]) if seq else None
+
+    def _why(self, inputs: Inputs) -> str:
+        earlier = self._earlier(inputs.task)
+        before = earlier[1].fingerprint if earlier else None
+        reason = (before and difference(before, inputs.fingerprint, set())) or self._stale.get(inputs.task.id)
+        return f"stale: {reason}" if reason else "to be tried again" if before else "new"
+
+    def _priced(self, inputs: Inputs, action: str, reason: str) -> Step:
+        return Step(action, reason, *self._costing.estimate(inputs, only_checks=action == CHECK))
+
+    def _imagine(self, inputs: Inputs, step: Step) -> None:
+        """Lets the task finish with its last output or a stand-in, to see what would come after it."""
+        task, children = inputs.task, []
+        self._steps[task.id] = step
+        self._sample_prompt(inputs)
+        self._cast_doubt(task, task.id)
+        state, earlier = self._state, None if inputs.kind is Kind.FAN_OUT else self._earlier(task)
+        if earlier:
+            with suppress(PlanError):
+                children = children_from(task, earlier[1].spawns, self._bench, stored=earlier[0])
+            # A new record of the old value: for work with effects, running again is itself a change.
+            output = state.add_output(task.id, replace(earlier[1], key=""), state.stored(earlier[0])[1])
+        else:
+            stand_in = Table([]).stored() if inputs.kind is Kind.FAN_OUT else f"[the result of {task.id}]"
+            draft = draft_of(stand_in, self._bench.names.codec)
+            output = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, ""), draft.value)
+        self._take(task, shortcuts.Shortcut(Ending.DONE, output, children=children))
+
+    def _sample_prompt(self, inputs: Inputs) -> None:
+        """One for each fan-out or task, with fan-outs first, since that is where the money goes."""
+        definition = inputs.task.definition
+        fan_out = (definition.row or "").rpartition("/")[0]
+        is_shown = fan_out and any(task.startswith(fan_out + "/") for task in self.prompts)
+        if inputs.kind is Kind.AGENT and not is_shown and len(self.prompts) < SAMPLE_PROMPTS - (not fan_out):
+            with suppress(PlanError):
+                self.prompts[definition.id] = inputs.prompt

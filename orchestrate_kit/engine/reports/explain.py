@@ -1,0 +1,218 @@
+"""Says what is stuck, why, and the command that moves it on."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import networkx as nx
+
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.graph import FINISH
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.task import Kind, Reason, Task
+from orchestrate_kit.core.wording import counted, first_few, listing, sentence, shorten
+from orchestrate_kit.engine.reports.overview import OVERRIDE_OUTDATED, Limit, Overview, Standing
+
+MOST_LISTED = 12
+
+
+class Text(str):
+    """A string that a notebook shows as it reads, without quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+
+def dollars(amount: float) -> str:
+    """Cents, or two significant digits for less than ten of them."""
+    if amount >= 0.1 or not amount or amount == round(amount, 2):
+        return f"${amount:,.2f}"
+    return f"${amount:.{min(6, 1 - int(f'{amount:e}'.partition('e')[2]))}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02d} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02d} min"
+
+
+def spending(overview: Overview) -> str:
+    budget, ledger = overview.budget, overview.ledger
+    parts = [dollars(ledger.spent.usd) + ("" if budget.usd is None else f" of {dollars(budget.usd)}")]
+    if ledger.uncertain_usd:
+        parts[0] += f" ({dollars(ledger.uncertain_usd)} uncertain)"
+    if budget.tokens is not None:
+        parts.append(f"{ledger.spent.tokens:,} of {budget.tokens:,} tokens")
+    parts.append(duration(overview.seconds) + ("" if budget.time is None else f" of {duration(budget.time)}"))
+    return " · ".join(parts)
+
+
+def progress(overview: Overview) -> tuple[int, int]:
+    counts = overview.counts
+    return counts[Standing.READY] + counts[Standing.COMPLETED] + counts[Standing.TOLERATED], counts.total()
+
+
+def word(task: str) -> str:
+    """A task's id as it must be typed after a verb."""
+    if not re.search(r"""[\s"']|^[-#]|\?$""", task):
+        return task
+    return f"'{task}'" if '"' in task else f'"{task}"'
+
+
+def remedy(overview: Overview, task: Task) -> str:
+    """What to do about a task, or about whatever holds it up."""
+    task = overview.tasks[overview.obstacles.get(task.id, task.id)]
+    standing, name = overview.standings[task.id], word(task.id)
+    if standing is Standing.QUESTION:
+        return f"Answer with `%plan answer {name} YOUR ANSWER`."
+    if standing is Standing.READY:
+        return f"Use `%plan accept {name}`, or `%plan reject {name} WHAT IS WRONG`."
+    if standing is Standing.DEADLOCKED:
+        return f"The cycle is {overview.cycle_of(task.id)}"
+    if standing in (Standing.FAILED, Standing.TOLERATED):
+        if task.definition.kind is Kind.CHECK and task.parent:
+            return f"Edit a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
+        edit = "Raise its `timeout`" if task.status.reason is Reason.TIMEOUT else "Edit it"
+        return f"See `%plan show {name}`. {edit}, or use `%plan retry {name}`."
+    if any(other not in overview.tasks for other in task.definition.dependencies) and task.parent:
+        return f"Use `%plan retry {word(task.parent.id)} --all`, or `%plan drop {name}`."
+    return "" if task.status.finished or overview.activity else "Go on with `%plan run`."
+
+
+def why_plan(overview: Overview, stale: Mapping[str, str]) -> str:
+    outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
+    lines = [
+        reason,
+        *_stale_lines(stale),
+        *_override_lines(overview),
+        *what_is_left(overview),
+        next_step(overview, outcome),
+    ]
+    if stale and not overview.unfinished:
+        lines.append("Bring the plan up to date with `%plan run`.")
+    return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
+
+
+def _stale_lines(stale: Mapping[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for task, reason in stale.items():
+        by_reason.setdefault(reason.rstrip("."), []).append(task)
+    return [
+        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}." for reason, tasks in by_reason.items()
+    ][:MOST_LISTED]
+
+
+def _upstream(overview: Overview, task: Task) -> Iterator[str]:
+    """The task and all that its result is made from."""
+    yield task.id
+    yield from (one for one, _ in nx.ancestors(overview.shape.graph, (task.id, FINISH)) if one != task.id)
+
+
+def _override_lines(overview: Overview) -> list[str]:
+    outdated = [task.id for task in overview.tasks.values() if task.status.detail == OVERRIDE_OUTDATED]
+    if not outdated:
+        return []
+    return [f"The inputs of {listing(outdated, 3)} have changed since you overrode it. `retry` undoes an override."]
+
+
+def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) -> str:
+    standing = overview.standings[task.id]
+    if stale and (
+        lines := _stale_lines({one: stale[one] for one in sorted(_upstream(overview, task)) if one in stale})
+    ):
+        return "\n".join([*lines, "Bring it up to date with `%plan run`."])
+    cause = task.status.detail if task.status.failed else overview.cause(task)
+    state = f"{standing} ({task.status.reason})" if task.status.failed else standing
+    if standing is Standing.QUESTION:
+        lines = [f"`{task.id}` asks: {task.status.detail}"]
+    elif task.runnable and standing is Standing.QUEUED:
+        lines = [f"`{task.id}` can start{' as soon as there is a free slot' if overview.activity else ''}."]
+    else:
+        lines = [sentence(f"`{task.id}` is {state}{': ' if cause else ''}{cause}")]
+    if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
+        lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
+    return "\n".join(filter(None, [*lines, remedy(overview, task)]))
+
+
+def what_is_left(overview: Overview) -> list[str]:
+    """Lines that give each remaining task its cause, starting with those that hold the others up."""
+    lines = [f"Cycle: {cycle}" for cycle in overview.cycles[:MOST_LISTED]]
+    by_message: dict[str, list[str]] = {}
+    for held, message in overview.held.items():
+        by_message.setdefault(message, []).append(held)
+    lines += [f"{listing(tasks, 3)} cannot start: {message}" for message, tasks in by_message.items()]
+    urgency = list(Standing).index
+    left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
+    left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.standings[task.id]))
+    width = max((len(task.id) for task in left[:MOST_LISTED]), default=0)
+    for task in left[:MOST_LISTED]:
+        cause = shorten(overview.cause(task), 400) or ("not started" if task.runnable else "")
+        lines.append(f"  {task.id:<{min(width, 40)}}  {overview.standings[task.id]:<10}  {cause}".rstrip())
+    return lines + ([f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else [])
+
+
+def next_step(overview: Overview, outcome: Outcome | None) -> str:
+    """The command that moves the plan on."""
+    if outcome is Outcome.BUDGET:
+        return f"To go on, raise the total: `%plan run --budget {_doubled(overview.budget)}`."
+    if overview.activity:
+        return (
+            "Attempts under way will finish and be stored. Use `%plan wait`, or `%plan run` to go on."
+            if overview.activity.stopping
+            else "Use `%plan wait` or `%plan pause`."
+        )
+    if not overview.unfinished:
+        return ""
+    failed = [task for task in overview.unfinished if task.status.failed]
+    asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
+    steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
+    if len(failed) > 1:
+        steps[-1] = f"See `%plan show {word(failed[0].id)}`. Edit what failed, or retry it all with `%plan retry`."
+    if outcome is Outcome.ABORTED:
+        return " ".join([*steps, "To run the rest regardless, use `%plan run --keep-going`."])
+    if overview.cycles and not steps:
+        steps.append("Edit the plan.")
+    return " ".join([*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."])
+
+
+def _doubled(budget: Budget) -> str:
+    if budget.tokens is None and budget.time is None:
+        return f"{max(2 * (budget.usd or 0), 1):g}"
+    caps = budget.model_dump(exclude_none=True)
+    return ",".join(f"{name}={2 * cap:.10g}" for name, cap in caps.items())
+
+
+def headline(overview: Overview, outcome: Outcome | None = None) -> str:
+    done, total = progress(overview)
+    facts = [outcome, f"{done:,} of {counted(total, 'task')} done", spending(overview)]
+    return f"{overview.name}: {' · '.join(filter(None, facts))}"
+
+
+def changes(before: Overview, after: Overview) -> list[str]:
+    """The tasks that have been attempted, or have finished, since `before`."""
+    lines = []
+    for task in after.tasks.values():
+        old = before.tasks.get(task.id)
+        was = (old.status.attempt, old.status.finished) if old else (0, False)
+        if was != (task.status.attempt, task.status.finished):
+            now = after.standings[task.id]
+            again = " again" if now is Standing.QUEUED else ""
+            lines.append(f"  {task.id}: {before.standings.get(task.id, 'new')} → {now}{again}")
+    return first_few(lines, MOST_LISTED)
+
+
+def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
+    head = headline(overview, outcome)
+    if before and (moved := changes(before, overview)):
+        why = "\n".join(
+            ["Changed:", *moved, *([why] if why is not Limit.STEP else []), *(["Left:"] if overview.unfinished else [])]
+        )
+    tolerated = overview.counts[Standing.TOLERATED]
+    notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    ledger = overview.ledger
+    if ledger.spent.saved > 0:
+        notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")
+    if ledger.open and not overview.activity:
+        notes.append(f"Batches under way hold up to {dollars(ledger.reserved.usd)}. A later run collects them.")
+    left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
+    return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))

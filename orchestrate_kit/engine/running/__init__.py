@@ -1,0 +1,1 @@
+"""The loop, and the life of an attempt."""

@@ -1,0 +1,158 @@
+"""One call of `run` or `step`: what it was asked for, and the rules that stop it early."""
+
+import time
+from collections.abc import Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.core import graph
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.machine import is_stuck
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.task import Kind, State, Task
+from orchestrate_kit.engine.defining.define import relink
+from orchestrate_kit.engine.given.freshness import consulted_differs, stale_tasks
+from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.reports.overview import Ended, Limit, Overview
+from orchestrate_kit.engine.running.queue import Queue
+from orchestrate_kit.store.records import RunRecord
+
+_BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
+
+
+@dataclass(frozen=True)
+class Options:
+    until: str | None = None
+    sample: int | None = None
+    budget: Budget | None = None
+    concurrency: int | None = None
+    keep_going: bool = False
+    executor: Any = None
+    single_pass: bool = False
+
+
+class Run:
+    """Creating one finds every mistake that can be found before spending, then resets what is stale."""
+
+    def __init__(self, bench: Workbench, options: Options) -> None:
+        state = bench.state
+        self.bench, self.options = bench, options
+        self.concurrency = options.concurrency or state.settings.concurrency
+        is_set = options.concurrency or "concurrency" in state.settings.model_fields_set
+        self.followed = bench.cluster if bench.cluster and bench.cluster.size is not None and not is_set else None
+        """The cluster whose size says how many functions and commands run at once."""
+        bench.connection.limit = self.concurrency
+        self.future: Future[Overview] = Future()
+        self.held: dict[str, str] = {}  # tasks that wait for something outside the plan, and for what
+        self.stopping: tuple[Outcome, str] | None = None
+        self._failures: list[Task] = []
+        self._wounded: set[Task] = set()  # fan-outs with a failed row
+        self._rechecked = False
+        relinked = relink(bench)
+        # Caps that `--budget` does not name stay as they are.
+        budget = state.budget.model_copy(update=options.budget.model_dump(exclude_none=True) if options.budget else {})
+        self._require_prices(budget)
+        state.set_plan(replace(state.plan, budget=budget, budget_for=state.settings.budget))
+        relinked()
+        for task, _ in stale_tasks(bench):
+            state.machine.reset(task)  # what is downstream costs nothing unless its inputs turn out different
+        state.machine.settle()
+        self.queue = Queue(state.machine, options.until, options.sample, options.single_pass)
+        self.record = RunRecord(max(state.runs, default=0) + 1, time.time())
+        self.started = time.monotonic()
+        state.set_run(self.record)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def _require_prices(self, budget: Budget) -> None:
+        state = self.bench.state
+        specs = (task.spec for task in state.machine.tasks.values() if not task.status.finished)
+        models = {model for spec in specs if spec.prompt for model in spec.model or [spec.complexity]}
+        for model in sorted(models) if budget.usd is not None else ():
+            Tariff(state.model_id(model), state.settings.prices).require()
+
+    def stop(self, outcome: Outcome, why: str) -> None:
+        """Starts nothing more. The first reason stands."""
+        self.stopping = self.stopping or (outcome, why)
+
+    def note_failure(self, task: Task) -> None:
+        """A row's failure counts only once its whole fan-out has come to an end."""
+        fan_outs = [ancestor for ancestor in task.ancestors() if ancestor.definition.kind is Kind.FAN_OUT]
+        self._wounded.update(fan_outs[-1:])
+        self._failures += [] if fan_outs else [task]
+
+    def apply_budget_rule(self) -> None:
+        state = self.bench.state
+        if cap := state.ledger.running_low(state.budget, self.elapsed):
+            self.stop(Outcome.BUDGET, f"Under 10% of the {_BUDGETS[cap]} is left.")
+
+    def apply_abort_rule(self, flying: Collection[str]) -> None:
+        if not self._failures and not self._wounded:
+            return
+        quiet = (one for one in self._wounded if not any(task.startswith(one.id + "/") for task in flying))
+        ended = [fan_out for fan_out in quiet if is_stuck(fan_out)]
+        if (ended or self._failures) and not self.options.keep_going and self._critical_path_is_blocked():
+            self.stop(Outcome.ABORTED, "Over half of the critical path is blocked.")
+        self._wounded.difference_update(ended)
+        self._failures.clear()
+
+    def _critical_path_is_blocked(self) -> bool:
+        machine = self.bench.state.machine
+        failed = [
+            task
+            for task in machine.tasks.values()
+            if not task.definition.row
+            and (task.status.failed or (task.definition.kind is Kind.FAN_OUT and is_stuck(task)))
+        ]
+        return machine.shape.schedule.mostly_blocked(graph.stranded(machine.shape, machine.tasks, failed))
+
+    def recheck_consulted(self) -> bool:
+        """A result that an agent asked for is no dependency, so it may have changed after the agent's own
+        was reused. We look once, when all else is done, and say whether there is more to do."""
+        state, machine = self.bench.state, self.bench.state.machine
+        if self._rechecked or self.stopping or self.options.single_pass:
+            return False
+        self._rechecked = True
+        stale = [
+            task
+            for task in machine.tasks.values()
+            if task.status.output and consulted_differs(state, task.status.output)
+        ]
+        for task in stale:
+            machine.reset(task)
+        return bool(stale)
+
+    def conclude(self) -> Ended:
+        state, names = self.bench.state, self.bench.names
+        outcome, why = self._outcome()
+        changed = names.changed()
+        warnings = [
+            *names.warnings,
+            *(
+                f"`{label.partition(':')[2]}` changed during the run, "
+                "so results that depend on it are used but will not be reused."
+                for label in changed
+            ),
+        ]
+        state.set_run(replace(self.record, seconds=self.elapsed, outcome=outcome, changed=tuple(changed)))
+        return Ended(outcome, why, self.held, warnings)
+
+    def _outcome(self) -> tuple[Outcome, str]:
+        machine = self.bench.state.machine
+        left = [task for task in machine.tasks.values() if not task.status.finished and self.queue.wants(task)]
+        goal = machine.tasks.get(self.options.until or "")
+        if not left or (goal and goal.status.finished):
+            return Outcome.FINISHED, ""
+        if any(task.runnable or task.status.state is State.RUNNING for task in left):
+            limit = Limit.STEP if self.options.single_pass else Limit.SAMPLE
+            return self.stopping or (Outcome.PAUSED, "" if self.held else limit)
+        cyclic = {task for cycle in graph.deadlocks(machine.shape, machine.tasks) for task in cycle.tasks}
+        if any(task.id in cyclic for task in left):
+            return Outcome.DEADLOCK, ""
+        lost = any(other not in machine.tasks for task in left for other in task.definition.dependencies)
+        return Outcome.BLOCKED if lost or any(task.status.failed for task in left) else Outcome.WAITING, ""

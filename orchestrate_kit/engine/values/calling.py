@@ -1,0 +1,106 @@
+"""The part of a Python attempt that runs beside the user's function, in a thread or a child process."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import Files, Reason
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.engine.values.hashing import hash_value
+from orchestrate_kit.engine.values.text import preview
+from orchestrate_kit.readers.native import read_task
+from orchestrate_kit.store.values import Codec, Packed
+from orchestrate_kit.workers.functions import call
+
+
+class Draft(Record, frozen=True):
+    """What some work gave, before validation."""
+
+    value: Packed
+    digest: str
+    preview: str
+    spawns: dict[str, Spec] = {}
+    files: Files | None = None
+    text: str | None = None  # what the value was parsed from
+
+    @property
+    def is_none(self) -> bool:
+        return self.value == ("json", b"null")
+
+
+def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> Draft:
+    try:
+        packed = codec.pack(value)
+    except PlanError as error:
+        raise Failure(f"The result is no use after a restart: {error}. Return plain data instead.") from None
+    # Equal values can have different pickles, so we hash the content where we can see it.
+    content = hash_value(value) if packed.codec == "pickle" else None
+    digest = (
+        content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
+    )
+    return Draft(packed, digest, preview(value), spawns or {})
+
+
+NOTHING = draft_of(None, Codec({}))
+
+
+class TaskHandle:
+    """What a function's `task` parameter receives.
+
+    id: the task's id. attempt: counts from 1. feedback: why earlier attempts were not accepted.
+    inputs: its dependencies' results by name. folders: where the files that they produced are.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        attempt: int,
+        feedback: str,
+        inputs: dict[str, Any],
+        folders: dict[str, Path],
+        codec: Codec,
+        taken: Collection[str] | None,
+    ) -> None:
+        self.id = id
+        self.attempt = attempt
+        self.feedback = feedback
+        self.inputs = inputs
+        self.folders = folders
+        self._codec = codec
+        self._taken = taken
+        self._spawns: dict[str, Spec] = {}
+
+    def spawn(self, name: str, /, **keys: Any) -> str:
+        """Adds a subtask, with any task keys, and returns its id. It starts after this function returns."""
+        if self._taken is None:
+            raise PlanError("A check cannot spawn subtasks.")
+        name, spec = read_task(name, keys, self._codec)
+        if name in self._spawns or name in self._taken:
+            raise PlanError(f"`{self.id}` already has a subtask `{name}`: duplicate names are refused.")
+        self._spawns[name] = spec
+        return f"{self.id}/{name}"
+
+    def __repr__(self) -> str:
+        return f"<task {self.id}, attempt {self.attempt}>"
+
+
+def apply_check(name: str, check: Callable[[], Any]) -> str | None:
+    """Raises Failure if it fails. Returns a warning if it may have been meant to."""
+    verdict = call(check, Reason.VALIDATION)
+    if verdict is False or (getattr(verdict, "dtype", None) == "bool" and not verdict.all(axis=None)):  # numpy's False
+        raise Failure(f"The check `{name}` returned False.", Reason.VALIDATION)
+    if type(verdict) not in (str, int):
+        return None
+    return f"The check `{name}` returned {shorten(repr(verdict), 40)}, which is a pass. To fail, return False or raise."
+
+
+def perform(
+    function: Callable[..., Any], args: list[Any], keywords: dict[str, Any], handle: TaskHandle | None, codec: Codec
+) -> Draft:
+    return draft_of(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)

@@ -1,0 +1,149 @@
+"""A task's `output`: the type or JSON Schema that its result must have."""
+
+import ast
+import dataclasses
+import datetime
+import json
+import typing
+from functools import cached_property
+from typing import Any
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from orchestrate_kit.agent.schemas import unfenced
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.core.task import Reason, digest
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.store.values import is_frozen
+
+BUILT_IN_TYPES: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple, datetime.date)},
+    **{name: getattr(typing, name) for name in ("Any", "Literal", "Optional")},
+}
+
+
+class OutputType:
+    """Raises PlanError for a type that cannot be understood, and MissingName for one that is not defined."""
+
+    def __init__(self, written: Reference, names: Names) -> None:
+        self._names = names
+        self._schema = written if isinstance(written, dict) and not is_frozen(written) else None
+        self._type: Any = None
+        if self._schema is not None:
+            _check_schema(self._schema)
+        elif isinstance(written, str) and ":" not in written.partition("[")[0]:
+            try:
+                self._type = _evaluate(ast.parse(written.strip(), mode="eval").body, names)
+            except (SyntaxError, TypeError, AttributeError):
+                raise PlanError(f"`{written}` is not a type such as `int`, `list[str]` or a class of yours.") from None
+        else:
+            self._type = names.resolve(written)
+        self._adapter = None if self._schema is not None else _adapter(self._type)
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        if self._schema is not None:
+            return {"output type": digest(self._schema)}
+        return self._names.fingerprint("output type", self._type)
+
+    @cached_property
+    def schema(self) -> dict[str, Any] | None:
+        """What to ask a model for. None means plain text."""
+        if self._adapter is None or self._type is str:
+            return self._schema
+        try:
+            return self._adapter.json_schema()
+        except PydanticUserError:
+            raise PlanError(f"A model cannot write a `{self._type}`: it has no JSON form.") from None
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of its parts, if it is a record."""
+        if dataclasses.is_dataclass(self._type):
+            return [field.name for field in dataclasses.fields(self._type)]
+        return list((self._schema or {}).get("properties") or getattr(self._type, "model_fields", ()))
+
+    def from_text(self, text: str) -> Any:
+        if self.schema is None:
+            return text
+        if self._adapter is not None:
+            return _validated(self._adapter.validate_json, unfenced(text))
+        try:
+            return self.from_value(json.loads(unfenced(text)))
+        except ValueError as error:
+            raise Failure(f"The output is not JSON: {error}", Reason.VALIDATION) from None
+
+    def from_value(self, value: Any) -> Any:
+        if self._adapter is not None:
+            return _validated(self._adapter.validate_python, value)
+        import jsonschema
+
+        schema = self._schema or {}
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=_no_fetching())
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+            raise Failure(
+                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION
+            )
+        return value
+
+
+def _no_fetching() -> Any:
+    from referencing import Registry
+
+    return Registry()
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    import jsonschema
+
+    if not {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"} & schema.keys():
+        raise PlanError("A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`.")
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise PlanError(f"`output` is not a valid JSON Schema: {shorten(error.message, 200)}.") from None
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    if not (isinstance(kind, type) or typing.get_origin(kind) or kind is Any):
+        raise PlanError(f"`output` must be a type, not {shorten(repr(kind), 40)}.")
+    try:
+        return TypeAdapter(kind)
+    except PydanticUserError:
+        try:
+            return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+        except PydanticUserError as error:
+            raise PlanError(f"`output` cannot be validated: {shorten(error.message, 200)}") from None
+
+
+def _validated(validate: typing.Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc']))}{': ' if problem['loc'] else ''}{problem['msg']} "
+            f"(got {shorten(repr(problem['input']), 80)})"
+            for problem in error.errors()[:10]
+        )
+        raise Failure(f"The output does not fit its type: {'; '.join(problems)}", Reason.VALIDATION) from None
+
+
+def _evaluate(node: ast.expr, names: Names) -> Any:
+    """A type expression, and nothing else: no call is ever made."""
+    match node:
+        case ast.Name(id=name):
+            return BUILT_IN_TYPES[name] if name in BUILT_IN_TYPES else names[name]
+        case ast.Constant(value=value):
+            return value
+        case ast.Attribute(value=value, attr=attribute):
+            return getattr(_evaluate(value, names), attribute)
+        case ast.Subscript(value=value, slice=inside):
+            return _evaluate(value, names)[_evaluate(inside, names)]
+        case ast.Tuple(elts=items):
+            return tuple(_evaluate(item, names) for item in items)
+        case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+            return _evaluate(left, names) | _evaluate(right, names)
+    raise SyntaxError

@@ -1,0 +1,93 @@
+"""Writes a store that has every kind of record: `python tests/store/released.py tests/store/format_N.zip`.
+
+Run it once for each new format. The plan is left as a kill leaves it: with a call, a batch and a workspace in use.
+"""
+
+import multiprocessing
+import os
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrate_kit import Plan
+from orchestrate_kit.testing import Reply, ScriptedAPI, ToolCall, Turns
+
+FINISHED = """
+budget: 3
+context: A small study.
+tasks:
+  scope: {prompt: Set the scope., gate: true, success: It names the ages.}
+  report: Write the report on {{ scope }}
+  rows:
+    for_each: papers
+    key: id
+    prompt: Count the words of {{ item.text }}
+    output: int
+  point: {python: point}
+  by_hand: Guess.
+  file: {shell: echo kept > kept.txt, workspace: folder}
+  undone: {shell: echo undone > undone.txt; false, workspace: folder, retries: 0, needs: file}
+  dropped: {shell: echo dormant}
+"""
+UNDER_WAY = """
+tasks:
+  streaming: Take your time.
+  batched: {prompt: No hurry., batch: true}
+  writing: {shell: "echo half > half.txt; test -e ../go || sleep 600", workspace: folder}
+"""
+
+
+@dataclass
+class Point:
+    x: int
+
+
+Point.__module__ = "__main__"  # as in a notebook, however this file is loaded
+
+
+def point():
+    return Point(3)
+
+
+def notebook():
+    import pandas as pd
+
+    return {"Point": Point, "point": point, "papers": pd.DataFrame({"id": ["a", "b"], "text": ["one", "one two"]})}
+
+
+def work(folder):
+    os.chdir(folder)
+    api = ScriptedAPI(
+        {
+            "scope": iter([ToolCall("ask_user", question="Which ages?"), "Everyone.", "Adults."]),
+            "report": Turns(ToolCall("spawn_subtask", name="part", prompt="Write a part."), "Split."),
+            "rows/a": 1,
+            "rows/b": 2,
+            "streaming": Reply("Too late.", seconds=600),
+        }
+    )
+    plan = Plan(FINISHED, "kept", notebook(), ".orchestrate", api.client)
+    plan.override("by_hand", {1, 2})
+    for decide in (lambda: plan.answer("scope", "Over 18."), lambda: plan.reject("scope", "Too wide."), plan.accept):
+        plan.run(keep_going=True)
+        decide()
+    plan.run(keep_going=True, budget=4)
+    plan.drop("dropped")
+    plan.add(UNDER_WAY)
+    api.hold_batches = True
+    plan.run(keep_going=True, background=True)
+    calls = "FROM journal WHERE kind = 'batched' OR (kind = 'reservation' AND task = 'streaming')"
+    while not Path("folder/half.txt").exists() or len(plan.sql(calls)) < 2:
+        time.sleep(0.05)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        (process := multiprocessing.get_context("spawn").Process(target=work, args=[folder])).start()
+        process.join()
+        assert process.exitcode == 0
+        shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", folder)

@@ -1,0 +1,67 @@
+"""Users' notebooks depend on each line of public_names.txt. Lines may be added, and none may change."""
+
+import inspect
+from pathlib import Path
+
+import orchestrate_kit
+from orchestrate_kit import Plan, cli, magics, testing
+from orchestrate_kit.commands import VERBS
+from orchestrate_kit.core import spec
+from orchestrate_kit.core.attempt import Ending, Outcome
+from orchestrate_kit.core.task import Kind, Reason, State
+from orchestrate_kit.readers.formats import FORMATS
+
+
+def parameters(name, function):
+    """A line for each, with its place, so that adding one at the end changes no line."""
+    signature = inspect.signature(function).parameters.values()
+    for place, one in enumerate((one for one in signature if one.name != "self"), 1):
+        yield f"{name} parameter {place}: {one.replace(annotation=one.empty)}"
+
+
+def members(name, value):
+    for member in dir(value):
+        if not member.startswith("_"):
+            yield f"{name}.{member}"
+            if inspect.ismethod(found := getattr(value, member)):
+                yield from parameters(f"{name}.{member}", found)
+
+
+def python_names(plan, handle, api):
+    for module in (orchestrate_kit, testing):
+        yield from (f"{module.__name__}.{name}" for name in module.__all__)
+    for made in (Plan, *(getattr(testing, name) for name in testing.__all__ if name != "Request")):
+        yield from parameters(made.__name__, made)
+    held = {"plan": plan, "report": plan.run(), "preview": plan.preview(), "task": handle, "api": api}
+    for name, value in {**held, "request": api.requests[0]}.items():
+        yield from members(name, value)
+
+
+def typed_names():
+    doors = {"%plan ": VERBS.values(), "orchestrate-kit ": cli.VERBS.values(), "": (magics._DEFINE, magics._RECOVER)}
+    for door, verbs in doors.items():
+        for verb in verbs:
+            yield f"{door}{verb.name}"
+            yield from (f"{door}{verb.name} {one.name}" for one in verb.options)
+    for keys in (spec.Document, spec.Spec, spec.Budget, spec.Price, spec.Decompose):
+        yield from (f"{keys.__name__.lower()} key {key}" for key in keys.model_fields)
+    yield from (f"tool {name}" for name in spec.BUILT_IN_TOOLS)
+    yield from (f"format {name}" for name in FORMATS)
+
+
+def table_names(plan):
+    views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal").view_name
+    tables = {"plan.tasks": plan.tasks, "plan.log": plan.log, "fan-out": plan["rows"], "preview": plan.preview().tasks}
+    for name, table in (tables | {f"view {view}": plan.sql(f"FROM {view}") for view in views}).items():
+        yield from (f"{name} column {column}" for column in table)
+    for words in (State, Reason, Kind, Ending, Outcome):
+        yield from (f"{words.__name__.lower()} {word}" for word in words)
+
+
+def test_the_public_names_are_those_on_the_list(make, api, names):
+    handles = []
+    names["keep"] = lambda task: handles.append(task)
+    plan = make({"a": {"python": "keep"}, "rows": {"for_each": [1], "prompt": "Work."}})
+    plan.run()
+    found = {*python_names(plan, handles[0], api), *typed_names(), *table_names(plan)}
+    assert found == set(Path(__file__).with_name("public_names.txt").read_text().splitlines())
