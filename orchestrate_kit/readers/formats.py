@@ -59,9 +59,7 @@ def read(
     if not imported.items:
         raise PlanError(f"This is not a plan: read as {name}, it has no tasks.")
     data, lines = translate(imported)
-    warnings = first_few(
-        list(dict.fromkeys(imported.warnings)), MOST_WARNINGS, "And {:,} more warnings like these."
-    )
+    warnings = first_few(list(dict.fromkeys(imported.warnings)), MOST_WARNINGS, "And {:,} more warnings like these.")
     places: dict[str, Mapping[str, int]] = {task: {"": line} for task, line in lines.items()}
     return Source(read_plan(data, freezer).document, places, warnings, is_imported=True)
 

@@ -27,9 +27,7 @@ def test_it_holds_every_kind_of_record(plan):
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan):
-    assert states(plan) == {
-        **dict.fromkeys(["report", "rows", "point", "by_hand", "file"], "COMPLETED"),
-    }
+    assert states(plan) == {**dict.fromkeys(["report", "rows", "point", "by_hand", "file"], "COMPLETED")}
     assert (plan["scope"], plan["report"]) == ("Adults.", "A scripted reply for report/combine.")
     assert (plan["point"], plan["by_hand"], list(plan["rows"].result)) == (WRITER["Point"](3), {1, 2}, [1, 2])
     history = plan._history("scope")
