@@ -1,10 +1,11 @@
+import asyncio
 import threading
 
 import pytest
 from helpers import Latch, called, fails, restarted, states, until
 
 from orchestrate_kit import PlanError, PlanWarning
-from orchestrate_kit.testing import Reply, ToolCall
+from orchestrate_kit.testing import Reply, ToolCall, Turns
 
 ECHO = {"shell": "echo done"}
 
@@ -180,6 +181,18 @@ def test_a_cycle_through_parent_links_is_found_and_what_is_behind_a_failure_is_n
     assert (report.causes["x"], report.causes["y"]) == ("in a dependency cycle", "waits on `bad`, which failed")
 
 
+def test_a_plan_runs_from_inside_a_running_event_loop(make, names):
+    async def pause():
+        await asyncio.sleep(0)
+        return "awaited"
+
+    async def cell():
+        return dict(make({"a": {"python": "pause"}, "b": "Work."}).run().results)
+
+    names["pause"] = pause
+    assert asyncio.run(cell()) == {"a": "awaited", "b": "A scripted reply for b."}
+
+
 class TestBudget:
     def test_parallel_calls_share_one_ledger_and_never_pass_the_cap(self, make, api):
         api.script = Reply("long", output_tokens=1000, seconds=0.02)
@@ -198,6 +211,17 @@ class TestBudget:
         assert "of $1.00" in repr(make(tasks, budget=0))
         assert make(tasks, budget=0.001).run().outcome == "budget"
         assert called(api) == ["a"]
+
+    def test_a_cap_that_trips_in_a_subagent_gives_a_partial_report_and_a_way_on(self, make, api):
+        parts = [ToolCall("spawn_subtask", name=name, prompt=f"Write {name}.") for name in "xy"]
+        api.script = {"a": Turns(parts, "Split."), "a/x": Reply("long", output_tokens=9000)}
+        plan = make({"a": {"prompt": "Work.", "max_tokens": 9000}}, concurrency=1, budget={"tokens": 13_000})
+        report = plan.run()
+        assert (report.outcome, dict(report.results)) == ("budget", {"a/x": "long"})
+        assert report.remaining == ["a", "a/y", "a/combine"]
+        assert "%plan run --budget tokens=" in str(report)
+        assert plan.run(budget={"tokens": 100_000}).outcome == "finished"
+        assert called(api) == ["a", "a/x", "a/y", "a/combine"]
 
     def test_max_tokens_is_lowered_to_what_is_left(self, make, api):
         assert make({"a": "Work."}, budget=0.03).run().outcome == "finished"

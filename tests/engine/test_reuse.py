@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
-from orchestrate_kit.testing import ScriptedAPI, ToolCall, Turns
+from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 
 NOTEBOOK = """
 from pydantic import BaseModel
@@ -351,6 +351,16 @@ def test_a_restart_with_a_helper_not_yet_defined_loses_and_repeats_nothing(make,
     plan = make(tasks)
     plan.run()
     assert list(plan.log.task) == ["a", "b"]
+
+
+@pytest.mark.parametrize("failure", [Fault(400), Reply("half", stop_reason="max_tokens"), "invalid"])
+def test_what_a_failed_attempt_gave_is_never_reused(make, api, failure):
+    api.script = iter([failure, "valid"])
+    plan = make({"a": {"prompt": "Work.", "retries": 0, "check": {"shell": "test {{ result }} != invalid"}}})
+    assert plan.run().outcome == "blocked"
+    plan = restarted(plan, client=api.client)
+    plan.retry("a")
+    assert (plan.run().results["a"], called(api)) == ("valid", ["a", "a"])
 
 
 class TestOverrides:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from helpers import called
+from helpers import Latch, called
 
 from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.testing import Reply
@@ -145,6 +145,24 @@ def test_a_write_that_fails_in_mid_run_stops_the_run_which_then_continues(api, c
     assert child("dict(plan.wait().results)") == RESULTS
     assert (starts(), called(api)) == (["first"], ["short", "long", "long"])
     assert child("plan.wait().spent") >= api.billed - 1e-9
+
+
+def test_a_recovery_that_is_cut_off_leaves_nothing_pending_and_charges_once(api, start, child):
+    api.script["short"] = iter([held := Latch(), "upon"])
+    child.define(CHAIN)
+    child("plan.run(background=True).outcome")
+    held.wait()
+    child.kill()
+    cut_off = start()
+    cut_off(f"limit({LOG.stat().st_size + 100})")  # room for a part of its commit
+    with pytest.raises(PlanError, match="File too large"):
+        cut_off.recover()
+    cut_off.kill()
+    successor = start()
+    successor.recover()
+    assert successor("dict(plan.run().results)") == RESULTS
+    assert successor("list(plan.sql('FROM calls WHERE uncertain').task)") == ["short"]
+    assert starts() == ["first"]
 
 
 def test_running_again_while_there_is_no_room_calls_no_model(api, child):

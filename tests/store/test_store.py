@@ -36,6 +36,33 @@ def test_an_older_store_is_migrated_once(plan, monkeypatch):
     assert migrated["a"] == "kept"
 
 
+KILLED_MIGRATION = """
+import os
+from pathlib import Path
+from orchestrate_kit.store import database, migrations
+
+def add_notes(db):
+    db.execute("ALTER TABLE journal ADD COLUMN note VARCHAR")
+    if {midway}:
+        os.kill(os.getpid(), 9)
+
+migrations.MIGRATIONS.append(add_notes)
+db = database.connect(Path(".orchestrate/p.duckdb"))
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.parametrize("midway", [True, False], ids=["during", "after"])
+def test_a_kill_around_a_migration_leaves_one_whole_format_and_no_schema_change_to_replay(plan, midway):
+    assert subprocess.run([sys.executable, "-c", KILLED_MIGRATION.format(midway=midway)]).returncode == -9
+    assert sum(log.stat().st_size for log in STORE.parent.glob("*.wal")) == 0
+    with duckdb.connect(STORE) as db:
+        assert db.sql("SELECT version, value FROM format, results").fetchall() == [
+            (len(migrations.MIGRATIONS) + (not midway), '"kept"')
+        ]
+        assert ("note" in db.sql("FROM journal").columns) is not midway
+
+
 def test_a_store_from_a_newer_version_is_named_and_left_untouched(plan):
     with duckdb.connect(STORE) as db:
         db.execute("UPDATE format SET version = 99")
