@@ -1,7 +1,6 @@
 """`%plan draft`: Claude writes a plan. The writing is itself a plan, so it has retries and a budget."""
 
 import inspect
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.schemas import unfenced
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.defining.linking import Linker, declare
 from orchestrate_kit.engine.values.hashing import is_library
@@ -70,7 +70,7 @@ class _Valid:
 
 def _offered(namespace: Mapping[str, Any]) -> Iterator[str]:
     """The notebook's functions, classes and tables, by their outlines. No data is sent."""
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     for name, value in list(namespace.items()):
         if name.startswith("_") or name in ("In", "Out"):
             continue

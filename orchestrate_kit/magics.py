@@ -108,7 +108,7 @@ class Notebook:
             return
         self.show_tree(plan)
         yield
-        self._trees[plan.name].paint()
+        self._trees[plan.name].end_of_cell()
 
     def command(self, line: str) -> object:
         name, _, rest = line.strip().partition(" ")

@@ -154,3 +154,13 @@ def test_a_plan_is_grown_steered_and_queried_with_verbs(kernel, api, url):
     widget, static = notebook.attempt("%plan status").displays[-2:]
     assert "application/vnd.jupyter.widget-view+json" in widget or "scope" in widget["text/plain"]
     assert "✓ scope" in static["text/plain"]
+
+
+def test_a_tree_that_a_newer_one_replaces_is_saved_as_its_own_cell_left_it(kernel, api, url):
+    notebook = kernel(ANTHROPIC_BASE_URL=url)
+    notebook.run("%%plan p --run\ntasks: {a: {prompt: Work., gate: true}, b: {prompt: Go on., needs: a}}")
+    notebook.run("p.accept('a'); p.run()")
+    shown = notebook.attempt("p.add('tasks: {c: More.}'); import time; time.sleep(0.5)\n%plan status").displays
+    *_, earlier, newer = (text for one in shown if (text := one["text/plain"]))
+    assert earlier.startswith("p · 1 of 2 done")
+    assert newer.startswith("p · 2 of 3 done")

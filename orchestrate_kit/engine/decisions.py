@@ -33,7 +33,9 @@ def find_task(tasks: Mapping[str, Task], name: str) -> Task:
         return tasks[matches[0]]
     if matches:
         raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    hint = suggest(name, tasks) or f" The tasks are {listing((task for task in tasks if '/' not in task), 8)}."
+    parent = tasks.get(name.rpartition("/")[0])
+    near = [task.id for task in tasks.values() if task.parent is parent] or [task for task in tasks if "/" not in task]
+    hint = suggest(name, tasks) or f" The tasks are {listing(near, 8)}."
     raise PlanError(f"There is no task `{name}`.{hint}")
 
 

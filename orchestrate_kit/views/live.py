@@ -2,6 +2,9 @@
 
 Widgets die with their kernel, and JupyterLab then ignores their fallback. So the static copy is an
 output of its own, which a style rule inside the widget hides for as long as the widget lives.
+
+When a newer tree takes over, the copy goes back to how its own cell left the plan, so that a saved
+notebook reads in order and each tree agrees with the report below it.
 """
 
 import threading
@@ -37,6 +40,7 @@ class LiveTree:
         self.board.update(overview)
         self._running = overview.activity is not None
         self._static, self._static_at = self._static_copy(overview), time.monotonic()
+        self._own, self._shows_own_run = self._static, self._running
         self._widget_output = display(self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True)
         self._static_output = display(self._static, raw=True, display_id=True)
         threading.Thread(target=self._follow, name="orchestrate_kit tree", daemon=True).start()
@@ -62,6 +66,12 @@ class LiveTree:
                 before, self._static, self._static_at = (self._static, self._static_copy(overview), time.monotonic())
                 if self._static != before:
                     self._static_output.update(self._static, raw=True)
+            if self._shows_own_run:
+                self._own, self._shows_own_run = self._static, self._running
+
+    def end_of_cell(self) -> None:
+        self._shows_own_run = True
+        self.paint()
 
     def _follow(self) -> None:
         pacer = Pacer()
@@ -79,5 +89,7 @@ class LiveTree:
         self._plan._session.watchers.discard(self)
         self.notice()
         self._widget_output.update(_NOTHING, raw=True)
+        if self._own != self._static:
+            self._static_output.update(self._own, raw=True)
         for widget in list(self.board.widgets()):
             widget.close()

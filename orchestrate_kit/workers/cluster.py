@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from orchestrate_kit.core.attempt import Ending, Halt, Hopeless, Outcome, Stop, Transcript
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import sentence, shorten
 from orchestrate_kit.workers import remote
@@ -31,7 +32,7 @@ POLL_SECONDS = 1.0
 
 def cluster_for(executor: Any) -> "Cluster":
     """Raises PlanError for anything that cannot run tasks."""
-    distributed = sys.modules.get("distributed")
+    distributed = if_imported("distributed")
     if distributed and isinstance(executor, distributed.Client):
         return _DaskCluster(executor)
     if isinstance(executor, Executor):

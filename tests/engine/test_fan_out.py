@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -243,3 +245,54 @@ def test_a_column_that_nothing_reads_and_a_gap_in_numbers_run_no_row_again(make,
     names["table"] = texts("abc", n=[1, 2, None], unread=0)
     log = plan.run().log
     assert list(log.task[(log.run == 2) & log.attempt.notna()]) == ["f/2", "g/2"]
+
+
+def test_rows_in_a_combination_are_named_by_their_place(make, names):
+    names["table"] = texts("ab")
+    plan = make({"s": {"for_each": {"row": "table", "seed": [1, 2]}, "shell": "echo {{ row.text }}{{ seed }}"}})
+    results = plan.run().results
+    assert [results[f"s/row={row},seed={seed}"] for row in (0, 1) for seed in (1, 2)] == ["a1", "a2", "b1", "b2"]
+
+
+def test_a_row_that_is_not_there_is_answered_with_those_that_are(make):
+    plan = make({"s": {"for_each": ["running", "yoga"], "prompt": "Rate."}})
+    plan.run()
+    with pytest.raises(PlanError, match=r"The tasks are `s/0`, `s/1`\."):
+        plan["s/running"]
+
+
+def test_the_rows_that_a_sample_leaves_share_one_line_of_the_report(make):
+    report = make({"s": {"for_each": "range(20)", "prompt": "Rate."}}).run(sample=2)
+    assert "\nNot started: `s/2`, `s/3`, `s/4` and 15 more.\n" in repr(report)
+    assert "s/5" not in repr(report)
+
+
+HALF_IMPORTED = """
+import sys, threading, time
+from orchestrate_kit import Plan
+
+half_way = threading.Event()
+
+class Slow:
+    def find_spec(name, *_):
+        if name.startswith("pandas.") and not half_way.is_set():
+            half_way.set()
+            time.sleep(0.5)
+
+def importing():
+    import pandas
+
+def letters():
+    assert half_way.wait(60)
+    return ["a", "b"]
+
+assert "pandas" not in sys.modules
+sys.meta_path.insert(0, Slow)
+rows = {"for_each": "letters", "shell": "echo {{ item }}"}
+print(Plan({"tasks": {"importing": {"python": importing}, "letters": {"python": letters}, "rows": rows}}).run())
+"""
+
+
+def test_tasks_start_while_another_thread_is_importing_pandas():
+    said = subprocess.check_output([sys.executable, "-c", HALF_IMPORTED], text=True)
+    assert said.startswith("plan: finished"), said

@@ -13,6 +13,7 @@ from orchestrate_kit.core.wording import counted, first_few, listing, sentence, 
 from orchestrate_kit.engine.reports.overview import OVERRIDE_OUTDATED, Limit, Overview, Standing
 
 MOST_LISTED = 12
+MOST_UNSTARTED = 3  # more than these share one line
 
 
 class Text(str):
@@ -143,6 +144,10 @@ def what_is_left(overview: Overview) -> list[str]:
     lines += [f"{listing(tasks, 3)} cannot start: {message}" for message, tasks in by_message.items()]
     urgency = list(Standing).index
     left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
+    unstarted = {task.id: None for task in left if task.runnable and not overview.cause(task)}
+    if len(unstarted) > MOST_UNSTARTED:
+        left = [task for task in left if task.id not in unstarted]
+        lines.append(f"Not started: {listing(unstarted, MOST_UNSTARTED)}.")
     left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.standings[task.id]))
     width = max((len(task.id) for task in left[:MOST_LISTED]), default=0)
     for task in left[:MOST_LISTED]:

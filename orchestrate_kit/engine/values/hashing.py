@@ -24,6 +24,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.engine.values import bytecode
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
@@ -196,7 +197,7 @@ class _Hasher:
 
     def _feed_table(self, value: Any) -> bool:
         """Arrays and tables by value, whatever their layout in memory."""
-        numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+        numpy, pandas = if_imported("numpy"), if_imported("pandas")
         if numpy and type(value) is numpy.ndarray:
             self.say("array", str(value.dtype), value.shape)
             self.feed(value.tolist() if value.dtype.hasobject else value.tobytes())

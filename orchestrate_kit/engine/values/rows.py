@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.spec import CHECKER, MAX_TASKS
 from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values.text import COST_COLUMN, as_text, is_missing
@@ -79,7 +79,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 def table_of(value: Any) -> Table:
     """Raises PlanError for a value that has no rows to speak of."""
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     if isinstance(value, Mapping):
         lists = {str(name): _listed(values) for name, values in value.items()}
         _check_count(math.prod(map(len, lists.values())))
@@ -127,14 +127,9 @@ def name_rows(table: Table, key: str | None, each: str) -> list[str]:
 
 
 def _labels(table: Table) -> Iterable[str]:
-    if table.combinations:
-        simple = all(
-            isinstance(value, str | int | float) and len(str(value)) <= 40
-            for item in table.source
-            for value in item.values()
-        )
-        if simple:
-            return (",".join(f"{name}={value}" for name, value in item.items()) for item in table.source)
+    if table.combinations and table.source:
+        factors = [_factor_labels(name, [item[name] for item in table.source]) for name in table.source[0]]
+        return map(",".join, zip(*factors, strict=True))
     if isinstance(table.source, list):
         return map(str, range(len(table.source)))
     return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in table.source.index)
@@ -142,6 +137,14 @@ def _labels(table: Table) -> Iterable[str]:
 
 def _label(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
+
+
+def _factor_labels(name: str, values: list[Any]) -> list[str]:
+    """Values that would not read well in an id, such as rows of a table, go by their place in the list."""
+    if all(isinstance(value, str | int | float) and len(str(value)) <= 40 for value in values):
+        return [f"{name}={value}" for value in values]
+    places: dict[int, int] = {}
+    return [f"{name}={places.setdefault(id(value), len(places))}" for value in values]
 
 
 def _key(item: Any, key: str, each: str, place: int) -> str:

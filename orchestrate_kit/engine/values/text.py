@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.wording import printable, shorten
 
 MISSING = "(missing)"
@@ -18,7 +18,7 @@ COST_COLUMN = "task_cost"
 
 
 def is_missing(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return True
     return value is None or (isinstance(value, float) and math.isnan(value))
@@ -52,7 +52,7 @@ def _plain(value: Any, table: Callable[[Any], Any]) -> Any:
         return str(value) if value in (math.inf, -math.inf) else value
     if callable(value):
         raise PlanError(f"`{getattr(value, '__name__', type(value).__name__)}` is a function or a class, not a value.")
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
         return table(pandas.DataFrame(value))
     if isinstance(value, BaseModel):
