@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import traceback
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -121,7 +122,7 @@ class ScriptedAPI:
                     "result": wire.batch_result(answer if isinstance(answer, Fault) else answer[0]),
                 }
             )
-        batch = f"msgbatch_{len(self.batches) + 1}"
+        batch = f"msgbatch_{uuid.uuid4().hex}"  # a store may still hold ids from an earlier ScriptedAPI
         self.batches[batch] = lines[::-1]  # the API keeps no order
         return httpx2.Response(200, json=wire.batch(batch, ended=False))
 

@@ -145,7 +145,7 @@ class Snapshots:
         if not self._repository.exists():
             draft = Snapshots(self.root / uuid.uuid4().hex)  # so that a kill or a sibling finds it whole
             draft.root.mkdir(parents=True)
-            draft._git("init", "--quiet", "--bare")
+            draft._git("init", "--template=", "--quiet", "--bare")
             with suppress(OSError):
                 draft._repository.rename(self._repository)
             shutil.rmtree(draft.root)

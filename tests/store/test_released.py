@@ -27,16 +27,22 @@ def test_it_holds_every_kind_of_record(plan):
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan):
-    assert states(plan) == {**dict.fromkeys(["report", "rows", "point", "by_hand", "file"], "COMPLETED")}
+    completed = ["scope", "report/part", "report/combine", "rows", "rows/a", "rows/b", "point", "by_hand", "file"]
+    assert states(plan) == {
+        **dict.fromkeys(completed, "COMPLETED"),
+        **dict.fromkeys(["streaming", "batched", "writing"], "QUEUED"),
+        "report": "READY",
+        "undone": "BLOCKED(error)",
+    }
     assert (plan["scope"], plan["report"]) == ("Adults.", "A scripted reply for report/combine.")
     assert (plan["point"], plan["by_hand"], list(plan["rows"].result)) == (WRITER["Point"](3), {1, 2}, [1, 2])
     history = plan._history("scope")
     assert history.decisions.answers == (("Which ages?", "Over 18."),)
     assert history.decisions.rejections == ("Too wide.",)
     assert ("reply", "Everyone.") in history.attempts[1].transcript
-    assert plan.sql("SELECT sum(cost) FROM calls WHERE NOT uncertain").iloc[0, 0] == pytest.approx(0)
+    assert plan.sql("SELECT sum(cost) FROM calls WHERE NOT uncertain").iloc[0, 0] == pytest.approx(0.011234)
     assert list(plan.sql("SELECT task FROM calls WHERE uncertain").task) == ["streaming"]
-    assert list(plan.sql("FROM runs").outcome.dropna()) == []
+    assert list(plan.sql("FROM runs").outcome) == [*["blocked"] * 4, "lost"]
     assert "of $4.00" in repr(plan)
 
 
