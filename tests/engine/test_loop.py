@@ -214,13 +214,13 @@ class TestBudget:
 
     def test_a_cap_that_trips_in_a_subagent_gives_a_partial_report_and_a_way_on(self, make, api):
         parts = [ToolCall("spawn_subtask", name=name, prompt=f"Write {name}.") for name in "xy"]
-        api.script = {"a": Turns(parts, "Split."), "a/x": Reply("long", output_tokens=9000)}
-        plan = make({"a": {"prompt": "Work.", "max_tokens": 9000}}, concurrency=1, budget={"tokens": 13_000})
+        api.script = {"a": Turns(parts, "Split."), "a/x": Reply("long", output_tokens=60_000)}
+        plan = make({"a": {"prompt": "Work.", "max_tokens": 60_000}}, concurrency=1, budget={"tokens": 67_000})
         report = plan.run()
         assert (report.outcome, dict(report.results)) == ("budget", {"a/x": "long"})
         assert report.remaining == ["a", "a/y", "a/combine"]
         assert "%plan run --budget tokens=" in str(report)
-        assert plan.run(budget={"tokens": 100_000}).outcome == "finished"
+        assert plan.run(budget={"tokens": 200_000}).outcome == "finished"
         assert called(api) == ["a", "a/x", "a/y", "a/combine"]
 
     def test_max_tokens_is_lowered_to_what_is_left(self, make, api):

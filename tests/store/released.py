@@ -1,6 +1,7 @@
 """Writes a store that has every kind of record: `python tests/store/released.py tests/store/format_N.zip`.
 
-Run it once for each new format. The plan is left as a kill leaves it: with a call, a batch and a workspace in use.
+Run it once for each new format, with the oldest Python and libraries that we support, since a pickle may not load
+in an older one. The plan is left as a kill leaves it: with a call, a batch and a workspace in use.
 """
 
 import multiprocessing
