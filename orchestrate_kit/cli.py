@@ -23,7 +23,7 @@ from orchestrate_kit import commands, usage
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
 from orchestrate_kit.engine.previewing.preview import Preview
 from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.engine.values.text import as_data
@@ -39,6 +39,7 @@ from orchestrate_kit.workers.functions import describe
 PROGRAM = "orchestrate-kit"
 FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
 
+_FOR_A_RUN = ("format", "workspace", "tools", "python", "executor")  # flags that a suggested `run` repeats
 _COMMON = (
     option("--python", "a Python file that defines the plan's functions and variables", metavar="FILE.py"),
     option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),
@@ -53,6 +54,7 @@ class Terminal:
         self.home: Home = given.home
         self.used: Plan | None = None
         self._given = given
+        self._file: str | None = None  # the plan file that was read
         self.namespace = _run_file(Path(given.python)) if given.python else {}
         self._console = Console(stderr=given.json)
 
@@ -60,7 +62,9 @@ class Terminal:
         """A name may also be a plan file, which is then read."""
         file, stored = getattr(self._given, "name", None), stored_names(self.home)
         if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
-            self.used = commands.from_file(self, file, self._given)
+            self.used, self._file = commands.from_file(self, file, self._given), file
+        elif name and name not in stored and Path(name).is_file():
+            self.used = Plan.recover(name_for_file(Path(name)), self.namespace, self.home)
         elif name or stored:
             self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
         else:
@@ -90,10 +94,12 @@ class Terminal:
     @contextmanager
     def watching(self, plan: Plan) -> Iterator[None]:
         """When this process ends, so do its attempts. So a signal pauses the run, and we go on waiting."""
-        signals = 0
+        signals, pid = 0, os.getpid()
 
         def pause(*_: object) -> None:
             nonlocal signals
+            if os.getpid() != pid:  # a pool's forked worker, which is to finish its task
+                return
             signals += 1
             if signals == 1:
                 os.write(2, b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n")
@@ -109,14 +115,21 @@ class Terminal:
 
     def reworded(self, message: str) -> str:
         """Our messages give commands as magics. Here they have to be typed another way."""
-        python = f" --python {shlex.quote(self._given.python)}" if self._given.python else ""
-        home = f" --home {shlex.quote(self._given.home)}" if self._given.home else ""
-        plan = f" -p {self.used.name}" if self.used and len(stored_names(self.home)) > 1 else ""
+        given = self._given
+        plan = ["-p", self.used.name] if self.used and len(stored_names(self.home)) > 1 else []
+        running = [self._file, *_flags(given, "plan")] if self._file else plan  # so that an edit to the file is read
 
         def command(found: re.Match[str]) -> str:
-            return f"`{PROGRAM} {found[1]}{plan}{home}{python if found[1] == 'run' else ''}"
+            words = [*running, *_flags(given, *_FOR_A_RUN)] if found[1] == "run" else plan
+            return f"`{shlex.join([PROGRAM, found[1], *words, *_flags(given, 'home')])}"
 
+        if not given.python and re.search("is not defined|until you define|Define these", message):
+            message += " Names come from the file that you give with `--python`."
         return printable(re.sub(r"`%plan (\w+)", command, message))
+
+
+def _flags(given: Arguments, *names: str) -> list[str]:
+    return [word for name in names if (value := getattr(given, name, None)) for word in (f"--{name}", value)]
 
 
 def _run_file(path: Path) -> dict[str, Any]:
@@ -200,8 +213,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return FINISHED
         given = usage.parser_for(verb, PROGRAM).parse_intermixed_args(words)
         given.background = False
-        with usage.plain_warnings():
-            door = Terminal(given)
+        door = Terminal(given)
+        with usage.plain_warnings(door.reworded):
             return _present(verb.act(door, given), door, given.json)
     except PlanError as error:
         print(f"{PROGRAM}: {door.reworded(str(error)) if door else printable(str(error))}", file=sys.stderr)
@@ -239,5 +252,8 @@ def _report_data(report: Report) -> dict[str, Any]:
         except PlanError as error:
             return f"[{error}]"
 
-    data = {name: getattr(report, name) for name in ("outcome", "spent", "blocked", "remaining", "causes", "cycles")}
-    return {**data, "results": {task: result(task) for task in report.results}}
+    names = ("outcome", "spent", "blocked", "tolerated", "remaining", "causes", "cycles")
+    return {
+        **{name: getattr(report, name) for name in names},
+        "results": {task: result(task) for task in report.results},
+    }

@@ -1,8 +1,9 @@
 """The verbs, in one table that the magics and the command line share."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, listing
@@ -11,6 +12,7 @@ from orchestrate_kit.engine.home import folder, name_for_file, stored_names
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.reports import explain
 from orchestrate_kit.engine.reports.report import Report
+from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
@@ -47,6 +49,13 @@ def _text(given: Arguments) -> str:
     return " ".join(given.text).strip()
 
 
+def value_of(variable: str, namespace: Mapping[str, Any], flag: str) -> Any:
+    try:
+        return Names(namespace).resolve(variable)
+    except PlanError:
+        raise PlanError(f"`{variable}` is not defined. `{flag}` takes the name of a variable.") from None
+
+
 def _plan(door: Door, given: Arguments) -> Plan:
     return door.plan(given.plan or getattr(given, "name", None))
 
@@ -68,10 +77,8 @@ def _plan(door: Door, given: Arguments) -> Plan:
 def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
-    if given.executor and given.executor not in door.namespace:
-        raise PlanError(f"`{given.executor}` is not defined. `--executor` takes the name of a variable.")
     asked = {name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
-    plan._start(**asked, executor=door.namespace.get(given.executor))
+    plan._start(**asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None)
     if given.background:
         door.show_tree(plan)
         return None

@@ -179,9 +179,7 @@ class Notebook:
         """Without the flag, a plan keeps the client that it has in this kernel."""
         if variable is None:
             return known._client if plan and (known := self._known(plan)) else None
-        if variable not in self.namespace:
-            raise PlanError(f"`{variable}` is not defined. `--client` takes a variable that holds an async client.")
-        return self.namespace[variable]
+        return commands.value_of(variable, self.namespace, "--client")
 
 
 def _words(line: str, verb: Verb) -> list[str]:

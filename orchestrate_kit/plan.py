@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.spec import Document
@@ -311,12 +311,15 @@ class Plan:
         """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
         overview = self._overview()
         chosen = None if task is None else decisions.find_task(overview.tasks, task)
-        stale = self._session.read(
-            lambda state: {one.id: reason for one, reason in stale_tasks(Workbench(state, self._namespace))}
-        )
-        return explain.Text(
-            printable(explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale))
-        )
+
+        def why(state: PlanState) -> str:
+            bench = Workbench(state, self._namespace)
+            stale = {one.id: reason for one, reason in stale_tasks(bench)}
+            if chosen:
+                return explain.why(overview, chosen, stale)
+            return explain.why_plan(overview, stale, bench.unchecked)
+
+        return explain.Text(printable(self._session.read(why)))
 
     def preview(self, until: str | None = None, sample: int | None = None) -> Preview:
         """What a run would do and reuse, why, and what it would cost. It calls no model and changes nothing."""
@@ -337,6 +340,10 @@ class Plan:
         """Queries the store's views: tasks, attempts, results, calls, events and runs."""
         with self._session.cursor() as cursor:
             return tables.select(cursor, query)
+
+    def __reduce__(self) -> NoReturn:
+        """So a function that reads its own plan does not get a new fingerprint with every step of the run."""
+        raise TypeError("a Plan cannot be copied or sent to another process; `Plan.recover` opens it there")
 
     def __repr__(self) -> str:
         return f"<Plan {explain.headline(self._overview())}>"

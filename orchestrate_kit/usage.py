@@ -85,13 +85,13 @@ def _usage_of(one: Option) -> str:
 
 
 @contextmanager
-def plain_warnings() -> Iterator[None]:
+def plain_warnings(reworded: Callable[[str], str] = str) -> Iterator[None]:
     """Shows each of our warnings as one line, without a file name."""
     usual = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         if issubclass(category, PlanWarning):
-            print(f"Warning: {message}", file=sys.stderr)
+            print(f"Warning: {reworded(str(message))}", file=sys.stderr)
         else:
             usual(message, category, *place, **more)
 
@@ -125,9 +125,9 @@ def parser_for(chosen: Verb, program: str) -> Parser:
 
 def find_verb(name: str, verbs: dict[str, Verb]) -> Verb:
     if name not in verbs:
-        raise PlanError(
-            f"There is no verb `{name}`.{suggest(name, verbs) or ' The verbs are ' + ', '.join(verbs) + '.'}"
-        )
+        method = f" In Python, a plan has `.{name}`." if name[:1] != "_" and hasattr(Plan, name) else ""
+        hint = method or suggest(name, verbs) or f" The verbs are {', '.join(verbs)}."
+        raise PlanError(f"There is no verb `{name}`.{hint}")
     return verbs[name]
 
 

@@ -65,6 +65,33 @@ def test_a_signal_pauses_and_the_attempt_under_way_is_kept(stop):
     assert dict(Plan.recover("p").run().results) == {"a": "kept", "b": ""}
 
 
+def test_without_the_python_file_a_finished_plan_says_so_and_a_changed_input_is_still_noticed(capsys):
+    Path("in.txt").write_text("one")
+    Path("p.py").write_text("def clean():\n    return open('in.txt').read()")
+    Path("n.yaml").write_text("tasks: {a: {python: clean, files: in.txt}}")
+    assert main(["run", "n.yaml", "--python", "p.py"]) == 0
+    for words in (["run", "n.yaml"], ["why", "-p", "n.yaml"], ["preview"]):
+        capsys.readouterr()
+        assert main(words) == 0
+        assert "`a` may be out of date: that cannot be checked until you define `clean`" in "".join(capsys.readouterr())
+    Path("in.txt").write_text("two")
+    assert main(["run", "n.yaml"]) == 1
+    assert "with `--python`" in capsys.readouterr().out
+
+
+def test_the_run_that_is_suggested_reads_the_file_again_with_the_same_flags(capsys):
+    Path("p.py").write_text("from concurrent.futures import ThreadPoolExecutor\npool = ThreadPoolExecutor()")
+    Path("my plan.yaml").write_text("tasks: {a: {shell: 'false', retries: 0}}")
+    assert main(["run", "my plan.yaml", "--executor", "pool", "--python", "p.py"]) == 1
+    assert "`orchestrate-kit run 'my plan.yaml' --python p.py --executor pool`" in capsys.readouterr().out
+
+
+def test_json_names_the_failures_that_were_tolerated(capsys):
+    Path("n.yaml").write_text("tasks: {a: {for_each: [0, 3], shell: 'exit {{ item }}', tolerate: 1, retries: 0}}")
+    assert main(["run", "n.yaml", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tolerated"] == {"a/1": "exit status 3"}
+
+
 def test_a_log_that_is_not_utf8_gets_escapes_rather_than_a_crash(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     Path("plan.yaml").write_text("tasks: {café: {shell: echo}}", "utf-8")

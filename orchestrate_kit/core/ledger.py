@@ -46,6 +46,7 @@ class Call(Record, frozen=True):
 
     number: int
     task: str
+    lineage: str
     attempt: int
     model: str
     cost: Cost

@@ -13,7 +13,7 @@ from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.engine.defining.linking import factors
 from orchestrate_kit.engine.memory.reuse import key_of
-from orchestrate_kit.engine.memory.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
 from orchestrate_kit.store.records import AttemptRecord
@@ -54,7 +54,7 @@ def recover(state: PlanState) -> Recovery:
 
 def _log_loss(state: PlanState, task: Task) -> None:
     definition, status = task.definition, task.status
-    number = state.tallies.get(task.id, NO_TALLY).attempts + 1
+    number = state.tally(definition.lineage).attempts + 1
     key = key_of(definition, status.fingerprint) if status.fingerprint else ""
     record = AttemptRecord(status.attempt, status.run, LOST.ending, number, LOST.reason, LOST.detail)
     state.add_attempt(task.id, replace(record, lineage=definition.lineage, key=key))

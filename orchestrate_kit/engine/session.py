@@ -164,7 +164,9 @@ class Session:
         if loop := self._loop:
             run, now = loop.run, time.monotonic()
             live = {
-                task: Live(now - one.flight.started, one.flight.number, one.job.model, one.flight.transcript)
+                task: Live(
+                    now - one.flight.started, one.flight.number, one.job.model, one.flight.transcript, one.waits_for
+                )
                 for task, one in loop.attempts.items()
             }
             trouble = run.bench.connection.trouble

@@ -87,6 +87,8 @@ def read_task(name: str, keys: Mapping[str, Any], freezer: Freezer) -> tuple[str
 
 def read_budget(written: object) -> Budget:
     """Dollars, a mapping of caps, or the same as text: `usd=2,tokens=500000,time=1h`."""
+    if isinstance(written, str) and re.search(r"(^|=)\s*\+", written):
+        raise PlanError("A budget is the plan's total, so it cannot start with `+`. Give the new total.")
     if isinstance(written, str) and "=" in written:
         caps = (cap.partition("=") for cap in written.split(","))
         written = {name.strip(): amount.strip() for name, _, amount in caps}

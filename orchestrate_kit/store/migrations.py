@@ -61,11 +61,13 @@ _TASKS = """
         (status->>'$.status.output.record')::BIGINT AS output
     FROM (
         SELECT task, min(seq) AS seq, arg_max(data, seq) FILTER (kind = 'task') AS defined,
-            arg_max(data, seq) FILTER (kind = 'status') AS status,
-            arg_max(data, seq) FILTER (kind = 'attempt') AS attempt,
+            arg_max(data, seq) FILTER (kind = 'status') AS status
+        FROM journal WHERE kind IN ('task', 'status') GROUP BY task
+    ) LEFT JOIN (
+        SELECT data->>'lineage' AS lineage, arg_max(data, seq) FILTER (kind = 'attempt') AS attempt,
             sum((data->>'$.cost.usd')::DOUBLE) FILTER (kind = 'charge') AS cost
-        FROM journal WHERE kind IN ('task', 'status', 'attempt', 'charge') GROUP BY task
-    )
+        FROM journal WHERE kind IN ('attempt', 'charge') GROUP BY lineage
+    ) ON lineage = (defined->>'$.definition.lineage')
     WHERE (defined->>'presence') = 'live' ORDER BY seq;
 """
 

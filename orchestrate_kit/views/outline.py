@@ -72,8 +72,8 @@ class Outline:
         self._cost: Counter[Task] = Counter()
         self._matches = self._matching(folds.query.strip().casefold())
         for task in reversed(overview.tasks.values()):
-            if tally := overview.tallies.get(task.id):
-                self._cost[task] += tally.cost  # type: ignore[assignment]
+            if cost := overview.tally(task).cost:
+                self._cost[task] += cost  # type: ignore[assignment]
             if parent := task.parent:
                 self._cost[parent] += self._cost[task]
                 self._urgency[parent] = min(self._urgency[parent], self._urgency[task])

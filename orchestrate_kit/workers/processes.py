@@ -23,6 +23,7 @@ from orchestrate_kit.workers import reaper
 from orchestrate_kit.workers.threads import in_thread
 
 POLL_SECONDS = 0.1
+_FORCING_COLOUR = ("FORCE_COLOR", "CLICOLOR_FORCE")  # a kernel sets these, and results would fill with escapes
 _serials = count()
 
 
@@ -75,6 +76,8 @@ async def run(
 ) -> int:
     """Returns the exit status. If we are cancelled, the program and all that it started are killed."""
     mark = _new_mark()
+    given = os.environ if environment is None else environment
+    environment = {name: value for name, value in given.items() if name not in _FORCING_COLOUR}
     # Files rather than pipes: a program left running in the background cannot make us wait.
     with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
         tails = [_Tail(Path(folder, "out"), on_output), _Tail(Path(folder, "err"), on_error)]
@@ -85,7 +88,7 @@ async def run(
                 cwd=cwd,
                 stdout=out,
                 stderr=err,
-                env={**(os.environ if environment is None else environment), reaper.MARK: mark},
+                env={**environment, reaper.MARK: mark},
                 start_new_session=True,
             )
         try:

@@ -244,7 +244,7 @@ class TestBatches:
         api.hold_batches = True
         plan = make(rows(3, batch=True))
         plan.run(background=True)
-        until(lambda: api.batches)
+        until(lambda: "waits for its batch" in plan.why())
         plan.pause()
         assert "Batches under way hold up to" in str(plan.wait())
         api.hold_batches = False

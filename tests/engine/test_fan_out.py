@@ -296,3 +296,15 @@ print(Plan({"tasks": {"importing": {"python": importing}, "letters": {"python": 
 def test_tasks_start_while_another_thread_is_importing_pandas():
     said = subprocess.check_output([sys.executable, "-c", HALF_IMPORTED], text=True)
     assert said.startswith("plan: finished"), said
+
+
+def test_attempts_model_and_cost_follow_a_row_that_moves(make, names):
+    names["table"] = texts("bc")
+    plan = make({"s": RATE})
+    plan.run()
+    names["table"] = texts("abc")
+    plan.run()
+    costs = pytest.approx(list(plan["s"].task_cost))
+    for rows in (plan.tasks, plan.sql("FROM tasks").set_index("id"), restarted(plan).tasks):
+        rows = rows.loc[["s/0", "s/1", "s/2"]]
+        assert (list(rows.attempts), set(rows.model), list(rows.cost)) == ([1, 1, 1], {"claude-sonnet-5-6"}, costs)

@@ -152,10 +152,11 @@ def test_a_missing_name_pauses_the_task_that_needs_it_and_is_no_edit(make, names
     plan.run(until="a")
     fresh = {"__name__": "__main__"}
     plan = restarted(plan, fresh)
-    report = plan.run()
+    with pytest.warns(PlanWarning, match="until you define `first`"):
+        report = plan.run()
     assert (report.outcome, dict(report.results)) == ("paused", {"a": 1})
     assert "`second` is not defined" in str(report)
-    fresh["second"] = names["second"]
+    fresh |= names
     assert plan.run().results["b"] == 2
 
 

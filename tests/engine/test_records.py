@@ -106,7 +106,10 @@ def test_an_export_holds_the_whole_record_and_no_formula(plan, names):
 
     rows = list(csv.DictReader((folder / "tables/1_screen.csv").read_text().splitlines()))
     assert (len(rows), rows[1]["text"], rows[2]["result"]) == (13, "'=HYPERLINK(1)", "'@mine")
-    assert records("decisions.jsonl") == [{"task": "screen/2", "override": "@mine", "note": "overridden"}]
+    assert records("decisions.jsonl") == [
+        {"task": "criteria", "accepted": True},
+        {"task": "screen/2", "override": "@mine", "note": "overridden"},
+    ]
     result = next(record for record in records("results.jsonl") if record["task"] == "screen/1")
     transcript = next(
         record["transcript"] for record in records("transcripts.jsonl") if record["serial"] == result["serial"]

@@ -345,7 +345,8 @@ def test_a_restart_with_a_helper_not_yet_defined_loses_and_repeats_nothing(make,
     tasks = {"a": {"python": "work"}, "b": {"python": "work", "needs": "a"}}
     make(tasks).run(until="a")
     helper = names.pop("helper")
-    report = make(tasks).run()
+    with pytest.warns(PlanWarning, match="`a` may be out of date"):
+        report = make(tasks).run()
     assert (report.outcome, list(report.results), report.causes) == ("paused", ["a"], {"b": "`helper` is not defined."})
     names["helper"] = helper
     plan = make(tasks)
@@ -431,3 +432,39 @@ def test_a_missing_class_is_named_and_a_result_that_cannot_be_stored_fails_its_t
     assert "this lock cannot be stored" in plan.run().causes["b"]
     with pytest.raises(PlanError, match="`Verdict` is not defined"):
         restarted(plan)["a"]
+
+
+class Node:
+    pass
+
+
+@pytest.mark.parametrize("shape", ["cycles", "diamonds"])
+def test_objects_that_refer_to_each_other_are_fingerprinted_by_value(make, names, shape):
+    nodes = [Node() for _ in range(60)]
+    for place, node in enumerate(nodes):
+        node.weight, node.others = 1, nodes if shape == "cycles" else nodes[place + 1 :]
+    names["total"] = lambda: sum(node.weight for node in nodes)
+    plan = make({"a": {"python": "total"}})
+    plan.run()
+    assert plan.why() == "Every task is finished and up to date."
+    nodes[-1].weight = 2
+    assert plan.run().results["a"] == 61
+
+
+def test_a_tangle_of_sets_is_named_in_a_warning(make, names):
+    nodes = {Node() for _ in range(60)}
+    for node in nodes:
+        node.others = nodes - {node}
+    names["count"] = lambda: len(nodes)
+    with pytest.warns(PlanWarning, match="deeply nested"):
+        assert make({"a": {"python": "count"}}).run().results["a"] == 60
+
+
+def test_a_tool_may_read_its_own_plan_and_is_not_paid_for_twice(make, names, api):
+    exec("def lookup(code: str) -> str:\n    return study['book']", names)
+    api.script = {"book": "Codes.", "code": Turns(ToolCall("lookup", code="x"), lambda asked: asked.tool_results[0])}
+    names["study"] = plan = make({"book": "Draft.", "code": {"prompt": "Code.", "needs": "book", "tools": ["lookup"]}})
+    for _ in range(2):
+        with pytest.warns(PlanWarning, match="`study` is or holds a Plan"):
+            assert plan.run().results["code"] == "Codes."
+    assert called(api) == ["book", "code"]

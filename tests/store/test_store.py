@@ -99,7 +99,7 @@ def test_opening_recovering_and_viewing_run_no_code_from_the_store(make, names):
     plan = make({"a": {"python": "trap"}})
     plan.run()
     Path("sprung").unlink()
-    plan = restarted(plan)
+    plan = restarted(plan, names)
     assert "Trap" in plan._history("a").result
     assert (len(plan.tasks), len(plan.log), list(plan.run().results)) == (1, 1, ["a"])
     assert not Path("sprung").exists()

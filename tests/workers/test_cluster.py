@@ -392,3 +392,13 @@ def test_the_command_line_takes_an_executor_from_the_python_file():
     command = [sys.executable, "-m", "orchestrate_kit", "run", "plan.yaml", "--python", "mine.py", "--json"]
     done = subprocess.run([*command, "--executor", "pool"], capture_output=True, text=True)
     assert json.loads(done.stdout)["results"] == {"a": "mine_0"}
+
+
+@pytest.mark.parametrize("concurrency", [None, 2])
+def test_work_for_a_cluster_with_no_workers_says_so_and_does_not_hold_up_a_pause(make, concurrency):
+    plan = make({"a": {"shell": "echo done"}})
+    with dask_cluster(0) as client:
+        plan.run(executor=client, concurrency=concurrency, background=True)
+        until(lambda: "the cluster has none" in plan.why("a"))
+        plan.pause()
+        assert (plan.wait().outcome, states(plan)) == ("paused", {"a": "QUEUED"})

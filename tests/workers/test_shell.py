@@ -56,3 +56,9 @@ def test_a_timeout_ends_the_whole_process_tree(make):
     assert plan.run().blocked == {"a": "timeout"}
     pid = int(Path("pid").read_text())
     assert until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_kernels_wish_for_colour_does_not_reach_commands(make, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("CLICOLOR_FORCE", "1")
+    assert make({"a": {"shell": "echo plain$FORCE_COLOR$CLICOLOR_FORCE"}}).run().results["a"] == "plain"

@@ -48,21 +48,18 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
         return "it could not start before" if status.failed else None
     if status.state is State.QUEUED and not task.runnable:
         return None
+    inputs = Inputs(task, bench)
     try:
-        now = (inputs := Inputs(task, bench)).fingerprint
-    except MissingName:
-        return None  # a missing name is never an edit
+        now = inputs.fingerprint
+    except MissingName as missing:  # that is never an edit, but files can be checked without it
+        if not (reason := _changed_file(inputs, status.fingerprint)) and status.output:
+            bench.unchecked[task.id] = missing.name
+        return reason
     except PlanError as error:
         return str(error)
     shaky = unsteady(state, status.output.run if status.output else status.run, status.fingerprint)
-    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs)):
+    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs)) or _spoiled(task, state):
         return reason
-    if (
-        (output := status.output)
-        and output.files
-        and (name := spoiled(output.files, output, task.definition.lineage, state))
-    ):
-        return f"`{name}` is not as the plan left it"
     if status.output and status.output.run <= last_finish and task.definition.kind is not Kind.FAN_OUT:
         if not task.spec.reuse:
             return "it has `reuse: false`"
@@ -71,6 +68,24 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
     if status.output and (other := consulted_differs(state, status.output)):
         return f"`{other}` changed"
     return None
+
+
+def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
+    then = {label: part for label, part in before.work.items() if label.startswith("file:")}
+    try:
+        now = {f"file:{name}": file_hash(path) for name, path in inputs.files.items()} if then else {}
+    except MissingName:
+        return None
+    except PlanError as error:
+        return str(error)
+    ignored = _rewritten(inputs) if then else set()
+    return difference(Fingerprint(then), Fingerprint(now), ignored) or _spoiled(inputs.task, inputs.bench.state)
+
+
+def _spoiled(task: Task, state: PlanState) -> str | None:
+    output = task.status.output
+    name = output and output.files and spoiled(output.files, output, task.definition.lineage, state)
+    return f"`{name}` is not as the plan left it" if name else None
 
 
 def _rewritten(inputs: Inputs) -> set[str]:

@@ -43,18 +43,23 @@ def load_tree(journal: Journal, until: int) -> Machine:
 
 
 def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
-    """The ledger, each task's tally, and the highest serial number of any attempt."""
+    """The ledger, each lineage's tally, and the highest serial number of any attempt."""
     ledger, tallies, serial = Ledger(), {}, 0
-    for task, data in _newest_of_each_task(journal, "attempt", journal.next_seq):
+    for (data,) in journal.stream(
+        """SELECT data FROM journal WHERE seq IN (
+               SELECT max(seq) FROM journal WHERE kind = 'attempt' GROUP BY data->>'lineage')"""
+    ):
         record = parse(AttemptRecord, data)
-        tallies[task], serial = record.tally, max(serial, record.serial)
-    for task, usd, tokens_in, tokens_out, saved, uncertain in journal.query(
-        """SELECT task, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), sum(cost * uncertain::INT)
-           FROM calls GROUP BY task"""
+        tallies[record.lineage], serial = record.tally, max(serial, record.serial)
+    for lineage, usd, tokens_in, tokens_out, saved, uncertain in journal.query(
+        """SELECT lineage, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), sum(cost * uncertain::INT)
+           FROM calls
+           LEFT JOIN (SELECT seq AS call, data->>'lineage' AS lineage FROM journal WHERE kind = 'reservation')
+           USING (call) GROUP BY lineage"""
     ):
         ledger.spent += Cost(usd, tokens_in, tokens_out, saved)
         ledger.uncertain_usd += uncertain
-        tallies[task] = replace(tallies.get(task, Tally()), cost=usd)
+        tallies[lineage] = replace(tallies.get(lineage, Tally()), cost=usd)
     # A call's number is the seq of its reservation.
     for (data,) in journal.query(
         "SELECT data FROM journal WHERE kind = 'reservation' AND seq NOT IN (SELECT call FROM calls)"

@@ -45,7 +45,7 @@ class PlanState:
         self.plan = PlanRecord(Settings(), {})
         self.machine = Machine()
         self.ledger = Ledger()
-        self.tallies: dict[str, Tally] = {}
+        self.tallies: dict[str, Tally] = {}  # by lineage, so that they follow a row that moves
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
         self.batched: dict[str, Batched] = {}
@@ -173,12 +173,15 @@ class PlanState:
         self.runs[run.number] = run
         self.ledger.seconds += run.seconds
 
+    def tally(self, lineage: str) -> Tally:
+        return self.tallies.get(lineage, NO_TALLY)
+
     def add_call(self, call: Call) -> None:
         self.ledger.record(call)
         self.journal.stage("reservation" if call.open else "charge", call.task, dump(call))
         if not call.open:
-            tally = self.tallies.get(call.task, NO_TALLY)
-            self.tallies[call.task] = replace(tally, cost=tally.cost + call.cost.usd)
+            tally = self.tally(call.lineage)
+            self.tallies[call.lineage] = replace(tally, cost=tally.cost + call.cost.usd)
 
     def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
         seq = self.journal.stage("output", task, dump(replace(record, size=len(value.data))), value.data)
@@ -195,8 +198,8 @@ class PlanState:
         return record, Packed(record.codec, blob)
 
     def add_attempt(self, task: str, record: AttemptRecord, transcript: Transcript | None = None) -> None:
-        before, entries = self.tallies.get(task, NO_TALLY), transcript.read() if transcript else None
-        self.tallies[task] = tally = Tally(
+        before, entries = self.tally(record.lineage), transcript.read() if transcript else None
+        self.tallies[record.lineage] = tally = Tally(
             record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
         record = replace(record, tally=tally)

@@ -26,6 +26,7 @@ class Workbench:
         self.connection = Connection(client)
         self.texts: dict[object, str] = {}
         self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
+        self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 

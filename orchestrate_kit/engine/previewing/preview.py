@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrate_kit.core.wording import first_few, listing, printable
-from orchestrate_kit.engine.reports.explain import dollars
+from orchestrate_kit.engine.reports.explain import dollars, unchecked_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +32,7 @@ class Preview:
     _steps: dict[str, Step]
     _groups: dict[str, str]  # each row's fan-out
     _left: float | None
+    _unchecked: dict[str, str]
     prompts: dict[str, str]
     """A few of the prompts that would be sent, by task id."""
 
@@ -50,7 +51,7 @@ class Preview:
     def __repr__(self) -> str:
         counts = Counter(step.action for step in self._steps.values())
         totals = ", ".join(f"{counts[action]:,} {words}" for action, words in _HEADINGS.items() if counts[action])
-        lines = [f"{self._name}: {totals}", *self._reasons(), self._cost_line()]
+        lines = [f"{self._name}: {totals}", *self._reasons(), *unchecked_lines(self._unchecked), self._cost_line()]
         for task, prompt in self.prompts.items():
             text = (
                 prompt if len(prompt) <= 900 else f"{prompt[:500]}\n[{len(prompt) - 800:,} characters]\n{prompt[-300:]}"

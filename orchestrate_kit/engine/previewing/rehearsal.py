@@ -35,13 +35,15 @@ def preview(name: str, real: PlanState, namespace: Mapping[str, Any], options: O
     tasks, cap = rehearsal.machine.snapshot(), real.budget.usd
     steps = {task.id: step for task in tasks.values() if (step := rehearsal.step_of(task))}
     groups = {task: row.rpartition("/")[0] for task in steps if (row := tasks[task].definition.row)}
-    return Preview(name, steps, groups, None if cap is None else cap - real.ledger.spent.usd, rehearsal.prompts)
+    left = None if cap is None else cap - real.ledger.spent.usd
+    return Preview(name, steps, groups, left, rehearsal.unchecked, rehearsal.prompts)
 
 
 class _Rehearsal:
     def __init__(self, bench: Workbench, options: Options) -> None:
         self._bench, self._state, self.machine = bench, bench.state, bench.state.machine
         self.prompts: dict[str, str] = {}
+        self.unchecked = bench.unchecked
         self._steps: dict[str, Step] = {}
         self._costing = Costing(bench)
         self._doubts: dict[str, str] = {}  # a task whose result may turn out different -> the task that runs

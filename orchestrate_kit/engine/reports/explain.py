@@ -80,11 +80,18 @@ def remedy(overview: Overview, task: Task) -> str:
     return "" if task.status.finished or overview.activity else "Go on with `%plan run`."
 
 
-def why_plan(overview: Overview, stale: Mapping[str, str]) -> str:
+def unchecked_lines(unchecked: Mapping[str, str]) -> list[str]:
+    names = listing(dict.fromkeys(unchecked.values()), 3)
+    line = f"{listing(unchecked, 3)} may be out of date: that cannot be checked until you define {names}."
+    return [line] if unchecked else []
+
+
+def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
     outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
     lines = [
         reason,
         *_stale_lines(stale),
+        *unchecked_lines(unchecked),
         *_override_lines(overview),
         *what_is_left(overview),
         next_step(overview, outcome),

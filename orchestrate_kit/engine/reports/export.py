@@ -34,7 +34,7 @@ _ABOUT = """\
 | transcripts.jsonl | Each attempt's prompt, replies, tool calls and printed output, by `serial` in attempts.csv |
 | results.jsonl | Each task's own result, and the `serial` of the attempt that made it |
 | tables/ | Each fan-out's rows with their results |
-| decisions.jsonl | What a person overrode, answered or said in rejecting a result |
+| decisions.jsonl | What a person accepted, overrode, answered or said in rejecting a result |
 | SHA256SUMS | A checksum of every other file |
 
 In the CSV files, a text that a spreadsheet would take for a formula has an apostrophe put before it.
@@ -161,6 +161,8 @@ def _decisions(bench: Workbench, tasks: Iterable[Task]) -> Iterator[dict[str, An
         said, override = bench.state.decisions(task.definition), bench.state.override(task.definition)
         yield from ({"task": task.id, "question": question, "answer": answer} for question, answer in said.answers)
         yield from ({"task": task.id, "rejection": note} for note in said.rejections)
+        if task.status.result and task.status.result.origin in bench.state.machine.accepted:
+            yield {"task": task.id, "accepted": True}
         if override:
             yield {"task": task.id, "override": _data(bench.results.stored(override)), "note": task.status.detail}
 

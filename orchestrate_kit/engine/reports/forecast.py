@@ -27,7 +27,7 @@ class Experience:
         self._costs: defaultdict[Hashable, list[float]] = defaultdict(list)
         self._seconds: defaultdict[Hashable, list[float]] = defaultdict(list)
         for task in tasks:
-            if task.status.output and (tally := tallies.get(task.id)) and tally.attempts:
+            if task.status.output and (tally := tallies.get(task.definition.lineage)) and tally.attempts:
                 for group in peer_groups(task.definition):
                     self._costs[group].append(task.status.cost)
                     self._seconds[group].append(tally.seconds / tally.attempts)

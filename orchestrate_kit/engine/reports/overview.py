@@ -43,6 +43,7 @@ class Live(NamedTuple):
     number: int
     model: str | None
     transcript: Transcript
+    waits_for: str
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Overview:
     name: str
     tasks: dict[str, Task]
     shape: graph.Shape
-    tallies: Mapping[str, Tally]
+    tallies: Mapping[str, Tally]  # by lineage
     budget: Budget
     ledger: Ledger
     activity: Activity | None
@@ -93,7 +94,7 @@ class Overview:
         return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
 
     def tally(self, task: Task) -> Tally:
-        return self.tallies.get(task.id, NO_TALLY)
+        return self.tallies.get(task.definition.lineage, NO_TALLY)
 
     @property
     def seconds(self) -> float:
@@ -179,6 +180,8 @@ class Overview:
             return "in a dependency cycle"
         if status.finished:
             return "awaiting your accept" if standing is Standing.READY and task.spec.gate else status.detail
+        if self.activity and (live := self.activity.live.get(task.id)) and live.waits_for:
+            return f"waits for {live.waits_for}"
         if standing is Standing.RUNNING or task.runnable:
             return f"retry after: {status.feedback[-1].partition(chr(10))[0]}" if status.feedback else ""
         if obstacle := self.obstacles.get(task.id):

@@ -71,6 +71,12 @@ class Report:
         return {task.id: str(task.status.reason) for task in stuck if not task.status.waiting}
 
     @property
+    def tolerated(self) -> dict[str, str]:
+        """Task id -> error, for rows that failed within their fan-out's `tolerate`."""
+        results = ((task.id, task.status.result) for task in self._overview.tasks.values())
+        return {task: result.error for task, result in results if result and result.error}
+
+    @property
     def remaining(self) -> list[str]:
         """The ids of unfinished tasks."""
         return [task.id for task in self._overview.unfinished]

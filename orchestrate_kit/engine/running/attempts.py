@@ -83,6 +83,17 @@ class Attempt(Struct, eq=False):
         status = self.task.status
         return status.state is State.RUNNING and status.attempt == self.flight.serial
 
+    @property
+    def lacks_workers(self) -> bool:
+        return self.job.cluster is not None and self.job.cluster.size == 0 and not self.draft
+
+    @property
+    def waits_for(self) -> str:
+        """What holds it up, if that can last long."""
+        if self.lacks_workers:
+            return "a worker, since the cluster has none"
+        return "its batch, which can take up to a day" if self.flight.waiting and self.flight.batched else ""
+
     def dispatch(self) -> None:
         _dispatch(self.bench.state, self.task, self.flight.serial, self.run, self.fingerprint)
 

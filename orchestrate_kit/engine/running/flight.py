@@ -24,6 +24,7 @@ class Flight(Struct, eq=False):
     """It is the attempt's `Account`. All that it wants of the state goes through the loop's inbox."""
 
     task: str
+    lineage: str
     serial: int
     number: int
     post: Callable[[Request | Call], None]

@@ -28,6 +28,7 @@ from orchestrate_kit.engine.running.workspaces import Site
 from orchestrate_kit.engine.values.calling import NOTHING, Draft, TaskHandle, apply_check, draft_of, perform
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.functions import call
 from orchestrate_kit.workers.remote import Parcel
@@ -52,6 +53,7 @@ class Job(Struct):
     timeout: float | None
     model: str | None = None
     batched: bool = False
+    cluster: Cluster | None = None  # that its work is sent to
     spawns: AgentSpawns | None = None
     consulted: dict[str, str] = {}
 
@@ -89,7 +91,7 @@ class JobBuilder:
         elif kind is Kind.AGENT:
             self._add_agent(job)
         else:
-            job.work = self._function() if kind is Kind.PYTHON else self._command()
+            job.work, job.cluster = self._function() if kind is Kind.PYTHON else self._command(), self._cluster
         if kind is Kind.AGENT:
             job.timeout, job.consulted = job.timeout or AGENT_TIMEOUT, self._briefing.consulted
         return job

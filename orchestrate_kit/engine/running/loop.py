@@ -17,7 +17,7 @@ from orchestrate_kit.core.ledger import Call, Cost
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.given.inputs import Inputs
 from orchestrate_kit.engine.memory.places import Place
-from orchestrate_kit.engine.memory.state import NO_TALLY, PlanState
+from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.running import attempts, shortcuts
 from orchestrate_kit.engine.running.attempts import Attempt
@@ -63,8 +63,8 @@ class Loop:
         self.benches.append(run.bench)
         self._stop_watching()
         self.slots.set_limits(run.concurrency, run.followed)
-        if run.followed:
-            self._following = self._asyncio.create_task(run.followed.follow_size(self.wake))
+        if cluster := run.bench.cluster:
+            self._following = self._asyncio.create_task(cluster.follow_size(self.wake))
         if (cap := self.state.budget.time) is not None:
             out_of_time = partial(self.stop, Outcome.BUDGET, "The time budget is used up.", now=True)
             self._timer = self._asyncio.call_later(cap - self.state.ledger.seconds, out_of_time)
@@ -208,9 +208,10 @@ class Loop:
             return found
         if run.stopping or not run.queue.in_sample(task):
             return None
-        number = self.state.tallies.get(task.id, NO_TALLY).attempts + 1
+        number = self.state.tally(task.definition.lineage).attempts + 1
         job = JobBuilder(inputs, number, self._pledged, self._batching, found.draft if found else None).build()
-        flight = Flight(task.id, self.state.next_serial(), number, self._on_money, self._committed)
+        serial = self.state.next_serial()
+        flight = Flight(task.id, task.definition.lineage, serial, number, self._on_money, self._committed)
         made = (task, task.definition, inputs.fingerprint, inputs.key, run.record.number, job, flight, run.bench)
         return Attempt(*made, output=found.output if found else None, rechecking=found is not None)
 
@@ -235,7 +236,8 @@ class Loop:
         """One that has spent nothing and is only waiting loses nothing if it is left for a later run. But a batch
         is worth waiting for when the run has stopped for want of the very money that it holds."""
         short_of_money = self.run.stopping is not None and self.run.stopping[0] is Outcome.BUDGET
-        return attempt.flight.waiting and not attempt.flight.cost and not (attempt.flight.batched and short_of_money)
+        is_idle = attempt.flight.waiting or attempt.lacks_workers
+        return is_idle and not attempt.flight.cost and not (attempt.flight.batched and short_of_money)
 
     def _cancel(self, chosen: Callable[[Attempt], bool]) -> None:
         for attempt in self.attempts.values():
@@ -271,7 +273,8 @@ class Loop:
                 return
             self._requests.popleft()
             if max_tokens:
-                call = Call(state.journal.next_seq, flight.task, flight.serial, quote.model, quote.worst(max_tokens))
+                payer = (flight.task, flight.lineage, flight.serial)
+                call = Call(state.journal.next_seq, *payer, quote.model, quote.worst(max_tokens))
                 state.add_call(call)
                 self._after_commit.append(partial(_grant, granted, call, flight))
             elif max_tokens is None:  # the money is held by a batch that cannot be collected

@@ -16,6 +16,7 @@ from orchestrate_kit.core.task import Kind, State, Task
 from orchestrate_kit.engine.defining.define import relink
 from orchestrate_kit.engine.given.freshness import consulted_differs, stale_tasks
 from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.reports.explain import unchecked_lines
 from orchestrate_kit.engine.reports.overview import Ended, Limit, Overview
 from orchestrate_kit.engine.running.queue import Queue
 from orchestrate_kit.store.records import RunRecord
@@ -133,6 +134,7 @@ class Run:
         changed = names.changed()
         warnings = [
             *names.warnings,
+            *unchecked_lines(self.bench.unchecked),
             *(
                 f"`{label.partition(':')[2]}` changed during the run, "
                 "so results that depend on it are used but will not be reused."

@@ -29,6 +29,8 @@ from orchestrate_kit.engine.values import bytecode
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
 _PLAIN = frozenset({str, int, float, bool, complex, type(None)})
+_LARGE = 1000  # containers and objects
+_DEEPEST_SETS = 4
 _ADDING = frozenset({"append", "appendleft", "extend", "add"})
 _INSTALLED = (sysconfig.get_path("stdlib"), str(files("orchestrate_kit")))
 
@@ -93,10 +95,14 @@ def _is_only_added_to(value: object, uses: bytecode.Uses) -> bool:
 
 
 class _Hasher:
+    """A small value is hashed in full each time that it is met, so that a copy hashes as its original does. A large
+    one is hashed once, or objects that refer to each other would take exponential time."""
+
     def __init__(self, found: Hash) -> None:
         self.found = found
         self.state = hashlib.blake2b(digest_size=10)
-        self._inside: dict[int, int] = {}
+        self._known: dict[int, tuple[int, object]] = {}  # what we are inside of, and the large values so far
+        self._steps = self._sets = 0
 
     def say(self, *words: object) -> None:
         self.state.update(ascii(words).encode())
@@ -104,12 +110,14 @@ class _Hasher:
     def feed(self, value: Any) -> None:
         if type(value) in _PLAIN:
             self.say(hex(value) if type(value) is int else value, type(value) is int)
-        elif id(value) in self._inside:
-            self.say("again", self._inside[id(value)])
+        elif id(value) in self._known:
+            self.say("again", self._known[id(value)][0])
         else:
-            self._inside[id(value)] = len(self._inside)
+            self._known[id(value)] = (len(self._known), value)
+            self._steps = before = self._steps + 1
             self._feed_composite(value)
-            del self._inside[id(value)]
+            if self._steps - before < _LARGE:
+                del self._known[id(value)]
 
     def _feed_composite(self, value: Any) -> None:
         kind = type(value)
@@ -138,9 +146,13 @@ class _Hasher:
             self._feed_object(value)
 
     def _apart(self, value: object) -> str:
+        """A set's order differs between processes, so its members must not know of each other."""
+        if self._sets == _DEEPEST_SETS:
+            raise RecursionError
         hasher = _Hasher(self.found)
-        hasher._inside = self._inside
+        hasher._known, hasher._sets = dict(self._known), self._sets + 1
         hasher.feed(value)
+        self._steps += hasher._steps
         return hasher.state.hexdigest()
 
     def _feed_function(self, function: FunctionType) -> None:
@@ -189,7 +201,7 @@ class _Hasher:
             parts = [getattr(member, part, None) for part in ("__func__", "fget")]
             code = member.func if isinstance(member, cached_property) else next(filter(None, parts), member)
             if isinstance(code, FunctionType):
-                generated = dataclasses.is_dataclass(cls) and name == "__repr__"
+                generated = name.startswith("__annotate") or (dataclasses.is_dataclass(cls) and name == "__repr__")
                 if not generated and not is_library(inspect.unwrap(code).__globals__.get("__name__")):
                     self.feed([name, code])
             elif not (name.startswith("__") or name.endswith("_") or name == "_abc_impl" or hasattr(member, "__get__")):

@@ -31,6 +31,8 @@ class Function:
             self.parameters = dict(inspect.signature(call).parameters)
         except (TypeError, ValueError):  # some built-ins have no signature
             self.parameters = {}
+        except NameError as error:  # from Python 3.14, this is when its annotations are evaluated
+            raise MissingName(str(error.name)) from None
         listed = list(self.parameters.values())
         self.takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in listed)
         self.fillable = {False: _named(listed), True: _named(listed[1:])}
