@@ -7,7 +7,7 @@ from timing import alternating, scratch, verdict
 
 SETUP = """
 %load_ext orchestrate_kit
-import itertools, os, time, ipywidgets
+import gc, itertools, os, time, ipywidgets
 from orchestrate_kit import Plan
 serial = itertools.count()
 def noop(): return 1
@@ -17,6 +17,7 @@ def fresh(n):
     globals()[name] = Plan({"tasks": tasks}, name)
     return name
 def seconds(work, *arguments):
+    gc.collect()  # or one trial pays for the garbage of the one before
     began = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - began

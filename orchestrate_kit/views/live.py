@@ -36,14 +36,15 @@ class LiveTree:
         hide = f".{self._mark}, .jp-OutputArea-child:has(.{self._mark}) {{ display: none; }}"
         self.board = Board(plan, self.notice, hide)
         plan._session.watchers.add(self)
-        overview = plan._overview()
-        self.board.update(overview)
+        with (pacer := Pacer()):
+            overview = plan._overview()
+            self.board.update(overview)
         self._running = overview.activity is not None
         self._static, self._static_at = self._static_copy(overview), time.monotonic()
         self._own, self._shows_own_run = self._static, self._running
         self._widget_output = display(self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True)
         self._static_output = display(self._static, raw=True, display_id=True)
-        threading.Thread(target=self._follow, name="orchestrate_kit tree", daemon=True).start()
+        threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
 
     def _static_copy(self, overview: Overview) -> dict[str, str]:
         lines = text.tree_lines(overview)
@@ -73,8 +74,7 @@ class LiveTree:
         self._shows_own_run = True
         self.paint()
 
-    def _follow(self) -> None:
-        pacer = Pacer()
+    def _follow(self, pacer: Pacer) -> None:
         while not self._retired:
             self._due.wait(pacer.rest if self._running else None)
             self._due.clear()
