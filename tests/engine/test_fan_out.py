@@ -254,6 +254,12 @@ def test_rows_in_a_combination_are_named_by_their_place(make, names):
     assert [results[f"s/row={row},seed={seed}"] for row in (0, 1) for seed in (1, 2)] == ["a1", "a2", "b1", "b2"]
 
 
+@pytest.mark.parametrize(("grid", "results"), [({}, ["once"]), ({"seed": []}, [])])
+def test_no_factors_make_one_combination_and_an_empty_factor_makes_none(make, names, grid, results):
+    names["grid"] = grid
+    assert list(make({"s": {"for_each": "grid", "shell": "echo once"}}).run().results["s"].result) == results
+
+
 def test_a_row_that_is_not_there_is_answered_with_those_that_are(make):
     plan = make({"s": {"for_each": ["running", "yoga"], "prompt": "Rate."}})
     plan.run()

@@ -129,7 +129,7 @@ def name_rows(table: Table, key: str | None, each: str) -> list[str]:
 def _labels(table: Table) -> Iterable[str]:
     if table.combinations and table.source:
         factors = [_factor_labels(name, [item[name] for item in table.source]) for name in table.source[0]]
-        return map(",".join, zip(*factors, strict=True))
+        return (",".join(labels[place] for labels in factors) for place in range(len(table.source)))
     if isinstance(table.source, list):
         return map(str, range(len(table.source)))
     return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in table.source.index)
