@@ -312,14 +312,13 @@ class Plan:
         overview = self._overview()
         chosen = None if task is None else decisions.find_task(overview.tasks, task)
 
-        def why(state: PlanState) -> str:
+        def check(state: PlanState) -> tuple[dict[str, str], dict[str, str]]:
             bench = Workbench(state, self._namespace)
-            stale = {one.id: reason for one, reason in stale_tasks(bench)}
-            if chosen:
-                return explain.why(overview, chosen, stale)
-            return explain.why_plan(overview, stale, bench.unchecked)
+            return {one.id: reason for one, reason in stale_tasks(bench)}, bench.unchecked
 
-        return explain.Text(printable(self._session.read(why)))
+        stale, unchecked = self._session.read(check)
+        text = explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale, unchecked)
+        return explain.Text(printable(text))
 
     def preview(self, until: str | None = None, sample: int | None = None) -> Preview:
         """What a run would do and reuse, why, and what it would cost. It calls no model and changes nothing."""

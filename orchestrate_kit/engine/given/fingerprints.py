@@ -8,7 +8,6 @@ from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.store.values import is_frozen
-from orchestrate_kit.workers.snapshots import file_hash
 
 if TYPE_CHECKING:
     from orchestrate_kit.engine.given.inputs import Inputs
@@ -23,8 +22,7 @@ def fingerprint_of(inputs: "Inputs") -> Fingerprint:
         work |= given.parts
     for label, effects in _effects(inputs):
         work[label] = digest(work[label], effects) if label in work else effects
-    for name, path in inputs.files.items():
-        work[f"file:{name}"] = file_hash(path)
+    work |= inputs.file_parts
     if folder := inputs.place.folder:
         work["workspace"] = digest(bench.state.portable(folder), inputs.place.private)
     checks = _checks(inputs) if spec.check or spec.produces or spec.success else {}

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
-from orchestrate_kit.engine.given.inputs import Inputs
+from orchestrate_kit.engine.given.inputs import FILE, Inputs
 from orchestrate_kit.engine.memory.places import left_by_plan, spoiled
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
-from orchestrate_kit.workers.snapshots import file_hash
 
 
 def stale_tasks(bench: Workbench) -> Iterator[tuple[Task, str]]:
@@ -71,15 +70,14 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
 
 
 def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
-    then = {label: part for label, part in before.work.items() if label.startswith("file:")}
+    then = {label: part for label, part in before.work.items() if label.startswith(FILE)}
     try:
-        now = {f"file:{name}": file_hash(path) for name, path in inputs.files.items()} if then else {}
+        changed = then and difference(Fingerprint(then), Fingerprint(inputs.file_parts), _rewritten(inputs))
     except MissingName:
         return None
     except PlanError as error:
         return str(error)
-    ignored = _rewritten(inputs) if then else set()
-    return difference(Fingerprint(then), Fingerprint(now), ignored) or _spoiled(inputs.task, inputs.bench.state)
+    return changed or _spoiled(inputs.task, inputs.bench.state)
 
 
 def _spoiled(task: Task, state: PlanState) -> str | None:
@@ -91,10 +89,10 @@ def _spoiled(task: Task, state: PlanState) -> str | None:
 def _rewritten(inputs: Inputs) -> set[str]:
     """Input files that the task itself, or a later one, went on to change. That is no edit."""
     output, state = inputs.task.status.output, inputs.bench.state
-    files = inputs.files.items() if output and inputs.kind is not Kind.FAN_OUT else ()
-    return {
-        f"file:{name}" for name, path in files if output and left_by_plan(path, file_hash(path), output.record, state)
-    }
+    if not output or inputs.kind is Kind.FAN_OUT:
+        return set()
+    files = zip(inputs.files.values(), inputs.file_parts.items(), strict=True)
+    return {label for path, (label, part) in files if left_by_plan(path, part, output.record, state)}
 
 
 def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str | None:

@@ -20,6 +20,9 @@ from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.values.rows import Row, Table, fields_of, table_of
 from orchestrate_kit.store.values import is_frozen
+from orchestrate_kit.workers.snapshots import file_hash
+
+FILE = "file:"  # how the label of an input file starts, in a fingerprint
 
 
 class Inputs:
@@ -103,6 +106,11 @@ class Inputs:
         if parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.closing:
             return Inputs(parent, self.bench).files
         return {}
+
+    @lazy
+    def file_parts(self) -> dict[str, str]:
+        """What its input files add to its fingerprint."""
+        return {f"{FILE}{name}": file_hash(path) for name, path in self.files.items()}
 
     @property
     def folders(self) -> dict[str, Path]:
