@@ -1,4 +1,6 @@
-"""Kills running plans with SIGKILL at random moments, and checks after each kill that the store kept its promises.
+"""Ends running plans at random moments, and checks each time that the store kept its promises.
+
+A process is ended by SIGKILL, by SIGTERM, by an interrupt, or by an orderly exit like that of Restart Kernel.
 
 python benchmarks/soak.py --kills 200 --seed 0
 
@@ -9,6 +11,7 @@ import argparse
 import hashlib
 import json
 import multiprocessing
+import os
 import random
 import shutil
 import signal
@@ -18,18 +21,20 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from soak_victim import FINISHED, NAME, SHAPES, Orders, live, prerequisites, scripted_api
+from soak_victim import EXIT_SIGNAL, FINISHED, NAME, RETRIED, SHAPES, Orders, live, prerequisites, scripted_api
 from timing import scratch
 
 from orchestrate_kit import Plan, PlanError
 
 PHASES = ("defining", "recovering", "running", "closing")
+ENDINGS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "interrupt": signal.SIGINT, "exit": EXIT_SIGNAL}
 ALLOWANCE = 0.06  # dollars at a time: so little that the charges for lost calls run into the cap
 AMPLE = 2.0
 ROUNDING = 1e-9
@@ -182,14 +187,16 @@ class Trial:
     def is_finished(self) -> bool:
         return bool(self.lives) and self.lives[-1].outcome == "finished"
 
-    def advance(self, phase: str | None = None, delay: float = 0.0, *, redefine: bool = False) -> Life:
-        """Starts a victim, kills it `delay` seconds into `phase` if it gets there, and checks what it left."""
+    def advance(
+        self, phase: str | None = None, delay: float = 0.0, *, redefine: bool = False, ending: str = "SIGKILL"
+    ) -> Life:
+        """Starts a victim, ends it `delay` seconds into `phase` if it gets there, and checks what it left."""
         # A witness and a server for each life, so that a dead victim's last acts cannot be blamed on the next.
         witness, earlier = self.folder / f"witness-{len(self.lives)}", len(self.api.requests)
         witness.touch()
         with self.api.serve() as url:
             orders = Orders(self.shape, self.home, witness, url, self.budget, self.stored.has_plan, redefine)
-            life = run_victim(orders, phase, delay)
+            life = run_victim(orders, phase, delay, ENDINGS[ending])
         requests = self.api.requests[earlier:]
         life.started = witness.read_text().split() + [one.task for one in requests if not one.turn and not one.is_judge]
         life.called = {one.task for one in requests}
@@ -207,6 +214,8 @@ class Trial:
             *overspending(self.stored, self.api.billed, self.budget),
             *differences(self.stored, self.expected or self.stored, is_final=self.is_finished),
         ]
+        if failed := [task for task, status in self.stored.attempts if status == "BLOCKED" and task not in RETRIED]:
+            problems.append(f"{failed[0]} used a retry")
         if life.outcome not in (None, "finished", "budget"):
             problems.append(f"the run ended as {life.outcome}")
         if life.outcome == "budget" and self.budget > AMPLE:  # else raising it would go on for ever
@@ -215,12 +224,17 @@ class Trial:
             raise Violation("\n".join(sorted(problems)))
 
 
-def run_victim(orders: Orders, phase: str | None, delay: float) -> Life:
+def run_victim(orders: Orders, phase: str | None, delay: float, ending: int) -> Life:
     ours, theirs = PROCESSES.Pipe(duplex=False)
     victim, life = PROCESSES.Process(target=live, args=(orders, theirs)), Life()
     victim.start()
     theirs.close()
-    watchdog, killer = threading.Timer(HUNG, victim.kill), threading.Timer(delay, victim.kill)
+
+    def end() -> None:
+        with suppress(ProcessLookupError):
+            os.kill(victim.pid, ending)
+
+    watchdog, killer = threading.Timer(HUNG, victim.kill), threading.Timer(delay, end)
     watchdog.start()
     try:
         with ours, open(ours.fileno(), closefd=False) as lines:
@@ -236,7 +250,7 @@ def run_victim(orders: Orders, phase: str | None, delay: float) -> Life:
         victim.kill()
     if has_hung:
         raise Violation(f"the process hung for {HUNG} s")
-    if victim.exitcode and not (victim.exitcode == -signal.SIGKILL and killer.ident):
+    if victim.exitcode and not (victim.exitcode == -ending and killer.ident):
         raise Violation(f"the process ended by itself, with status {victim.exitcode}")
     return life
 
@@ -278,10 +292,12 @@ class Soak:
     def _strike(self, trial: Trial, phase: str) -> None:
         # A run is cut short early, so that there is work left for the later kills.
         span = self._seconds.get(phase, self._seconds["defining"]) * (0.4 if phase == "running" else 1)
-        life = trial.advance(phase, self.random.uniform(0, span), redefine=self.random.random() < 0.3)
+        ending = self.random.choice(["SIGKILL", *ENDINGS])
+        life = trial.advance(phase, self.random.uniform(0, span), redefine=self.random.random() < 0.3, ending=ending)
         self._time(life, but="running")
         if life.outcome is None:
             self.kills[life.phases[-1][0]] += 1
+            self.totals[f"ended by {ending}"] += 1
 
     def _time(self, life: Life, but: str | None = None) -> None:
         self._seconds |= {phase: end - start for (phase, start), (_, end) in pairwise(life.phases) if phase != but}

@@ -1,10 +1,14 @@
 """The process that the soak kills, and the plans that it runs. Every result is the same however often it is made."""
 
+import atexit
 import json
 import os
 import random
+import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -12,23 +16,26 @@ from typing import Any
 
 import anthropic
 
-from orchestrate_kit import Plan
+from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
 
 NAME = "soak"
 SHAPES = 3
+EXIT_SIGNAL = signal.SIGUSR1  # asks for an orderly exit
+RETRIED = ("judged", "checked")  # their first attempts are meant to fail
 FINISHED = ["READY", "COMPLETED"]
 NEEDS = {
     "rows": [],
     "tree": [],
     "essay": [],
+    "slow": [],
     "screen": ["rows"],
     "squares": ["rows"],
     "bulky": ["tree"],
     "judged": ["essay"],
     "checked": ["squares"],
     "count": ["judged", "checked"],
-    "last": ["screen", "bulky", "count"],
+    "last": ["screen", "bulky", "count", "slow"],
 }
 
 
@@ -43,6 +50,7 @@ def source(shape: int) -> dict[str, Any]:
         "judged": {"prompt": "Sum up {{ essay }}", "success": "It is polished."},
         "checked": {"python": "total", "check": "is_positive"},
         "count": {"shell": 'echo count >> "$SOAK_WITNESS"; sleep 0.05; echo {{ judged }} {{ checked }} | cksum'},
+        "slow": {"shell": "sleep 0.4 && echo whole; echo end"},  # if only `sleep` is killed, its result differs
         "last": {"python": "conclude"},
     }
     return {
@@ -153,6 +161,23 @@ class Orders:
 
 
 def live(orders: Orders, pipe: Connection) -> None:
+    """An interrupt pauses the run, and the process ends once the attempts under way are stored. An exit waits for
+    nothing. A forked process would skip the handlers that an interpreter runs as it exits, so we call them."""
+    signal.signal(EXIT_SIGNAL, lambda *_: sys.exit())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        work_on_plan(orders, pipe)
+    except KeyboardInterrupt:
+        with suppress(PlanError):  # it had not been started
+            (plan := Plan.recover(NAME, FUNCTIONS, orders.home)).pause()
+            plan.wait()
+    finally:
+        for number in (EXIT_SIGNAL, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        atexit._run_exitfuncs()
+
+
+def work_on_plan(orders: Orders, pipe: Connection) -> None:
     os.environ.update(SOAK_PIPE=str(pipe.fileno()), SOAK_WITNESS=str(orders.witness))
     os.chdir(orders.home.parent)
     client = anthropic.AsyncAnthropic(api_key="dummy", base_url=orders.url)

@@ -60,7 +60,8 @@ class Terminal:
 
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """A name may also be a plan file, which is then read."""
-        file, stored = getattr(self._given, "name", None), stored_names(self.home)
+        stored, may_be_a_file = stored_names(self.home), getattr(self._given, "task", None)
+        file = getattr(self._given, "name", None) or (name if name == may_be_a_file else None)
         if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
             self.used, self._file = commands.from_file(self, file, self._given), file
         elif name and name not in stored and Path(name).is_file():
@@ -72,6 +73,14 @@ class Terminal:
         if self.used._session.has_recovered:
             print(self.reworded(recovery_notice(self.used)), file=sys.stderr)
         return self.used
+
+    def is_plan_file(self, word: str) -> bool:
+        """A row may be named after a file, so the plan last used is asked first."""
+        if not Path(word).is_file():
+            return False
+        stored = stored_names(self.home)
+        tasks = Plan.recover(stored[-1], self.namespace, self.home)._overview().tasks if stored else {}
+        return not any(f"/{task}".endswith(f"/{word}") for task in tasks)
 
     def client(self, variable: str | None, plan: str | None) -> Any:
         return None
@@ -255,5 +264,6 @@ def _report_data(report: Report) -> dict[str, Any]:
     names = ("outcome", "spent", "blocked", "tolerated", "remaining", "causes", "cycles")
     return {
         **{name: getattr(report, name) for name in names},
+        "warnings": report._overview.ended.warnings if report._overview.ended else [],
         "results": {task: result(task) for task in report.results},
     }

@@ -7,12 +7,13 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, listing
-from orchestrate_kit.drafting import draft
+from orchestrate_kit.drafting import kept_or_new_draft
 from orchestrate_kit.engine.home import folder, name_for_file, stored_names
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.reports import explain
 from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
@@ -89,8 +90,8 @@ def waited(door: Door, plan: Plan) -> Report:
     try:
         with door.watching(plan):
             return plan.wait()
-    except KeyboardInterrupt:  # it came while the tree was being drawn
-        return plan._interrupt()
+    except KeyboardInterrupt as interrupt:  # it may have come while the tree was being drawn
+        return plan._interrupt(interrupt)
 
 
 @verb(option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
@@ -150,16 +151,24 @@ def _list(door: Door, given: Arguments) -> str:
 
 
 @verb(TASK)
-def _show(door: Door, given: Arguments) -> str:
+def _show(door: Door, given: Arguments) -> object:
     """Show a task's prompt, transcript, result, attempts and cost."""
     plan = _plan(door, given)
     history, overview = plan._history(given.task), plan._overview()
+    if getattr(given, "json", False):
+        try:
+            result = as_data(plan[history.task])
+        except PlanError:  # it has none yet, or its class is not defined
+            result = history.result
+        return detail.as_data(overview, overview.tasks[history.task], history) | {"result": result}
     return Verbatim(detail.as_text(overview, overview.tasks[history.task], history))
 
 
 @verb(ANY_TASK)
 def _why(door: Door, given: Arguments) -> str:
     """Say why a task or the plan is waiting, failed or stale, and what moves it on."""
+    if given.task and not given.plan and door.is_plan_file(given.task):
+        return door.plan(given.task).why()
     return _plan(door, given).why(given.task)
 
 
@@ -177,16 +186,14 @@ def _accept(door: Door, given: Arguments) -> str:
 def _reject(door: Door, given: Arguments) -> str:
     """Have a task done again, with your note as feedback."""
     plan = _plan(door, given)
-    plan.reject(given.task, _text(given))
-    return _and_then(plan, f"Rejected `{given.task}`.")
+    return plan._reject(given.task, _text(given)) or _and_then(plan, f"Rejected `{given.task}`.")
 
 
 @verb(TASK, option(TEXT, "your answer", nargs="+"))
 def _answer(door: Door, given: Arguments) -> str:
     """Answer the question that a task asked."""
     plan = _plan(door, given)
-    plan.answer(given.task, _text(given))
-    return _and_then(plan, f"Answered `{given.task}`.")
+    return plan._answer(given.task, _text(given)) or _and_then(plan, f"Answered `{given.task}`.")
 
 
 @verb(ANY_TASK, switch("--all", "also redo the tasks that succeeded"))
@@ -252,9 +259,13 @@ def _restore(door: Door, given: Arguments) -> str:
 @verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"), CLIENT)
 def _draft(door: Door, given: Arguments) -> None:
     """Have Claude write a plan for you to edit. Nothing of it is run."""
-    text, spent = draft(_text(given), door.namespace, door.client(getattr(given, "client", None), given.plan))
+    client = door.client(getattr(given, "client", None), given.plan)
+    text, spent = kept_or_new_draft(_text(given), door.namespace, client, door.home)
     door.offer(given.plan or "drafted", text)
-    door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
+    if spent is None:
+        door.say("This is the draft that was made for this goal before. For another one, reword the goal.")
+    else:
+        door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
 
 
 @verb(NAME, UNTIL, SAMPLE)

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.schemas import unfenced
+from orchestrate_kit.agent.replies import unfenced
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
+from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.defining.linking import Linker, declare
-from orchestrate_kit.engine.values.hashing import is_library
+from orchestrate_kit.engine.home import Home, folder
 from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.reach import is_library
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import read_plan
 
 BUDGET = 1.0  # dollars
@@ -24,8 +27,23 @@ RETRIES = 3
 MOST_NAMES = 60
 
 
+def kept_or_new_draft(goal: str, namespace: Mapping[str, Any], client: Any, home: Home) -> tuple[str, float | None]:
+    """The text of a valid plan, and what it cost.
+
+    Drafts are kept, so that running a notebook again does not pay for them again. The cost is then None.
+    """
+    kept = folder(home) / "drafts" / f"{digest(goal)}.yaml"
+    with suppress(PlanError):  # there is none, or it no longer fits the notebook
+        _Valid(namespace)(text := read_text(kept))
+        return text, None
+    text, spent = draft(goal, namespace, client)
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(text, "utf-8", "replace")
+    return text, spent
+
+
 def draft(goal: str, namespace: Mapping[str, Any], client: Any) -> tuple[str, float]:
-    """The text of a valid plan, and what it cost."""
     task = {
         "prompt": prompts.DRAFT.format(
             goal=goal, notebook="\n".join(list(_offered(namespace))[:MOST_NAMES]) or "(nothing)"

@@ -67,6 +67,9 @@ class Notebook:
         plan = self._known(name) or Plan.recover(name, self.namespace)
         return self._use(plan) if use else plan
 
+    def is_plan_file(self, word: str) -> bool:
+        return False  # `%plan load` reads files
+
     def _known(self, name: str) -> Plan | None:
         held = self.namespace.get(name)
         return held if isinstance(held, Plan) else self._plans.get(name)
@@ -107,8 +110,10 @@ class Notebook:
                 yield
             return
         self.show_tree(plan)
-        yield
-        self._trees[plan.name].end_of_cell()
+        try:
+            yield
+        finally:
+            self._trees[plan.name].end_of_cell()
 
     def command(self, line: str) -> object:
         name, _, rest = line.strip().partition(" ")

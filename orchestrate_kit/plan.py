@@ -70,6 +70,7 @@ class Plan:
     ) -> None:
         self._attach(store_path(name, home), namespace, client)
         self._define(self._read(source))
+        self._session.replays.start_again()
 
     @classmethod
     def from_file(
@@ -90,6 +91,7 @@ class Plan:
         plan = cls.__new__(cls)
         plan._attach(store_path(name or name_for_file(Path(path)), home), namespace, client)
         plan._define(plan._read(read_text(Path(path)), format), plan._read(settings).document if settings else None)
+        plan._session.replays.start_again()
         return plan
 
     @classmethod
@@ -154,7 +156,8 @@ class Plan:
         background: bool = False,
         executor: Any = None,
     ) -> Report:
-        """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored.
+        """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored. In a
+        notebook it then stops the cell and those that are queued; in a script, `run` returns.
 
         until: run only this task and what it needs.
         sample: run only the first so many rows of each fan-out.
@@ -200,15 +203,20 @@ class Plan:
     def _await(self, run: Future[Overview]) -> Report:
         try:
             overview = result_of(run)
-        except KeyboardInterrupt:
-            return self._interrupt()
+        except KeyboardInterrupt as interrupt:
+            return self._interrupt(interrupt)
         for warning in overview.ended.warnings if overview.ended else ():
             _warn(warning)
         return self._report(overview)
 
-    def _interrupt(self) -> Report:
+    def _interrupt(self, interrupt: KeyboardInterrupt) -> Report:
+        """In a notebook the interrupt goes on, so that it stops the queued cells. It shows as the report."""
         self._session.pause("Interrupted.")
-        return self._report(self._overview())
+        report = self._report(self._overview())
+        if getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)() is None:
+            return report
+        vars(interrupt)["_render_traceback_"] = lambda: repr(report).splitlines()
+        raise interrupt
 
     def _report(self, overview: Overview) -> Report:
         return Report(
@@ -222,12 +230,22 @@ class Plan:
         return self._session.change(lambda state: decisions.accept(state, tasks))
 
     def reject(self, task: str, note: str) -> None:
-        """Queues a finished task again, with the note as feedback. The rejected result is never reused."""
-        self._session.change(lambda state: decisions.reject(state, task, note, self._session.discard))
+        """Queues a finished task again, with the note as feedback. The rejected result is never reused.
+
+        When a notebook is run again from the top, a note that has been acted on already changes nothing.
+        """
+        _say(self._reject(task, note))
+
+    def _reject(self, task: str, note: str) -> str | None:
+        session = self._session
+        return session.change(lambda state: decisions.reject(state, task, note, session.discard, session.replays))
 
     def answer(self, task: str, text: str) -> None:
-        """Answers the question that a task asked, and queues it again."""
-        self._session.change(lambda state: decisions.answer(state, task, str(text)))
+        """Answers the question that a task asked, and queues it again. An answer that it has had changes nothing."""
+        _say(self._answer(task, text))
+
+    def _answer(self, task: str, text: str) -> str | None:
+        return self._session.change(lambda state: decisions.answer(state, task, str(text), self._session.replays))
 
     def retry(self, task: str | None = None, all: bool = False) -> list[str]:
         """Queues a task for a new attempt, and returns what was queued.
@@ -317,7 +335,9 @@ class Plan:
             return {one.id: reason for one, reason in stale_tasks(bench)}, bench.unchecked
 
         stale, unchecked = self._session.read(check)
-        text = explain.why(overview, chosen, stale) if chosen else explain.why_plan(overview, stale, unchecked)
+        text = (
+            explain.why(overview, chosen, stale, unchecked) if chosen else explain.why_plan(overview, stale, unchecked)
+        )
         return explain.Text(printable(text))
 
     def preview(self, until: str | None = None, sample: int | None = None) -> Preview:
@@ -346,6 +366,11 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan {explain.headline(self._overview())}>"
+
+
+def _say(message: str | None) -> None:
+    if message:
+        print(printable(message))
 
 
 def _warn(message: str) -> None:

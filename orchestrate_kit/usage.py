@@ -27,6 +27,9 @@ class Door(Protocol):
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """The plan of that name, or the one last used. Unless `use` is false, it becomes the one last used."""
 
+    def is_plan_file(self, word: str) -> bool:
+        """Whether a word that could be a task's name is rather a file that `plan` can read."""
+
     def client(self, variable: str | None, plan: str | None) -> Any:
         """The client in that variable, or else the one that the plan has here. None is the SDK's default."""
 

@@ -118,3 +118,25 @@ def second(a):
     assert plan["b"] == names["Point"](3)
     assert plan.run().outcome == "finished"
     assert (Path("calls").read_text(), len(plan.log)) == ("x", 2)
+
+
+def test_why_takes_a_file_and_show_gives_fields(capsys):
+    Path("n.yaml").write_text("tasks: {a: {shell: 'echo [1]', output: 'list[int]'}, b: {shell: 'false', retries: 0}}")
+    main(["run", "n.yaml", "--keep-going"])
+    capsys.readouterr()
+    assert (main(["why", "n.yaml"]), "exit status 1" in capsys.readouterr().out) == (0, True)
+    main(["show", "a", "--json"])
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["state"], shown["result"], shown["attempts"][0]["status"]) == ("READY", [1], "DONE")
+    assert shown["attempts"][0]["transcript"][0] == {"label": "command", "text": "echo [1]"}
+
+
+def test_results_that_could_not_be_checked_are_named_in_json_and_for_one_task(capsys):
+    Path("p.py").write_text("def f(): return 1")
+    Path("n.yaml").write_text("tasks: {a: {python: f}, b: {shell: 'echo {{ a }}'}}")
+    main(["run", "n.yaml", "--python", "p.py"])
+    capsys.readouterr()
+    main(["run", "--json"])
+    assert "`a` may be out of date" in json.loads(capsys.readouterr().out)["warnings"][0]
+    main(["why", "b"])
+    assert "`a` may be out of date" in capsys.readouterr().out

@@ -69,7 +69,7 @@ def finish(plan):
 
 
 def as_data(tasks):
-    return {task.id: (task.definition, task.status, task.unmet, task.pending) for task in tasks.values()}
+    return {task.id: (task.definition, task.status, task.unmet, {*task.pending}) for task in tasks.values()}
 
 
 class Life(RuleBasedStateMachine):

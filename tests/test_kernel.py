@@ -67,7 +67,7 @@ def test_an_interrupt_returns_the_cell_while_the_attempt_goes_on_and_is_stored(k
     slow.wait()
     notebook.manager.interrupt_kernel()
     cell = notebook.finish(request)  # the reply is still held back
-    assert (cell.error, cell.text[:9]) == ("", "p: paused")
+    assert (cell.error, cell.traceback[0][:9]) == ("KeyboardInterrupt: ", "p: paused")
     slow.release.set()
     notebook.run("%plan wait")
     assert (notebook.run("p['a']"), called(api)) == ("'paid for'", ["a"])

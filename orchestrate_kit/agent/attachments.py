@@ -1,21 +1,33 @@
 """Files as a model takes them: PDFs and images as blocks, and all else as text."""
 
 import base64
+import io
+import re
 from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 
 MAX_BYTES = 23_000_000  # a request is limited to 32 MB, and base64 adds a third
-_MEDIA = {
-    ".pdf": "application/pdf",
-    **{f".{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")},
-    ".jpg": "image/jpeg",
+MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # the API takes 10 MiB of base64
+MAX_IMAGE_PIXELS = 8000  # along either side
+_SUFFIXES = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"(?:[^%]{0,1024})%PDF-",
 }
 
 
+def media_type(data: bytes) -> str | None:
+    """By content, since the API refuses an image whose bytes are not of the stated type, and names often lie."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+
+
 def is_media(path: Path) -> bool:
-    return path.suffix.lower() in _MEDIA
+    return path.suffix.lower() in _SUFFIXES
 
 
 def block(path: Path) -> dict[str, Any]:
@@ -23,9 +35,35 @@ def block(path: Path) -> dict[str, Any]:
         raise PlanError(
             f"{path.name} is {size / 1e6:.0f} MB, and a request can hold {MAX_BYTES / 1e6:.0f}. Split the file."
         )
-    media = _MEDIA[path.suffix.lower()]
-    source = {"type": "base64", "media_type": media, "data": base64.b64encode(path.read_bytes()).decode()}
-    return {"type": "image" if media.startswith("image") else "document", "source": source}
+    return block_of(path.read_bytes(), path.name)
+
+
+def block_of(data: bytes, name: str) -> dict[str, Any]:
+    """Raises PlanError for what the API would refuse. Nothing is ever scaled down or cut without being asked."""
+    if not (kind := media_type(data)):
+        raise PlanError(f"{name} does not hold a PDF, or a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
+    if is_image := kind.startswith("image"):
+        if len(data) > MAX_IMAGE_BYTES:
+            raise PlanError(
+                f"{name} is {len(data) / 1e6:.1f} MB, and the API takes images of up to "
+                f"{MAX_IMAGE_BYTES / 1e6:.1f}. Scale it down, or save it as a JPEG."
+            )
+        if (side := _longest_side(data)) > MAX_IMAGE_PIXELS:
+            raise PlanError(
+                f"{name} is {side:,} pixels long, and the API takes {MAX_IMAGE_PIXELS:,}. Scale it down or split it."
+            )
+    source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
+    return {"type": "image" if is_image else "document", "source": source}
+
+
+def _longest_side(image: bytes) -> int:
+    """0 if its header cannot be read. The API then has the last word."""
+    import imagesize
+
+    try:
+        return max(0, *imagesize.get(io.BytesIO(image)))
+    except ValueError:
+        return 0
 
 
 def text(path: Path) -> str:

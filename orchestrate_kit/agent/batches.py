@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from orchestrate_kit.agent.faults import Fault, Remedy, classify
+from orchestrate_kit.agent.faults import Fault, Remedy, classify, from_error, status_of
+from orchestrate_kit.core.record import replace
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
     from anthropic.types import Message
 
 MOST_REQUESTS = 10_000
-MOST_BYTES = 200_000_000  # the API takes 256 MB
+MOST_BYTES = 200_000_000  # one more request, of at most 32 MB, then still fits the 256 MB that the API takes
 NO_BATCHES = Fault(Remedy.PAUSE, "This client has no Message Batches API. Remove `batch: true`.")
 
 
@@ -49,5 +50,6 @@ def _outcome(result: Any) -> "Message | Fault":
     if result.type != "errored":
         return Fault(Remedy.REPEAT, f"its batch request was {result.type}")
     error = result.error.error
-    remedy = Remedy.FAIL if error.type == "invalid_request_error" else Remedy.REPEAT
-    return Fault(remedy, f"the API said: {error.message} ({error.type})")
+    code = (error.to_dict().get("details") or {}).get("error_code")
+    fault = from_error(status_of(error.type), error.type, code, error.message)
+    return replace(fault, remedy=Remedy.REPEAT) if fault.remedy is Remedy.COOL_DOWN else fault  # that was hours ago

@@ -13,6 +13,7 @@ from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.sizes import Sizer
 from orchestrate_kit.core.attempt import Failure, Halt, Outcome, Transcript
 from orchestrate_kit.core.ledger import Call, Cost, Quote
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.task import digest
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 OUTAGE_SECONDS = 600.0  # trouble that lasts longer pauses the run
 UNREACHABLE_SECONDS = 5.0  # the same, for a server that has never answered
 MAX_REPEATS = 7
+
+
+class Refusal(Failure):
+    """The model declined. It would do so again, and most refusals are billed."""
 
 
 class Account(Protocol):
@@ -50,6 +55,7 @@ class Caller:
 
     async def ask(self, tariff: Tariff, request: Mapping[str, Any], max_tokens: int, label: str) -> "Message":
         """A complete reply that was neither refused nor cut off. Its text streams into the transcript."""
+        request = self._sendable(request)
         size = await self._sizer.most_tokens(self.connection.client(), tariff.model, request, tariff.window)
         searches = sum(tool.get("max_uses", 0) for tool in request.get("tools", ()))
         by_batch, self.by_batch = self.by_batch, None
@@ -64,8 +70,16 @@ class Caller:
             if not isinstance(reply, Fault):
                 self.connection.answered()
                 self._sizer.learn(tariff.cost(reply.usage).tokens)
-                return _usable(reply, call.cost.output_tokens, max_tokens)
+                if reply.stop_reason != "max_tokens" or (granted := call.cost.output_tokens) >= max_tokens:
+                    return _usable(reply, call.cost.output_tokens)
+                # The budget cut it short. Asking again is worth it only if there is much more room by now.
+                quote = replace(quote, cut_at=granted)
+                continue
             self.transcript.add("trouble", reply.message)
+            if reply.remedy is Remedy.DROP_FORMAT and (format := request.get("output_config", {}).get("format")):
+                self.connection.refused_formats.add(digest(format))
+                request = self._sendable(request)
+                continue
             self._give_up_if_hopeless(reply)
             if reply.remedy is Remedy.REPEAT:
                 if (repeat := next(repeats)) >= MAX_REPEATS:
@@ -77,6 +91,12 @@ class Caller:
             elif by_batch:
                 async with self.connection.turn(self.account.off_the_clock):  # sits out the cool-down
                     pass
+
+    def _sendable(self, request: Mapping[str, Any]) -> Mapping[str, Any]:
+        config, refused = dict(request.get("output_config", {})), self.connection.refused_formats
+        if not refused or digest(config.pop("format", None)) not in refused:
+            return request
+        return {key: value for key, value in {**request, "output_config": config}.items() if value}
 
     async def _stream(
         self, tariff: Tariff, request: Mapping[str, Any], quote: Quote, label: str
@@ -92,7 +112,7 @@ class Caller:
     def _give_up_if_hopeless(self, fault: Fault) -> None:
         if fault.remedy is Remedy.PAUSE:
             raise Halt(Outcome.PAUSED, fault.message)
-        if fault.remedy is Remedy.FAIL:
+        if fault.remedy in (Remedy.FAIL, Remedy.DROP_FORMAT):
             raise Failure(f"The request was refused: {fault.message}")
         if fault.remedy is Remedy.COOL_DOWN:
             never_answered = fault.unreachable and not self.connection.replies
@@ -117,9 +137,7 @@ class Caller:
                 reply = await stream.get_final_message()
             if reply.stop_reason is None:
                 return ENDED_EARLY
-            cost = tariff.cost(reply.usage)
-            if reply.stop_reason == "refusal" and not reply.content and not reply.usage.output_tokens:
-                cost = Cost()  # a refusal that comes before any output is not billed
+            cost = tariff.charge(reply)
             return reply
         except Exception as error:
             fault = classify(error, started)
@@ -136,18 +154,16 @@ def _cached_part(model: str, request: Mapping[str, Any]) -> str | None:
     return digest(model, *map(request.get, ("system", "tools", "output_config")), blocks[:end]) if end else None
 
 
-def _usable(reply: "Message", granted: int, wanted: int) -> "Message":
+def _usable(reply: "Message", granted: int) -> "Message":
     match reply.stop_reason:
         case "end_turn" | "stop_sequence" | "tool_use" | "pause_turn":
             return reply
-        case "max_tokens" if granted < wanted:
-            raise Halt(Outcome.BUDGET, f"A reply needed more than the {granted:,} tokens that the budget had room for.")
         case "max_tokens":
             raise Failure(f"The reply was cut off at {granted:,} tokens. Be briefer, or raise `max_tokens`.")
         case "refusal":
             details = reply.stop_details
             why = ": ".join(filter(None, (details.category, details.explanation))) if details else ""
-            raise Failure(f"The model refused{f' ({why})' if why else ''}.")
+            raise Refusal(f"The model refused{f' ({why})' if why else ''}.")
         case "model_context_window_exceeded":
             raise Failure("The conversation outgrew the model's context window. Give the task less, or split it.")
         case other:

@@ -33,6 +33,7 @@ class Connection:
         self._problem = ""
         self.limit = float("inf")  # on calls under way, whatever the cool-down allows
         self.replies = 0
+        self.refused_formats: set[str] = set()  # output schemas that the API has said it cannot enforce
         self.trouble = ""  # what the cool-down is about, for views
         self._troubled_since: float | None = None
         self._cool_downs = 0  # in a row

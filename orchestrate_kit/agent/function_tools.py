@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,13 @@ def described(function: Callable[..., Any], name: str) -> Any:
     """The SDK's wrapper, which has the schema and validates arguments. Raises PlanError if there can be none."""
     import anthropic
 
+    with suppress(TypeError, ValueError):
+        for one in inspect.signature(function).parameters.values():
+            if one.kind in (one.VAR_POSITIONAL, one.POSITIONAL_ONLY):
+                raise PlanError(
+                    f"`{name}` cannot be a tool, since a model gives every argument by name and `{one}` takes none. "
+                    "Make it an ordinary parameter, such as `numbers: list[float]`."
+                )
     wrap: Any = anthropic.beta_async_tool if inspect.iscoroutinefunction(function) else anthropic.beta_tool
     try:
         return wrap(function, name=re.sub(r"[^\w-]", "_", name.rpartition(":")[2], flags=re.ASCII)[:64])

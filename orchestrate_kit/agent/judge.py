@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.calls import Caller, text_of
 from orchestrate_kit.agent.prices import Tariff
-from orchestrate_kit.agent.schemas import output_format, unfenced
+from orchestrate_kit.agent.replies import json_in
+from orchestrate_kit.agent.schemas import output_format
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import shorten
 
-MAX_TOKENS = 4096  # thinking counts towards it
+FEWEST_TOKENS = 16_000  # thinking counts towards it
 _VERDICT = {
     "type": "object",
     "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
@@ -19,24 +20,22 @@ _VERDICT = {
 }
 
 
-async def judge(caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str, files: Mapping[str, str]) -> None:
-    """Returns only on a pass. No verdict is an error, never a pass."""
+async def judge(
+    caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int
+) -> None:
+    """Returns only on a pass. No verdict is an error, never a pass. `max_tokens` is the task's own."""
     request = {
         "system": prompts.JUDGE,
         "messages": [{"role": "user", "content": prompts.judge_content(brief, result, files)}],
         "output_config": {"format": output_format(_VERDICT)},
     }
     try:
-        text = text_of(await caller.ask(tariff, request, MAX_TOKENS, "judge"))
+        text = text_of(await caller.ask(tariff, request, max(max_tokens, FEWEST_TOKENS), "judge"))
     except Failure as failure:
         raise Failure(f"The judge gave no verdict. {failure.detail}") from None
-    try:
-        verdict = json.loads(unfenced(text))
-    except ValueError:
-        verdict = None
-    match verdict:
-        case {"passed": True}:
+    match [one for one in map(json.loads, json_in(text)) if isinstance(one, dict) and "passed" in one]:
+        case [{"passed": True}]:
             return
-        case {"passed": False}:
+        case [{"passed": False} as verdict]:
             raise Failure(f"The judge found: {verdict.get('reason') or 'the criterion is not met'}", Reason.VALIDATION)
     raise Failure(f"The judge gave no verdict. It replied: {shorten(text, 200)}")

@@ -1,16 +1,21 @@
 """The tools of an MCP server, which runs over stdio for the length of one attempt."""
 
 import asyncio
+import base64
 import importlib.util
+import json
 import re
 import shlex
+import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from orchestrate_kit.agent.tools import Content, Tool
+from orchestrate_kit.agent import attachments
+from orchestrate_kit.agent.replies import json_in
+from orchestrate_kit.agent.tools import Content, Tool, with_media
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.workers import processes
@@ -41,10 +46,17 @@ async def served_by(command: str) -> AsyncIterator[list[Tool]]:
             session.add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
+def words_of(command: str, windows: bool = sys.platform == "win32") -> list[str]:
+    """On Windows a backslash is part of a path, and escapes nothing."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", "" if windows else "\\"
+    return list(words)
+
+
 async def _hold(command: str, mark: dict[str, str], errors: TextIO, ready: "asyncio.Future[list[Tool]]") -> None:
     import mcp
 
-    program, *arguments = shlex.split(command)
+    program, *arguments = words_of(command)
     server = mcp.StdioServerParameters(command=program, args=arguments, env=mark, cwd=Path.cwd())
     async with mcp.stdio_client(server, errors) as streams, mcp.ClientSession(*streams) as session:
         await session.initialize()
@@ -56,18 +68,18 @@ async def _hold(command: str, mark: dict[str, str], errors: TextIO, ready: "asyn
 
 
 def _tool(session: Any, listed: Any) -> Tool:
-    from anthropic.lib.tools.mcp import mcp_content
-
     async def run(arguments: dict[str, Any]) -> Content:
         try:
             result = await session.call_tool(listed.name, arguments)
-            blocks: list[Any] = [dict(mcp_content(part)) for part in result.content]
         except Exception as error:
             raise PlanError(f"The server failed: {error}") from None
-        text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+        parts = list(map(_readable, result.content))
+        texts = [part for part in parts if isinstance(part, str)]
+        if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
+            texts.append(json.dumps(result.structured_content, ensure_ascii=False))
         if result.is_error:
-            raise PlanError(text)
-        return text if all(block["type"] == "text" for block in blocks) else blocks
+            raise PlanError("\n".join(texts))
+        return with_media("\n".join(texts), [part for part in parts if not isinstance(part, str)])
 
     only_reads = bool(listed.annotations and listed.annotations.read_only_hint)
     return Tool(
@@ -77,3 +89,23 @@ def _tool(session: Any, listed: Any) -> Tool:
         run,
         only_reads,
     )
+
+
+def _readable(part: Any) -> str | dict[str, Any]:
+    """One part of a result, as text or as a block. A part that no model can take is named, and the rest still count."""
+    if part.type == "resource_link":
+        return f"[A link to {part.name}: {part.uri}] {part.description or ''}".strip()
+    content = part.resource if part.type == "resource" else part
+    if isinstance(text := getattr(content, "text", None), str):
+        return text
+    try:
+        data = base64.b64decode(getattr(content, "data", None) or getattr(content, "blob", ""))
+        return attachments.block_of(data, f"The {getattr(content, 'mime_type', None) or part.type} content")
+    except (PlanError, ValueError) as error:
+        return f"[Left out. {error}]"
+
+
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """Servers often give their structured result as text too, and wrap a plain value as `{"result": value}`."""
+    shown = [*texts, *(json.loads(one) for text in texts for one in json_in(text))]
+    return any(structured in (value, {"result": value}) for value in shown)

@@ -10,7 +10,7 @@ from orchestrate_kit.core.ledger import Cost, Quote
 from orchestrate_kit.core.spec import Price
 
 if TYPE_CHECKING:
-    from anthropic.types import Usage
+    from anthropic.types import Message, Usage
 
 PRICES_DATE = "2026-12-25"
 
@@ -37,6 +37,8 @@ _LONG_PROMPTS = {"claude-haiku-5-5": (100_000, 5)}
 US_ONLY = 1.1  # a workspace can default to US-only inference, which we learn only from the reply
 SEARCH_USD = 0.01
 SEARCH_TOKENS = 30_000  # an allowance for what one search adds to the input, which has no limit
+# A refusal is free only if it comes before any output, and for one of these reasons. A new reason counts as billed.
+_FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 _SMALL_WINDOWS = {"claude-haiku-4-5": 200_000}
 
 
@@ -61,6 +63,10 @@ class Tariff:
     def in_a_batch(self) -> "Tariff":
         return Tariff(self.model, self._written, batched=True)
 
+    @property
+    def is_known(self) -> bool:
+        return self._rates is not None
+
     def require(self) -> None:
         """Raises PlanError unless the price is known."""
         if not self._rates:
@@ -84,12 +90,20 @@ class Tariff:
             prompt_tokens * max(plain, write, read) * US_ONLY + searches * SEARCH_USD,
             output * US_ONLY,
             max_tokens,
+            self._batched,
         )
 
     def plain(self, input_tokens: int, output_tokens: int) -> float:
         """Dollars, with no caching."""
         plain, output, *_ = self._per_token(input_tokens)
         return input_tokens * plain + output_tokens * output
+
+    def charge(self, reply: "Message") -> Cost:
+        """What the API bills for a reply."""
+        category = reply.stop_details.category if reply.stop_details else None
+        is_empty = not reply.content and not reply.usage.output_tokens
+        is_free = reply.stop_reason == "refusal" and is_empty and category in _FREE_REFUSALS
+        return Cost() if is_free else self.cost(reply.usage)
 
     def cost(self, usage: "Usage") -> Cost:
         written, cached = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
@@ -104,6 +104,9 @@ class Brief:
     has_siblings: bool = False  # whether other rows are told much the same
     pieces: Sequence[tuple[str, bool]] = ()  # its text in parts, each marked if it is this row's own
     own: Container[str] = ()  # the goals, inputs and media that are this row's own
+
+    def with_media(self, more: Sequence[tuple[str, dict[str, Any]]]) -> "Brief":
+        return replace(self, media=[*self.media, *more]) if more else self
 
 
 def worker_content(brief: Brief) -> list[dict[str, Any]]:

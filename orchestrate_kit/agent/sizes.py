@@ -41,7 +41,7 @@ class Sizer:
         likely = 0 if media else self._known[1] + round(unknown / CHARACTERS_PER_TOKEN)
         if unknown > COUNT_ABOVE or media > self._media:
             with suppress(Exception):  # not every provider counts, and the call itself will meet any real fault
-                likely = (await client.messages.count_tokens(model=model, **request)).input_tokens
+                likely = (await client.messages.count_tokens(model=model, **_countable(request))).input_tokens
                 bound = round(likely * COUNT_MARGIN) + HIDDEN_TOKENS
         if likely > window:
             raise Hopeless(f"Its inputs are about {likely:,} tokens, and `{model}` takes {window:,}. {_REMEDY}")
@@ -51,3 +51,10 @@ class Sizer:
     def learn(self, tokens: int) -> None:
         """The tokens of the last request and of its reply, whose thinking is sent back unseen."""
         self._known = (self._bytes, tokens)
+
+
+def _countable(request: Mapping[str, Any]) -> dict[str, Any]:
+    """The API refuses to count a request that has a tool of its own, such as web search. A search's allowance covers
+    what that tool adds."""
+    tools = {"tools": [tool for tool in request["tools"] if "type" not in tool]} if "tools" in request else {}
+    return {**request, **tools}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from orchestrate_kit.agent.schemas import tool_input
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
@@ -32,7 +33,12 @@ class Tool:
     concurrent: bool = False  # whether it may run alongside other such calls of its turn
 
     def declaration(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "input_schema": self.schema}
+        return {"name": self.name, "description": self.description, "input_schema": tool_input(self.schema)[0]}
+
+    async def call(self, arguments: dict[str, Any]) -> Content:
+        """Takes arguments under the names that the model was given for them."""
+        originals = tool_input(self.schema)[1]
+        return await self.run({originals.get(name, name): value for name, value in arguments.items()})
 
 
 def cut(text: str) -> str:
@@ -41,6 +47,11 @@ def cut(text: str) -> str:
     if len(text) <= MAX_CHARACTERS:
         return text
     return f"{text[:half]}\n[Cut: {len(text) - MAX_CHARACTERS:,} characters are left out here.]\n{text[-half:]}"
+
+
+def with_media(text: str, blocks: list[dict[str, Any]]) -> Content:
+    """A tool's answer that may hold images or documents."""
+    return [*([{"type": "text", "text": cut(text)}] if text.strip() else []), *blocks] if blocks else text
 
 
 class Toolbox:
@@ -88,7 +99,7 @@ class Toolbox:
             raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
         if not isinstance(call.input, dict):
             raise PlanError("The arguments must be a JSON object.")
-        content = await self._tools[call.name].run(call.input)
+        content = await self._tools[call.name].call(call.input)
         self.used.add(call.name)
         return content
 

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.calls import Caller
 from orchestrate_kit.agent.prices import Tariff
+from orchestrate_kit.agent.replies import final_text
 from orchestrate_kit.agent.schemas import output_format
 from orchestrate_kit.agent.tools import WEB_SEARCH, Tool, Toolbox
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
-
-if TYPE_CHECKING:
-    from anthropic.types import Message
 
 MAX_TURNS = 60
 
@@ -41,7 +38,8 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
         request["output_config"] = config
     for turn in range(MAX_TURNS):
         reply = await caller.ask(model.tariff, request, model.max_tokens, "reply")
-        calls, text = [block for block in reply.content if block.type == "tool_use"], _final_text(reply)
+        calls = [block for block in reply.content if block.type == "tool_use"]
+        text = final_text(reply, numbered=not brief.schema)
         if reply.stop_reason == "pause_turn":
             messages.append(reply.to_param())
         elif reply.stop_reason == "tool_use" and calls:
@@ -58,9 +56,3 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
         else:
             messages.append({"role": "user", "content": prompts.EMPTY_REPLY})
     raise Failure(f"The agent had not finished after {MAX_TURNS} turns.", Reason.AGENT)
-
-
-def _final_text(reply: "Message") -> str:
-    """What it wrote after its last search, since what comes before is a note of what it was about to do."""
-    last = takewhile(lambda block: not block.type.endswith("tool_result"), reversed(reply.content))
-    return "".join(block.text for block in reversed(list(last)) if block.type == "text")

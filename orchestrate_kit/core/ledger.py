@@ -7,6 +7,8 @@ from orchestrate_kit.core.spec import Budget
 
 STOP_BELOW = 0.1  # the share of a budget at which no more attempts start
 FEWEST_USEFUL_TOKENS = 512
+SHARE_AT_RISK = 0.5  # of what is left, that calls under way may hold
+SHARE_FOR_ONE_CALL = 0.8  # the same for a lone call whose `max_tokens` has to be lowered, until a call has been lost
 
 
 class Cost(Record, frozen=True):
@@ -36,6 +38,8 @@ class Quote(Record, frozen=True):
     input_usd: float
     usd_per_output_token: float
     max_tokens: int
+    batched: bool = False
+    cut_at: int = 0  # if the budget has cut its reply short before: after how many tokens
 
     def worst(self, max_tokens: int) -> Cost:
         return Cost(self.input_usd + max_tokens * self.usd_per_output_token, self.input_tokens, max_tokens)
@@ -52,53 +56,81 @@ class Call(Record, frozen=True):
     cost: Cost
     open: bool = True
     uncertain: bool = False
+    batched: bool = False
 
 
 @dataclass
 class Ledger:
     spent: Cost = field(default_factory=Cost)
-    uncertain_usd: float = 0.0
+    uncertain: Cost = field(default_factory=Cost)  # the part of `spent` that is the worst case of calls that were lost
     seconds: float = 0.0  # of runs that have ended
     open: dict[int, Call] = field(default_factory=dict)
-    _reserved: Cost | None = field(default=None, compare=False)  # the sum of `open`, while calls are only being added
+    _held: dict[bool, Cost] = field(default_factory=dict, compare=False)  # see `_sum`
 
     @property
     def reserved(self) -> Cost:
-        if self._reserved is None:
-            self._reserved = sum((call.cost for call in self.open.values()), Cost())
-        return self._reserved
+        return self._sum(batched=False) + self._sum(batched=True)
+
+    def _sum(self, batched: bool) -> Cost:
+        """Of the open calls. It is added up again after a call closes, since subtracting would gather errors."""
+        if batched not in self._held:
+            self._held[batched] = sum((call.cost for call in self.open.values() if call.batched == batched), Cost())
+        return self._held[batched]
+
+    def copy(self) -> "Ledger":
+        return Ledger(self.spent, self.uncertain, self.seconds, dict(self.open))
 
     def record(self, call: Call) -> None:
         if call.open:
-            self._reserved = self.reserved + call.cost
+            self._held[call.batched] = self._sum(call.batched) + call.cost
             self.open[call.number] = call
         else:
-            self._reserved = None
-            del self.open[call.number]
+            self._held.pop(self.open.pop(call.number).batched, None)
             self.spent += call.cost
-            self.uncertain_usd += call.cost.usd * call.uncertain
+            if call.uncertain:
+                self.uncertain += call.cost
 
     def grant(self, budget: Budget, quote: Quote) -> int | None:
-        """The `max_tokens` that a call may have now: None if it must wait, 0 if it cannot be afforded."""
-        taken = self.spent + self.reserved + quote.worst(0)
-        room = float(quote.max_tokens)
-        if budget.tokens is not None:
-            room = min(room, budget.tokens - taken.tokens)
-        if budget.usd is not None and taken.usd > budget.usd:
-            room = 0
-        elif budget.usd is not None and quote.usd_per_output_token:
-            room = min(room, (budget.usd - taken.usd) / quote.usd_per_output_token)
-        if room >= quote.max_tokens:
+        """The `max_tokens` that a call may have now: None if it must wait, 0 if it cannot be afforded.
+
+        A call that is cut off stays charged at its worst case. So that a crash cannot take the whole budget with it,
+        calls under way hold only a share of what is left. A batch outlives a crash, and may hold all of it.
+        """
+        if self._room(budget, quote, 1 if quote.batched else SHARE_AT_RISK) >= quote.max_tokens:
             return quote.max_tokens
         if self.open:
             return None
-        return int(room) if room >= FEWEST_USEFUL_TOKENS else 0
+        most = self._room(budget, quote, 1)
+        fewest = min(quote.max_tokens, max(FEWEST_USEFUL_TOKENS, 2 * quote.cut_at))
+        if most < fewest:
+            return 0
+        if quote.batched or (most == quote.max_tokens and not self.uncertain.tokens):
+            return int(most)
+        share = SHARE_AT_RISK if self.uncertain.tokens else SHARE_FOR_ONE_CALL
+        return int(max(fewest, self._room(budget, quote, share)))
+
+    def _room(self, budget: Budget, quote: Quote, share: float) -> float:
+        """The output tokens that fit, if calls under way may hold this share of what is left."""
+        gone, held = self.spent + self._sum(batched=True), self._sum(batched=False) + quote.worst(0)
+        room = float(quote.max_tokens)
+        if budget.tokens is not None:
+            room = min(room, (budget.tokens - gone.tokens) * share - held.tokens)
+        if budget.usd is not None:
+            dollars = (budget.usd - gone.usd) * share - held.usd
+            if dollars < 0:
+                return 0
+            if quote.usd_per_output_token:
+                room = min(room, dollars / quote.usd_per_output_token)
+        return room
 
     def running_low(self, budget: Budget, elapsed: float) -> str | None:
-        """Which cap has under a tenth left, if any. `elapsed` is the time of the run under way."""
+        """Which cap has under a tenth left, if any. `elapsed` is the time of the run under way.
+
+        Uncertain spend does not count here, since most of it was never billed. `grant` does count it.
+        """
         for name, cap, used in (
-            ("usd", budget.usd, self.spent.usd),
-            ("tokens", budget.tokens, self.spent.tokens),
+            ("usd", budget.usd, self.spent.usd - self.uncertain.usd),
+            ("tokens", budget.tokens, self.spent.tokens - self.uncertain.tokens),
             ("time", budget.time, self.seconds + elapsed),
         ):
             if cap is not None and cap - used < cap * STOP_BELOW - 1e-12:

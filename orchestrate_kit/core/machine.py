@@ -58,11 +58,11 @@ class Machine:
         while stack:
             task = stack.pop()
             parent = task.parent and copies[task.parent.id]
-            copy = copies[task.id] = Task(
-                task.id, task.definition, task.status, parent, {}, {*task.pending}, task.unmet
-            )
+            copy = copies[task.id] = Task(task.id, task.definition, task.status, parent, {}, {}, task.unmet)
             if parent:
                 parent.children[copy.id] = copy
+                if task.status.state is not State.COMPLETED:
+                    parent.pending[copy.id] = copy
             stack += _last_first(task.children.values()) if task.children else ()
         return copies
 
@@ -76,6 +76,7 @@ class Machine:
         task = self.tasks[definition.id] = Task(definition.id, definition, status, parent)
         if parent:
             parent.children[task.id] = task
+            task.inherits = parent if parent.hands_down else parent.inherits
         self.dormant.pop(task.id, None)
         self._spread(task, released=False)
         self._connect(task)
@@ -86,6 +87,10 @@ class Machine:
         released = task.releases_dependents
         self._disconnect(task)
         task.definition = definition
+        for parent in (one for one in task.subtree() if one.children):
+            inherits = parent if parent.hands_down else parent.inherits
+            for child in parent.children.values():
+                child.inherits = inherits
         self._spread(task, released)
         self._connect(task)
 
@@ -106,7 +111,7 @@ class Machine:
                 dependent.unmet += task.releases_dependents
         if root.parent:
             del root.parent.children[root.id]
-            root.parent.pending.discard(root.id)
+            root.parent.pending.pop(root.id, None)
             self._unsettled.append(root.parent)
 
     def holds(self, task: Task) -> bool:
@@ -172,7 +177,7 @@ class Machine:
 
     def _tolerate(self, fan_out: Task) -> None:
         allowed = fan_out.spec.tolerated(len(fan_out.children))
-        if len(fan_out.pending) > allowed or not all(is_stuck(self.tasks[row]) for row in fan_out.pending):
+        if len(fan_out.pending) > allowed or not all(map(is_stuck, reversed(fan_out.pending.values()))):
             return
         results = (row.status.result for row in fan_out.children.values())
         if len(fan_out.pending) + sum(bool(result and result.error) for result in results) > allowed:
@@ -245,9 +250,9 @@ class Machine:
             self._unsettled.extend(task.children.values())
         if parent := task.parent:
             if task.status.state is State.COMPLETED:
-                parent.pending.discard(task.id)
+                parent.pending.pop(task.id, None)
             else:
-                parent.pending.add(task.id)
+                parent.pending[task.id] = task
             self._unsettled.append(parent)
         row = task.definition.row
         while row and (fan_out := self.tasks[row].parent):  # its row may just have come to an end
@@ -260,9 +265,16 @@ def _last_first(tasks: Iterable[Task]) -> list[Task]:
 
 
 def is_stuck(root: Task) -> bool:
-    """Whether a subtree holds a failure, and nothing that could still go on."""
-    failed = False
-    for task in root.subtree():
+    """Whether a subtree holds a failure, and nothing that could still go on.
+
+    Tasks start roughly in order, so we look at the last ones first. While a fan-out runs, that answers at once.
+    """
+    failed, unfinished = False, [iter([root])]
+    while unfinished:
+        if (task := next(unfinished[-1], None)) is None:
+            unfinished.pop()
+            continue
+        unfinished.append(reversed(task.pending.values()))
         status = task.status
         if task.runnable or status.state is State.RUNNING or status.reason is Reason.QUESTION:
             return False

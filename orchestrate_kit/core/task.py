@@ -177,8 +177,9 @@ class Task(Struct, eq=False):
     status: Status
     parent: "Task | None" = None
     children: "dict[str, Task]" = {}
-    pending: set[str] = set()  # children that are not COMPLETED
+    pending: "dict[str, Task]" = {}  # children that are not COMPLETED
     unmet: int = 0  # dependencies that do not yet let it start
+    inherits: "Task | None" = None  # the nearest ancestor that hands anything down
 
     def __repr__(self) -> str:
         return f"<Task {self.id}>"
@@ -203,6 +204,23 @@ class Task(Struct, eq=False):
         while task:
             yield task
             task = task.parent
+
+    def contributing_ancestors(self) -> "Iterator[Task]":
+        """The ancestors that hand anything down to it, from the nearest outwards. Passing over the others keeps a
+        function that spawns itself a thousand deep from taking quadratic time."""
+        task = self.inherits
+        while task:
+            yield task
+            task = task.inherits
+
+    @property
+    def hands_down(self) -> bool:
+        """Whether its descendants take anything from it: inputs, a goal, effects, a folder or a limit."""
+        definition, spec = self.definition, self.definition.spec
+        if definition.kind is not Kind.PYTHON or definition.needs or definition.reads or definition.subtasks:
+            return True
+        has_folder = any(one.spec.workspace or one.spec.tools for one in (self, *self.contributing_ancestors()))
+        return bool(has_folder or spec.produces or spec.concurrency)
 
     def subtree(self) -> "Iterator[Task]":
         """Itself and its descendants, each parent before its children."""

@@ -15,6 +15,7 @@ from orchestrate_kit.engine.given.inputs import Inputs
 from orchestrate_kit.engine.memory.reuse import key_of
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.running import attempts, shortcuts
 from orchestrate_kit.engine.values.calling import draft_of
 from orchestrate_kit.readers.native import Source
@@ -54,19 +55,29 @@ def accept(state: PlanState, names: Sequence[str]) -> list[str]:
     return [task.id for task in ready]
 
 
-def reject(state: PlanState, name: str, note: str, discard: Discard) -> None:
+def reject(state: PlanState, name: str, note: str, discard: Discard, replays: Replays) -> str | None:
+    """Returns words for the person if the note was given before, and so changes nothing."""
     task = find_task(state.machine.tasks, name)
+    if replays.is_old_rejection(state, task, printable(note)):
+        led_to = "Its result was made with" if task.status.finished else "It has been rejected with"
+        return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
     if not task.status.finished:
         raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
     if not note.strip():
         raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
     _redo(state, task, discard)
     state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
+    return None
 
 
-def answer(state: PlanState, name: str, text: str) -> None:
+def answer(state: PlanState, name: str, text: str, replays: Replays) -> str | None:
+    """Returns words for the person if the answer was given before, and so changes nothing."""
     tasks = state.machine.tasks
     task = find_task(tasks, name)
+    if replays.is_old_answer(state, task, printable(text)):
+        asks = task.status.reason is Reason.QUESTION
+        question = f" It now asks: {task.status.detail} If your answer to that is the same, give it again." * asks
+        return f"`{task.id}` has had that answer already, so nothing has changed.{question}"
     if task.status.reason is not Reason.QUESTION:
         asking = [other.id for other in tasks.values() if other.status.reason is Reason.QUESTION]
         hint = f" Questions are open on {listing(asking)}." if asking else ""
@@ -76,6 +87,7 @@ def answer(state: PlanState, name: str, text: str) -> None:
     earlier = state.decisions(task.definition).answers
     state.decide(task.definition, answers=(*earlier, (task.status.detail, printable(text))))
     state.machine.fire(task, Event.ANSWERED, detail="")
+    return None
 
 
 def retry(state: PlanState, name: str | None, everything: bool, discard: Discard) -> list[str]:
@@ -120,8 +132,14 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
     given = shortcuts.given_digest(task, bench) if not task.unmet else ""
-    output = state.add_output(task.id, OutputRecord("", draft.value.codec, draft.digest, draft.preview), draft.value)
-    state.decide(task.definition, override=output.record, override_inputs=given)
+    earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
+    if earlier and state.output(earlier).digest == draft.digest:  # the same record, so that an accept of it stands
+        record = earlier
+    else:
+        stored = OutputRecord("", draft.value.codec, draft.digest, draft.preview)
+        record = state.add_output(task.id, stored, draft.value).record
+    cost = state.decisions(task.definition).override_cost if earlier else cost
+    state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
     discard(task.id)
     state.machine.reset(task)
     if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, bench)), shortcuts.Shortcut):
@@ -130,6 +148,8 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
 
 def drop(bench: Workbench, name: str) -> str:
     machine = bench.state.machine
+    if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(bench.state, name):
+        return name  # the notebook is being run again
     task = find_task(machine.tasks, name)
     inside = set(task.subtree())
     dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
@@ -159,6 +179,12 @@ def drop(bench: Workbench, name: str) -> str:
             machine.reset(closing)
         machine.review(task.parent)
     return task.id
+
+
+def _was_dropped(state: PlanState, name: str) -> bool:
+    """Whether a spawned task of this name was dropped. One that is written comes back with its `%%plan` cell."""
+    sql = "FROM journal WHERE kind = 'decisions' AND (data->>'$.decisions.dropped') NOTNULL AND suffix(task, ?)"
+    return bool(state.journal.query(sql, f"/{name.rpartition('/')[2]}"))
 
 
 def _without(tasks: Mapping[str, Spec], path: list[str]) -> dict[str, Spec]:

@@ -20,6 +20,7 @@ from orchestrate_kit.engine.defining.define import Edit
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.recovery import Recovery, recover
+from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.reports.overview import Activity, Ended, Limit, Live, Overview
 from orchestrate_kit.engine.running import workspaces
 from orchestrate_kit.engine.running.loop import Loop
@@ -54,6 +55,7 @@ class Session:
         self.latest_run: Future[Overview] | None = None
         self.unmet_options = Options()  # of the latest run, until it has done what was asked
         self.watchers: WeakSet[Watcher] = WeakSet()
+        self.replays = Replays()
         self._journal = Journal(path)
         self._state: PlanState | None = None
         self._loop: Loop | None = None
@@ -207,6 +209,16 @@ class Session:
 
         return on_engine(pause)
 
+    def cut_off(self) -> None:
+        """Cancels the run because the process is exiting. The store notes that, for the next process to report."""
+
+        def cut_off() -> None:
+            if loop := self._loop:
+                loop.run.cut_off = tuple(one.flight.serial for one in loop.attempts.values())
+                loop.stop(Outcome.PAUSED, "The process exited.", now=True)
+
+        on_engine(cut_off)
+
     def discard(self, task: str) -> None:
         if self._loop:
             self._loop.discard(task)
@@ -248,5 +260,5 @@ def _stop_runs() -> None:
     """Leaves each store closed and tidy when the interpreter exits in mid-run."""
     live = [session for session in list(_sessions.values()) if session.latest_run and not session.latest_run.done()]
     for session in live:
-        session.pause("The process exited.", now=True)
+        session.cut_off()
     wait([session.latest_run for session in live if session.latest_run], timeout=5)

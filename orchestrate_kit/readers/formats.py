@@ -41,7 +41,7 @@ def read(
     """Every format gives the same definitions as the plan language would."""
     if not isinstance(source, str) or len(source) > MAX_TEXT_BYTES:
         return read_plan(source, freezer)
-    text = source.removeprefix("\ufeff")
+    text = markdown.unwrapped(source.removeprefix("\ufeff"))
     _refuse_too_many(text)
     name, _, tag = (format or _recognise(text)).partition(":")
     if name not in FORMATS:
@@ -75,6 +75,8 @@ def _refuse_too_many(text: str) -> None:
 
 def _recognise(text: str) -> str:
     start = text.lstrip()
+    if re.match(r"\[\s*\{", start):
+        return "beads"
     if start.startswith("{"):
         with suppress(PlanError):
             if "id" in records.decode(start.partition("\n")[0]):  # a whole record on the first line

@@ -11,7 +11,7 @@ from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_NESTING, MAX_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Kind
-from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPENDENCIES = 2 * MAX_TASKS
@@ -56,6 +56,12 @@ def escaped(text: str) -> str:
 def translate(imported: Imported) -> tuple[dict[str, Any], dict[str, int]]:
     """The plan as the native reader takes it, and each task's line."""
     ids = dict(_walk(imported.items, ""))
+    for item in ids:
+        if item.done and (left := [child.name for child in item.children if not child.done]):
+            imported.warnings.append(
+                f"`{item.name}` is marked done, so what is open below it will not run: {listing(left)}. "
+                f"To run that, mark `{item.name}` as open."
+            )
     needs = _written(imported, ids)
     if imported.in_order:
         _add_implied(imported.items, ids, needs)

@@ -47,6 +47,17 @@ def scan(text: str) -> list[Line]:
     return lines
 
 
+def unwrapped(text: str) -> str:
+    """Without a fence that encloses all of the text, as when a plan is copied from a chat. Lines keep their numbers."""
+    first, _, rest = text.strip().partition("\n")
+    inside, _, last = rest.rpartition("\n")
+    if not (fence := _FENCE.match(first.rstrip())) or last.strip() != fence[1]:
+        return text
+    if fence[2].strip().lower() not in ("markdown", "md") and re.search(rf"^{fence[1]}\s*$", inside, re.MULTILINE):
+        return text  # the first fence closes early, so the text only starts and ends with code
+    return "\n" * (text[: len(text) - len(text.lstrip())].count("\n") + 1) + inside + "\n"
+
+
 def _fenced(texts: list[str], nesting: bool) -> list[bool] | None:
     """With `nesting`, a fence that names a language opens a block even inside another. None if that leaves one open."""
     code, fences = [], list[str]()

@@ -14,7 +14,10 @@ def decode(text: str, first_line: int = 1) -> Any:
     try:
         return json.loads(text, parse_float=str, parse_int=str, strict=False)
     except json.JSONDecodeError as error:
-        raise PlanError(f"Line {first_line + error.lineno - 1}: this is not valid JSON ({error.msg}).") from None
+        rest = text[error.pos :]
+        why = "JSON has no comments: remove this one" if rest.startswith(("//", "/*", "#")) else error.msg
+        why = "it has a no-break space where a plain one belongs" if rest.startswith("\xa0") else why
+        raise PlanError(f"Line {first_line + error.lineno - 1}: this is not valid JSON ({why}).") from None
     except RecursionError:
         raise too_deep() from None
 

@@ -83,10 +83,21 @@ def _read_dependencies(
             dependents, needed = (objects, subjects) if verb in _REVERSED else (subjects, objects)
             for item in (item for ends in dependents for item in within(ends) if needed):
                 item.need(*needed)
-            if subjects and not objects and verb.startswith("depend") and not markdown.says_none(after):
+            is_on_work = not _lists_packages(before, verb, after)
+            if subjects and not objects and verb.startswith("depend") and is_on_work and not markdown.says_none(after):
                 imported.warnings.append(
                     f"Line {line.number} states a dependency only in words, so it is not followed."
                 )
+
+
+def _lists_packages(before: str, verb: str, after: str) -> bool:
+    """As in "Install dependencies: numpy, pandas". A field of its own, `Dependencies: ...`, is about other work unless
+    it holds nothing but code or names with versions."""
+    if not verb.startswith("dependenc"):
+        return False
+    is_a_field = not re.search(r"[^\W_]\W*$", re.split(r"[(|\u2013\u2014]| - ", before)[-1])
+    packages = re.sub(r"`[^`]*`|[\w@/.\[\]-]+ ?[<>=~^@]+ ?\d[\w.*]*|\band\b", "", after)
+    return not is_a_field or not re.search(r"\w", packages)
 
 
 def _clauses(text: str) -> Iterator[tuple[str, str, str]]:

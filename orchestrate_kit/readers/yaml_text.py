@@ -16,6 +16,7 @@ from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPTH = 2 * MAX_NESTING + 20  # a level of tasks is two levels of YAML
 
+_ODD_SPACE = "[\xa0\u2007\u202f]"
 QUOTE_IT = 'Put the text in "quotes", or write `|` and start it on the next line, indented.'
 
 
@@ -49,7 +50,7 @@ def parse(text: str) -> Any:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, builder.lines) from None
+        raise _odd_space(builder.lines) or _explain(error, builder.lines) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise PlanError(f"The plan holds a character that YAML does not allow: {error}") from None
     return builder.documents[0] if builder.documents else None
@@ -87,6 +88,9 @@ class _Builder:
             return str(event.value)
         if not event.value:
             return None
+        column = event.start_mark.column
+        if not event.value.isascii() and (odd := _odd_space(self.lines[line - 1 : line], line, column)):
+            raise odd
         value = Bare(event.value)
         value.line = line
         end = event.end_mark
@@ -117,6 +121,16 @@ class _Builder:
         else:
             top.key = str(value)
             top.value.lines[top.key] = line
+
+
+def _odd_space(lines: list[str], first: int = 1, column: int | None = None) -> PlanError | None:
+    """Web pages and word processors put no-break spaces where YAML needs plain ones, and they look the same. With
+    `column`, only a line whose first word starts there counts: elsewhere, such a space is just a part of some text."""
+    for number, text in enumerate(lines, first):
+        found = re.match(rf" *(?:- +)?()(?:-|[\w.-]+:)?{_ODD_SPACE}", text)
+        if found and column in (None, found.start(1)):
+            return PlanError(f"Line {number}: YAML needs a plain space where this has a no-break space. Type it again.")
+    return None
 
 
 def _merged(value: Lines | list[Any], line: int) -> Lines | list[Any]:

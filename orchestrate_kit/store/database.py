@@ -46,6 +46,11 @@ def failure_of(path: Path, error: Exception) -> StoreError:
     said = str(error).partition("\n")[0]
     if "newer version of DuckDB" in str(error) or "can only read version" in str(error):
         return _too_new(path, said)
+    if "different configuration" in said or "already attached" in said:
+        return StoreError(
+            f"The store {path} is open in another DuckDB connection in this process. Call `.close()` on that "
+            "connection, or `DETACH` the file from it, and try again. `%plan sql` queries a store without holding it."
+        )
     return _damaged(path, said) if _DAMAGE.search(said) else StoreError(f"The store {path} failed: {said}")
 
 
@@ -91,7 +96,8 @@ def _wait_for(path: Path, config: dict[str, Any]) -> duckdb.DuckDBPyConnection:
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"The plan `{path.stem}` is in use by {_describe(int(holder[1]))}. "
-                    "Wait for its run to end, pause it there, or stop that process."
+                    "Wait for its run to end, pause it there, or stop that process. If that process has opened the "
+                    "file with DuckDB, close that connection."
                 ) from None
         time.sleep(0.1)
 

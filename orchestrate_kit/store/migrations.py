@@ -14,15 +14,16 @@ _JOURNAL = """
     CREATE TABLE journal (seq BIGINT, time DOUBLE, kind VARCHAR, task VARCHAR, data VARCHAR, blob BLOB);
 """
 
+# The store's file name is also a name in SQL. So `cost.usd` would break a plan called `cost`, and brackets are used.
 _CALLS = """
     CREATE VIEW calls AS
-    SELECT c.number AS call, task, c.attempt AS serial, c.model,
-        coalesce(c.cost.input_tokens, 0) AS input_tokens, coalesce(c.cost.output_tokens, 0) AS output_tokens,
-        coalesce(c.cost.usd, 0) AS cost, coalesce(c.cost.saved, 0) AS saved, c.uncertain IS TRUE AS uncertain
-    FROM (SELECT task, from_json(data, '{
+    SELECT number AS call, task, attempt AS serial, model,
+        coalesce(cost['input_tokens'], 0) AS input_tokens, coalesce(cost['output_tokens'], 0) AS output_tokens,
+        coalesce(cost['usd'], 0) AS cost, coalesce(cost['saved'], 0) AS saved, uncertain IS TRUE AS uncertain
+    FROM (SELECT task, unnest(from_json(data, '{
         "number": "BIGINT", "attempt": "BIGINT", "model": "VARCHAR", "uncertain": "BOOLEAN",
         "cost": {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "usd": "DOUBLE", "saved": "DOUBLE"}
-    }') AS c FROM journal WHERE kind = 'charge');
+    }')) FROM journal WHERE kind = 'charge');
 """
 
 _ATTEMPTS = """

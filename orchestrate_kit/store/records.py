@@ -14,12 +14,17 @@ from orchestrate_kit.core.transitions import Event, Phase
 
 R = TypeVar("R")
 
+FINGERPRINT_RULES = 2  # raised when fingerprints come to cover more
+
 
 class PlanRecord(Record, frozen=True):
     settings: Settings
     models: dict[str, str]  # the default model ids at the time of the first definition
     budget: Budget | None = None  # set by `--budget`
     budget_for: Budget | None = None  # the written budget that it stands in for
+    globals_read: dict[str, list[str]] = {}  # by the notebook's name for a function or a class
+    home: str = ""  # where the store was when it was first run
+    first_details: dict[str, str] = {}  # only in a store that was run under older rules: see `Names._digest`
 
 
 class TaskRecord(Record, frozen=True):
@@ -115,6 +120,8 @@ class RunRecord(Record, frozen=True):
     seconds: float = 0.0
     outcome: str | None = None
     changed: tuple[str, ...] = ()  # notebook names that changed while it ran
+    rules: int = 1  # the value of FINGERPRINT_RULES in the version that ran it
+    cut_off: tuple[int, ...] = ()  # the attempts that its process's exit cancelled, until recovery has reported them
 
 
 class Decisions(Record, frozen=True):
@@ -124,6 +131,7 @@ class Decisions(Record, frozen=True):
     rejections: tuple[str, ...] = ()
     override: int | None = None  # an output record
     override_inputs: str = ""  # what the task had been given when it was overridden
+    override_cost: float = 0.0  # what the result that it replaced had cost
     dropped: int | None = None  # the parent's output record from whose spawns it was dropped
 
 

@@ -66,7 +66,10 @@ class ScriptedAPI:
             case "POST", ["v1", "messages"]:
                 return await self._respond(Request(json.loads(http.content)))
             case "POST", ["v1", "messages", "count_tokens"]:
-                return httpx2.Response(200, json={"input_tokens": prompt_tokens(json.loads(http.content))})
+                body = json.loads(http.content)
+                if any("type" in tool for tool in body.get("tools", ())):
+                    return wire.error(Fault(400, "server tools are not supported in the count_tokens endpoint"))
+                return httpx2.Response(200, json={"input_tokens": prompt_tokens(body)})
             case "POST", ["v1", "messages", "batches"]:
                 return await self._accept_batch(json.loads(http.content)["requests"])
             case "GET", ["v1", "messages", "batches", batch] if batch in self.batches:
@@ -105,7 +108,7 @@ class ScriptedAPI:
             answer if isinstance(answer, Reply) else Reply("Half of a scripted reply"),
             input_usage | usage,
         )
-        request.usage = message["usage"]
+        request.usage = {} if billing.is_free(message) else message["usage"]
         return message, answer
 
     async def _accept_batch(self, requests: list[dict[str, Any]]) -> httpx2.Response:

@@ -26,6 +26,13 @@ def dollars(model: str, usage: dict[str, Any]) -> float:
     return float(sum(count * price for count, price in zip(counts, prices, strict=True)) * scale / 1e6 + searches / 100)
 
 
+def is_free(message: dict[str, Any]) -> bool:
+    """Only a refusal that comes before any output, and only in some categories."""
+    category = (message["stop_details"] or {}).get("category")
+    is_empty = message["stop_reason"] == "refusal" and not message["usage"]["output_tokens"]
+    return is_empty and category in (None, "cyber", "cryptanalysis", "general_harms")
+
+
 class Cache:
     def __init__(self) -> None:
         self._expiry: dict[str, float] = {}

@@ -1,7 +1,10 @@
 """The requests that the real API refuses with a 400, as its documentation describes them."""
 
+import base64
 import hashlib
 import json
+import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +12,8 @@ from orchestrate_kit.testing.script import blocks_in, prompt_tokens
 
 CONTEXT_TOKENS = 1_000_000
 MAX_OUTPUT_TOKENS = 128_000
+GRAMMAR_SIZE = 1000  # properties and enum values; the real limit is not documented
+_IMAGE_STARTS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 _UNSUPPORTED = {
     "minimum",
     "maximum",
@@ -53,9 +58,14 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
     if sum(bool(tool.get("strict")) for tool in body.get("tools", ())) > 20:
         yield "at most 20 tools may be strict"
     yield from _history(body)
+    yield from _images(body["messages"])
+    for tool in body.get("tools", ()):
+        yield from _tool_schema(tool["input_schema"]) if "input_schema" in tool else ()
     if schema := body.get("output_config", {}).get("format", {}).get("schema"):
         yield from _schema(schema, schema, ())
         yield from _schema_size(schema)
+        if "anyOf" in schema and (beside := schema.keys() & {"$defs", "properties"}):
+            yield f"output_config.format.schema: For 'anyOf', '{min(beside)}' is not supported"
 
 
 def _objections_of_current_models(body: dict[str, Any]) -> Iterator[str]:
@@ -94,6 +104,30 @@ def _schema_size(schema: dict[str, Any]) -> Iterator[str]:
         nodes += [*fields.values(), *node.get("$defs", {}).values(), *filter(None, [node.get("items")])]
     if optional > 24 or unions > 16:
         yield "output_config.format.schema: at most 24 optional and 16 union-typed parameters are supported"
+    if sum(len(node.get("properties", ())) + len(node.get("enum", ())) for node in nodes) > GRAMMAR_SIZE:
+        yield "The compiled grammar is too large, which would cause performance issues."
+
+
+def _tool_schema(schema: dict[str, Any]) -> Iterator[str]:
+    if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
+        yield "tools.input_schema: must be an object, with no anyOf, oneOf or allOf at the top level"
+    if not all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in schema.get("properties", ())):
+        yield "tools.input_schema.properties: property keys must match ^[a-zA-Z0-9_.-]{1,64}$"
+
+
+def _images(blocks: list[dict[str, Any]]) -> Iterator[str]:
+    """In these messages or blocks, and in the tool results among them. Only a PNG's pixels are counted."""
+    for block in blocks:
+        if isinstance(block.get("content"), list):
+            yield from _images(block["content"])
+        if block.get("type") == "image" and (source := block["source"])["type"] == "base64":
+            start = base64.b64decode(source["data"][:32])
+            if len(source["data"]) > 10 * 2**20:
+                yield "image exceeds 10 MB maximum"
+            if not start.startswith(_IMAGE_STARTS.get(source["media_type"], b"no such type")):
+                yield f"the image does not match the provided media type {source['media_type']}"
+            if start[12:16] == b"IHDR" and max(struct.unpack(">II", start[16:24])) > 8000:
+                yield "at least one of the image dimensions exceeds 8000 pixels"
 
 
 def _schema(node: dict[str, Any], root: dict[str, Any], inside: tuple[str, ...]) -> Iterator[str]:

@@ -92,6 +92,10 @@ class Reply:
     """By default a quarter of its characters. A reply that is longer than `max_tokens` is cut off."""
     usage: Mapping[str, Any] = field(default_factory=dict)
     """More fields for the reply's `usage`, such as `server_tool_use`."""
+    refusal: str | None = None
+    """Makes it a refusal in this category, such as `bio`. It is billed as the real API would bill it."""
+    citations: Sequence[str] = ()
+    """The addresses of the web pages that its text cites."""
 
 
 @dataclass(frozen=True)

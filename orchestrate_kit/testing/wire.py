@@ -34,18 +34,27 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, Any]) -> 
     if tokens is None:
         tokens = 1 + tokens_in(reply.text) + sum(tokens_in(call["input"]) for call in calls)
     text, stop_reason = reply.text, reply.stop_reason or ("tool_use" if calls else "end_turn")
+    if reply.refusal:
+        stop_reason = "refusal"
+    is_empty = stop_reason == "refusal" and not text and not reply.output_tokens
     if tokens > body["max_tokens"]:
         text, tokens, stop_reason = (text[: len(text) * body["max_tokens"] // tokens], body["max_tokens"], "max_tokens")
     thinking = {"type": "thinking", "thinking": "", "signature": signature(body, len(body["messages"]))}
+    citations = [
+        {"type": "web_search_result_location", "url": url, "title": "A page", "cited_text": "", "encrypted_index": ""}
+        for url in reply.citations
+    ]
+    written = [{"type": "text", "text": text} | ({"citations": citations} if citations else {})] if text else []
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": body["model"],
-        "content": [thinking, *([{"type": "text", "text": text}] if text else []), *calls],
+        "content": [] if is_empty else [thinking, *written, *calls],
         "stop_reason": stop_reason,
         "stop_sequence": None,
-        "usage": {**input_usage, "output_tokens": tokens, **reply.usage},
+        "stop_details": reply.refusal and {"type": "refusal", "category": reply.refusal, "explanation": None},
+        "usage": {**input_usage, "output_tokens": 0 if is_empty else tokens, **reply.usage},
     }
 
 
@@ -111,7 +120,7 @@ def _events(whole: dict[str, Any], pieces: int) -> Iterator[dict[str, Any]]:
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": whole["stop_reason"], "stop_sequence": None},
+        "delta": {key: whole[key] for key in ("stop_reason", "stop_sequence", "stop_details")},
         "usage": usage,
     }
     yield {"type": "message_stop"}

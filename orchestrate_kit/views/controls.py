@@ -6,6 +6,7 @@ from functools import partial
 
 from ipywidgets import HTML, Box, Button, ButtonStyle, GridBox, HBox, Layout, Text, VBox, Widget
 
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Task
 from orchestrate_kit.engine.reports.history import History
 from orchestrate_kit.engine.reports.overview import Overview, Standing
@@ -63,6 +64,12 @@ class RowWindow:
             self._buttons[2 * place + 1].description = row.task[-80:] if isinstance(row, Row) else "more"
 
 
+def _insist(decide: Callable[[str, str], str | None], task: str, text: str) -> None:
+    """A click is never a notebook being run again, so words that were taken for that are said once more."""
+    if decide(task, text) and (unchanged := decide(task, text)):
+        raise PlanError(unchanged)
+
+
 class Decisions:
     """The buttons for one task. Each calls the method of Plan that its verb calls."""
 
@@ -72,9 +79,9 @@ class Decisions:
         self._last = ("", 0.0)  # the task that was last decided on, and when
         self._text = Text()
         self._buttons = {
-            "answer": button("Answer", partial(self._send, plan.answer), "primary"),
+            "answer": button("Answer", partial(self._send, partial(_insist, plan._answer)), "primary"),
             "accept": button("Accept", lambda: self._decide(partial(plan.accept, self.task)), "success"),
-            "reject": button("Reject", partial(self._send, plan.reject)),
+            "reject": button("Reject", partial(self._send, partial(_insist, plan._reject))),
             "retry": button("Retry", lambda: self._decide(partial(plan.retry, self.task))),
         }
         self._with_retry = with_retry

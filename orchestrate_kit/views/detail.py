@@ -1,6 +1,7 @@
 """Everything about one task, as titled sections: what `show` prints and the detail pane draws."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.task import FAILURES, State, Task
@@ -88,6 +89,33 @@ def conclusion(plan: Plan) -> str:
     last = [task for task in overview.tasks.values() if not task.parent][-1]
     result = None if overview.unfinished else plan._history(last.id).result
     return f"{printable(last.id)}:\n{_bounded(result)}" if result else ""
+
+
+def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
+    """What `as_text` says, as fields for a program to read. Nothing is shortened."""
+    status, said = task.status, history.decisions
+    return {
+        "id": task.id,
+        "kind": task.definition.kind,
+        "state": status.state,
+        "reason": status.reason,
+        "detail": status.detail,
+        "needs": task.definition.dependencies,
+        "cost": sum(overview.tally(one).cost for one in task.subtree()),
+        "folder": history.folder and str(history.folder),
+        "answers": [{"question": question, "answer": answer} for question, answer in said.answers],
+        "rejections": list(said.rejections),
+        "attempts": [
+            {
+                "attempt": attempt.record.number,
+                "status": attempt.record.ending,
+                **{key: getattr(attempt.record, key) for key in ("run", "reason", "detail", "model", "seconds")},
+                **{key: getattr(attempt, key) for key in ("cost", "input_tokens", "output_tokens")},
+                "transcript": [{"label": label, "text": text} for label, text in attempt.transcript],
+            }
+            for attempt in history.attempts
+        ],
+    }
 
 
 def as_text(overview: Overview, task: Task, history: History) -> str:

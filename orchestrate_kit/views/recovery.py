@@ -1,7 +1,7 @@
 """What `%recover` says."""
 
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.engine.recovery import missing_names
+from orchestrate_kit.engine.defining.notebook_names import missing_names
 from orchestrate_kit.engine.reports import explain
 from orchestrate_kit.engine.running import workspaces
 from orchestrate_kit.plan import Plan
@@ -18,10 +18,12 @@ def recovery_notice(plan: Plan) -> str:
         lines.append(f"  Blocked, having been lost too often: {listing(given_up, 8)}.")
     if found.settled:
         lines.append(f"  Moved on: {listing(found.settled, 8)}.")
+    if found.lost or found.usd:
+        lines.append(f"  The work that was cut off had cost {explain.dollars(found.usd) if found.usd else 'nothing'}.")
     if found.uncertain_usd:
         lines.append(f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}.")
     if not overview.activity and (undone := plan._session.read(workspaces.awaiting_rollback)):
         lines.append(f"  The next run first rolls these files back, and keeps a copy: {listing(undone, 20)}.")
-    if needed := missing_names(overview.unfinished, plan._namespace):
+    if needed := plan._session.read(lambda state: missing_names(state, plan._namespace)):
         lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
     return "\n".join(lines)

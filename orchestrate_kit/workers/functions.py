@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.attempt import Ending, Failure, Stop, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.workers.printing import printing_to
@@ -21,12 +21,18 @@ _NOT_THE_USERS = (str(files("orchestrate_kit")), str(files("asyncio")))
 
 
 def call(function: Callable[[], Any], reason: Reason = Reason.ERROR) -> Any:
-    """Calls a plain or async function. Whatever it raises, `sys.exit` included, becomes a Failure."""
+    """Calls a plain or async function. Whatever it raises, `sys.exit` included, becomes a Stop."""
     try:
         value = function()
         return asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value
+    except KeyboardInterrupt:  # the notebook's interrupt also reaches the workers of a process pool
+        raise interrupted() from None
     except BaseException as error:
         raise Failure(describe(error), reason) from None
+
+
+def interrupted() -> Stop:
+    return Stop(Ending.LOST, Reason.LOST, "Its worker was interrupted.")
 
 
 async def _awaited(value: Awaitable[T]) -> T:

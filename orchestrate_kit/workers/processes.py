@@ -1,7 +1,7 @@
 """Starts programs so that none outlives its attempt or the kernel.
 
 Each program runs in a session of its own, out of reach of the notebook's interrupt, with a mark in its
-environment that everything it starts inherits. The reaper finds processes by that mark.
+environment that everything it starts inherits. The reaper finds processes by their group and by that mark.
 """
 
 import asyncio
@@ -15,49 +15,65 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import count
 from pathlib import Path
 
+from orchestrate_kit.core.attempt import Ending, Stop
+from orchestrate_kit.core.task import Reason
 from orchestrate_kit.workers import reaper
 from orchestrate_kit.workers.threads import in_thread
 
 POLL_SECONDS = 0.1
 _FORCING_COLOUR = ("FORCE_COLOR", "CLICOLOR_FORCE")  # a kernel sets these, and results would fill with escapes
-_serials = count()
+_reapers: "dict[int, _Reaper]" = {}  # by process id, since a forked child needs its own
 
 
-@cache
-def _owner(pid: int) -> str:
-    """This process's mark. Starts its reaper, which acts when our end of the pipe closes."""
-    mark = uuid.uuid4().hex
-    process = subprocess.Popen(
-        [sys.executable, "-P", reaper.__file__, mark],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    atexit.register(_dismiss, process)
-    return mark
+class _Reaper:
+    """The process that ends this one's programs when this one ends."""
+
+    def __init__(self) -> None:
+        self.is_dismissed = False
+        self._mark, self._serials = uuid.uuid4().hex, count()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, self._mark, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def new_mark(self) -> str:
+        return f"{self._mark}.{next(self._serials)}."
+
+    def watch(self, group: int) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # someone has ended the reaper
+            self._process.stdin.write(b"%d\n" % group)
+
+    def dismiss(self) -> None:
+        self.is_dismissed = True
+        with suppress(subprocess.TimeoutExpired):  # a forked child may still hold the pipe open
+            self._process.communicate(timeout=2)
 
 
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
-    with suppress(subprocess.TimeoutExpired):  # a forked child may still hold the pipe open
-        process.communicate(timeout=2)
+def _reaper() -> _Reaper:
+    return _reapers.get(os.getpid()) or _reapers.setdefault(os.getpid(), _Reaper())
 
 
-def _new_mark() -> str:
-    return f"{_owner(os.getpid())}.{next(_serials)}."
+@atexit.register  # on import, so that it runs after the handlers of the layers above, which stop their runs first
+def _end_programs() -> None:
+    if ours := _reapers.get(os.getpid()):
+        ours.dismiss()
 
 
 @contextmanager
 def marked() -> Iterator[dict[str, str]]:
     """Environment for a program that a library starts. Whatever carries it is killed when the block ends."""
     try:
-        yield {reaper.MARK: (mark := _new_mark())}
+        yield {reaper.MARK: (mark := _reaper().new_mark())}
     finally:
-        reaper.kill_marked(mark)
+        reaper.kill(mark)
 
 
 def without_secrets() -> dict[str, str]:
@@ -74,8 +90,12 @@ async def run(
     cwd: Path | None = None,
     on_poll: Callable[[], object] = lambda: None,
 ) -> int:
-    """Returns the exit status. If we are cancelled, the program and all that it started are killed."""
-    mark = _new_mark()
+    """Returns the exit status. If we are cancelled, the program and all that it started are killed.
+
+    Raises Stop if this process is exiting, since the program may then have been cut off and its status means nothing.
+    """
+    watcher = _reaper()
+    mark = watcher.new_mark()
     given = os.environ if environment is None else environment
     environment = {name: value for name, value in given.items() if name not in _FORCING_COLOUR}
     # Files rather than pipes: a program left running in the background cannot make us wait.
@@ -91,15 +111,18 @@ async def run(
                 env={**environment, reaper.MARK: mark},
                 start_new_session=True,
             )
+        watcher.watch(process.pid)
         try:
             exited = in_thread(process.wait)
             while not (await asyncio.wait([exited], timeout=POLL_SECONDS))[0]:
                 on_poll()
                 for tail in tails:
                     tail.read()
+            if watcher.is_dismissed:
+                raise Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")
             return exited.result()
         except asyncio.CancelledError:
-            reaper.kill_marked(mark, process.pid)
+            reaper.kill(mark, [process.pid])
             raise
         finally:
             for tail in tails:

@@ -1,8 +1,11 @@
-"""Puts values into a command so that the shell never reads them as code.
+"""Puts values into a command so that the shell never reads them as code, or as part of the syntax around them.
 
-A value that is not a plain word is assigned to a variable at the top of the script, and the command
-refers to that variable in the way that suits the quotes around it. So even if we misjudge those quotes,
-the worst outcome is odd text.
+A value is assigned to a variable at the top of the script, and the command refers to that variable in the way that
+suits the quotes around it. So even if we misjudge those quotes, the worst outcome is odd text. Only a plain word in a
+harmless place is written into the command itself, which keeps it readable and lets `{1..{{ n }}}` work.
+
+No quoting helps where bash evaluates a variable's text again, as in arithmetic or after `eval`. There a value that
+could run is refused.
 """
 
 import re
@@ -10,66 +13,70 @@ import shlex
 from collections.abc import Sequence
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.workers.shell_syntax import HOLE, Hole, Quotes, evaluates_variables, holes_in
 
-_HOLE = "\0"
-_TOKEN = re.compile(
-    r"""\\[^\0]|\$\(\(|\)\)|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>\w+)['"]?|(?<!\S)\#|[()'"`\n\0]""", re.DOTALL
-)
-_REFERENCES = {
-    "": '"${%s}"',
-    "(": '"${%s}"',
-    "`": '"${%s}"',
-    "#": "${%s}",
-    '"': "${%s}",
-    "<<": "${%s}",
-    "'": "'\"${%s}\"'",
-}
-_NO_PLACE = {"((": "arithmetic", "<<'": "a quoted here-document"}
+_REFERENCES = {Quotes.NONE: '"${%s}"', Quotes.SINGLE: "'\"${%s}\"'", Quotes.ESCAPING: "'\"${%s}\"$'"}
+_PLAIN = re.compile(r"[\w@%+:./-]+", re.ASCII)
+_NUMBER = re.compile(r"\s*[-+]?\d+(\.\d+)?\s*", re.ASCII)
+_KEYWORDS = re.compile(r"if|then|el(se|if)|fi|case|esac|for|select|while|until|do(ne)?|in|function|time|coproc|-\w\w?")
+_JOINS_WHAT_FOLLOWS = re.compile(r"(\$\w+|[~&]|\\\w+|=~\s*\S*)$")
+_JOINS_WHAT_PRECEDES = re.compile(r"\0*[<>=(]|\+=")
+# A subscript that holds a command, as in `a[$(command)]`. Three words in a row before it make bash give up first.
+_SUBSCRIPT = re.compile(r"\w\[(?=[^\]]*[`$\"'\\\[]).*?(?:\$[({]|`|[<>]\()", re.DOTALL)
+_PROSE = re.compile(r"[^\[]*?\w\s+\w+\s+\w+\s")
 
 
 def fill(texts: Sequence[str], values: Sequence[str]) -> str:
     """Joins `texts` with one of `values` in each gap. Raises PlanError where no quoting would be safe."""
-    if any(_HOLE in text for text in (*texts, *values)):
+    if any(HOLE in text for text in (*texts, *values)):
         raise PlanError("A command cannot hold a NUL character.")
-    assignments, script = list[str](), [texts[0]]
-    for value, context, text in zip(values, _contexts(_HOLE.join(texts)), texts[1:], strict=True):
-        if re.fullmatch(r"[\w@%+:./-]+", value, re.ASCII):
-            script += [value, text]
-        elif context in _NO_PLACE:
-            raise PlanError(f"The value {value[:40]!r} cannot be put safely inside {_NO_PLACE[context]}.")
+    template, assignments, script = HOLE.join(texts), list[str](), ""
+    for place, (value, hole) in enumerate(zip(values, holes_in(template), strict=True)):
+        script, after = _kept_apart(script + texts[place], hole.quotes), HOLE.join(texts[place + 1 :])
+        _refuse_if_unsafe(value, hole, template)
+        if hole.is_arithmetic:
+            script += value.strip()
+        elif hole.quotes is Quotes.QUOTED_DOCUMENT:
+            if (script.rpartition("\n")[2] + value + after.partition("\n")[0]).strip("\t\0") == hole.end_word:
+                raise _unsafe(value, "a here-document that ends with that word")
+            script += value
+        elif _can_be_written_in(value, hole, script, after):
+            script += value
         else:
             name = f"_value{len(assignments) + 1}"
             assignments.append(f"{name}={shlex.quote(value)}\n")
-            script += [_REFERENCES[context] % name, text]
-    return "".join(assignments + script)
+            script += _REFERENCES.get(hole.quotes, "${%s}") % name
+    return "".join([*assignments, script, texts[-1]])
 
 
-def _contexts(script: str) -> list[str]:
-    """What each hole in the script is inside of."""
-    found: list[str] = []
-    inside, position, documents = [""], 0, list[tuple[str, str]]()
-    while token := _TOKEN.search(script, position):
-        text, position, now = token[0], token.end(), inside[-1]
-        if text == _HOLE:
-            found.append("((" if "((" in inside else now)
-        elif now == "'":
-            position = token.start() + 1  # nothing is special here, not even a backslash
-            inside = inside[:-1] if text[0] == "'" else inside
-        elif text == "\n" and now != '"':
-            inside = inside[:-1] if now == "#" else inside
-            while documents:
-                word, context = documents.pop(0)
-                end = re.compile(rf"^\t*{word}$|\Z", re.MULTILINE).search(script, position)
-                assert end
-                found += [context] * script.count(_HOLE, position, end.end())
-                position = end.end()
-        elif now == "#":
-            continue
-        elif (now, text) in (('"', '"'), ("`", "`"), ("((", "))"), ("(", ")"), ("(", "))")):
-            inside.pop()
-            position = token.start() + (2 if now == "((" else 1)
-        elif text in ("$(", "$((", "`") or (now != '"' and text in "('\"#"):
-            inside.append(text.removeprefix("$"))
-        elif token["word"] and now not in ('"', "(("):
-            documents.append((token["word"], "<<'" if token["quote"] else "<<"))
-    return found
+def _kept_apart(script: str, quotes: Quotes) -> str:
+    """Makes a `$` or a backslash that stands just before a value mean itself, as in `${{ price }}`."""
+    ending = re.search(r"(?<!\\)(?:\\\\)*([$\\])$", script[-200:])
+    if not ending or quotes in (Quotes.SINGLE, Quotes.QUOTED_DOCUMENT) or script.endswith("$$"):
+        return script
+    return script if (quotes, ending[1]) == (Quotes.ESCAPING, "$") else f"{script[:-1]}\\{ending[1]}"
+
+
+def _can_be_written_in(value: str, hole: Hole, before: str, after: str) -> bool:
+    if not _PLAIN.fullmatch(value) or hole.quotes in (Quotes.DOCUMENT, Quotes.ESCAPING):
+        return False
+    is_syntax = hole.quotes is Quotes.NONE and (_KEYWORDS.fullmatch(value) or _JOINS_WHAT_PRECEDES.match(after))
+    return not is_syntax and not _JOINS_WHAT_FOLLOWS.search(before[-200:])
+
+
+def _refuse_if_unsafe(value: str, hole: Hole, template: str) -> None:
+    if hole.is_arithmetic and not _NUMBER.fullmatch(value):
+        raise _unsafe(value, "arithmetic", "Only a number can: give the task that it comes from `output: int`.")
+    if _PLAIN.fullmatch(value) or hole.quotes is Quotes.COMMENT:
+        return
+    if hole.quotes is Quotes.QUOTED_DOCUMENT:
+        raise _unsafe(value, "a quoted here-document")
+    if hole.is_reread:
+        remedy = """Pass it as an argument instead, as in `bash -c 'echo "$1"' _ {{ value }}`."""
+        raise _unsafe(value, "text that a shell reads a second time", remedy)
+    if not _PROSE.match(value) and _SUBSCRIPT.search(value) and evaluates_variables(template):
+        raise _unsafe(value, "this command", "Bash would run the part in brackets if it took the value for a number.")
+
+
+def _unsafe(value: str, where: str, remedy: str = "") -> PlanError:
+    return PlanError(f"The value {value[:40]!r} cannot be put safely inside {where}. {remedy}".strip())

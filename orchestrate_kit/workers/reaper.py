@@ -1,30 +1,55 @@
-"""Ends the processes that carry a mark. Run as a script, it does so when its standard input closes,
-which is how a kernel's commands end with it even after SIGKILL."""
+"""Ends the programs that we started, and all that they started in turn.
+
+They are found in two ways. Each program leads a process group, which works on every POSIX system. Each also has a mark
+in its environment, which finds what has left the group, but only where other processes' environments can be read.
+
+Run as a script, this watches the process that started it and is told its groups on standard input. When that process
+ends, even by SIGKILL, its programs are ended too.
+"""
 
 import os
+import signal
 import sys
+import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
 
 MARK = "ORCHESTRATE_PROCESS"
+POLL_SECONDS = 0.25
 
 
-def kill_marked(prefix: str, leader: int | None = None) -> None:
-    """Kills the marked processes, their descendants, and the process group of `leader`."""
-    killed: set[psutil.Process] = set()
-    while found := _marked(prefix) - killed:  # again, in case one of them was starting another
+def kill(prefix: str, groups: Collection[int] = ()) -> None:
+    """All are frozen before any is killed. A shell that outlived its child would go on to its next line."""
+    if hasattr(os, "killpg"):
+        for group in groups:
+            _signal(group, signal.SIGSTOP)
+    frozen: set[psutil.Process] = set()
+    while found := _find(prefix, groups) - frozen:  # again, in case one of them was starting another
         for process in found:
             with suppress(psutil.Error):
-                process.kill()
-        killed |= found
-    if leader and hasattr(os, "killpg"):
-        with suppress(OSError):
-            os.killpg(leader, 9)
+                process.suspend()
+        frozen |= found
+    if hasattr(os, "killpg"):
+        for group in groups:
+            _signal(group, signal.SIGKILL)
+    for process in frozen:
+        with suppress(psutil.Error):
+            process.kill()
     deadline = time.monotonic() + 2
-    while any(map(_is_alive, killed)) and time.monotonic() < deadline:  # a rollback may be waiting for them
+    while any(map(_is_alive, frozen)) and time.monotonic() < deadline:  # a rollback may be waiting for them
         time.sleep(0.005)
+
+
+def _signal(group: int, number: int) -> bool:
+    """Says whether the group still has members."""
+    try:
+        os.killpg(group, number)
+    except OSError:
+        return False
+    return True
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -33,15 +58,34 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _marked(prefix: str) -> set[psutil.Process]:
+def _find(prefix: str, groups: Collection[int]) -> set[psutil.Process]:
     found = set()
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process not in found and process.environ().get(MARK, "").startswith(prefix):
+        with suppress(psutil.Error, OSError):
+            group = os.getpgid(process.pid) if hasattr(os, "getpgid") else process.pid
+            if process not in found and (group in groups or process.environ().get(MARK, "").startswith(prefix)):
                 found |= {process, *process.children(recursive=True)}
     return found
 
 
+def _watch(prefix: str, parent: int) -> None:
+    groups: set[int] = set()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            groups.add(int(line))
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    # The pipe stays open after the parent's death if a child that it forked still holds it.
+    while listener.is_alive() and (os.name == "nt" or os.getppid() == parent):
+        listener.join(POLL_SECONDS)
+        # The number of a group that has ended may be given to a stranger, so it is forgotten at once.
+        ended = (one for one in list(groups) if not (_signal(one, 0) if os.name != "nt" else psutil.pid_exists(one)))
+        groups.difference_update(list(ended))
+    kill(prefix, set(groups))
+
+
 if __name__ == "__main__":
-    sys.stdin.buffer.read()
-    kill_marked(sys.argv[1] + ".")
+    _watch(sys.argv[1] + ".", int(sys.argv[2]))
+    os._exit(0)  # without waiting for the thread that reads

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.workers.errands import Errand
-from orchestrate_kit.workers.functions import describe
+from orchestrate_kit.workers.functions import describe, interrupted
 
 KEPT_BYTES = 512 * 2**20
 
@@ -45,6 +45,8 @@ def serve(errand: Errand, notebook_folder: Path) -> Answer:
         return Answer(errand.run_on_worker(transcript, notebook_folder), None, transcript.read())
     except Stop as stop:
         return Answer(None, stop, transcript.read())
+    except KeyboardInterrupt:
+        return Answer(None, interrupted(), transcript.read())
     except Exception as error:
         return Answer(None, Failure(describe(error)), transcript.read())
 

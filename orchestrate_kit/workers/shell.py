@@ -1,6 +1,8 @@
 """Runs a command in a POSIX shell."""
 
+import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,13 +13,25 @@ from orchestrate_kit.workers import processes
 SHOWN_LINES = 40
 
 
+def find_shell(windows: bool = sys.platform == "win32") -> str:
+    """On Windows, the `bash` in the system's own folders is WSL's, which cannot open Windows paths. Git brings one
+    that can, beside the folder that it puts on the PATH."""
+    folders = os.get_exec_path()
+    if windows:
+        folders = [one for one in folders if Path(one).name.lower() not in ("system32", "sysnative", "windowsapps")]
+        folders += [str(Path(git).parent.parent / "bin")] if (git := shutil.which("git")) else []
+    for name in ("bash", "sh"):
+        if shell := shutil.which(name, path=os.pathsep.join(folders)):
+            return shell
+    remedy = " Install Git for Windows: the `bash` of WSL cannot be used." if windows else ""
+    raise Failure(f"Commands need `bash` or `sh`, and neither is on the PATH.{remedy}")
+
+
 async def execute(
     script: str, output: list[str], errors: list[str], cwd: Path | None, environment: Mapping[str, str] | None = None
 ) -> int:
     """Appends what it prints to the two lists, and returns its exit status."""
-    shell = shutil.which("bash") or shutil.which("sh")
-    if not shell:
-        raise Failure("Commands need `bash` or `sh`, and neither is on the PATH.")
+    shell = find_shell()
     with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
         file = Path(folder, "command")  # a file, because an argument may not be longer than 128 KB
         file.write_bytes(script.encode(errors="replace"))

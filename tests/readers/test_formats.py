@@ -70,7 +70,7 @@ SAMPLES = {
     ),
     "kiro": (
         "- [ ] 1. Étude\n  - [x] 1.1 One\n  - [ ]* 1.2 Two\n    - _Requirements: 2.1_\n- [ ] 1.3 Three\n"
-        "- [x] 2. Done\n  - [ ] 2.1 Left\n",
+        "- [x] 2. Done\n  - [x] 2.1 Too\n",
         {"1.1": "x", "1.2": "1.1", "1.3": "1.2", "2.1": "x"},
     ),
     "checklist": (
@@ -120,6 +120,7 @@ VARIATIONS = {
     "as it is": lambda text: text,
     "CRLF and a byte-order mark": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "blank lines and trailing spaces": lambda text: "\n\n" + text.replace("\n", "  \n\n"),
+    "in a Markdown fence": lambda text: f"````{'markdown' if '```' in text else ''}\n{text}````\n",
     "no final newline": str.rstrip,
     "a title": lambda text: text if text[0] == "{" else f"# My plan\n\n{text}",
     "tabs": lambda text: text.replace("  ", "\t") if "- [" in text or text[0] == "{" else text,
@@ -162,6 +163,23 @@ def test_beads_is_recognised_whatever_the_order_of_its_keys(make):
     assert list(plan.graph.edges) == [("b/c", "a")]
 
 
+def test_beads_issues_may_be_one_json_array(make):
+    issues = [json.loads(line) for line in SAMPLES["beads"][0].splitlines()]
+    assert list(make(json.dumps(issues, indent=2)).graph.edges) == [("b/c", "a")]
+
+
+@pytest.mark.parametrize(
+    "text", ["Install dependencies: numpy, pandas", "Set up\n  - **Dependencies**: `numpy`, pandas>=2.2"]
+)
+def test_a_list_of_packages_is_no_dependency_between_tasks(make, text):
+    assert list(make(f"- [ ] T001 {text}\n- [ ] T002 Fit").graph.edges) == [("T001", "T002")]
+
+
+def test_a_no_break_space_inside_a_prompt_is_text(make, api):
+    make("tasks:\n  a: Note\xa0 5\xa0kg\n  b: |\n    Dose:\xa05\n").run()
+    assert ["Note\xa0 5\xa0kg" in api.requests[0].prompt, "Dose:\xa05" in api.requests[1].prompt] == [True, True]
+
+
 def test_text_is_literal_and_fields_become_keys(make, api, names):
     make(SAMPLES["implementation"][0]).run()
     assert "Use {{ care }}." in api.requests[0].prompt
@@ -181,6 +199,9 @@ def test_text_is_literal_and_fields_become_keys(make, api, names):
         ("- [ ] T001 A (depends on T002)\n- [ ] T002 B (depends on T001)", "T001 → T002 → T001"),
         ("- [ ] T001 A (depends on T009)", "`T001` depends on `T009`, which is not in the file"),
         ("## Task 1: A\n**Depends on:** the schema being agreed", "only in words"),
+        ("- [ ] T001 A\n  - Dependencies: the schema being agreed", "only in words"),
+        ("- [x] 1. Parser\n- [x] 1.1 Write\n- [ ] 1.2 Test\n- [ ] 2. Ship", "`1` is marked done.*not run: `1.2`"),
+        ('[{"id": "a", "title": "A", "dependency_count": 2}]', "does not list"),
     ],
 )
 def test_cycles_and_unclear_dependencies_are_named_in_the_files_own_ids(make, text, warning):
@@ -199,7 +220,12 @@ def test_cycles_and_unclear_dependencies_are_named_in_the_files_own_ids(make, te
         ("My plan\ntasks:\n  a: x", "If it is a title, start it with `#`"),
         ('{"tasks": []}', "tasks"),
         ("", "not a plan"),
-        ("```yaml\ntasks:\n  a: x\n```", "code fence"),
+        ("```yaml\ntasks:\n  a: x\n", "code fence"),
+        ('{"id": "a", "title": "A"}\n// note\n', "Line 2.*JSON has no comments"),
+        ("tasks:\n  a:\n    python:\xa0f\n    args: {n: 1}", "Line 3.*no-break space"),
+        ("tasks:\n  a:\n    shell:\xa0echo", "Line 3.*no-break space"),
+        ("tasks:\n\xa0\xa0a: Work.", "Line 2.*no-break space"),
+        ("tasks:\n  a:\n    needs:\n    -\xa0b", "Line 4.*no-break space"),
         ("- [ ] x\n" * 1_000_001, "1,000,000 tasks"),
         ("tasks:\n" + "  a: x\n" * 1_000_001, "1,000,000 tasks"),
         ('{"tasks": [{"id": 1, "x": ' + "[" * 100_000, "100 levels"),

@@ -3,10 +3,11 @@
 import re
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import called, states
+from helpers import called, restarted, states, worked
 
 from orchestrate_kit import Plan
 from orchestrate_kit.store.migrations import MIGRATIONS
@@ -64,3 +65,34 @@ def test_its_own_text_is_no_edit_and_brings_back_what_was_dropped(plan, api):
     assert plan["dropped"] == "dormant"
     plan.run(keep_going=True)
     assert api.requests == []
+
+
+class TestResultsOfCode:
+    WRITER = runpy.run_path(HERE / "released_code.py")
+    needs_same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="It was written by Python 3.11.")
+
+    @pytest.fixture
+    def plan(self, api):
+        shutil.unpack_archive(HERE / "format_1_code.zip")
+        api.script, self.names = {"screen/*": {"include": True}}, self.WRITER["notebook"]()
+        return Plan(self.WRITER["PLAN"], "code", self.names, client=api.client)
+
+    def test_a_pickled_row_still_loads(self, plan):
+        assert (plan["rows/1"].text, plan["summary"].mean) == ("one two", 2**0.5)
+
+    @needs_same_bytecode
+    def test_only_what_its_fingerprint_left_out_runs_once_more_and_no_model_is_called(self, plan, api):
+        assert "an earlier version of orchestrate_kit left a part of it out" in plan.why("clipped")
+        plan.run()
+        assert (worked(plan), api.requests) == (["clipped"], [])
+        assert plan["series"].index.tolist() == [1, 0]
+        assert restarted(plan, self.names).why() == "Every task is finished and up to date."
+
+    @needs_same_bytecode
+    def test_an_edit_to_a_tools_hints_counts_from_then_on_and_can_be_undone(self, plan, api):
+        plan.run()
+        plan = restarted(plan, self.names, api.client)
+        for hint in (int, str):
+            self.names["lookup"].__annotations__["code"] = hint
+            plan.run()
+        assert sorted(task for task in called(api) if task != "report") == ["screen/a", "screen/b"]

@@ -4,6 +4,9 @@ import psutil
 import pytest
 from helpers import until
 
+from orchestrate_kit.agent.mcp_tools import words_of
+from orchestrate_kit.workers.shell import find_shell
+
 HOSTILE = "a  b; touch hit $(touch hit) `touch hit` ' \" \\ * \n$HOME"
 
 
@@ -62,3 +65,84 @@ def test_a_kernels_wish_for_colour_does_not_reach_commands(make, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("CLICOLOR_FORCE", "1")
     assert make({"a": {"shell": "echo plain$FORCE_COLOR$CLICOLOR_FORCE"}}).run().results["a"] == "plain"
+
+
+RUNS = "a[$(touch hit)]"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "[[ {{ v }} -gt 5 ]]",
+        '[[ -n x && 5 -le "{{ v }}" ]]',
+        "(( {{ v }} > 5 ))",
+        "echo $[ {{ v }} ]",
+        "let n={{ v }}+1",
+        "declare -i n={{ v }}",
+        "a=(1); echo ${a[{{ v }}]}",
+        "a[{{ v }}]=1",
+        "s=abc; echo ${s:{{ v }}}",
+        "n={{ v }}; (( n > 5 ))",
+        "printf -v {{ v }} x",
+        "read {{ v }} <<< x",
+        "cat <<END\n$(( {{ v }} ))\nEND",
+        'eval "echo {{ v }}"',
+        "eval echo {{ v }}",
+        "bash -c 'echo {{ v }}'",
+        'sh -ec "{{ v }} --help"',
+        "bash <<END\necho {{ v }}\nEND",
+        "echo echo {{ v }} | sh",
+    ],
+)
+def test_a_value_is_refused_where_bash_would_evaluate_it(make, names, command):
+    names["v"] = RUNS
+    assert "cannot be put safely" in make({"a": {"shell": command}}).run().causes["a"]
+    assert not Path("hit").exists()
+
+
+def test_a_word_is_not_taken_for_zero_in_a_comparison(make, names):
+    names["v"] = "high"
+    assert "Only a number can" in make({"a": {"shell": "[[ {{ v }} -lt 5 ]]"}}).run().causes["a"]
+
+
+@pytest.mark.parametrize(
+    ("command", "value", "printed"),
+    [
+        ("echo {{ v }}>o.txt; cat o.txt", 2, "2"),
+        ("x=a; echo $x{{ v }}", "b", "ab"),
+        ('echo "It costs ${{ v }}"', 5, "It costs $5"),
+        ('echo "C:\\{{ v }}"', "a b", "C:\\a b"),
+        ("echo $'\\t{{ v }}\\t'", "it's", "\tit's\t"),
+        ("echo ~{{ v }}", "root", "~root"),
+        ("cat <<END\n{{ v }}\necho after\nEND", "END", "END\necho after"),
+        ("case {{ v }} in {{ v }}) echo same;; esac", "esac", "same"),
+        ("[[ abc =~ {{ v }} ]] || echo literal", "a.c", "literal"),
+        ("[[ {{ v }} == -f ]] && echo same", "-f", "same"),
+        ("echo {1..{{ v }}}", 3, "1 2 3"),
+        ("[[ {{ v }} -gt 5 ]] && echo $(( {{ v }} * 2 ))", 7, "14"),
+        ('echo "${unset:-{{ v }}}"', "a  b", "a  b"),
+        ("bash -c {{ v }}", "echo meant to run", "meant to run"),
+        ("""bash -c 'echo "$1"' _ {{ v }}""", RUNS, RUNS),
+        ("read -r line <<< {{ v }}; echo $line", 'Here we use d["k"] and `ls`', 'Here we use d["k"] and `ls`'),
+    ],
+)
+def test_a_value_does_not_fuse_with_the_command_around_it(make, names, command, value, printed):
+    names["v"] = value
+    assert make({"a": {"shell": command}}).run().results["a"] == printed
+
+
+def test_a_command_that_has_cleared_its_environment_is_still_ended(make):
+    """As on macOS, where no other process's environment can be read."""
+    plan = make({"a": {"shell": "exec env -i sh -c '(sleep 300 & echo $! > pid); sleep 300'", "timeout": 1}})
+    assert plan.run().blocked == {"a": "timeout"}
+    pid = int(Path("pid").read_text())
+    assert until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+
+
+def test_on_windows_the_bash_of_wsl_is_passed_over_and_backslashes_are_kept(monkeypatch):
+    for file in ("Windows/System32/bash", "Git/cmd/git", "Git/bin/bash"):
+        Path(file).parent.mkdir(parents=True)
+        Path(file).touch(0o755)
+    monkeypatch.setenv("PATH", "Windows/System32:Git/cmd")
+    assert find_shell(windows=True) == "Git/bin/bash"
+    assert words_of(r'C:\py\python.exe "D:\my files\s.py"', windows=True) == [r"C:\py\python.exe", r"D:\my files\s.py"]

@@ -8,9 +8,11 @@ from orchestrate_kit.agent.prices import DEFAULT_MODELS
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Document, Spec
+from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State, Task
+from orchestrate_kit.engine.defining.counting import too_many
 from orchestrate_kit.engine.defining.linking import Definitions, Linker, Mistake, declare
+from orchestrate_kit.engine.defining.notebook_names import note_globals
 from orchestrate_kit.engine.defining.trial import try_out
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
@@ -44,6 +46,7 @@ def define(bench: Workbench, source: Source) -> Edit:
     state.set_document(document)
     state.set_plan(replace(before, settings=settings, models=before.models or DEFAULT_MODELS))
     edit = _apply(state, definitions)
+    note_globals(state, bench.names.namespace)
     edit.settings_changed = bool(before.models) and before.settings != settings
     if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
         for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
@@ -59,7 +62,7 @@ def _definitions(bench: Workbench, source: Source) -> dict[str, Definition]:
         for one in declare(name, spec, None, document.defaults, place)
     }
     linker = Linker(declared, bench.names, document.defaults)
-    linked = {}
+    linked, count = {}, len(declared)
     try:
         if document.context != bench.state.settings.context:
             _check_context(document, bench)
@@ -67,8 +70,8 @@ def _definitions(bench: Workbench, source: Source) -> dict[str, Definition]:
             known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
             unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
             linked[task] = linker.link(definition, unchanged)
-            if not unchanged:
-                try_out(linked[task], bench.names)
+            if not unchanged and (count := count + try_out(linked[task], bench.names, MAX_TASKS - count)) > MAX_TASKS:
+                raise Mistake(task, "for_each", str(too_many(count)))
     except Mistake as mistake:
         raise PlanError(f"{source.place(mistake.task, mistake.key)}: {mistake.problem}") from None
     return linked

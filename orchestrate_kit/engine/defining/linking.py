@@ -153,15 +153,14 @@ class _Scope:
     def _mistake(self, key: str, problem: str) -> Mistake:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
-    def _matches(self, name: str) -> list[Definition]:
+    def _matches(self, name: str) -> Iterator[Definition]:
         """Siblings first, then further out. Rows are found only by their full id."""
-        scope, matches = self._definition.id, []
+        scope = self._definition.id
         while scope:
             scope = scope.rpartition("/")[0]
             found = self._known.get(f"{scope}/{name}" if scope else name)
             if found and not found.closing and not (scope and self._known[scope].kind is Kind.FAN_OUT):
-                matches.append(found)
-        return matches
+                yield found
 
     def _visible(self) -> list[str]:
         """For suggestions: each task by the name that would find it."""

@@ -9,7 +9,7 @@ from orchestrate_kit.agent import attachments, mcp_tools
 from orchestrate_kit.agent.file_tools import Folder
 from orchestrate_kit.agent.function_tools import function_tool
 from orchestrate_kit.agent.prompts import Brief
-from orchestrate_kit.agent.tools import Tool
+from orchestrate_kit.agent.tools import Content, Tool, with_media
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Kind, Task
@@ -17,7 +17,8 @@ from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.engine.given.inputs import Inputs
 from orchestrate_kit.engine.given.lookup import look_up
 from orchestrate_kit.engine.memory.places import FILE_TOOLS, folder_of
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.engine.values.foreign import image_bytes
+from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.store.records import Decisions
 
 READ_IN_PARTS_ABOVE = 200_000  # bytes of input files, for an agent that has the `read` tool
@@ -33,7 +34,10 @@ class Briefing:
     @lazy
     def _decisions(self) -> list[Decisions]:
         """What a person said about it and its ancestors, outermost first."""
-        return [self._bench.state.decisions(task.definition) for task in reversed(self._inputs.lineage)]
+        state, task = self._bench.state, self._task
+        return (
+            [state.decisions(one.definition) for one in (task, *task.ancestors())][::-1] if state.has_decisions else []
+        )
 
     @lazy
     def feedback(self) -> list[str]:
@@ -45,19 +49,21 @@ class Briefing:
         inputs, task, spec = self._inputs, self._task, self._inputs.spec
         if inputs.kind is not Kind.AGENT:
             text = spec.shell or inputs.prompt or f"Produce the result of `{task.id}`."
-            return Brief(task.id, text, inputs.context, success=inputs.success)
+            brief = Brief(task.id, text, inputs.context, success=inputs.success)
+            return brief.with_media(media_of(inputs.scope.images))
         lookups = [(request, look_up(request, task, self._bench)) for request in task.status.requests]
         self.consulted = {other: digest for _, found in lookups for other, digest in found.consulted.items()}
-        values = ((name, given.load()) for name, given in inputs.attached.items())
+        values, images = ((name, given.load()) for name, given in inputs.attached.items()), inputs.scope.images
+        attached = [(name, as_text(value, images=images)) for name, value in values if value is not None]
         shown = {name: path for name, path in inputs.files.items() if not self._reads_in_parts}
-        return Brief(
+        brief = Brief(
             task.id,
             inputs.prompt,
             inputs.context,
             inputs.goals,
             inputs=[
                 *((name, attachments.text(path)) for name, path in shown.items() if not attachments.is_media(path)),
-                *((name, text) for name, value in values if value is not None and (text := as_text(value))),
+                *((name, text) for name, text in attached if text),
             ],
             media=[(name, attachments.block(path)) for name, path in shown.items() if attachments.is_media(path)],
             on_disk=self._on_disk(),
@@ -70,6 +76,7 @@ class Briefing:
             feedback=self.feedback,
             **self._sharing(),
         )
+        return brief.with_media(media_of(images))
 
     def _sharing(self) -> dict[str, Any]:
         """What it has in common with its counterparts in other rows."""
@@ -83,7 +90,7 @@ class Briefing:
         )
         if any("{{" in pattern for pattern in inputs.spec.files):
             own |= inputs.files.keys()
-        return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own}
+        return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own | inputs.scope.images.keys()}
 
     @lazy
     def _reads_in_parts(self) -> bool:
@@ -120,7 +127,7 @@ class Briefing:
                 one for task in self._produced if (one := folder_of(task, state)) and one.is_relative_to(state.home)
             )
             readable = [
-                *self._inputs.files.values(),
+                *self._inputs.readable_files.values(),
                 *private,
                 *(path for paths in self._produced.values() for path in paths),
             ]
@@ -132,10 +139,20 @@ class Briefing:
                 for name in FILE_TOOLS
                 if folder and name in written
             ]
-            tools += (function_tool(function, as_text, transcript) for function in functions)
+            tools += (function_tool(function, _tool_result, transcript) for function in functions)
             async with AsyncExitStack() as running:
                 for command in servers:
                     tools += await running.enter_async_context(mcp_tools.served_by(command))
                 yield tools
 
         return opened
+
+
+def media_of(images: Images) -> list[tuple[str, dict[str, Any]]]:
+    files = ((name, image if isinstance(image, bytes) else image_bytes(image)) for name, image in images.items())
+    return [(name, attachments.block_of(data, name)) for name, data in files]
+
+
+def _tool_result(value: object) -> Content:
+    text = as_text(value, images=(images := Images()))
+    return with_media(text, [block for _, block in media_of(images)])

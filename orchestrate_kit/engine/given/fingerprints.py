@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from orchestrate_kit.core.task import Fingerprint, Kind, digest
 from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.store.values import is_frozen
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 def fingerprint_of(inputs: "Inputs") -> Fingerprint:
     spec, kind, bench = inputs.spec, inputs.kind, inputs.bench
     if kind is Kind.FAN_OUT:
-        return Fingerprint({"rows": hash_value(inputs.table.source).digest, "key": digest(spec.key)})
+        return Fingerprint(_rows(inputs) | {"key": digest(spec.key)})
     work = _work(inputs)
     for given in (inputs.attached if kind is Kind.AGENT else inputs.needed()).values():
         work |= given.parts
@@ -36,23 +35,31 @@ def fingerprint_of(inputs: "Inputs") -> Fingerprint:
     return Fingerprint(work, checks, inputs.scope.sources)
 
 
+def _rows(inputs: "Inputs") -> dict[str, str]:
+    """All that the rows hold is in one part, which is also the digest of the fan-out's own output."""
+    definition, table = inputs.task.definition, inputs.table
+    content = table.source if table.index is None else [table.source, table.index]
+    parts = inputs.bench.names.fingerprint("rows", content, definition.family or definition.lineage)
+    return parts if len(parts) == 1 else parts | {"rows": digest(sorted(parts.items()))}
+
+
 def _work(inputs: "Inputs") -> dict[str, str]:
-    spec, names = inputs.spec, inputs.bench.names
+    spec, bench, names = inputs.spec, inputs.bench, inputs.bench.names
     if spec.python:
         return _call(inputs, names.function(spec.python))
     if inputs.kind is Kind.SHELL:
-        return {"command": digest(inputs.scope.pieces(spec.shell or "", missing=""))}
+        return {"command": digest(inputs.scope.pieces(spec.shell or "", missing="", portable=True))}
     if inputs.kind is Kind.CHECK:
         return {}
-    work = {"prompt": digest(inputs.prompt), "model": digest(inputs.models, spec.effort)}
+    work = {"prompt": digest(inputs.portable_prompt), "model": digest(inputs.models, spec.effort)}
     if spec.tools:
         work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
     for function in map(names.function, spec.function_tools):
-        work |= function.fingerprint | {f"tool:{function.name}": digest(function.call.__doc__)}
+        work |= function.tool_fingerprint
     if inputs.context:
         work["context"] = digest(inputs.context)
     if inputs.goals:
-        work["parent's prompt"] = digest([goal for _, goal in inputs.goals])
+        work["parent's prompt"] = digest([bench.state.before_moving(goal) for _, goal in inputs.goals])
     return work
 
 
@@ -75,12 +82,14 @@ def _checks(inputs: "Inputs") -> dict[str, str]:
         for label, part in _call(inputs, bench.names.function(reference), is_check=True).items():
             if checks.setdefault(label, part) != part:
                 checks[f"{label} ({place})"] = part
-    if commands := [inputs.scope.pieces(command, "", templates.RESULT) for command in spec.check_commands]:
+    if commands := [
+        inputs.scope.pieces(command, "", templates.RESULT, portable=True) for command in spec.check_commands
+    ]:
         checks["check"] = digest(commands)
     if inputs.produces:
         checks["files to produce"] = digest(inputs.produces)
     if inputs.success:
-        checks["success criterion"] = digest(inputs.success, bench.state.model_id("judge"))
+        checks["success criterion"] = digest(bench.state.before_moving(inputs.success), bench.state.model_id("judge"))
     return checks
 
 

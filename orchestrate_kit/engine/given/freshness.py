@@ -10,6 +10,11 @@ from orchestrate_kit.engine.memory.places import left_by_plan, spoiled
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
 
+_NOW_COVER_MORE = ("code:", "global:", "hints:", "docstrings", "row", "argument:", "output type", FILE)
+_OLDER_RULES = (
+    ", or an earlier version of orchestrate_kit left a part of it out of the fingerprint, so it runs once more"
+)
+
 
 def stale_tasks(bench: Workbench) -> Iterator[tuple[Task, str]]:
     """Each stale task with the reason. The caller may reset tasks as it goes."""
@@ -56,8 +61,11 @@ def _staleness(task: Task, bench: Workbench, last_finish: int) -> str | None:
         return reason
     except PlanError as error:
         return str(error)
-    shaky = unsteady(state, status.output.run if status.output else status.run, status.fingerprint)
-    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs)) or _spoiled(task, state):
+    run = status.output.run if status.output and status.output.run else status.run
+    shaky = unsteady(state, run, status.fingerprint)
+    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs), state.had_older_rules(run)):
+        return reason
+    if reason := _spoiled(task, state):
         return reason
     if status.output and status.output.run <= last_finish and task.definition.kind is not Kind.FAN_OUT:
         if not task.spec.reuse:
@@ -91,12 +99,12 @@ def _rewritten(inputs: Inputs) -> set[str]:
     output, state = inputs.task.status.output, inputs.bench.state
     if not output or inputs.kind is Kind.FAN_OUT:
         return set()
-    files = zip(inputs.files.values(), inputs.file_parts.items(), strict=True)
+    files = zip(inputs.readable_files.values(), inputs.file_parts.items(), strict=True)
     return {label for path, (label, part) in files if left_by_plan(path, part, output.record, state)}
 
 
-def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str | None:
-    """What changed, in words."""
+def difference(before: Fingerprint, now: Fingerprint, ignored: set[str], is_older: bool = False) -> str | None:
+    """What changed, in words. `is_older` says that `before` was made under older fingerprint rules."""
     if before == now:
         return None
     work = set(_differing(before.work, now.work)) - ignored
@@ -109,7 +117,8 @@ def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str 
         }
         work = work - {"prompt", "command"} | inserted if inserted else work
     labels = sorted({_named(label) for label in work or checks})
-    return f"{' and '.join(labels[:3])} changed" if labels else None
+    note = _OLDER_RULES if is_older and any(label.startswith(_NOW_COVER_MORE) for label in work or checks) else ""
+    return f"{' and '.join(labels[:3])} changed{note}" if labels else None
 
 
 def _differing(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:

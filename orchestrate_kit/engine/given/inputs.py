@@ -9,7 +9,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Fingerprint, Kind, Task, digest
 from orchestrate_kit.core.wording import suggest
-from orchestrate_kit.engine.defining.linking import factors
+from orchestrate_kit.engine.defining.counting import table_for
 from orchestrate_kit.engine.given.fingerprints import fingerprint_of
 from orchestrate_kit.engine.given.scope import Given, Scope, plan_context
 from orchestrate_kit.engine.memory.places import FILE_TOOLS, NOWHERE, Place, folder_of, matching, workspace_at
@@ -18,7 +18,8 @@ from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.names import HANDLE, Function
-from orchestrate_kit.engine.values.rows import Row, Table, fields_of, table_of
+from orchestrate_kit.engine.values.rows import Row, Table, fields_of
+from orchestrate_kit.engine.values.text import FOLDER_COLUMN, Images
 from orchestrate_kit.store.values import is_frozen
 from orchestrate_kit.workers.snapshots import file_hash
 
@@ -31,7 +32,7 @@ class Inputs:
     def __init__(self, task: Task, bench: Workbench) -> None:
         self.task, self.bench = task, bench
         self.spec, self.kind = task.definition.spec, task.definition.kind
-        self.lineage = [task, *task.ancestors()] if task.parent else [task]
+        self.lineage = [task, *task.contributing_ancestors()] if task.parent else [task]
         self.scope = Scope(task, bench)
         self._arguments: dict[tuple[Function, bool], dict[str, Given]] = {}
 
@@ -55,23 +56,35 @@ class Inputs:
     def prompt(self) -> str:
         return self.scope.render(self.scope.owner.spec.prompt or "")
 
+    @property
+    def portable_prompt(self) -> str:
+        """The prompt as it is fingerprinted, which is the same after the project has been moved."""
+        if not self.bench.state.has_moved:
+            return self.prompt
+        return templates.join(*self.scope.pieces(self.scope.owner.spec.prompt or "", portable=True))
+
     @lazy
     def success(self) -> str:
         return self.scope.render(self.spec.success).strip()
 
     @lazy
     def context(self) -> str:
-        return plan_context(self.bench)
+        return plan_context(self.bench, self.scope.images)
 
     @lazy
     def goals(self) -> list[tuple[str, str]]:
         """The prompts of its ancestors, outermost first."""
         goals, bench = [], self.bench
-        for ancestor in self.scope.owner.ancestors():
+        for ancestor in self.scope.owner.contributing_ancestors():
             if ancestor.definition.kind is Kind.AGENT:
                 key = (ancestor.id, ancestor.status.attempt)
-                goals.append((ancestor.id, bench.texts.get(key) or bench.remember(key, Inputs(ancestor, bench).prompt)))
+                goals.append((ancestor.id, bench.rendered(key, partial(self._prompt_of, ancestor), self.scope.images)))
         return goals[::-1]
+
+    def _prompt_of(self, other: Task, images: Images) -> str:
+        inputs = Inputs(other, self.bench)
+        inputs.scope.images = images
+        return inputs.prompt
 
     # Files
 
@@ -88,29 +101,41 @@ class Inputs:
             if written and task.definition.kind is not Kind.FAN_OUT:  # a fan-out's rows have its keys
                 [path] = task.spec.templates("workspace")
                 scope = self.scope if task is self.task else Scope(task, self.bench)
-                return workspace_at(scope.render(path), isinstance(written, dict), state)
+                return workspace_at(scope.path(path), isinstance(written, dict), state)
         has_file_tools = self.spec.tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
         return Place(private=True) if has_file_tools and self.kind is Kind.AGENT else NOWHERE
 
     @property
     def produces(self) -> list[str]:
-        return list(map(self.scope.render, self.spec.produces))
+        return list(map(self.scope.path, self.spec.produces))
 
     @lazy
     def files(self) -> dict[str, Path]:
-        """Its input files by name. The subtasks that an agent spawns are given that agent's."""
+        """Its input files by name. An agent is shown these, so the hidden files of a folder are not among them: one
+        may hold a secret."""
+        return self._files(hidden=self.kind is not Kind.AGENT)
+
+    @lazy
+    def readable_files(self) -> dict[str, Path]:
+        """The input files that it can read, which for an agent with tools includes hidden ones."""
+        return self._files(hidden=True) if self.kind is Kind.AGENT and self.spec.tools else self.files
+
+    def _files(self, hidden: bool) -> dict[str, Path]:
+        """The subtasks that an agent spawns are given that agent's."""
         parent, definition = self.task.parent, self.task.definition
         if self.spec.files:
-            patterns = map(self.scope.render, self.spec.files)
-            return matching(patterns, self.place.base, self.bench.state, "There is no file `{pattern}` in {base}.")
+            base = self.place.base
+            patterns = [path for template in self.spec.files for path in self.scope.paths(template, base)]
+            return matching(patterns, base, self.bench.state, "There is no file `{pattern}` in {base}.", hidden)
         if parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.closing:
-            return Inputs(parent, self.bench).files
+            return Inputs(parent, self.bench)._files(hidden)
         return {}
 
     @lazy
     def file_parts(self) -> dict[str, str]:
         """What its input files add to its fingerprint."""
-        return {f"{FILE}{name}": file_hash(path) for name, path in self.files.items()}
+        before_moving = self.bench.state.before_moving
+        return {f"{FILE}{before_moving(name)}": file_hash(path) for name, path in self.readable_files.items()}
 
     @property
     def folders(self) -> dict[str, Path]:
@@ -145,7 +170,10 @@ class Inputs:
             }
         if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
             item = scope.row[parent.spec.each]
-            attached[parent.spec.each] = Given({f"row:{parent.spec.each}": hash_value(item).digest}, lambda: item)
+            read = item
+            if self.bench.state.has_moved and isinstance(item, Row) and isinstance(dict.get(item, FOLDER_COLUMN), str):
+                read = Row(Row.to_dict(item) | {FOLDER_COLUMN: self.bench.state.before_moving(item[FOLDER_COLUMN])})
+            attached[parent.spec.each] = Given({f"row:{parent.spec.each}": hash_value(read).digest}, lambda: item)
         return attached
 
     @lazy
@@ -176,11 +204,11 @@ class Inputs:
             elif name == HANDLE:
                 continue
             elif name in row:
-                given[name] = _row_argument(name, row[name], function)
+                given[name] = self._row_argument(name, row[name], function)
             elif name in owner.reads:
                 given[name] = self.scope.result(name, owner.reads[name])
             elif name in self._columns:
-                given[name] = _row_argument(name, self._columns[name], function)
+                given[name] = self._row_argument(name, self._columns[name], function)
             elif parameter.default is parameter.empty:
                 hint = suggest(name, [*row, *map(str, self._columns)])
                 raise PlanError(f"Nothing fills the parameter `{name}` of `{function.name}`.{hint}")
@@ -194,8 +222,18 @@ class Inputs:
 
     def _argument(self, name: str, value: Any) -> Given:
         names, label = self.bench.names, f"argument:{name}"
-        parts = names.fingerprint(label, names.codec.thaw(value)) if is_frozen(value) else {label: digest(value)}
+        owner = self.task.definition.family or self.task.definition.lineage
+        parts = names.fingerprint(label, names.codec.thaw(value), owner) if is_frozen(value) else {label: digest(value)}
         return Given(parts, partial(names.codec.thaw, value))
+
+    def _row_argument(self, name: str, item: Any, function: Function) -> Given:
+        """A function that only takes certain columns from its row is unaffected by the others."""
+        uses, read = function.uses(name), item
+        if isinstance(item, dict) and uses is not None and uses <= set(item):
+            calls_a_method = not isinstance(item, Row) and not uses.isdisjoint(dir(dict))
+            read = item if calls_a_method else [(column, item[column]) for column in sorted(uses)]
+        parts = self.bench.names.fingerprint(f"row:{name}", read, self.task.definition.family)
+        return Given(parts, partial(copy.deepcopy, item))
 
     def takes_handle(self, function: Function) -> bool:
         return HANDLE in function.parameters and HANDLE not in (self.scope.owner.spec.args or ())
@@ -205,21 +243,4 @@ class Inputs:
     @lazy
     def table(self) -> Table:
         """The rows that a fan-out would have now, not yet named."""
-        lists = {name: self._rows(source) for name, source in factors(self.spec).items()}
-        return table_of(lists or self._rows(self.spec.for_each))
-
-    def _rows(self, source: Any) -> Any:
-        if not isinstance(source, str):
-            return self.bench.names.codec.thaw(source)
-        return templates.slot(templates.source_expression(source), self.task.definition.reads).evaluate(
-            self.scope.value
-        )
-
-
-def _row_argument(name: str, item: Any, function: Function) -> Given:
-    """A function that only takes certain columns from its row is unaffected by the others."""
-    uses, read = function.uses(name), item
-    if isinstance(item, dict) and uses is not None and uses <= set(item):
-        calls_a_method = not isinstance(item, Row) and not uses.isdisjoint(dir(dict))
-        read = item if calls_a_method else [(column, item[column]) for column in sorted(uses)]
-    return Given({f"row:{name}": hash_value(read).digest}, partial(copy.deepcopy, item))
+        return table_for(self.spec, self.scope.value, self.task.definition.reads, self.bench.names.codec)

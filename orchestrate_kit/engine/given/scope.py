@@ -1,18 +1,19 @@
 """The names that a task's `{{ }}` can see, and its templates filled in with their values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Output, Result, Task, digest
-from orchestrate_kit.engine.defining.linking import factors
+from orchestrate_kit.engine.defining.counting import names_of_row
 from orchestrate_kit.engine.memory.places import folder_of
 from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.rows import Row
-from orchestrate_kit.engine.values.text import MISSING, as_text
+from orchestrate_kit.engine.values.text import MISSING, Images, as_text
 from orchestrate_kit.workers import quoting
 
 
@@ -34,6 +35,8 @@ class Scope:
         """The names that its rows give it, the innermost winning."""
         self.sources: dict[str, str] = {}
         """The hashes of what its templates have drawn on so far."""
+        self.images: Images = {}
+        """The images that its templates have inserted so far."""
         self._results: dict[tuple[str, str], Given] = {}
 
     def _row_names(self) -> dict[str, Any]:
@@ -41,7 +44,7 @@ class Scope:
         row = self._task.definition.row
         while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
             item = self._bench.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
-            names = {fan_out.spec.each: item, **(Row.to_dict(item) if factors(fan_out.spec) else {}), **names}
+            names = names_of_row(fan_out.spec, item) | names
             row = fan_out.definition.row
         return names
 
@@ -65,12 +68,23 @@ class Scope:
             return self.result(name, reads[name]).load()
         return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
 
-    def pieces(self, template: str, missing: str = MISSING, later: str = "") -> tuple[tuple[str, ...], list[str]]:
-        """The plain texts of a template, and the values that go between them. The slot `later` is left empty."""
+    def pieces(
+        self, template: str, missing: str = MISSING, later: str = "", portable: bool = False
+    ) -> tuple[tuple[str, ...], list[str]]:
+        """The plain texts of a template, and the values that go between them. The slot `later` is left empty.
+
+        With `portable`, paths in results and rows read as they did before the project was moved.
+        """
         if self.owner.spec.literal:
             return (template,), []
         texts, expressions = templates.split(template)
-        return texts, ["" if expression == later else self._fill(expression, missing) for expression in expressions]
+        values = ["" if expression == later else self._fill(expression, missing) for expression in expressions]
+        if portable and (state := self._bench.state).has_moved:
+            ours = {*self.row, *self.owner.definition.reads}
+            for place, expression in enumerate(expressions):
+                if not ours.isdisjoint(templates.slot(expression, ours).variables):
+                    values[place] = state.before_moving(values[place])
+        return texts, values
 
     def _fill(self, expression: str, missing: str) -> str:
         reads, bench = self.owner.definition.reads, self._bench
@@ -88,15 +102,46 @@ class Scope:
                 sources[f"variable:{name}"] = bench.names.variable_digest(name)
         self.sources |= sources
         if not self.row.keys().isdisjoint(slot.variables):
-            text = as_text(slot.evaluate(self.value), missing)
+            text = as_text(slot.evaluate(self.value), missing, self.images)
             self.sources[f"row:{expression}"] = digest(text)
             return text
-        if (key := (expression, missing, *sources.items())) in bench.texts:
-            return bench.texts[key]
-        return bench.remember(key, as_text(slot.evaluate(self.value), missing))
+        key = (expression, missing, *sources.items())
+        return bench.rendered(key, lambda images: as_text(slot.evaluate(self.value), missing, images), self.images)
 
     def render(self, template: str) -> str:
         return templates.join(*self.pieces(template))
+
+    def path(self, template: str) -> str:
+        """Raises PlanError where a blank value would make it the path of another folder."""
+        texts, values = self.pieces(template)
+        path, shape = templates.join(texts, values), templates.join(texts, ["x"] * len(values))
+        with_blanks = templates.join(texts, ["x" if value.strip() else "" for value in values])
+        if with_blanks.split("/").count("") > shape.split("/").count(""):
+            raise PlanError(f"A value in the path `{template}` is empty, which leaves `{path}`.")
+        return path
+
+    def paths(self, template: str, base: Path) -> list[str]:
+        """The paths that a template stands for. A slot that holds a list gives one for each of its values.
+
+        A missing or blank value gives none, since `folder/{{ name }}` must not come to mean the whole folder. But a
+        blank is kept if the path is then a file in `base`, as with `report{{ suffix }}.txt`.
+        """
+        texts, filled = self.pieces(template, missing="")
+        expressions = templates.split(template)[1] if filled else ()
+        choices = []
+        for expression, text in zip(expressions, filled, strict=True):
+            slot = templates.slot(expression, self.owner.definition.reads)
+            value = text if slot.wants_folder else slot.evaluate(self.value)
+            is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+            several = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+            choices.append([as_text(one, "") for one in several] if is_several else [text])
+        found = []
+        for values in product(*choices):
+            path = templates.join(texts, values)
+            is_whole = path.strip() and all(value.strip() for value in values)
+            if is_whole or (base / path).is_file():
+                found.append(path)
+        return found
 
     @property
     def prompt_pieces(self) -> list[tuple[str, bool]]:
@@ -117,19 +162,23 @@ class Scope:
     def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
         """A function from the result that is being checked, if any, to the script."""
         texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
+        if any(name in value for name in self.images for value in values):
+            raise PlanError("An image cannot be put in a command. Save it to a file, and insert the file's path.")
         holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
         return lambda result: quoting.fill(
             texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
         )
 
 
-def plan_context(bench: Workbench) -> str:
+def plan_context(bench: Workbench, images: Images) -> str:
     """The plan's `context`, in which `{{ }}` sees the notebook's variables only."""
     settings = bench.state.settings
     if settings.defaults and settings.defaults.literal:
         return settings.context
-    if (text := bench.texts.get(("context", settings.context))) is None:
+
+    def render(images: Images) -> str:
         texts, expressions = templates.split(settings.context)
-        values = [as_text(templates.slot(one, ()).evaluate(bench.names.__getitem__)) for one in expressions]
-        text = bench.remember(("context", settings.context), templates.join(texts, values))
-    return text
+        values = (templates.slot(one, ()).evaluate(bench.names.__getitem__) for one in expressions)
+        return templates.join(texts, [as_text(value, images=images) for value in values])
+
+    return bench.rendered(("context", settings.context), render, images)

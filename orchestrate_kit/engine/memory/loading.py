@@ -45,6 +45,7 @@ def load_tree(journal: Journal, until: int) -> Machine:
 def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
     """The ledger, each lineage's tally, and the highest serial number of any attempt."""
     ledger, tallies, serial = Ledger(), {}, 0
+    costs: dict[str, float] = {}
     for (data,) in journal.stream(
         """SELECT data FROM journal WHERE seq IN (
                SELECT max(seq) FROM journal WHERE kind = 'attempt' GROUP BY data->>'lineage')"""
@@ -52,14 +53,15 @@ def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
         record = parse(AttemptRecord, data)
         tallies[record.lineage], serial = record.tally, max(serial, record.serial)
     for lineage, usd, tokens_in, tokens_out, saved, uncertain in journal.query(
-        """SELECT lineage, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), sum(cost * uncertain::INT)
+        """SELECT lineage, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), uncertain
            FROM calls
            LEFT JOIN (SELECT seq AS call, data->>'lineage' AS lineage FROM journal WHERE kind = 'reservation')
-           USING (call) GROUP BY lineage"""
+           USING (call) GROUP BY lineage, uncertain"""
     ):
-        ledger.spent += Cost(usd, tokens_in, tokens_out, saved)
-        ledger.uncertain_usd += uncertain
-        tallies[lineage] = replace(tallies.get(lineage, Tally()), cost=usd)
+        ledger.spent += (cost := Cost(usd, tokens_in, tokens_out, saved))
+        ledger.uncertain += cost if uncertain else Cost()
+        costs[lineage] = costs.get(lineage, 0.0) + usd
+        tallies[lineage] = replace(tallies.get(lineage, Tally()), cost=costs[lineage])
     # A call's number is the seq of its reservation.
     for (data,) in journal.query(
         "SELECT data FROM journal WHERE kind = 'reservation' AND seq NOT IN (SELECT call FROM calls)"

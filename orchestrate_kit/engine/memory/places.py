@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from orchestrate_kit.core.errors import PlanError
@@ -12,6 +13,8 @@ from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.workers.snapshots import file_hash
 
 FILE_TOOLS = ("read", "write", "edit", "shell")
+# Hidden files that editors and other tools change by themselves, and that are nobody's input.
+_KEPT_BY_TOOLS = re.compile(r"\.(git|hg|svn|orchestrate|ipynb_checkpoints|DS_Store|venv|tox|\w+_cache|_.*|.*\.sw[op])")
 
 
 class Place(Record, frozen=True):
@@ -44,19 +47,35 @@ def folder_of(task: Task, state: PlanState) -> Path | None:
     return state.path(output.files.folder) if output and output.files else None
 
 
-def matching(patterns: Iterable[str], base: Path, state: PlanState, absent: str) -> dict[str, Path]:
-    """The files that the patterns name, a folder standing for all in it. Raises PlanError with `absent` for a
-    pattern that names none. The store is never among them: opening it here would drop our lock."""
+def matching(
+    patterns: Iterable[str], base: Path, state: PlanState, absent: str, hidden: bool = True
+) -> dict[str, Path]:
+    """The files that the patterns name, a folder standing for all in it, and for its hidden files if `hidden`.
+
+    Raises PlanError with `absent` for a pattern that names none. The store is never among them: opening it here would
+    drop our lock.
+    """
     found: dict[str, Path] = {}
     for pattern in map(os.path.expanduser, patterns):
-        exact = f"{glob.escape(pattern)}/**" if (base / pattern).is_dir() else glob.escape(pattern)
-        names = glob.glob(exact if (base / pattern).exists() else pattern, root_dir=base, recursive=True)
+        if (base / pattern).is_dir():
+            names: Iterable[str] = _inside(pattern, base, state, hidden)
+        else:
+            names = [pattern] if (base / pattern).exists() else glob.glob(pattern, root_dir=base, recursive=True)
         paths = {Path(name).as_posix(): (base / name).resolve() for name in sorted(names)}
         paths = {name: path for name, path in paths.items() if path.is_file() and not state.is_private(path)}
         if not paths:
             raise PlanError(absent.format(pattern=pattern, base=base))
         found |= paths
     return found
+
+
+def _inside(folder: str, base: Path, state: PlanState, hidden: bool) -> Iterator[str]:
+    def counts(name: str) -> bool:
+        return not name.startswith(".") or (hidden and not _KEPT_BY_TOOLS.fullmatch(name))
+
+    for parent, folders, files in os.walk(base / folder, followlinks=True):
+        folders[:] = (name for name in folders if counts(name) and Path(parent, name) != state.home)
+        yield from (str(folder / Path(parent, name).relative_to(base / folder)) for name in files if counts(name))
 
 
 def spoiled(files: Files, output: Output, lineage: str, state: PlanState) -> str | None:

@@ -1,22 +1,26 @@
 """Reads values from the store, and assembles a parent's result from its children's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import json
 
 from orchestrate_kit.core.spec import COMBINE
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind, Result, Task
+from orchestrate_kit.engine.memory.copies import copier, objects
 from orchestrate_kit.engine.memory.places import folder_of
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.values.rows import Table, fields_of
-from orchestrate_kit.engine.values.text import COST_COLUMN
+from orchestrate_kit.engine.values.text import COST_COLUMN, FOLDER_COLUMN
 from orchestrate_kit.store.values import Codec
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TABLES_KEPT = 64
+ASSEMBLED_KEPT = 8
 _OUR_COLUMNS = ("result", "task_state", "task_error", COST_COLUMN)
 
 
@@ -25,12 +29,13 @@ def has_result(task: Task) -> bool:
 
 
 class Results:
-    """Every value is decoded afresh, so that no reader can change what another one gets."""
+    """Every reader gets a value of its own, so that none can change what another one gets."""
 
     def __init__(self, state: PlanState, codec: Codec) -> None:
         self._state = state
         self._codec = codec
         self._tables: dict[int, Table] = {}
+        self._copiers: dict[Result, Callable[[], Any]] = {}
 
     def stored(self, record: int) -> Any:
         return self._codec.unpack(self._state.stored(record)[1])
@@ -53,6 +58,21 @@ class Results:
     def of(self, root: Task) -> Any:
         if not root.children and root.definition.kind is not Kind.FAN_OUT:
             return self.own(root)
+        if not root.status.result:
+            return self._assembled(root)
+        # Each row of one fan-out may read the whole of another, and a copy costs far less than assembling it again.
+        if (key := root.status.result) not in self._copiers:
+            if len(self._copiers) >= ASSEMBLED_KEPT:
+                del self._copiers[next(iter(self._copiers))]
+            self._copiers[key] = partial(self._second_reading, key, root)
+            return self._assembled(root)
+        return self._copiers[key]()
+
+    def _second_reading(self, key: Result, root: Task) -> Any:
+        self._copiers[key] = copier(self._assembled(root), self._codec)
+        return self._copiers[key]()
+
+    def _assembled(self, root: Task) -> Any:
         order = [root]
         for task in order:  # grows while we read it, so that depth is no limit
             order += _sources(task)
@@ -92,14 +112,19 @@ def _frame(fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanS
         COST_COLUMN: [sum(task.status.cost for task in row.subtree()) for row in rows],
     }
     if any(folders := [folder_of(row, state) for row in rows]):
-        ours["task_folder"] = [folder and str(folder) for folder in folders]
-    for name in ours.keys() & set(frame.columns):
-        frame = frame.rename(columns={name: _unused(name, "_input", frame.columns)})
+        ours[FOLDER_COLUMN] = [folder and str(folder) for folder in folders]
+    for name in ours.keys() & set(frame.columns.get_level_values(0)):
+        frame = frame.rename(columns={name: _unused(name, "_input", frame.columns.get_level_values(0))}, level=0)
     for field, cells in added.items():
-        frame[_unused(field, "_output", [*frame.columns, *ours])] = _column(cells)
+        _append(frame, _unused(field, "_output", [*frame.columns.get_level_values(0), *ours]), cells)
     for name, cells in ours.items():
-        frame[name] = _column(cells)
+        _append(frame, name, cells)
     return frame
+
+
+def _append(frame: "pd.DataFrame", name: Any, cells: list[Any]) -> None:
+    levels = frame.columns.nlevels
+    frame.insert(frame.shape[1], (name, *[""] * (levels - 1)) if levels > 1 else name, _column(cells))
 
 
 def _input_frame(table: Table, each: str) -> "pd.DataFrame":
@@ -107,10 +132,11 @@ def _input_frame(table: Table, each: str) -> "pd.DataFrame":
 
     if not isinstance(table.source, list):
         frame: pd.DataFrame = table.source
-        return frame.drop(columns=list(_OUR_COLUMNS[1:])) if {*_OUR_COLUMNS[1:]} <= {*frame.columns} else frame
+        ours = frame.columns.get_level_values(0).isin(_OUR_COLUMNS[1:])  # if it is another fan-out's table
+        return frame.loc[:, ~ours].copy() if ours.sum() == len(_OUR_COLUMNS[1:]) else frame
     records = [fields_of(item) or {each: item} for item in table.source]
     names = dict.fromkeys(name for record in records for name in record) or [each]
-    return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names})
+    return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names}, table.index)
 
 
 def _unused(name: Any, suffix: str, taken: Any) -> Any:
@@ -121,13 +147,14 @@ def _unused(name: Any, suffix: str, taken: Any) -> Any:
 
 def _column(cells: list[Any]) -> Any:
     """Cells of one simple type get its dtype, nullable if some are missing. Others stay as they are."""
-    import numpy as np
     import pandas as pd
 
-    column = pd.Series(np.fromiter(cells, dtype=object, count=len(cells)), dtype=object)
+    column = objects(cells)
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind in ("boolean", "integer") and column.isna().any():
-        return column.convert_dtypes().array
+        with suppress(OverflowError, TypeError):  # a number too large for 64 bits stays a Python int
+            return pd.array(column.where(column.notna(), None).tolist(), "Int64" if kind == "integer" else "boolean")
+        return column.array
     return column.infer_objects().array
 
 

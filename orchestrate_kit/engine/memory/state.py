@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from orchestrate_kit.engine.memory import loading
 from orchestrate_kit.engine.memory.reuse import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
+    FINGERPRINT_RULES,
     AttemptRecord,
     Batched,
     BatchedRecord,
@@ -42,6 +44,7 @@ class PlanState:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.home = journal.path.parent
         self.plan = PlanRecord(Settings(), {})
         self.machine = Machine()
         self.ledger = Ledger()
@@ -50,6 +53,8 @@ class PlanState:
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
+        self.first_details: dict[str, str] | None = None
+        """Only for a store that was run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
         self._serial = 0
         self._reuse: ReuseIndex | None = None
         if journal.next_seq > 1:
@@ -74,6 +79,12 @@ class PlanState:
                 self._take_checkpoint(task, parse(Checkpoint, data))
             else:
                 self._take_batched(parse(BatchedRecord, data))
+        if any(map(self.had_older_rules, self.runs)):
+            self.first_details = dict(self.plan.first_details)
+
+    def had_older_rules(self, run: int) -> bool:
+        """Whether a run was made by a version whose fingerprints covered less."""
+        return run in self.runs and self.runs[run].rules < FINGERPRINT_RULES
 
     @property
     def reuse(self) -> ReuseIndex:
@@ -100,16 +111,26 @@ class PlanState:
         """The id that a tier stands for. Any other name is an id already."""
         return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
 
-    @property
-    def home(self) -> Path:
-        return self.journal.path.parent
-
     def portable(self, path: Path) -> str:
         same_drive = path.anchor == self.home.anchor
         return Path(os.path.relpath(path, self.home) if same_drive else path).as_posix()
 
     def path(self, portable: str) -> Path:
         return Path(os.path.normpath(self.home / portable))
+
+    @property
+    def has_moved(self) -> bool:
+        return self.plan.home not in ("", str(self.home))
+
+    def before_moving(self, text: str) -> str:
+        """The text with its paths into the project as they were when the plan was first run. Fingerprints use this,
+        so that moving the project's folder is no edit."""
+        if not self.has_moved:
+            return text
+        first, now = Path(self.plan.home), self.home
+        if first.name == now.name and now.parent != now.parent.parent:  # the store has moved with its project
+            first, now = first.parent, now.parent
+        return re.sub(re.escape(str(now)) + r"(?![\w.-])", lambda _: str(first), text)
 
     def is_private(self, path: Path) -> bool:
         """Whether a file is a store, which no task may open."""
@@ -139,6 +160,8 @@ class PlanState:
         """An event and all that `settle` derives from it are stored together."""
         machine, stage = self.machine, self.journal.stage
         machine.settle()
+        if self.first_details and len(self.first_details) > len(self.plan.first_details):
+            self.set_plan(replace(self.plan, first_details=dict(self.first_details)))
         changes, machine.changes = machine.changes, Changes()
         for task in changes.tasks:
             if task in machine.tasks:
@@ -170,8 +193,8 @@ class PlanState:
         self.journal.stage("run", None, dump(run))
 
     def _take_run(self, run: RunRecord) -> None:
+        self.ledger.seconds += run.seconds - self.runs.get(run.number, replace(run, seconds=0.0)).seconds
         self.runs[run.number] = run
-        self.ledger.seconds += run.seconds
 
     def tally(self, lineage: str) -> Tally:
         return self.tallies.get(lineage, NO_TALLY)
@@ -225,8 +248,18 @@ class PlanState:
         self.machine.accepted.add(origin)
         self.journal.stage("accept", task, json.dumps(origin))
 
+    @property
+    def has_decisions(self) -> bool:
+        return bool(self._decisions)
+
     def decisions(self, definition: Definition) -> Decisions:
         return self._decisions.get(definition.lineage, NO_DECISIONS)
+
+    def decisions_before(self, definition: Definition, seq: int) -> Decisions:
+        """What a person had said about a task when that record was written."""
+        sql = "SELECT data FROM journal WHERE kind = 'decisions' AND seq < ? AND (data->>'lineage') = ? ORDER BY seq"
+        rows = self.journal.query(sql, seq, definition.lineage) if definition.lineage in self._decisions else []
+        return parse(DecisionsRecord, rows[-1][0]).decisions if rows else NO_DECISIONS
 
     def decide(self, definition: Definition, **decided: Any) -> None:
         """Any decision about a task, even one that changes no field, lets it be tried again after a failure."""

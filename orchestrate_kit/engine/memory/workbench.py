@@ -1,6 +1,6 @@
 """What the tasks of one run draw on, with caches that last as long as the run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from orchestrate_kit.agent.connection import Connection
@@ -10,9 +10,11 @@ from orchestrate_kit.engine.memory.results import Results
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.outputs import OutputType
+from orchestrate_kit.engine.values.text import Images
 from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000
+IMAGE_CHARACTERS = 2_000_000  # what an image counts as
 
 
 class Workbench:
@@ -21,22 +23,26 @@ class Workbench:
     ) -> None:
         self.state = state
         self.cluster = cluster
-        self.names = Names(namespace)
+        self.names = Names(namespace, first_details=state.first_details)
         self.results = Results(state, self.names.codec)
         self.connection = Connection(client)
-        self.texts: dict[object, str] = {}
+        self._texts: dict[object, tuple[str, Images]] = {}
         self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
         self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 
-    def remember(self, key: object, text: str) -> str:
-        """Keeps a rendered text, such as a rubric that every row of a fan-out inserts."""
-        self._characters += len(text)
-        if self._characters > MAX_REMEMBERED_CHARACTERS:
-            self.texts.clear()
-            self._characters = len(text)
-        self.texts[key] = text
+    def rendered(self, key: object, render: Callable[[Images], str], images: Images) -> str:
+        """Renders a text once, such as a rubric that every row of a fan-out inserts. Adds its images to `images`."""
+        if key not in self._texts:
+            text = render(found := Images())
+            self._characters += (size := len(text) + len(found) * IMAGE_CHARACTERS)
+            if self._characters > MAX_REMEMBERED_CHARACTERS:
+                self._texts.clear()
+                self._characters = size
+            self._texts[key] = (text, found)
+        text, found = self._texts[key]
+        images |= found
         return text
 
     def output_type(self, written: Reference) -> OutputType:

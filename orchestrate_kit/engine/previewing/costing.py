@@ -1,5 +1,6 @@
 """Estimates what a task would cost: from what it and its like have cost, or else from its prompt's size."""
 
+import math
 from contextlib import suppress
 from functools import cache
 
@@ -24,11 +25,17 @@ class Costing:
                WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY task, model"""
         )
         self._by_task = {(task, model): cost / done for task, model, cost, done in self._paid if done}
+        self.unpriced: set[str] = set()  # the models that would be called and have no known price
         self._of_rows = cache(self._mean_of_rows)
 
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
-        """The low and high cost in dollars, and whether they rest on measurement."""
+        """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
         definition, is_agent = inputs.task.definition, inputs.kind is Kind.AGENT and not only_checks
+        models = inputs.models if is_agent else []
+        models += [self._state.model_id("judge")] if inputs.spec.success else []
+        if unpriced := {model for model in models if not Tariff(model, self._state.settings.prices).is_known}:
+            self.unpriced |= unpriced
+            return math.nan, math.nan, False
         if is_agent:
             model, row = inputs.models[0], definition.row
             mean = (

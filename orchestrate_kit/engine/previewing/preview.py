@@ -33,6 +33,7 @@ class Preview:
     _groups: dict[str, str]  # each row's fan-out
     _left: float | None
     _unchecked: dict[str, str]
+    _unpriced: list[str]
     prompts: dict[str, str]
     """A few of the prompts that would be sent, by task id."""
 
@@ -45,7 +46,7 @@ class Preview:
 
     @property
     def cost(self) -> tuple[float, float]:
-        """The low and high estimates, in dollars."""
+        """The low and high estimates, in dollars. They are NaN if a model has no known price."""
         return sum(step.low for step in self._steps.values()), sum(step.high for step in self._steps.values())
 
     def __repr__(self) -> str:
@@ -73,6 +74,10 @@ class Preview:
 
     def _cost_line(self) -> str:
         low, high = self.cost
+        if self._unpriced:
+            stop = "" if self._left is None else " Under a dollar budget, it will not run without one."
+            remedy = f"Check the id, or give one under `prices`.{stop}"
+            return f"The cost is not known: there is no price for {listing(self._unpriced)}. {remedy}"
         if not high:
             is_unknown = any(step.reason == UNKNOWN_ROWS for step in self._steps.values())
             return "The cost is not known yet." if is_unknown else "It would cost nothing."

@@ -36,7 +36,9 @@ def preview(name: str, real: PlanState, namespace: Mapping[str, Any], options: O
     steps = {task.id: step for task in tasks.values() if (step := rehearsal.step_of(task))}
     groups = {task: row.rpartition("/")[0] for task in steps if (row := tasks[task].definition.row)}
     left = None if cap is None else cap - real.ledger.spent.usd
-    return Preview(name, steps, groups, left, rehearsal.unchecked, rehearsal.prompts)
+    return Preview(
+        name, steps, groups, left, rehearsal.unchecked, sorted(rehearsal.costing.unpriced), rehearsal.prompts
+    )
 
 
 class _Rehearsal:
@@ -45,9 +47,10 @@ class _Rehearsal:
         self.prompts: dict[str, str] = {}
         self.unchecked = bench.unchecked
         self._steps: dict[str, Step] = {}
-        self._costing = Costing(bench)
+        self.costing = Costing(bench)
         self._doubts: dict[str, str] = {}  # a task whose result may turn out different -> the task that runs
         self._own_doubts: dict[str, str] = {}  # the same, for what a parent hands down to its children
+        self._consulted: dict[str, str] = {}  # the same, for an agent that asked for such a result
         self._stale: dict[str, str] = {}
         relink(bench)()
         for task, reason in stale_tasks(bench):
@@ -69,8 +72,19 @@ class _Rehearsal:
             ]:
                 for gate in gates:
                     self.machine.fire(gate, Event.ACCEPTED)
+            elif askers := [one for one in self.machine.tasks.values() if self._asked_for_a_doubtful_result(one)]:
+                for asker in askers:
+                    self.machine.reset(asker)
             else:
                 return
+
+    def _asked_for_a_doubtful_result(self, task: Task) -> bool:
+        """A result that an agent asked for is no dependency, so nothing else would bring the agent into doubt."""
+        consulted = task.status.output.consulted if task.status.output else {}
+        if task.id in self._consulted or not (doubt := next(filter(None, map(self._doubts.get, consulted)), None)):
+            return False
+        self._consulted[task.id] = doubt
+        return True
 
     def step_of(self, task: Task) -> Step | None:
         status = task.status
@@ -85,7 +99,7 @@ class _Rehearsal:
         return Step(SKIP, "held up, under way or not asked for")
 
     def _doubt(self, task: Task) -> str | None:
-        others = (self._doubts.get(other) for other in task.definition.dependencies)
+        others = (self._consulted.get(task.id), *map(self._doubts.get, task.definition.dependencies))
         return next(filter(None, others), None) or next(
             filter(None, (self._inherited(one) for one in task.ancestors())), None
         )
@@ -121,6 +135,10 @@ class _Rehearsal:
             self._take(task, found)
         elif not self._queue.in_sample(task):
             self._steps[task.id] = Step(SKIP, "outside the sample")
+        elif isinstance(found, shortcuts.Redo):
+            self._steps[task.id] = self._priced(inputs, RUN, self._why(inputs))
+            self._cast_doubt(task, task.id)
+            self._take(task, shortcuts.Shortcut(Ending.DONE, found.output))
         elif found:
             self._steps[task.id] = self._priced(inputs, CHECK, self._why(inputs))
             self._take(task, shortcuts.Shortcut(Ending.REUSED, found.output))
@@ -139,11 +157,12 @@ class _Rehearsal:
     def _why(self, inputs: Inputs) -> str:
         earlier = self._earlier(inputs.task)
         before = earlier[1].fingerprint if earlier else None
-        reason = (before and difference(before, inputs.fingerprint, set())) or self._stale.get(inputs.task.id)
+        is_older = bool(earlier and self._state.had_older_rules(earlier[1].run))
+        reason = (before and difference(before, inputs.fingerprint, set(), is_older)) or self._stale.get(inputs.task.id)
         return f"stale: {reason}" if reason else "to be tried again" if before else "new"
 
     def _priced(self, inputs: Inputs, action: str, reason: str) -> Step:
-        return Step(action, reason, *self._costing.estimate(inputs, only_checks=action == CHECK))
+        return Step(action, reason, *self.costing.estimate(inputs, only_checks=action == CHECK))
 
     def _imagine(self, inputs: Inputs, step: Step) -> None:
         """Lets the task finish with its last output or a stand-in, to see what would come after it."""

@@ -40,8 +40,8 @@ def duration(seconds: float) -> str:
 def spending(overview: Overview) -> str:
     budget, ledger = overview.budget, overview.ledger
     parts = [dollars(ledger.spent.usd) + ("" if budget.usd is None else f" of {dollars(budget.usd)}")]
-    if ledger.uncertain_usd:
-        parts[0] += f" ({dollars(ledger.uncertain_usd)} uncertain)"
+    if ledger.uncertain.usd:
+        parts[0] += f" ({dollars(ledger.uncertain.usd)} uncertain)"
     if budget.tokens is not None:
         parts.append(f"{ledger.spent.tokens:,} of {budget.tokens:,} tokens")
     parts.append(duration(overview.seconds) + ("" if budget.time is None else f" of {duration(budget.time)}"))
@@ -123,11 +123,10 @@ def _override_lines(overview: Overview) -> list[str]:
     return [f"The inputs of {listing(outdated, 3)} have changed since you overrode it. `retry` undoes an override."]
 
 
-def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) -> str:
+def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
     standing = overview.standings[task.id]
-    if stale and (
-        lines := _stale_lines({one: stale[one] for one in sorted(_upstream(overview, task)) if one in stale})
-    ):
+    upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
+    if lines := _stale_lines({one: stale[one] for one in upstream if one in stale}):
         return "\n".join([*lines, "Bring it up to date with `%plan run`."])
     cause = task.status.detail if task.status.failed else overview.cause(task)
     state = f"{standing} ({task.status.reason})" if task.status.failed else standing
@@ -139,6 +138,7 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] | None = None) 
         lines = [sentence(f"`{task.id}` is {state}{': ' if cause else ''}{cause}")]
     if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
         lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
+    lines += unchecked_lines({one: unchecked[one] for one in upstream if one in unchecked})
     return "\n".join(filter(None, [*lines, remedy(overview, task)]))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -90,7 +90,7 @@ class Overview:
 
     @classmethod
     def of(cls, name: str, state: PlanState, activity: Activity | None, ended: Ended | None) -> "Overview":
-        machine, ledger = state.machine, replace(state.ledger, open=dict(state.ledger.open))
+        machine, ledger = state.machine, state.ledger.copy()
         return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
 
     def tally(self, task: Task) -> Tally:

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Failure, Hopeless, Stop
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Reason, State, Task
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Reason, State, Task, digest
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.engine.defining.spawns import children_from
 from orchestrate_kit.engine.memory.reuse import checks_of, conditions_of, key_of
@@ -106,6 +106,8 @@ class Attempt(Struct, eq=False):
     async def _work_and_validate(self, post: Callable[[Callable[[], None]], None]) -> None:
         job, flight = self.job, self.flight
         draft = await job.work(flight)
+        if draft.holds_code:
+            draft = await in_thread(partial(self._with_code, draft))
         if job.site.has_files:
             with flight.clock.stopped():
                 draft = replace(draft, files=await job.site.collect(draft.files, must_produce=not draft.spawns))
@@ -118,10 +120,18 @@ class Attempt(Struct, eq=False):
             for validate in job.validators:
                 await validate(flight, await subject())  # afresh, since a check may alter it
 
+    def _with_code(self, draft: Draft) -> Draft:
+        names, owner = self.bench.names, self.definition.family or self.definition.lineage
+        try:
+            return replace(draft, digest=names.with_code(draft.digest, names.codec.unpack(draft.value), owner))
+        except MissingName:  # we cannot tell what its code would read, so it counts as a new result
+            return replace(draft, digest=digest(draft.digest, self.flight.serial))
+
     def _store_draft(self) -> None:
         draft, stored, kind = self.draft, self.output, self.definition.kind
-        # A stored output that has been parsed or checked again may have come out differently.
-        if not draft or self.unwanted or (stored and (stored.digest, stored.files) == (draft.digest, draft.files)):
+        # A stored output that has been parsed, checked or made again may have come out differently.
+        is_same = draft and stored and not draft.spawns and (stored.digest, stored.files) == (draft.digest, draft.files)
+        if not draft or self.unwanted or is_same:
             return
         is_opaque = kind is Kind.SHELL or (draft.is_none and kind is Kind.PYTHON and not draft.spawns)
         record = OutputRecord(

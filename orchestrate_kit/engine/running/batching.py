@@ -5,6 +5,7 @@ results are read, and each request is on record until an attempt has used its re
 """
 
 import asyncio
+import json
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class _Request:
     key: str
     call: Call
     params: Mapping[str, Any]
-    size: int
+    size: int  # in bytes
     submitted: asyncio.Future[Fault | None] = field(default_factory=asyncio.Future)
 
 
@@ -70,7 +71,7 @@ class Batching:
         """The reply to a request, which is submitted unless one with this `key` already has been."""
         if key not in self._state.batched:
             call = await flight.reserve(quote)
-            request = _Request(key, call, {**params, "max_tokens": call.cost.output_tokens}, quote.input_tokens)
+            request = _Request(key, call, {**params, "max_tokens": call.cost.output_tokens}, len(json.dumps(params)))
             if not self._gathered:
                 self._run(self._submit_when_gathered())
             self._gathered.append(request)
@@ -87,7 +88,9 @@ class Batching:
             del self._waiting[batched.call.number]
         if isinstance(found, Fault):
             return batched.call, found
-        if isinstance(reply := found.get(batched.call.number, _MISSING), Fault):
+        reply = found.get(batched.call.number, _MISSING)
+        had_less_room = batched.call.cost.output_tokens < quote.max_tokens
+        if isinstance(reply, Fault) or (reply.stop_reason == "max_tokens" and had_less_room):  # it will be sent again
             await self._commit(lambda: self._state.set_batched(key, None))
         return batched.call, reply
 
@@ -104,9 +107,7 @@ class Batching:
         requests, self._gathered = deque(self._gathered), []
         while requests:
             part, size = list[_Request](), 0
-            while (
-                requests and len(part) < batches.MOST_REQUESTS and size < batches.MOST_BYTES // 5
-            ):  # a token is about 4 bytes
+            while requests and len(part) < batches.MOST_REQUESTS and size < batches.MOST_BYTES:
                 part.append(requests.popleft())
                 size += part[-1].size
             await self._submit(part)
@@ -167,7 +168,7 @@ class Batching:
             if isinstance(reply, Fault):
                 self._close(call, None if reply.billed else Cost())
             else:
-                self._close(call, Tariff(call.model, state.settings.prices, batched=True).cost(reply.usage))
+                self._close(call, Tariff(call.model, state.settings.prices, batched=True).charge(reply))
 
     def _close(self, call: Call, cost: Cost | None) -> None:
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)

@@ -8,17 +8,18 @@ from typing import Any
 from msgspec import Struct
 
 from orchestrate_kit.agent import worker
-from orchestrate_kit.agent.calls import Caller
+from orchestrate_kit.agent.calls import Caller, Refusal
 from orchestrate_kit.agent.control import control_tools
 from orchestrate_kit.agent.judge import judge
 from orchestrate_kit.agent.prices import Tariff
-from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.agent.replies import SOURCES, without_sources
+from orchestrate_kit.core.attempt import Failure, Hopeless
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Kind, Reason, Task, digest
 from orchestrate_kit.engine.defining.spawns import AgentSpawns
-from orchestrate_kit.engine.given.briefing import Briefing
+from orchestrate_kit.engine.given.briefing import Briefing, media_of
 from orchestrate_kit.engine.given.inputs import Inputs
 from orchestrate_kit.engine.given.scope import Given
 from orchestrate_kit.engine.memory.places import NOWHERE, Place
@@ -27,7 +28,7 @@ from orchestrate_kit.engine.running.flight import Flight
 from orchestrate_kit.engine.running.workspaces import Site
 from orchestrate_kit.engine.values.calling import NOTHING, Draft, TaskHandle, apply_check, draft_of, perform
 from orchestrate_kit.engine.values.names import HANDLE, Function
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.functions import call
@@ -79,6 +80,7 @@ class JobBuilder:
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
         self._cluster = self._bench.cluster if place.private or not place.folder else None
         self._parcels: list[Parcel] = []
+        self._sources = ""  # what a typed reply cites, which its value has no place for
 
     def build(self) -> Job:
         kind, codec, stored = self._inputs.kind, self._codec, self._stored
@@ -105,6 +107,7 @@ class JobBuilder:
     def _add_agent(self, job: Job) -> None:
         inputs, spec, brief = self._inputs, self._spec, self._briefing.brief
         name = inputs.models[min(self._task.status.failures, len(inputs.models) - 1)]
+        has_another_model = bool({*inputs.models[self._task.status.failures :]} - {name})
         caller, tariff = self._model(name)
         model = worker.Model(tariff, spec.max_tokens, spec.effort, searches="web_search" in spec.tools)
         spawns = AgentSpawns(self._task, [brief.text, *(goal for _, goal in brief.goals)], self._bench, self._pledged)
@@ -120,7 +123,10 @@ class JobBuilder:
             calls = caller(flight)
             calls.by_batch = partial(self._batching.exchange, flight, request_key) if spec.batch else None
             async with opened(flight.transcript) as tools:
-                text = await worker.work(calls, model, brief, [*tools, *controls])
+                try:
+                    text = await worker.work(calls, model, brief, [*tools, *controls])
+                except Refusal as refusal:
+                    raise refusal if has_another_model else Hopeless(refusal.detail) from None
             if spawns.specs:
                 return draft_of(text, self._codec, spawns.specs)
             if not text.strip():
@@ -141,7 +147,14 @@ class JobBuilder:
     def _parsed(self, text: str) -> Draft:
         if not self._output:
             return draft_of(text, self._codec)
-        return replace(draft_of(self._output.from_text(text), self._codec), text=text.encode(errors="replace").decode())
+        if self._inputs.kind is Kind.AGENT:
+            value, self._sources = (
+                self._output.from_reply(text),
+                without_sources(text)[1] if self._output.schema else "",
+            )
+        else:
+            value = self._output.from_reply(text) if text.lstrip().startswith("```") else self._output.from_text(text)
+        return replace(draft_of(value, self._codec), text=text.encode(errors="replace").decode())
 
     def _bound(
         self, function: Function, load: Callable[[Given], Any], is_check: bool = False
@@ -206,7 +219,10 @@ class JobBuilder:
             (caller, tariff), brief = self._model("judge"), self._briefing.brief
 
             async def ask_judge(flight: Flight, value: Any) -> None:
-                await judge(caller(flight), tariff, brief, as_text(value), await in_thread(self._site.texts))
+                result = as_text(value, images=(images := Images())) + (self._sources and SOURCES + self._sources)
+                shown = brief.with_media(media_of(images))
+                files = await in_thread(self._site.texts)
+                await judge(caller(flight), tariff, shown, result, files, self._spec.max_tokens)
 
             validators.append(ask_judge)
         return validators

@@ -13,19 +13,19 @@ from functools import partial
 
 from orchestrate_kit.core.attempt import Ending, Failure, Halt, Outcome, Stop
 from orchestrate_kit.core.errors import MissingName
-from orchestrate_kit.core.ledger import Call, Cost
+from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.given.inputs import Inputs
 from orchestrate_kit.engine.memory.places import Place
 from orchestrate_kit.engine.memory.state import PlanState
 from orchestrate_kit.engine.memory.workbench import Workbench
-from orchestrate_kit.engine.running import attempts, shortcuts
+from orchestrate_kit.engine.running import attempts, leftovers, shortcuts
 from orchestrate_kit.engine.running.attempts import Attempt
 from orchestrate_kit.engine.running.batching import Batching
 from orchestrate_kit.engine.running.flight import Flight, Request
 from orchestrate_kit.engine.running.jobs import JobBuilder, Unavailable
 from orchestrate_kit.engine.running.run import Run
-from orchestrate_kit.engine.running.shortcuts import Shortcut, StillBlocked, Unchecked
+from orchestrate_kit.engine.running.shortcuts import Redo, Shortcut, StillBlocked, Unchecked
 from orchestrate_kit.engine.running.slots import Slots
 from orchestrate_kit.engine.running.ticker import Ticker
 from orchestrate_kit.store.database import StoreError
@@ -149,7 +149,7 @@ class Loop:
             if machine.startable:
                 run.queue.push(machine.startable.values())
                 machine.startable.clear()
-            run.apply_abort_rule(self.attempts)
+            run.apply_abort_rule()
             if run.stopping and run.stopping[0] is not Outcome.BUDGET:  # with no money, free attempts still go on
                 return
             if self.slots.are_all_taken or not (task := self._next()):
@@ -184,7 +184,7 @@ class Loop:
             raise
         except Exception as problem:  # it may come from the user's own objects, so it can be anything
             attempts.refuse(state, task, run.record.number, problem)
-            run.note_failure(task)
+            self._note_failure(task)
             return
         if isinstance(found, Attempt):
             found.dispatch()
@@ -204,16 +204,17 @@ class Loop:
             self._deferred.setdefault(inputs.place, deque()).append(task)
             return None
         found = shortcuts.find(inputs)
-        if found is not None and not isinstance(found, Unchecked):
+        if found is not None and not isinstance(found, Unchecked | Redo):
             return found
         if run.stopping or not run.queue.in_sample(task):
             return None
         number = self.state.tally(task.definition.lineage).attempts + 1
-        job = JobBuilder(inputs, number, self._pledged, self._batching, found.draft if found else None).build()
+        stored = found.draft if isinstance(found, Unchecked) else None
+        job = JobBuilder(inputs, number, self._pledged, self._batching, stored).build()
         serial = self.state.next_serial()
         flight = Flight(task.id, task.definition.lineage, serial, number, self._on_money, self._committed)
         made = (task, task.definition, inputs.fingerprint, inputs.key, run.record.number, job, flight, run.bench)
-        return Attempt(*made, output=found.output if found else None, rechecking=found is not None)
+        return Attempt(*made, output=found.output if found else None, rechecking=stored is not None)
 
     def _launch(self) -> None:
         launching, self._launching = self._launching, []
@@ -254,7 +255,12 @@ class Loop:
         if current := self.state.machine.tasks.get(task.id):
             run.queue.push([current])
             if current.status.failed:
-                run.note_failure(current)
+                self._note_failure(current)
+
+    def _note_failure(self, task: Task) -> None:
+        self.run.note_failure(task)
+        if task.spec.produces:
+            leftovers.set_aside(Inputs(task, self.run.bench))
 
     # Money
 
@@ -274,13 +280,19 @@ class Loop:
             self._requests.popleft()
             if max_tokens:
                 payer = (flight.task, flight.lineage, flight.serial)
-                call = Call(state.journal.next_seq, *payer, quote.model, quote.worst(max_tokens))
+                call = Call(state.journal.next_seq, *payer, quote.model, quote.worst(max_tokens), batched=quote.batched)
                 state.add_call(call)
                 self._after_commit.append(partial(_grant, granted, call, flight))
             elif max_tokens is None:  # the money is held by a batch that cannot be collected
                 granted.set_exception(Halt(Outcome.PAUSED, self._batching.trouble))
             elif not granted.cancelled():
-                granted.set_exception(Halt(Outcome.BUDGET, f"The next call, for `{flight.task}`, cannot be afforded."))
+                granted.set_exception(Halt(Outcome.BUDGET, _unaffordable(flight.task, quote)))
+
+
+def _unaffordable(task: str, quote: Quote) -> str:
+    if quote.cut_at:
+        return f"A reply needed more than the {quote.cut_at:,} tokens that the budget had room for."
+    return f"The next call, for `{task}`, cannot be afforded."
 
 
 def _grant(granted: asyncio.Future[Call], call: Call, flight: Flight) -> None:

@@ -1,7 +1,6 @@
 """One call of `run` or `step`: what it was asked for, and the rules that stop it early."""
 
 import time
-from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +13,16 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Kind, State, Task
 from orchestrate_kit.engine.defining.define import relink
+from orchestrate_kit.engine.defining.notebook_names import note_globals
 from orchestrate_kit.engine.given.freshness import consulted_differs, stale_tasks
 from orchestrate_kit.engine.memory.workbench import Workbench
 from orchestrate_kit.engine.reports.explain import unchecked_lines
 from orchestrate_kit.engine.reports.overview import Ended, Limit, Overview
 from orchestrate_kit.engine.running.queue import Queue
-from orchestrate_kit.store.records import RunRecord
+from orchestrate_kit.store.records import FINGERPRINT_RULES, RunRecord
 
+FREE_ANALYSES = 5
+TASKS_ANALYSED_PER_TURN = 2
 _BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
 
 
@@ -49,20 +51,24 @@ class Run:
         self.future: Future[Overview] = Future()
         self.held: dict[str, str] = {}  # tasks that wait for something outside the plan, and for what
         self.stopping: tuple[Outcome, str] | None = None
+        self.cut_off: tuple[int, ...] = ()  # the attempts that were under way when the process began to exit
         self._failures: list[Task] = []
         self._wounded: set[Task] = set()  # fan-outs with a failed row
+        self._turns = self._analyses = 0
         self._rechecked = False
         relinked = relink(bench)
         # Caps that `--budget` does not name stay as they are.
         budget = state.budget.model_copy(update=options.budget.model_dump(exclude_none=True) if options.budget else {})
         self._require_prices(budget)
-        state.set_plan(replace(state.plan, budget=budget, budget_for=state.settings.budget))
+        home = state.plan.home or str(state.home)
+        state.set_plan(replace(state.plan, budget=budget, budget_for=state.settings.budget, home=home))
         relinked()
+        note_globals(state, bench.names.namespace)
         for task, _ in stale_tasks(bench):
             state.machine.reset(task)  # what is downstream costs nothing unless its inputs turn out different
         state.machine.settle()
         self.queue = Queue(state.machine, options.until, options.sample, options.single_pass)
-        self.record = RunRecord(max(state.runs, default=0) + 1, time.time())
+        self.record = RunRecord(max(state.runs, default=0) + 1, time.time(), rules=FINGERPRINT_RULES)
         self.started = time.monotonic()
         state.set_run(self.record)
 
@@ -92,15 +98,20 @@ class Run:
         if cap := state.ledger.running_low(state.budget, self.elapsed):
             self.stop(Outcome.BUDGET, f"Under 10% of the {_BUDGETS[cap]} is left.")
 
-    def apply_abort_rule(self, flying: Collection[str]) -> None:
-        if not self._failures and not self._wounded:
+    def apply_abort_rule(self) -> None:
+        """Testing the rule takes time for every task of the plan. So when very many tasks of a large plan fail, the
+        failures are left to gather, and are tested together a few dispatches later."""
+        self._turns += 1
+        if ended := [fan_out for fan_out in self._wounded if is_stuck(fan_out)]:
+            self._wounded.difference_update(ended)
+            self._failures += ended
+        if not self._failures or self.options.keep_going:
             return
-        quiet = (one for one in self._wounded if not any(task.startswith(one.id + "/") for task in flying))
-        ended = [fan_out for fan_out in quiet if is_stuck(fan_out)]
-        if (ended or self._failures) and not self.options.keep_going and self._critical_path_is_blocked():
-            self.stop(Outcome.ABORTED, "Over half of the critical path is blocked.")
-        self._wounded.difference_update(ended)
-        self._failures.clear()
+        if self._analyses < FREE_ANALYSES + self._turns * TASKS_ANALYSED_PER_TURN / len(self.bench.state.machine.tasks):
+            self._analyses += 1
+            self._failures.clear()
+            if self._critical_path_is_blocked():
+                self.stop(Outcome.ABORTED, "Over half of the critical path is blocked.")
 
     def _critical_path_is_blocked(self) -> bool:
         machine = self.bench.state.machine
@@ -141,7 +152,8 @@ class Run:
                 for label in changed
             ),
         ]
-        state.set_run(replace(self.record, seconds=self.elapsed, outcome=outcome, changed=tuple(changed)))
+        ended = replace(self.record, seconds=self.elapsed, outcome=outcome)
+        state.set_run(replace(ended, changed=tuple(changed), cut_off=self.cut_off))
         return Ended(outcome, why, self.held, warnings)
 
     def _outcome(self) -> tuple[Outcome, str]:

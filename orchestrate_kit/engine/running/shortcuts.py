@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from orchestrate_kit.core.attempt import Ending, Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.spec import MAX_TASKS
 from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
+from orchestrate_kit.engine.defining.counting import tasks_below, too_many
 from orchestrate_kit.engine.defining.spawns import children_from, rows_from
 from orchestrate_kit.engine.given.freshness import consulted_differs, finished_run, unsteady
 from orchestrate_kit.engine.given.inputs import Inputs
@@ -41,6 +44,13 @@ class Unchecked(Record, frozen=True):
     draft: Draft
 
 
+class Redo(Record, frozen=True):
+    """The work has to be done again, for the sake of effects that we cannot see. If it gives the same output as it
+    did before, that output stands, and so does what was built on it."""
+
+    output: Output
+
+
 class StillBlocked(Record, frozen=True):
     """The task failed, or asked a question, under the very conditions that hold now."""
 
@@ -48,7 +58,7 @@ class StillBlocked(Record, frozen=True):
     fingerprint: Fingerprint
 
 
-def find(inputs: Inputs) -> Shortcut | StillBlocked | Unchecked | None:
+def find(inputs: Inputs) -> Shortcut | StillBlocked | Unchecked | Redo | None:
     """The way to end a task's attempt without doing its work, if there is one."""
     definition, state = inputs.task.definition, inputs.bench.state
     if override := state.override(definition):
@@ -68,9 +78,9 @@ def _override(inputs: Inputs, record: int) -> Shortcut:
             bench.output_type(task.spec.output).from_value(bench.results.stored(record))
         except Failure as failure:
             raise PlanError(f"Its override no longer fits. {failure.detail}") from None
-    is_current = bench.state.decisions(task.definition).override_inputs in ("", given_digest(task, bench))
-    output = bench.state.output(record)
-    return Shortcut(Ending.OVERRIDDEN, output, note=OVERRIDDEN if is_current else OVERRIDE_OUTDATED)
+    said = bench.state.decisions(task.definition)
+    note = OVERRIDDEN if said.override_inputs in ("", given_digest(task, bench)) else OVERRIDE_OUTDATED
+    return Shortcut(Ending.OVERRIDDEN, bench.state.output(record), cost=said.override_cost, note=note)
 
 
 def given_digest(task: Task, bench: Workbench) -> str:
@@ -79,7 +89,7 @@ def given_digest(task: Task, bench: Workbench) -> str:
     return digest([given.parts for given in inputs.dependencies.values()], hash_value(inputs.scope.row).digest)
 
 
-def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
+def _stored(inputs: Inputs) -> Shortcut | Unchecked | Redo | None:
     task, state, fingerprint = inputs.task, inputs.bench.state, inputs.fingerprint
     key, checks = inputs.key, checks_of(fingerprint)
     candidate = state.reuse.find(key, checks) or state.reuse.inherit(
@@ -89,17 +99,16 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
         return None
     record, value = state.stored(candidate.output)
     output = output_of(candidate.output, record, value)
-    is_latest = (
-        state.reuse.latest_key.get(task.definition.lineage, key) == key and state.reuse.newest(key) == output.record
-    )
     if (
-        (output.has_effects and not is_latest)
-        or (not task.spec.reuse and output.run <= finished_run(state))
+        (not task.spec.reuse and output.run <= finished_run(state))
         or unsteady(state, output.run, fingerprint).intersection(fingerprint.work)
         or consulted_differs(state, output)
         or (output.files and spoiled(output.files, output, task.definition.lineage, state))
     ):
         return None
+    latest = state.reuse.newest(state.reuse.latest_key.get(task.definition.lineage, key))
+    if latest != output.record and (output.has_effects or _met_other_effects(inputs, latest)):
+        return Redo(output) if candidate.passed and not record.spawns else None
     if not (candidate.passed or record.spawns or not task.spec.validates):
         return (
             Unchecked(output, Draft(value, record.digest, record.preview, files=record.files, text=record.text))
@@ -113,8 +122,27 @@ def _stored(inputs: Inputs) -> Shortcut | Unchecked | None:
     return Shortcut(Ending.REUSED, output, fingerprint, children, candidate.cost)
 
 
+def _met_other_effects(inputs: Inputs, latest: int | None) -> bool:
+    """Whether a function last ran after other commands than now. These have then been run again since its stored
+    output was made, and may have left something else for it to find."""
+    now = {label: part for label, part in inputs.fingerprint.work.items() if label.startswith("effects")}
+    if not now or not latest or inputs.kind is Kind.AGENT:
+        return False
+    then = inputs.bench.state.stored(latest)[0].fingerprint
+    return bool(then and not now.items() <= then.work.items())
+
+
 def _expansion(inputs: Inputs) -> Shortcut:
     task, bench, state = inputs.task, inputs.bench, inputs.bench.state
+
+    def value_of(name: str) -> Any:
+        """A fan-out knows what its rows read by id, which for a top-level task is `/name`."""
+        other = task.definition.reads.get(f"/{name}")
+        return inputs.scope.result(name, other).load() if other else inputs.scope.value(name)
+
+    count = len(state.machine.tasks) + tasks_below(inputs.spec, inputs.table, value_of, bench.names.codec)
+    if count > MAX_TASKS:
+        raise PlanError(f"With its rows, {too_many(count)}")
     key = inputs.key
     seq = state.reuse.newest(key)
     if seq is None:

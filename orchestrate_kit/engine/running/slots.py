@@ -54,7 +54,7 @@ class Slots:
             self._busy[lane] -= 1
 
     def _lanes(self, task: Task) -> list[str]:
-        lanes = [one.id for one in task.ancestors() if one.spec.concurrency] if task.parent else []
+        lanes = [one.id for one in task.contributing_ancestors() if one.spec.concurrency] if task.parent else []
         if self._cluster and not task.spec.batch:
             lanes.append(_CLUSTER if task.definition.kind in (Kind.PYTHON, Kind.SHELL) else _HERE)
         return lanes

@@ -1,8 +1,13 @@
-"""What a function does and what it reads, from its bytecode, where comments leave no trace."""
+"""What a function does and what it reads, taken from its bytecode, where comments leave no trace.
+
+We read bytecode and not source, because source can be missing, or can have been edited since the function was defined.
+"""
 
 import dis
+import inspect
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -11,16 +16,45 @@ Uses = frozenset[str] | None  # the attributes and keys taken from a variable; N
 
 _NO_EFFECT = ("NOP", "EXTENDED_ARG", "RESUME", "NOT_TAKEN")
 _BINDING = ("MAKE_CELL", "LOAD_CLOSURE")
+_LOADING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_KIND_OF_FUNCTION = (
+    inspect.CO_VARARGS
+    | inspect.CO_VARKEYWORDS
+    | inspect.CO_GENERATOR
+    | inspect.CO_COROUTINE
+    | inspect.CO_ASYNC_GENERATOR
+)
 
 
-class Reading(NamedTuple):
-    steps: tuple[Any, ...]  # the instructions, with jumps as positions in this tuple
-    names: frozenset[str]  # every global or attribute that it mentions
-    globals: dict[str, Uses]
-    assigned: frozenset[str]  # the globals that it sets
-    locals: dict[str, Uses]  # its own variables, and those of its closure
-    imports: frozenset[str]
-    quoted: frozenset[str]  # what its strings mention as `@name`, which is how pandas queries read variables
+class Import(NamedTuple):
+    module: str  # with its leading dots, if the import is relative
+    members: tuple[str, ...]  # the names after `from module import`
+
+
+@dataclass
+class Reading:
+    """What was found in one function, and in the functions and classes that are defined inside it."""
+
+    steps: list[Any]  # its parameters' names, then its instructions, with jumps as positions among them
+    signatures: list[Any]  # how each function takes its arguments, and whether it is a generator or async
+    names: set[str]  # every global or attribute that it mentions
+    globals: dict[str, Uses] = field(default_factory=dict)
+    locals: dict[str, Uses] = field(default_factory=dict)  # its own variables, and those of its closure
+    assigned: set[str] = field(default_factory=set)  # the globals that it sets
+    used_whole: set[str] = field(default_factory=set)  # variables and attributes that are not followed by a dot
+    imports: set[Import] = field(default_factory=set)
+    strings: set[str] = field(default_factory=set)
+
+    def include(self, inner: "Reading", shared: Iterable[str]) -> None:
+        """Adds what a nested function does. `shared` are the variables that it takes from this one."""
+        self.signatures += inner.signatures
+        self.names |= inner.names
+        self.assigned |= inner.assigned
+        self.used_whole |= inner.used_whole
+        self.imports |= inner.imports
+        self.strings |= inner.strings
+        _merge(self.globals, inner.globals.items())
+        _merge(self.locals, ((name, inner.locals.get(name)) for name in shared))
 
 
 @lru_cache(maxsize=4096)
@@ -31,42 +65,65 @@ def read(code: CodeType) -> Reading:
     for step in reversed(everything):
         following -= step.opname not in _NO_EFFECT
         position[step.offset] = following
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    names, assigned = set(code.co_names), set[str]()
-    imports = {step.argval for step in kept if step.opname == "IMPORT_NAME"}
-    quoted = {name for text in code.co_consts if isinstance(text, str) for name in re.findall(r"@(\w+)", text)}
-    globals_: dict[str, Uses] = {}
-    locals_: dict[str, Uses] = {}
+    reading = Reading(
+        steps=[code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]],
+        signatures=[(code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & _KIND_OF_FUNCTION)],
+        names=set(code.co_names),
+    )
     for index, step in enumerate(kept):
-        value = step.argval
+        after = kept[index + 1 : index + 3]
+        value = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval  # 3.11 omits these
         if isinstance(value, CodeType):
-            inner = read(value)
-            names |= inner.names
-            assigned |= inner.assigned
-            imports |= inner.imports
-            quoted |= inner.quoted
-            _merge(globals_, inner.globals.items())
-            _merge(locals_, ((name, inner.locals.get(name)) for name in value.co_freevars))
-            value = inner.steps
+            reading.include(read(value), value.co_freevars)
+            value = tuple(read(value).steps)
         elif step.opcode in dis.hasjrel:
             value = position.get(value)
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            _merge(globals_, [(value, _taken(kept[index + 1 : index + 3]))])
-        elif step.opname in ("STORE_GLOBAL", "STORE_NAME"):
-            assigned.add(value)
-        elif (step.opcode in dis.haslocal or step.opcode in dis.hasfree) and step.opname not in _BINDING:
-            *others, last = value if isinstance(value, tuple) else (value,)
-            loaded = step.opname.rpartition("_FAST")[0].endswith("LOAD") or step.opname == "LOAD_DEREF"
-            _merge(
-                locals_,
-                [*((name, None) for name in others), (last, _taken(kept[index + 1 : index + 3]) if loaded else None)],
-            )
-        steps.append(
-            (step.opname, value if step.opname != "FORMAT_VALUE" and step.opname != "CONVERT_VALUE" else step.arg)
-        )
-    return Reading(
-        tuple(steps), frozenset(names), globals_, frozenset(assigned), locals_, frozenset(imports), frozenset(quoted)
-    )
+        elif step.opname in ("FORMAT_VALUE", "CONVERT_VALUE"):
+            value = step.arg
+        elif after and (after[0].opname, after[0].argval) == ("STORE_NAME", "__firstlineno__"):
+            value = None  # from Python 3.13, a class records the line that it starts on
+        else:
+            _note_names(reading, step, after)
+        reading.steps.append((step.opname, value))
+    _note_imports(reading, kept)
+    if any(step.opname == "PUSH_EXC_INFO" for step in kept):  # it has a `try` or a `with`
+        handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        guarded = {offset: position[one.target] for one in handlers for offset in range(one.start, one.end)}
+        reading.steps.append(("handlers", tuple(guarded.get(step.offset) for step in kept)))
+    return reading
+
+
+def _note_names(reading: Reading, step: dis.Instruction, after: list[dis.Instruction]) -> None:
+    value, loaded = step.argval, None
+    if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        _merge(reading.globals, [(loaded := value, _taken(after))])
+    elif step.opname in ("STORE_GLOBAL", "STORE_NAME"):
+        reading.assigned.add(value)
+    elif step.opname in _LOADING_AN_ATTRIBUTE:
+        loaded = value
+    elif step.opname == "LOAD_CONST" and isinstance(value, str):
+        reading.strings.add(value)
+    elif (step.opcode in dis.haslocal or step.opcode in dis.hasfree) and step.opname not in _BINDING:
+        # From Python 3.13, one instruction can deal with two variables.
+        *others, last = value if isinstance(value, tuple) else (value,)
+        if step.opname.rpartition("_FAST")[0].endswith("LOAD") or step.opname == "LOAD_DEREF":
+            loaded = last
+        _merge(reading.locals, [*((name, None) for name in others), (last, _taken(after) if loaded else None)])
+        reading.used_whole.update(others if step.opname.startswith("LOAD") else ())
+    if loaded and after[0].opname not in _LOADING_AN_ATTRIBUTE:
+        reading.used_whole.add(loaded)
+
+
+def _note_imports(reading: Reading, steps: list[dis.Instruction]) -> None:
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, members = (one.argval for one in steps[index - 2 : index])
+            reading.imports.add(Import("." * level + step.argval, members or ()))
+        if step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+            # In `import a as b`, what is done with `b` is done with `a`.
+            alias = next((one.argval for one in steps[index : index + 4] if one.opname.startswith("STORE")), None)
+            if (alias[0] if isinstance(alias, tuple) else alias) in reading.used_whole:
+                reading.used_whole.add(step.argval.rpartition(".")[2])
 
 
 def _taken(following: list[dis.Instruction]) -> Uses:
@@ -87,10 +144,9 @@ def _merge(into: dict[str, Uses], more: Iterable[tuple[str, Uses]]) -> None:
 def parameter_uses(function: Callable[..., Any], name: str) -> Uses:
     """What a function takes from one of its parameters. When in doubt, it is all of it."""
     code = getattr(function, "__code__", None)
-    if (
-        not isinstance(code, CodeType)
-        or name not in read(code).steps[0]
-        or {"locals", "eval", "vars"} & read(code).names
-    ):
+    if not isinstance(code, CodeType) or name not in (reading := read(code)).steps[0]:
         return None
-    return read(code).locals.get(name, frozenset())
+    is_in_a_query = any(re.search(rf"@{name}\b", text) for text in reading.strings)
+    if is_in_a_query or {"locals", "eval", "exec", "vars", "f_locals"} & reading.names:
+        return None
+    return reading.locals.get(name, frozenset())

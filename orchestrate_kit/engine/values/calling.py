@@ -28,6 +28,7 @@ class Draft(Record, frozen=True):
     spawns: dict[str, Spec] = {}
     files: Files | None = None
     text: str | None = None  # what the value was parsed from
+    holds_code: bool = False  # then `digest` has yet to take in what that code reads
 
     @property
     def is_none(self) -> bool:
@@ -44,7 +45,8 @@ def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None)
     digest = (
         content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
     )
-    return Draft(packed, digest, preview(value), spawns or {})
+    holds_code = bool(content and (content.globals or content.details))
+    return Draft(packed, digest, preview(value), spawns or {}, holds_code=holds_code)
 
 
 NOTHING = draft_of(None, Codec({}))

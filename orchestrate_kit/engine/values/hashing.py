@@ -1,60 +1,45 @@
 """Hashes of Python values by content, the same in every process.
 
-The user's functions and classes are hashed by their code, and those of installed libraries by name.
-A hash stops at a global: it notes the global's name instead, for the caller to follow.
+The rule is that all that code can reach from a value counts, unless it is known not to matter. What cannot be looked
+into is noted as opaque, so that the user can be warned. The user's functions and classes are hashed by their code, and
+those of installed libraries by name. A hash stops at a global: it notes the global instead, for `Names` to follow.
+
+Stored results are filed under these hashes, so a hash that changes makes users pay again. When something new has to
+count, feed it only where it is present, and the hashes of all other values stay as they were. What nearly every value
+has, such as a function's name and type hints, goes into a second hash, `details`. `Names` explains how that is used.
 """
 
-import builtins
-import copyreg
-import dataclasses
 import hashlib
-import importlib.util
 import inspect
-import sys
-import sysconfig
 import typing
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum
-from functools import cache, cached_property
-from importlib.resources import files
-from pathlib import Path
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from pydantic import BaseModel
-
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.engine.values import bytecode
-from orchestrate_kit.store.values import NOTEBOOK_MODULES
+from orchestrate_kit.core.task import digest
+from orchestrate_kit.engine.values import bytecode, parts, reach
+from orchestrate_kit.engine.values.parts import Detail
 
 _PLAIN = frozenset({str, int, float, bool, complex, type(None)})
 _LARGE = 1000  # containers and objects
 _DEEPEST_SETS = 4
-_ADDING = frozenset({"append", "appendleft", "extend", "add"})
-_INSTALLED = (sysconfig.get_path("stdlib"), str(files("orchestrate_kit")))
-
-
-@dataclass(frozen=True, eq=False)
-class Global:
-    scope: dict[str, Any]
-    name: str
-    mentioned: frozenset[str]  # the names that may be taken from it, if it is one of the user's modules
-
-    @property
-    def label(self) -> str:
-        module = self.scope.get("__name__")
-        is_imported = (
-            module not in NOTEBOOK_MODULES and getattr(sys.modules.get(str(module)), "__dict__", None) is self.scope
-        )
-        return f"{module}.{self.name}" if is_imported else self.name
+_READING_DOCSTRINGS = frozenset({"__doc__", "getdoc", "model_json_schema", "json_schema"})
 
 
 @dataclass
 class Hash:
     digest: str = ""
-    globals: list[Global] = field(default_factory=list)
-    opaque: set[str] = field(default_factory=set)  # the types of what could not be looked into
+    details: str = ""  # empty for plain data
+    globals: list[reach.Global] = field(default_factory=list)
+    opaque: set[str] = field(default_factory=set)  # words for what could not be looked into
+    docstrings: set[str] = field(default_factory=set)  # they count only if some code reads docstrings
+    reads_docstrings: bool = False
+
+    @property
+    def whole(self) -> str:
+        return digest(self.digest, self.details) if self.details else self.digest
 
 
 def hash_value(value: object) -> Hash:
@@ -63,35 +48,18 @@ def hash_value(value: object) -> Hash:
         hasher.feed(value)
     except RecursionError:
         hasher = _Hasher(Hash(opaque={f"deeply nested {type(value).__name__}"}))
-    hasher.found.digest = hasher.state.hexdigest()
+    hasher.found.digest, hasher.found.details = hasher.digests()
     return hasher.found
 
 
-@cache
-def is_library(module: str | None) -> bool:
-    if module in NOTEBOOK_MODULES or module not in sys.modules:
-        return False
-    file = getattr(sys.modules[module], "__file__", None)
-    return _is_installed(file) if file else module.partition(".")[0] in sys.stdlib_module_names
-
-
-def _is_installed(file: str) -> bool:
-    return file.startswith(_INSTALLED) or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
-
-
-def _users_module(name: str) -> bool:
-    """Imports a module that a function would import when it is called, if the module is the user's own."""
-    top = name.partition(".")[0]
-    try:
-        spec = None if top in sys.stdlib_module_names else importlib.util.find_spec(top)
-        return bool(spec and spec.origin and not _is_installed(spec.origin) and importlib.import_module(name))
-    except Exception:  # the function will meet the same error, and report it
-        return False
-
-
-def _is_only_added_to(value: object, uses: bytecode.Uses) -> bool:
-    """A list that a function only appends to, as to a log, cannot change what it returns."""
-    return isinstance(value, list | set | deque) and uses is not None and uses <= _ADDING
+def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """A function's type hints, with those that are written as text resolved where that is possible."""
+    for evaluate in (True, False):
+        try:
+            return inspect.get_annotations(function, eval_str=evaluate)
+        except Exception:  # a hint may name something that exists only for a type checker
+            continue
+    return {}
 
 
 class _Hasher:
@@ -100,16 +68,23 @@ class _Hasher:
 
     def __init__(self, found: Hash) -> None:
         self.found = found
-        self.state = hashlib.blake2b(digest_size=10)
+        self._state = hashlib.blake2b(digest_size=10)
+        self._details: list[str] = []
         self._known: dict[int, tuple[int, object]] = {}  # what we are inside of, and the large values so far
         self._steps = self._sets = 0
+        self._in_a_detail = False
+
+    def digests(self) -> tuple[str, str]:
+        return self._state.hexdigest(), digest(self._details) if self._details else ""
 
     def say(self, *words: object) -> None:
-        self.state.update(ascii(words).encode())
+        self._state.update(ascii(words).encode())
 
     def feed(self, value: Any) -> None:
         if type(value) in _PLAIN:
             self.say(hex(value) if type(value) is int else value, type(value) is int)
+        elif type(value) is Detail:
+            self._feed_detail(list(value))
         elif id(value) in self._known:
             self.say("again", self._known[id(value)][0])
         else:
@@ -128,12 +103,14 @@ class _Hasher:
         elif kind in (dict, MappingProxyType):
             self.feed(["dict", *value.items()])
         elif kind in (set, frozenset):
-            self.say("set", sorted(map(self._apart, value)))
+            members = sorted(map(self._apart, value))
+            self.say("set", [member for member, _ in members])
+            self._details += (details for _, details in members if details)
         elif kind in (bytes, bytearray):
             self.say(kind.__name__, len(value))
-            self.state.update(value)
+            self._state.update(value)
         elif isinstance(value, ModuleType):
-            self.say("module", value.__name__)
+            self._feed_module(value)
         elif kind is FunctionType:
             self._feed_function(value)
         elif kind is MethodType:
@@ -142,85 +119,76 @@ class _Hasher:
             self.feed([origin, typing.get_args(value)])
         elif isinstance(value, type):
             self._feed_class(value)
-        elif not self._feed_table(value):
+        elif not self._feed_array(value):
             self._feed_object(value)
 
-    def _apart(self, value: object) -> str:
+    def _apart(self, value: object) -> tuple[str, str]:
         """A set's order differs between processes, so its members must not know of each other."""
         if self._sets == _DEEPEST_SETS:
             raise RecursionError
         hasher = _Hasher(self.found)
-        hasher._known, hasher._sets = dict(self._known), self._sets + 1
+        hasher._known, hasher._sets, hasher._in_a_detail = dict(self._known), self._sets + 1, self._in_a_detail
         hasher.feed(value)
         self._steps += hasher._steps
-        return hasher.state.hexdigest()
+        return hasher.digests()
+
+    def _feed_detail(self, value: object) -> None:
+        """Classes in a detail are known by name, and nothing in one is followed or warned of. A type hint only
+        names a class: if the code uses that class, it is reached in another way."""
+        if not self._in_a_detail:
+            hasher = _Hasher(Hash())
+            hasher._in_a_detail = True
+            hasher.feed(value)
+            self._details.append(hasher.digests()[0])
+
+    def _feed_module(self, module: ModuleType) -> None:
+        self.say("module", module.__name__)
+        if (members := reach.members_read(module)) is None:
+            self.found.opaque.add("notebook as a whole")
+        self.found.globals += members or ()
 
     def _feed_function(self, function: FunctionType) -> None:
-        reading, scope = bytecode.read(function.__code__), function.__globals__
-        if is_library(scope.get("__name__")):
-            self.say(scope["__name__"], function.__code__.co_qualname)
-            if "<locals>" not in function.__code__.co_qualname:
+        code, scope = function.__code__, function.__globals__
+        reading = bytecode.read(code)
+        if reach.is_library(scope.get("__name__")):
+            self.say(scope["__name__"], code.co_qualname)
+            if "<locals>" not in code.co_qualname:
+                return
+            self._feed_detail([function.__defaults__, function.__kwdefaults__])
+            if hasattr(function, "dispatch") and hasattr(function, "registry"):  # from `functools.singledispatch`
+                self.feed(function.registry)
                 return
         else:
             attributes = {name: value for name, value in vars(function).items() if not name.startswith("__")}
-            self.feed([reading.steps, function.__defaults__, function.__kwdefaults__, attributes])
-            self._note_globals(reading, scope)
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            self.feed([tuple(reading.steps), function.__defaults__, function.__kwdefaults__, attributes])
+            self._feed_detail([function.__name__, reading.signatures, hints_of(function)])
+            self.found.globals += reach.globals_read(reading, scope)
+            self.found.opaque.update(reach.unfollowed(reading, scope))
+            self.found.docstrings.add(digest(function.__name__, function.__doc__))
+            self.found.reads_docstrings |= bool(_READING_DOCSTRINGS & reading.names)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
             except ValueError:  # not bound yet
                 continue
-            if not _is_only_added_to(value, reading.locals.get(name)):
+            if not reach.is_only_added_to(value, reading.locals.get(name)):
                 self.feed(value)
 
-    def _note_globals(self, reading: bytecode.Reading, scope: dict[str, Any]) -> None:
-        quoted = dict.fromkeys(reading.quoted & scope.keys()) if {"query", "eval"} & reading.names else {}
-        for name, uses in (quoted | reading.globals).items():
-            if name not in scope and name in ("globals", "eval", "exec"):
-                self.found.opaque.add(f"call of {name}()")
-            elif name in scope and _is_only_added_to(scope[name], uses):
-                continue
-            elif name in scope or not (hasattr(builtins, name) or name in reading.assigned):
-                self.found.globals.append(Global(scope, name, reading.names))
-        self.found.globals += (
-            Global(sys.modules, name, reading.names) for name in reading.imports if _users_module(name)
-        )
-
     def _feed_class(self, cls: type) -> None:
-        if is_library(cls.__module__):
+        if parts.is_library_class(cls):
             self.say(cls.__module__.partition(".")[0], cls.__qualname__)
-            return
-        self.feed([cls.__name__, cls.__bases__, inspect.get_annotations(cls)])
-        if issubclass(cls, Enum):
-            self.feed([(member.name, member.value) for member in cls])
-        elif issubclass(cls, BaseModel):
-            for name, info in cls.model_fields.items():
-                default = [] if info.is_required() else [info.default_factory or info.default]
-                self.feed([name, info.annotation, info.description, info.alias, info.metadata, default])
-        for name, member in vars(cls).items():
-            parts = [getattr(member, part, None) for part in ("__func__", "fget")]
-            code = member.func if isinstance(member, cached_property) else next(filter(None, parts), member)
-            if isinstance(code, FunctionType):
-                generated = name.startswith("__annotate") or (dataclasses.is_dataclass(cls) and name == "__repr__")
-                if not generated and not is_library(inspect.unwrap(code).__globals__.get("__name__")):
-                    self.feed([name, code])
-            elif not (name.startswith("__") or name.endswith("_") or name == "_abc_impl" or hasattr(member, "__get__")):
-                self.feed([name, member] if not issubclass(cls, Enum) else name)
+        elif self._in_a_detail:
+            self.say(cls.__name__)
+        else:
+            self.found.docstrings.add(digest(cls.__name__, cls.__doc__))
+            for part in parts.class_parts(cls):
+                self.feed(part)
 
-    def _feed_table(self, value: Any) -> bool:
-        """Arrays and tables by value, whatever their layout in memory."""
+    def _feed_array(self, value: Any) -> bool:
         numpy, pandas = if_imported("numpy"), if_imported("pandas")
         if numpy and type(value) is numpy.ndarray:
             self.say("array", str(value.dtype), value.shape)
             self.feed(value.tolist() if value.dtype.hasobject else value.tobytes())
-        elif pandas and isinstance(value, pandas.DataFrame):
-            columns = (column.array for _, column in value.items())
-            self.feed(["table", value.index, value.columns, *columns])
-        elif pandas and isinstance(value, pandas.Series):
-            self.feed(["series", value.name, value.index, value.array])
-        elif pandas and isinstance(value, pandas.Index):
-            levels = (value.get_level_values(level).array for level in range(value.nlevels))
-            self.feed(["index", list(value.names), *levels])
         elif pandas and isinstance(value, pandas.api.extensions.ExtensionArray):
             self.say(str(value.dtype))
             if isinstance(value, pandas.Categorical):
@@ -229,18 +197,20 @@ class _Hasher:
                 self.feed(value.to_numpy(dtype=value.dtype.base))
             else:
                 self.feed(value.to_numpy() if isinstance(value, pandas.arrays.NumpyExtensionArray) else value.tolist())
+        elif table := parts.table_parts(value):
+            self.feed([part for part in table if type(part) is not Detail])
+            for detail in (part for part in table if type(part) is Detail):
+                self.feed(detail)
         else:
             return False
         return True
 
     def _feed_object(self, value: Any) -> None:
         try:
-            wrapped = vars(value).get("__wrapped__") if callable(value) and hasattr(value, "__dict__") else None
-            reducer = copyreg.dispatch_table.get(type(value))
-            recipe = wrapped or (reducer(value) if reducer else value.__reduce_ex__(4))
+            recipe = parts.object_parts(value)
         except Exception:
             self.found.opaque.add(type(value).__name__)
             recipe = type(value).__name__
-        if isinstance(recipe, tuple):
-            recipe = [list(part or ()) if index in (3, 4) else part for index, part in enumerate(recipe)]
         self.feed(["object", recipe])
+        if isinstance(recipe, str):  # it is known by a name, which `math.log` and `numpy.log` share
+            self._feed_detail([type(value), value.__module__ if inspect.isbuiltin(value) else None])

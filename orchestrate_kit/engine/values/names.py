@@ -13,7 +13,8 @@ from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.values.bytecode import parameter_uses
-from orchestrate_kit.engine.values.hashing import Global, Hash, hash_value, is_library
+from orchestrate_kit.engine.values.hashing import Hash, hash_value, hints_of
+from orchestrate_kit.engine.values.reach import Global, members_read
 from orchestrate_kit.store.values import Codec
 
 HANDLE = "task"  # the parameter through which a function learns of its task
@@ -52,13 +53,24 @@ class Function:
         """Its code, and each helper and global that it reads. Raises MissingName."""
         return self._names.fingerprint(f"code:{self.name}", self.call)
 
+    @cached_property
+    def tool_fingerprint(self) -> dict[str, str]:
+        """A model is also shown a tool's docstring, and the classes in its hints, which validate its arguments."""
+        parts = self.fingerprint | {f"tool:{self.name}": digest(self.call.__doc__)}
+        hints = [hint for name, hint in hints_of(self.call).items() if name != "return"]
+        if classes := [hint for hint in hints if hash_value(hint).docstrings]:  # only the user's classes have these
+            parts |= self._names.fingerprint(f"hints:{self.name}", classes)
+        return parts
+
 
 class Names:
-    def __init__(self, namespace: Mapping[str, Any], may_import: bool = True) -> None:
-        self._may_import = may_import
+    def __init__(
+        self, namespace: Mapping[str, Any], may_import: bool = True, first_details: dict[str, str] | None = None
+    ) -> None:
+        self._may_import, self._first_details = may_import, first_details
         self.codec = Codec(namespace)
         self.warnings: dict[str, None] = {}
-        self._namespace = namespace
+        self.namespace = namespace
         self._values: dict[str, Any] = {}
         self._functions: dict[str, Function] = {}
         self._hashes: dict[tuple[int, str], tuple[Global, Hash]] = {}
@@ -66,7 +78,7 @@ class Names:
 
     def __contains__(self, name: str) -> bool:
         if name not in self._values:
-            self._values[name] = self._namespace.get(name, _ABSENT)
+            self._values[name] = self.namespace.get(name, _ABSENT)
         return self._values[name] is not _ABSENT
 
     def __getitem__(self, name: str) -> Any:
@@ -77,7 +89,7 @@ class Names:
         return value
 
     def suggest(self, name: str, others: Iterable[str] = ()) -> str:
-        return suggest(name, [*others, *(known for known in list(self._namespace) if known[:1] != "_")])
+        return suggest(name, [*others, *(known for known in list(self.namespace) if known[:1] != "_")])
 
     def resolve(self, reference: Reference) -> Any:
         """A notebook name, perhaps with attributes; `module:name`; or an object that was packed."""
@@ -115,53 +127,88 @@ class Names:
             self._variables[name] = hash_value(self[name]).digest
         return self._variables[name]
 
-    def fingerprint(self, label: str, value: object) -> dict[str, str]:
-        """The hash of a value under `label`, and of each global that its code can reach."""
+    def fingerprint(self, label: str, value: object, owner: str = "") -> dict[str, str]:
+        """The hash of a value under `label`, and of each global that its code can reach. Raises MissingName.
+
+        `owner` tells apart values that have the same label, such as the output types of two tasks.
+        """
         own = self._hash(label.partition(":")[2] or label, value)
-        parts, seen, reached = {label: own.digest}, set(), list(own.globals)
-        while reached:
-            found = reached.pop()
-            if found.name not in found.scope:
-                raise MissingName(found.name)
-            held = found.scope[found.name]
-            if (
-                key := (id(found.scope), found.name, found.mentioned if isinstance(held, ModuleType) else None)
-            ) in seen:
-                continue
-            seen.add(key)
-            if isinstance(held, ModuleType):
-                attributes = () if is_library(held.__name__) else sorted(found.mentioned & vars(held).keys())
-                reached += (Global(vars(held), name, found.mentioned) for name in attributes)
-            if key[:2] not in self._hashes:
-                self._hashes[key[:2]] = (found, self._hash(found.label, held))
-            hashed = self._hashes[key[:2]][1]
+        parts = {label: self._digest(owner + label, own)}
+        if not own.globals and not own.reads_docstrings:
+            return parts
+        hashes = [own]
+        for found, hashed in self._reached(own):
             label = f"global:{found.label}"
-            parts[label] = (
-                hashed.digest
-                if parts.get(label, hashed.digest) == hashed.digest
-                else digest(parts[label], hashed.digest)
-            )
-            reached += hashed.globals
+            part = self._digest(label, hashed)
+            parts[label] = part if parts.get(label, part) == part else digest(parts[label], part)
+            hashes.append(hashed)
+        if any(one.reads_docstrings for one in hashes):
+            parts["docstrings"] = digest(sorted({text for one in hashes for text in one.docstrings}))
         return parts
 
+    def with_code(self, content: str, value: object, owner: str) -> str:
+        """Adds to the digest of a result what the user's functions and classes in it read. A fitted model may be
+        the same object as before, and yet predict something else because a global has changed."""
+        own = hash_value(value)
+        parts = {
+            f"global:{found.label}": self._digest(f"global:{found.label}", one) for found, one in self._reached(own)
+        }
+        if self._digest(f"{owner}result", own) != own.digest:
+            parts["details"] = own.details
+        return digest(content, sorted(parts.items())) if parts else content
+
+    def _reached(self, start: Hash) -> Iterator[tuple[Global, Hash]]:
+        """Each global that a hash stopped at, then each that those stop at, and so on."""
+        seen, waiting = set(), list(start.globals)
+        while waiting:
+            found = waiting.pop()
+            if found.name not in found.scope:
+                if found.is_in_a_module:  # no cell is going to define it
+                    continue
+                raise MissingName(found.name)
+            held, place = found.scope[found.name], (id(found.scope), found.name)
+            is_module = isinstance(held, ModuleType)
+            if (visit := (*place, id(found.reader) if is_module else None)) in seen:
+                continue
+            seen.add(visit)
+            members = members_read(held, found.name, found.reader) if is_module else None
+            if place not in self._hashes:
+                self._hashes[place] = (found, hash_value(held))
+            hashed = self._hashes[place][1]
+            if members is None:
+                self._warn(found.label, hashed)
+            waiting += hashed.globals if members is None else members
+            yield found, hashed
+
+    def _digest(self, label: str, hashed: Hash) -> str:
+        """The first release did not hash `details`, such as type hints. So that the results which it stored are not
+        bought again, details are left out in such a store for as long as they are as we first saw them."""
+        if self._first_details is None or not hashed.details:
+            return hashed.whole
+        return (
+            hashed.digest if self._first_details.setdefault(label, hashed.details) == hashed.details else hashed.whole
+        )
+
     def _hash(self, name: str, value: object) -> Hash:
-        hashed = hash_value(value)
+        self._warn(name, hashed := hash_value(value))
+        return hashed
+
+    def _warn(self, name: str, hashed: Hash) -> None:
         for kind in sorted(hashed.opaque):
             self.warnings[
                 f"`{name}` is or holds a {kind}, which cannot be fingerprinted. "
                 "If it changes, retry the tasks that use it."
             ] = None
-        return hashed
 
     def changed(self) -> list[str]:
         """The fingerprint labels of the globals and functions that are no longer as we first saw them."""
         labels = [
             f"global:{found.label}"
-            for found, hashed in self._hashes.values()
-            if hash_value(found.scope.get(found.name)).digest != hashed.digest
+            for found, hashed in list(self._hashes.values())
+            if hash_value(found.scope.get(found.name)).whole != hashed.whole
         ]
         for function in self._functions.values():
             label, known = f"code:{function.name}", vars(function).get("fingerprint")
-            if known and hash_value(function.call).digest != known[label]:  # its closure has changed
+            if known and self._digest(label, hash_value(function.call)) != known[label]:  # its closure has changed
                 labels.append(label)
         return labels

@@ -5,12 +5,14 @@ import dataclasses
 import datetime
 import json
 import typing
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from orchestrate_kit.agent.schemas import unfenced
+from orchestrate_kit.agent.replies import json_in, without_sources
+from orchestrate_kit.agent.schemas import with_capitals_mended
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Reference
@@ -29,7 +31,7 @@ class OutputType:
     """Raises PlanError for a type that cannot be understood, and MissingName for one that is not defined."""
 
     def __init__(self, written: Reference, names: Names) -> None:
-        self._names = names
+        self._names, self._written = names, str(written)
         self._schema = written if isinstance(written, dict) and not is_frozen(written) else None
         self._type: Any = None
         if self._schema is not None:
@@ -47,7 +49,7 @@ class OutputType:
     def fingerprint(self) -> dict[str, str]:
         if self._schema is not None:
             return {"output type": digest(self._schema)}
-        return self._names.fingerprint("output type", self._type)
+        return self._names.fingerprint("output type", self._type, digest(self._written))
 
     @cached_property
     def schema(self) -> dict[str, Any] | None:
@@ -70,11 +72,36 @@ class OutputType:
         if self.schema is None:
             return text
         if self._adapter is not None:
-            return _validated(self._adapter.validate_json, unfenced(text))
+            return _validated(self._adapter.validate_json, text)
         try:
-            return self.from_value(json.loads(unfenced(text)))
+            return self.from_value(json.loads(text))
         except ValueError as error:
             raise Failure(f"The output is not JSON: {error}", Reason.VALIDATION) from None
+
+    def from_reply(self, reply: str) -> Any:
+        """Like `from_text`, for a model's reply, where the JSON may be in a fence or beside a sentence. If several
+        different values would fit, none is taken."""
+        if self.schema is None:
+            return reply
+        reply, values, failure = without_sources(reply)[0], [], None
+        for text in json_in(reply) or [reply]:
+            try:
+                values.append(self._from_json(text, self.schema))
+            except Failure as problem:
+                failure = failure or problem
+        if failure and not values:
+            raise failure
+        if values[1:]:
+            raise Failure(f"The output holds {len(values)} different values that fit. Give one.", Reason.VALIDATION)
+        return values[0]
+
+    def _from_json(self, text: str, schema: dict[str, Any]) -> Any:
+        try:
+            return self.from_text(text)
+        except Failure:
+            with suppress(ValueError, RecursionError, Failure):
+                return self.from_text(json.dumps(with_capitals_mended(json.loads(text), schema)))
+            raise
 
     def from_value(self, value: Any) -> Any:
         if self._adapter is not None:

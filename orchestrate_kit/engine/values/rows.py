@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from functools import cached_property
 from itertools import islice, product
 from typing import Any
@@ -16,6 +16,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.spec import CHECKER, MAX_TASKS
 from orchestrate_kit.core.wording import listing, shorten, suggest
+from orchestrate_kit.engine.values import foreign
 from orchestrate_kit.engine.values.text import COST_COLUMN, as_text, is_missing
 
 
@@ -46,6 +47,7 @@ class Table:
     key: str | None = None
     combinations: bool = False
     fields: list[str] = dataclasses.field(default_factory=list)  # of the output, for while no row has a result
+    index: Any = None  # that of a Series, whose values are in `source`
 
     @cached_property
     def items(self) -> list[Any]:
@@ -57,7 +59,8 @@ class Table:
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
     def stored(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in fields.items() if name != "index" or value is not None}
 
 
 def _cells(column: Any) -> list[Any]:
@@ -80,6 +83,10 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 def table_of(value: Any) -> Table:
     """Raises PlanError for a value that has no rows to speak of."""
     pandas = if_imported("pandas")
+    foreign.refuse_if_unread(value)
+    if pandas and isinstance(value, pandas.Series):
+        is_plain = value.index.names == [None] and value.index.equals(pandas.RangeIndex(len(value)))
+        return Table(_listed(value), index=None if is_plain else value.index)
     if isinstance(value, Mapping):
         lists = {str(name): _listed(values) for name, values in value.items()}
         _check_count(math.prod(map(len, lists.values())))
@@ -94,12 +101,21 @@ def table_of(value: Any) -> Table:
 
 
 def _listed(value: Any) -> list[Any]:
+    foreign.refuse_if_unread(value)
+    if isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "shape", None) != ():
+        _check_count(len(value))
+    if (records := foreign.records_of(value)) is not None:
+        return records if foreign.is_dataset(value) else list(map(Row, records))
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         hint = " If it comes from an agent, give that task `output: list[str]`." if isinstance(value, str) else ""
         raise PlanError(f"rows come from a DataFrame or a list, not from {shorten(repr(value), 40)}.{hint}")
     if hasattr(value, "columns"):
-        return table_of(value.to_pandas() if hasattr(value, "to_pandas") else value).items
-    items = list(islice(value.tolist() if hasattr(value, "tolist") else value, MAX_TASKS + 1))
+        pandas = if_imported("pandas")
+        if not (pandas and isinstance(value, pandas.DataFrame)) and not hasattr(value, "to_pandas"):
+            raise PlanError(f"the rows of a {type(value).__name__} cannot be read. Convert it to a pandas DataFrame.")
+        return table_of(value.to_pandas() if hasattr(type(value), "to_pandas") else value).items
+    cells = foreign.cells_of(value) or (value.tolist() if hasattr(value, "tolist") else value)
+    items = list(islice(cells, MAX_TASKS + 1))
     _check_count(len(items))
     return sorted(items, key=as_text) if isinstance(value, set | frozenset) else items
 
@@ -130,9 +146,10 @@ def _labels(table: Table) -> Iterable[str]:
     if table.combinations and table.source:
         factors = [_factor_labels(name, [item[name] for item in table.source]) for name in table.source[0]]
         return (",".join(labels[place] for labels in factors) for place in range(len(table.source)))
-    if isinstance(table.source, list):
+    index = table.index if isinstance(table.source, list) else table.source.index
+    if index is None:
         return map(str, range(len(table.source)))
-    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in table.source.index)
+    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in index)
 
 
 def _label(value: Any) -> str:

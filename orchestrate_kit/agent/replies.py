@@ -1,0 +1,79 @@
+"""Reading what a model wrote: the JSON in it, and the sources that it cites."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anthropic.types import Message
+
+SOURCES = "\n\nSources:\n"
+
+_FENCED = re.compile(r"^[ \t]*(`{3,})[\w-]*[ \t]*\r?\n(.*?)\r?\n?[ \t]*\1[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+_INLINE = re.compile(r"(`+)(?:json\s)?([^`\n]+)\1")
+_BRACKETS_AND_STRINGS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[\[\]{}]')
+
+
+def final_text(reply: "Message", numbered: bool) -> str:
+    """What the model wrote after its last search, and then the sources that this cites. What comes before a search
+    is only a note of what it was about to do. With `numbered`, each cited passage ends with its sources' numbers."""
+    last = takewhile(lambda block: not block.type.endswith("tool_result"), reversed(reply.content))
+    passages, sources = [], dict[str, str]()
+    for block in reversed(list(last)):
+        if block.type == "text":
+            cited = {one.url: one.title for one in block.citations or () if one.type == "web_search_result_location"}
+            for url, title in cited.items():
+                sources.setdefault(url, " ".join(f"[{len(sources) + 1}] {title or ''} {url}".split()))
+            text = block.text.rstrip() if cited and numbered else block.text
+            numbers = "".join(f" {sources[url].partition(' ')[0]}" for url in cited) if numbered else ""
+            passages += [text, numbers, block.text[len(text) :]]
+    return "".join(passages) + (SOURCES + "\n".join(sources.values()) if sources else "")
+
+
+def without_sources(text: str) -> tuple[str, str]:
+    """A reply, and the list of sources that `final_text` put after it."""
+    reply, _, sources = text.rpartition(SOURCES)
+    return (reply, sources) if reply and sources.startswith("[1] ") else (text, "")
+
+
+def unfenced(text: str) -> str:
+    """What is inside the only Markdown fence of a text, or else all of it."""
+    fenced = _FENCED.findall(text)
+    is_prose_around = len(fenced) == 1 and not re.search(r"^tasks:", _FENCED.sub("", text), re.MULTILINE)
+    return fenced[0][1] if is_prose_around else text
+
+
+def json_in(text: str) -> list[str]:
+    """The different JSON values that a reply offers: all of it, or else what it puts in fences, or else the objects,
+    arrays and lines that stand among its sentences. A number in the middle of a sentence is never taken."""
+    places: list[Iterator[str]] = [iter([text]), (found[2] for found in _FENCED.finditer(text)), _among_sentences(text)]
+    for candidates in places:
+        if found := {repr(value): one for one in candidates for value in _decoded(one)}:
+            return list(found.values())
+    return []
+
+
+def _among_sentences(text: str) -> Iterator[str]:
+    """Only outermost brackets count, so that a part of a broken or unfinished value is not taken for the whole."""
+    position, prose = 0, []
+    while opening := re.compile(r"[\[{]").search(text, position):
+        prose.append(text[position : opening.start()])
+        depth, position = 0, len(text)
+        for token in _BRACKETS_AND_STRINGS.finditer(text, opening.start()):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if not depth:
+                position = token.end()
+                yield text[opening.start() : position]
+                break
+    rest = "…".join([*prose, text[position:]])
+    yield from rest.splitlines()
+    yield from (found[2] for found in _INLINE.finditer(rest))
+
+
+def _decoded(text: str) -> list[Any]:
+    try:
+        return [json.loads(text)]
+    except (ValueError, RecursionError):
+        return []
