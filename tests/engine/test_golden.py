@@ -1,0 +1,73 @@
+"""Stored results are filed under these values. If one changes, users pay again for work that they have.
+
+Add to the plan freely, and write the new values with `python tests/engine/test_golden.py`. Never change an old one.
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from orchestrate_kit import Plan
+from orchestrate_kit.testing import ScriptedAPI, ToolCall, Turns
+
+GOLDEN = Path(__file__).with_name("golden.json")
+NOTEBOOK = """
+import pandas as pd, pydantic
+papers, LIMIT, TOPIC = pd.DataFrame({"id": ["a", "b"], "n": [1, 2]}), 2, "sleep"
+class Verdict(pydantic.BaseModel):
+    include: bool
+def lookup(code: str) -> int: return LIMIT
+def double(item, scale): return round(item.n * scale, ndigits=1)
+def split(task, command): task.spawn("part", shell="echo part")
+def is_fine(result): return True
+"""
+PLAN = """
+context: On {{ TOPIC }}.
+tasks:
+  command: {shell: "echo {{ TOPIC }} > out.txt", produces: out.txt, check: {shell: "test -z {{ result }}"}}
+  effect: {shell: echo effect, workspace: folder, output: str}
+  lead: {prompt: Lead., needs: effect, files: out.txt, success: Whole., effort: low, model: [low, high]}
+  group:
+    needs: command
+    success: Both are there.
+    tasks: {first: One., second: "After {{ first }}"}
+  outline: {prompt: Outline., tasks: {below: Go on.}}
+  rows: {for_each: papers, key: id, tasks: {read: "Read {{ item.n }}", inner: {for_each: [1], prompt: Look.}}}
+  grid: {for_each: {seed: [1, 2], word: [x]}, prompt: Try.}
+  table: Sum up {{ grid }}
+  code_typed: {prompt: Judge., output: Verdict, tools: [lookup, read], check: is_fine}
+  code_rows: {for_each: papers, python: double, args: {scale: 2}, output: float}
+  code_split: {python: split, check: is_fine}
+"""
+
+
+def values():
+    exec(NOTEBOOK, names := {"__name__": "__main__"})
+    spawn = Turns(ToolCall("spawn_subtask", name="part", prompt="A part."), "Split.")
+    plan = Plan(PLAN, "p", names, client=ScriptedAPI({"lead": spawn, "code_typed": {"include": True}}).client)
+    assert plan.run().outcome == "finished"
+    found = {}
+    for task, kind, data in plan.sql("SELECT task, kind, data FROM journal ORDER BY seq").itertuples(index=False):
+        record = json.loads(data)
+        if kind == "task":
+            found.setdefault(task, {}).update(record["definition"], spec=None)
+        elif kind == "attempt":
+            found.setdefault(task, {})["key"] = record["key"]
+        elif kind == "status" and (result := record["status"].get("result")):
+            found[task] |= {"fingerprint": record["status"].get("fingerprint"), "digest": result["digest"]}
+    return found
+
+
+def test_identities_and_fingerprints_are_as_they_were():
+    found = values()
+    for task, expected in json.loads(GOLDEN.read_text()).items():
+        if sys.version_info[:2] == (3, 11) or not task.startswith("code_"):  # bytecode differs between versions
+            assert found[task] == expected, task
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        lines = (f"{json.dumps(task)}: {json.dumps(value)}" for task, value in sorted(values().items()))
+        GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
