@@ -17,8 +17,7 @@ from systems import orchestrate_kit
 from timing import in_new_process, scratch, timed
 
 from orchestrate_kit import plan
-from orchestrate_kit.engine import session
-from orchestrate_kit.engine.running import loop
+from orchestrate_kit.engine import loop, session
 from orchestrate_kit.store import journal
 
 PHASES = {

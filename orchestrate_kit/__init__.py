@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 
 if TYPE_CHECKING:
-    from orchestrate_kit.engine.reports.report import Report
     from orchestrate_kit.plan import Plan
+    from orchestrate_kit.reports.report import Report
 
 __all__ = ["Plan", "PlanError", "PlanWarning", "Report"]
 

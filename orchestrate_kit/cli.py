@@ -19,18 +19,18 @@ from typing import Any
 import cloudpickle
 from rich.console import Console
 
-from orchestrate_kit import commands, usage
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
-from orchestrate_kit.engine.previewing.preview import Preview
-from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.files import read_text
+from orchestrate_kit.reports.preview import Preview
+from orchestrate_kit.reports.report import Report
 from orchestrate_kit.store.values import SCRIPT_MODULE
-from orchestrate_kit.usage import Arguments, Door, Verb, option, switch
+from orchestrate_kit.verbs import table, usage
+from orchestrate_kit.verbs.usage import Arguments, Door, Verb, option, switch
 from orchestrate_kit.views import detail, terminal
 from orchestrate_kit.views.recovery import recovery_notice
 from orchestrate_kit.views.svg import Chart
@@ -63,7 +63,7 @@ class Terminal:
         stored, may_be_a_file = stored_names(self.home), getattr(self._given, "task", None)
         file = getattr(self._given, "name", None) or (name if name == may_be_a_file else None)
         if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
-            self.used, self._file = commands.from_file(self, file, self._given), file
+            self.used, self._file = table.from_file(self, file, self._given), file
         elif name and name not in stored and Path(name).is_file():
             self.used = Plan.recover(name_for_file(Path(name)), self.namespace, self.home)
         elif name or stored:
@@ -172,16 +172,14 @@ def _for_a_terminal(verb: Verb) -> Verb:
     named = option(
         "name", "a plan file, or a stored plan; by default the one last used", metavar="FILE|NAME", nargs="?"
     )
-    kept = [
-        named if one is commands.NAME else one for one in verb.options if one.name not in ("--background", "--client")
-    ]
-    return replace(verb, options=[*kept, *(commands.FILE_OPTIONS if commands.NAME in verb.options else ()), *_COMMON])
+    kept = [named if one is table.NAME else one for one in verb.options if one.name not in ("--background", "--client")]
+    return replace(verb, options=[*kept, *(table.FILE_OPTIONS if table.NAME in verb.options else ()), *_COMMON])
 
 
 VERBS = {
     verb.name: _for_a_terminal(verb)
     for verb in (
-        *commands.VERBS.values(),
+        *table.VERBS.values(),
         Verb(
             "recover",
             "Put stored plans right after their process died.",
@@ -241,9 +239,9 @@ def _present(shown: Any, door: Terminal, as_json: bool) -> int:
     if isinstance(shown, Preview) and as_json:
         shown = shown.tasks
     if isinstance(shown, Chart | Preview):
-        shown = commands.Verbatim(shown)
+        shown = table.Verbatim(shown)
     if isinstance(shown, str):
-        text = printable(shown) if isinstance(shown, commands.Verbatim) else door.reworded(shown)
+        text = printable(shown) if isinstance(shown, table.Verbatim) else door.reworded(shown)
         print(json.dumps({"message": text}) if as_json else text)
     elif shown is not None:
         print(

@@ -10,14 +10,14 @@ from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 from rich.console import Console
 
-from orchestrate_kit import commands, completion, usage
-from orchestrate_kit.commands import VERBS
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.home import Home, folder, stored_names
-from orchestrate_kit.engine.reports.report import Report
 from orchestrate_kit.plan import Plan
-from orchestrate_kit.usage import Verb, option, switch
+from orchestrate_kit.reports.report import Report
+from orchestrate_kit.verbs import completion, table, usage
+from orchestrate_kit.verbs.table import VERBS
+from orchestrate_kit.verbs.usage import Verb, option, switch
 from orchestrate_kit.views import terminal
 from orchestrate_kit.views.recovery import recovery_notice
 
@@ -30,14 +30,14 @@ _DEFINE = Verb(
         option("name", "the plan and its variable", nargs="?"),
         switch("--add", "merge the cell's tasks into the plan"),
         _RUN,
-        commands.CLIENT,
+        table.CLIENT,
     ],
 )
 _RECOVER = Verb(
     "%recover",
     "Open stored plans after a restart, and bind each to its variable. It spends nothing.",
     lambda door, given: None,
-    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, commands.CLIENT],
+    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, table.CLIENT],
 )
 _WITH_VALUES = ("-p", "--plan", "--client")  # the flags that may come before free text
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
@@ -169,7 +169,7 @@ class Notebook:
             self.show_tree(plan)
             return None
         plan._start()
-        return commands.waited(self, plan)
+        return table.waited(self, plan)
 
     def _check_variable(self, name: str) -> None:
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -184,12 +184,12 @@ class Notebook:
         """Without the flag, a plan keeps the client that it has in this kernel."""
         if variable is None:
             return known._client if plan and (known := self._known(plan)) else None
-        return commands.value_of(variable, self.namespace, "--client")
+        return table.value_of(variable, self.namespace, "--client")
 
 
 def _words(line: str, verb: Verb) -> list[str]:
     """Splits a line at spaces, except inside quotes. Free text is one word, exactly as it was typed."""
-    before_text = verb.positionals.index(commands.TEXT) if commands.TEXT in verb.positionals else None
+    before_text = verb.positionals.index(table.TEXT) if table.TEXT in verb.positionals else None
     words: list[str] = []
     positionals = 0
     for match in _WORD.finditer(line):

@@ -15,28 +15,28 @@ from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine import decisions
-from orchestrate_kit.engine.defining.define import Edit, define, merged
-from orchestrate_kit.engine.given.freshness import stale_tasks
+from orchestrate_kit.engine.define.written import Edit, define, merged
+from orchestrate_kit.engine.dry_run import preview
+from orchestrate_kit.engine.history import History, history_of
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
-from orchestrate_kit.engine.memory.places import folder_of
-from orchestrate_kit.engine.memory.results import Results, has_result
-from orchestrate_kit.engine.memory.state import PlanState
-from orchestrate_kit.engine.memory.workbench import Workbench
-from orchestrate_kit.engine.previewing.preview import Preview
-from orchestrate_kit.engine.previewing.rehearsal import preview
-from orchestrate_kit.engine.reports import explain, tables
-from orchestrate_kit.engine.reports.comparison import compare
-from orchestrate_kit.engine.reports.export import export
-from orchestrate_kit.engine.reports.history import History, history_of
-from orchestrate_kit.engine.reports.overview import Overview
-from orchestrate_kit.engine.reports.report import Report
-from orchestrate_kit.engine.running import workspaces
-from orchestrate_kit.engine.running.run import Options
+from orchestrate_kit.engine.reuse.staleness import stale_tasks
+from orchestrate_kit.engine.run import Options
 from orchestrate_kit.engine.session import session_for
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.folders import folder_of
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.state.results import Results, has_result
 from orchestrate_kit.engine.thread import result_of
+from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import Source, read_budget
+from orchestrate_kit.reports import explain, tables
+from orchestrate_kit.reports.comparison import compare
+from orchestrate_kit.reports.export import export
+from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.reports.preview import Preview
+from orchestrate_kit.reports.report import Report
 from orchestrate_kit.store.values import Codec
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Plan:
             if settings:
                 defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
                 document = merged(document, settings.model_copy(update=defaults))
-            return define(Workbench(state, self._namespace), replace(source, document=document))
+            return define(RunContext(state, self._namespace), replace(source, document=document))
 
         self._session.define(edit)
         for warning in source.warnings:
@@ -142,7 +142,7 @@ class Plan:
 
     def drop(self, task: str) -> None:
         """Removes a task. Its results are kept, and come back if it does."""
-        self._change(lambda bench: decisions.drop(bench, task))
+        self._change(lambda context: decisions.drop(context, task))
 
     # Running
 
@@ -256,7 +256,7 @@ class Plan:
 
     def override(self, task: str, value: object) -> None:
         """Sets a task's result by hand. It lasts until the task is retried."""
-        self._change(lambda bench: decisions.override(bench, task, value, self._session.discard))
+        self._change(lambda context: decisions.override(context, task, value, self._session.discard))
 
     def restore(self, task: str) -> str:
         """Brings back the files that the task's latest rollback removed, and says what was done."""
@@ -266,8 +266,8 @@ class Plan:
             )
         )
 
-    def _change(self, edit: Callable[[Workbench], T]) -> T:
-        return self._session.change(lambda state: edit(Workbench(state, self._namespace)))
+    def _change(self, edit: Callable[[RunContext], T]) -> T:
+        return self._session.change(lambda state: edit(RunContext(state, self._namespace)))
 
     # Reading
 
@@ -331,8 +331,8 @@ class Plan:
         chosen = None if task is None else decisions.find_task(overview.tasks, task)
 
         def check(state: PlanState) -> tuple[dict[str, str], dict[str, str]]:
-            bench = Workbench(state, self._namespace)
-            return {one.id: reason for one, reason in stale_tasks(bench)}, bench.unchecked
+            context = RunContext(state, self._namespace)
+            return {one.id: reason for one, reason in stale_tasks(context)}, context.unchecked
 
         stale, unchecked = self._session.read(check)
         text = (
@@ -352,7 +352,7 @@ class Plan:
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the plan, its prompts, models, results, decisions and costs to a folder."""
         return self._session.read(
-            lambda state: export(Workbench(state, self._namespace), self._overview(), Path(folder)), lock=True
+            lambda state: export(RunContext(state, self._namespace), self._overview(), Path(folder)), lock=True
         )
 
     def sql(self, query: str) -> "pd.DataFrame":

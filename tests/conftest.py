@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 from kernels import Kernel
 
 from orchestrate_kit import Plan
-from orchestrate_kit.agent import connection
+from orchestrate_kit.models import connection
 from orchestrate_kit.testing import ScriptedAPI
 
 settings.register_profile(

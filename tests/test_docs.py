@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from orchestrate_kit import cli
-from orchestrate_kit.commands import VERBS
 from orchestrate_kit.core.spec import Document, Spec
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
+from orchestrate_kit.verbs.table import VERBS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import orchestrate_kit
 from orchestrate_kit import Plan, cli, magics, testing
-from orchestrate_kit.commands import VERBS
 from orchestrate_kit.core import spec
 from orchestrate_kit.core.attempt import Ending, Outcome
 from orchestrate_kit.core.task import Kind, Reason, State
 from orchestrate_kit.readers.formats import FORMATS
+from orchestrate_kit.verbs.table import VERBS
 
 
 def parameters(name, function):

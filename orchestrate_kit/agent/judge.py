@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.calls import Caller, text_of
-from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.replies import json_in
-from orchestrate_kit.agent.schemas import output_format
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.models.anthropic.schemas import output_format
+from orchestrate_kit.models.calls import Caller, text_of
+from orchestrate_kit.models.prices import Pricing
 
 FEWEST_TOKENS = 16_000  # thinking counts towards it
 _VERDICT = {
@@ -21,7 +21,7 @@ _VERDICT = {
 
 
 async def judge(
-    caller: Caller, tariff: Tariff, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int
+    caller: Caller, pricing: Pricing, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int
 ) -> None:
     """Returns only on a pass. No verdict is an error, never a pass. `max_tokens` is the task's own."""
     request = {
@@ -30,7 +30,7 @@ async def judge(
         "output_config": {"format": output_format(_VERDICT)},
     }
     try:
-        text = text_of(await caller.ask(tariff, request, max(max_tokens, FEWEST_TOKENS), "judge"))
+        text = text_of(await caller.ask(pricing, request, max(max_tokens, FEWEST_TOKENS), "judge"))
     except Failure as failure:
         raise Failure(f"The judge gave no verdict. {failure.detail}") from None
     match [one for one in map(json.loads, json_in(text)) if isinstance(one, dict) and "passed" in one]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from orchestrate_kit.agent.schemas import tool_input
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.models.anthropic.schemas import tool_input
 
 if TYPE_CHECKING:
     from anthropic.types import ToolUseBlock

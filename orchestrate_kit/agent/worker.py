@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.calls import Caller
-from orchestrate_kit.agent.prices import Tariff
 from orchestrate_kit.agent.replies import final_text
-from orchestrate_kit.agent.schemas import output_format
 from orchestrate_kit.agent.tools import WEB_SEARCH, Tool, Toolbox
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.models.anthropic.schemas import output_format
+from orchestrate_kit.models.calls import Caller
+from orchestrate_kit.models.prices import Pricing
 
 MAX_TURNS = 60
 
 
 @dataclass(frozen=True)
 class Model:
-    tariff: Tariff
+    pricing: Pricing
     max_tokens: int
     effort: str | None = None
     searches: bool = False
@@ -37,7 +37,7 @@ async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequen
     if config := {key: value for key, value in config.items() if value}:
         request["output_config"] = config
     for turn in range(MAX_TURNS):
-        reply = await caller.ask(model.tariff, request, model.max_tokens, "reply")
+        reply = await caller.ask(model.pricing, request, model.max_tokens, "reply")
         calls = [block for block in reply.content if block.type == "tool_use"]
         text = final_text(reply, numbered=not brief.schema)
         if reply.stop_reason == "pause_turn":

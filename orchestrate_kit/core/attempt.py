@@ -57,11 +57,11 @@ class Failure(Stop):
         super().__init__(Ending.BLOCKED, reason, detail)
 
 
-class Hopeless(Failure):
+class PermanentFailure(Failure):
     """A failure that another attempt would only repeat."""
 
 
-class Halt(Stop):
+class StopRun(Stop):
     """The attempt cannot go on through no fault of its task, and neither can the run."""
 
     def __init__(self, outcome: Outcome, detail: str) -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
 
@@ -50,7 +52,7 @@ class Call(Record, frozen=True):
 
     number: int
     task: str
-    lineage: str
+    stable_id: str = msgspec.field(name="lineage")
     attempt: int
     model: str
     cost: Cost

@@ -36,7 +36,7 @@ class Changes:
 class Machine:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
-        self.lineages: set[str] = set()  # of the tasks in the tree
+        self.stable_ids: set[str] = set()  # of the tasks in the tree
         self.dormant: dict[str, tuple[Definition, Status]] = {}
         self.accepted: set[str] = set()  # the origins of results that a person accepted
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
@@ -221,7 +221,7 @@ class Machine:
         return dependents
 
     def _connect(self, task: Task) -> None:
-        self.lineages.add(task.definition.lineage)
+        self.stable_ids.add(task.definition.stable_id)
         task.unmet = 0
         for other in task.definition.dependencies:
             self.dependents[other][task.id] = task
@@ -229,7 +229,7 @@ class Machine:
         self._note(task)
 
     def _disconnect(self, task: Task) -> None:
-        self.lineages.discard(task.definition.lineage)
+        self.stable_ids.discard(task.definition.stable_id)
         for other in task.definition.dependencies:
             del self.dependents[other][task.id]
         self._note(task)

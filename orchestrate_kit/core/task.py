@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
@@ -63,15 +63,19 @@ class Definition(Record, frozen=True):
     id: str
     kind: Kind
     spec: Spec  # with the plan's defaults; only a fan-out keeps its `tasks`
-    lineage: str  # what results are filed under: like the id, but it follows a row that moves
+    stable_id: str = field(name="lineage")  # what results are filed under: like the id, but it follows a row that moves
     order: int = 0  # its place among its siblings
     subtasks: tuple[str, ...] = ()  # the names of its declared children
     spawned: bool = False  # made by its parent's attempt, so retired when the parent is reset
-    closing: bool = False  # a last child that the engine added: it works to its parent's goal and checks
+    implied: bool = field(
+        default=False, name="closing"
+    )  # a last child that the engine added: it works to its parent's goal and checks
     row: str | None = None  # the nearest fan-out row that it is, or is inside
     needs: dict[str, str] = {}  # name as written in `needs` -> id
     reads: dict[str, str] = {}  # name in `{{ }}` or a parameter -> id
-    family: str = ""  # inside a fan-out: the lineage that it shares with its counterparts in other rows
+    template_id: str = field(
+        default="", name="family"
+    )  # inside a fan-out: the stable_id that it shares with its counterparts in other rows
 
     @property
     def parent(self) -> str | None:

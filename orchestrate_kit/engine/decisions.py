@@ -10,14 +10,15 @@ from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import FAILURES, Kind, Reason, State, Task
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.core.wording import listing, printable, suggest
-from orchestrate_kit.engine.defining.define import define, written_tasks
-from orchestrate_kit.engine.given.inputs import Inputs
-from orchestrate_kit.engine.memory.reuse import key_of
-from orchestrate_kit.engine.memory.state import PlanState
-from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine import attempt as attempts
+from orchestrate_kit.engine.define.written import define, written_tasks
+from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.replays import Replays
-from orchestrate_kit.engine.running import attempts, shortcuts
-from orchestrate_kit.engine.values.calling import draft_of
+from orchestrate_kit.engine.reuse import resolving as shortcuts
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.index import key_of
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.values.calling import output_from
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import OutputRecord
 
@@ -111,27 +112,27 @@ def _redo(state: PlanState, root: Task, discard: Discard) -> None:
         key = (
             key_of(definition, status.fingerprint)
             if status.fingerprint
-            else state.reuse.latest_key.get(definition.lineage)
+            else state.reuse.latest_key.get(definition.stable_id)
         )
         if key and status.reason not in FAILURES:  # a failed task has no result to refuse
             state.void(task.id, key)
-        if state.override(definition) or definition.lineage in state.reuse.blocked:
+        if state.override(definition) or definition.stable_id in state.reuse.blocked:
             state.decide(definition, override=None)
     for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
         state.machine.reset(task)
 
 
-def override(bench: Workbench, name: str, value: object, discard: Discard) -> None:
-    state = bench.state
+def override(context: RunContext, name: str, value: object, discard: Discard) -> None:
+    state = context.state
     task = find_task(state.machine.tasks, name)
     if task.definition.subtasks or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
         raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
     try:
-        value = bench.output_type(task.spec.output).from_value(value) if task.spec.output else value
-        draft = draft_of(value, bench.names.codec)
+        value = context.output_type(task.spec.output).from_value(value) if task.spec.output else value
+        draft = output_from(value, context.names.codec)
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
-    given = shortcuts.given_digest(task, bench) if not task.unmet else ""
+    given = shortcuts.given_digest(task, context) if not task.unmet else ""
     earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
     if earlier and state.output(earlier).digest == draft.digest:  # the same record, so that an accept of it stands
         record = earlier
@@ -142,25 +143,25 @@ def override(bench: Workbench, name: str, value: object, discard: Discard) -> No
     state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
     discard(task.id)
     state.machine.reset(task)
-    if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, bench)), shortcuts.Shortcut):
+    if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, context)), shortcuts.Resolved):
         attempts.take_shortcut(state, task, 0, shortcut)
 
 
-def drop(bench: Workbench, name: str) -> str:
-    machine = bench.state.machine
-    if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(bench.state, name):
+def drop(context: RunContext, name: str) -> str:
+    machine = context.state.machine
+    if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(context.state, name):
         return name  # the notebook is being run again
     task = find_task(machine.tasks, name)
     inside = set(task.subtree())
     dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
-    if needing := [other.id for other in dependents if not other.definition.closing]:
+    if needing := [other.id for other in dependents if not other.definition.implied]:
         raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
-    if task.definition.row or task.definition.closing:
+    if task.definition.row or task.definition.implied:
         raise PlanError(
             f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
         )
     siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
-    if sum(not one.definition.closing for one in siblings) == 1 and not (
+    if sum(not one.definition.implied for one in siblings) == 1 and not (
         task.parent and task.parent.spec.has_work and not task.definition.spawned
     ):
         raise PlanError(
@@ -168,10 +169,10 @@ def drop(bench: Workbench, name: str) -> str:
             + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan.")
         )
     if task in set(written_tasks(machine)):
-        document = bench.state.document()
-        define(bench, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
+        document = context.state.document()
+        define(context, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
     elif task.parent and task.parent.status.output:
-        bench.state.decide(task.definition, dropped=task.parent.status.output.record)
+        context.state.decide(task.definition, dropped=task.parent.status.output.record)
         machine.remove(task)
         for closing in dependents:
             needs = {key: other for key, other in closing.definition.needs.items() if other != task.id}

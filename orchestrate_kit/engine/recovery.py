@@ -6,8 +6,8 @@ from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.task import Reason, State, Task
-from orchestrate_kit.engine.memory.reuse import key_of
-from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.state.index import key_of
+from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord
 
 LOST = Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")
@@ -64,7 +64,7 @@ def _report(state: PlanState, serials: list[int], found: Recovery) -> None:
 
 def _log_loss(state: PlanState, task: Task) -> None:
     definition, status = task.definition, task.status
-    number = state.tally(definition.lineage).attempts + 1
+    number = state.tally(definition.stable_id).attempts + 1
     key = key_of(definition, status.fingerprint) if status.fingerprint else ""
     record = AttemptRecord(status.attempt, status.run, LOST.ending, number, LOST.reason, LOST.detail)
-    state.add_attempt(task.id, replace(record, lineage=definition.lineage, key=key))
+    state.add_attempt(task.id, replace(record, stable_id=definition.stable_id, key=key))

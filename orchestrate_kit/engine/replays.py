@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrate_kit.core.task import Kind, Reason, State, Task
-from orchestrate_kit.engine.memory.state import PlanState
+from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import Decisions
 
 
@@ -31,7 +31,7 @@ class Replays:
     def _is_replay(self, task: Task, words: str, earlier: Sequence[str]) -> bool:
         if self._said is None:
             return False
-        key = (task.definition.lineage, words)
+        key = (task.definition.stable_id, words)
         self._said[key] = min(self._said[key], earlier.count(words)) + 1
         return self._said[key] <= earlier.count(words)
 

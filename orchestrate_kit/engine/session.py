@@ -16,16 +16,16 @@ from duckdb import DuckDBPyConnection
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.defining.define import Edit
-from orchestrate_kit.engine.memory.state import PlanState
-from orchestrate_kit.engine.memory.workbench import Workbench
+from orchestrate_kit.engine.define.written import Edit
+from orchestrate_kit.engine.loop import Loop
 from orchestrate_kit.engine.recovery import Recovery, recover
 from orchestrate_kit.engine.replays import Replays
-from orchestrate_kit.engine.reports.overview import Activity, Ended, Limit, Live, Overview
-from orchestrate_kit.engine.running import workspaces
-from orchestrate_kit.engine.running.loop import Loop
-from orchestrate_kit.engine.running.run import Options, Run
+from orchestrate_kit.engine.run import Options, Run
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.thread import on_engine
+from orchestrate_kit.engine.work import workspaces
+from orchestrate_kit.reports.overview import Activity, Ended, Limit, Live, Overview
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.workers.cluster import cluster_for
@@ -171,7 +171,7 @@ class Session:
                 )
                 for task, one in loop.attempts.items()
             }
-            trouble = run.bench.connection.trouble
+            trouble = run.context.connection.trouble
             activity = Activity(run.elapsed, loop.slots.total, run.stopping is not None, trouble, dict(run.held), live)
         return Overview.of(self.path.stem, state, activity, None if loop else self._ended)
 
@@ -188,7 +188,7 @@ class Session:
             for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
                 workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
                 state.commit()
-            run = Run(Workbench(state, namespace, client, cluster), options)
+            run = Run(RunContext(state, namespace, client, cluster), options)
             if self._loop:
                 self._loop.take_over(run)
             else:
@@ -242,8 +242,8 @@ class Session:
         except BaseException as problem:
             self._forget()
             asyncio.get_running_loop().call_soon(loop.run.future.set_exception, _stopped_by(problem))
-        for bench in loop.benches:
-            self._closing.add(closing := asyncio.ensure_future(bench.connection.close()))
+        for context in loop.contexts:
+            self._closing.add(closing := asyncio.ensure_future(context.connection.close()))
             closing.add_done_callback(self._closing.discard)
         self._release()
         self._notify()

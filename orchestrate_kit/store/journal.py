@@ -71,11 +71,11 @@ class Journal:
             db.close()
             self._stamp = stamp(self.path) if self._last else None
 
-    def sketch(self) -> "Journal":
+    def for_dry_run(self) -> "Journal":
         """A journal that reads what this one has committed, and whose own records are never to be committed."""
-        sketch = Journal(self.path)
-        sketch._db, sketch.next_seq = self.db, self.next_seq
-        return sketch
+        for_dry_run = Journal(self.path)
+        for_dry_run._db, for_dry_run.next_seq = self.db, self.next_seq
+        return for_dry_run
 
     # Writing
 

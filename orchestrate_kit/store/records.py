@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 from typing import Any, Literal, TypeVar, cast
 
-from msgspec import json
+from msgspec import field, json
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.ledger import Call
@@ -41,7 +41,7 @@ class StatusRecord(Record, frozen=True):
 class OutputRecord(Record, frozen=True):
     """What some work gave, valid or not. The value is the record's blob."""
 
-    key: str  # its task's lineage and fingerprint
+    key: str  # its task's stable_id and fingerprint
     codec: str
     digest: str
     preview: str
@@ -81,7 +81,7 @@ class AttemptRecord(Record, frozen=True):
     detail: str = ""
     model: str | None = None
     seconds: float = 0.0
-    lineage: str = ""
+    stable_id: str = field(default="", name="lineage")
     key: str = ""
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
@@ -93,7 +93,7 @@ class Checkpoint(Record, frozen=True):
     """A folder as it was before an attempt. Until it is closed, the attempt's changes may have to be undone."""
 
     serial: int
-    lineage: str
+    stable_id: str = field(name="lineage")
     folder: str
     before: str  # a snapshot
     private: bool = False
@@ -136,7 +136,7 @@ class Decisions(Record, frozen=True):
 
 
 class DecisionsRecord(Record, frozen=True):
-    lineage: str
+    stable_id: str = field(name="lineage")
     decisions: Decisions
 
 

@@ -8,8 +8,8 @@ from ipywidgets import HTML, HBox, Text, VBox, Widget
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
-from orchestrate_kit.engine.reports.overview import Overview
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views import markup
 from orchestrate_kit.views.controls import WINDOW, Card, Pane, RowWindow, button, show, styled
 from orchestrate_kit.views.outline import MORE_AT_A_TIME, Folds, Gap, Outline, Row

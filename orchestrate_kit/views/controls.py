@@ -8,9 +8,9 @@ from ipywidgets import HTML, Box, Button, ButtonStyle, GridBox, HBox, Layout, Te
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Task
-from orchestrate_kit.engine.reports.history import History
-from orchestrate_kit.engine.reports.overview import Overview, Standing
+from orchestrate_kit.engine.history import History
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views import detail, markup
 from orchestrate_kit.views.outline import Gap, Row
 
@@ -107,11 +107,11 @@ class Decisions:
     def update(self, overview: Overview, task: Task) -> None:
         if task.id != self.task:
             self.task, self._text.value = task.id, ""
-        standing = overview.standings[task.id]
+        status = overview.statuses[task.id]
         can_retry = task.status.finished and not task.children
         offered = {
-            "answer": standing is Standing.QUESTION,
-            "accept": standing is Standing.READY,
+            "answer": status is DisplayStatus.QUESTION,
+            "accept": status is DisplayStatus.READY,
             "reject": task.status.finished,
             "retry": self._with_retry and (can_retry or any(one.status.reason in FAILURES for one in task.subtree())),
         }

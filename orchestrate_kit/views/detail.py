@@ -6,10 +6,10 @@ from typing import Any
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.task import FAILURES, State, Task
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.reports import explain
-from orchestrate_kit.engine.reports.history import History, PastAttempt
-from orchestrate_kit.engine.reports.overview import Overview
+from orchestrate_kit.engine.history import History, PastAttempt
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports import explain
+from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.outline import short_model
 
 LONGEST_TEXT = 20_000
@@ -78,7 +78,7 @@ def _bounded(text: str) -> str:
 
 def facts_of(overview: Overview, task: Task) -> str:
     cost = sum(overview.tally(one).cost for one in task.subtree())
-    facts = [task.definition.kind, overview.standings[task.id], explain.dollars(cost) if cost else ""]
+    facts = [task.definition.kind, overview.statuses[task.id], explain.dollars(cost) if cost else ""]
     needs = task.definition.dependencies
     return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
 

@@ -9,7 +9,7 @@ import networkx as nx
 
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import counted, shorten
-from orchestrate_kit.engine.reports.overview import Overview, Standing
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.layers import Layers, arrange
 from orchestrate_kit.views.looks import CRITICAL, GREY, LOOKS
 from orchestrate_kit.views.outline import LARGE, short_model
@@ -19,7 +19,7 @@ MOST_NODES = 120
 NODE = (148.0, 42.0)  # width and height
 MARGIN = 30.0
 ACROSS_UP_TO = 6  # layers; a longer graph runs down the page
-_CYCLE = LOOKS[Standing.DEADLOCKED].colour
+_CYCLE = LOOKS[DisplayStatus.DEADLOCKED].colour
 
 Point = tuple[float, float]
 
@@ -58,8 +58,10 @@ def graph_chart(overview: Overview) -> Chart:
         _draw_node(
             chart, overview, task, centres[task.id], task.id in path, folded=shown.keys().isdisjoint(task.children)
         )
-    present = {overview.standings[task] for task in shown}
-    legend = {LOOKS[one].words: LOOKS[one].colour for one in Standing if one in present} | {"critical path": CRITICAL}
+    present = {overview.statuses[task] for task in shown}
+    legend = {LOOKS[one].words: LOOKS[one].colour for one in DisplayStatus if one in present} | {
+        "critical path": CRITICAL
+    }
     chart.legend(legend | ({f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}), height + 8)
     return chart
 
@@ -68,8 +70,8 @@ def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
     """Opens parents level by level while there is room. A fan-out is always one node."""
     level = [task for task in overview.tasks.values() if not task.parent]
     if (left_out := len(level) - MOST_NODES) > 0:
-        critical, urgency = set(overview.shape.schedule.critical_path), list(Standing).index
-        level = sorted(level, key=lambda task: (min(3, urgency(overview.standings[task.id])), task.id not in critical))[
+        critical, urgency = set(overview.shape.schedule.critical_path), list(DisplayStatus).index
+        level = sorted(level, key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))[
             :MOST_NODES
         ]
     chosen = set(level)
@@ -167,7 +169,7 @@ def _draw_edge(chart: Chart, points: list[Point], colour: str, across: bool, das
 
 
 def _draw_node(chart: Chart, overview: Overview, task: Task, centre: Point, critical: bool, folded: bool) -> None:
-    look, kind = LOOKS[overview.standings[task.id]], task.definition.kind
+    look, kind = LOOKS[overview.statuses[task.id]], task.definition.kind
     (width, height), (x, y) = NODE, (centre[0] - NODE[0] / 2, centre[1] - NODE[1] / 2)
     if critical:
         chart.add(
@@ -197,7 +199,7 @@ def _draw_node(chart: Chart, overview: Overview, task: Task, centre: Point, crit
 def _in_words(overview: Overview, arranged: Layers, path: list[str]) -> str:
     lines = [
         f"{level}. "
-        + "  ".join(f"{LOOKS[overview.standings[node]].glyph} {node}" for node in layer if isinstance(node, str))
+        + "  ".join(f"{LOOKS[overview.statuses[node]].glyph} {node}" for node in layer if isinstance(node, str))
         for level, layer in enumerate(arranged.layers, 1)
     ]
     return "\n".join([*lines, f"Critical path: {' → '.join(path)}", *(f"Cycle: {cycle}" for cycle in overview.cycles)])

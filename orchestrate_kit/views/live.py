@@ -15,8 +15,8 @@ from contextlib import suppress
 from IPython.display import display
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.reports.overview import Overview
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views import text
 from orchestrate_kit.views.board import Board
 from orchestrate_kit.views.looks import GREY

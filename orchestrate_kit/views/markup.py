@@ -9,33 +9,33 @@ from rich.cells import cell_len
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.core.wording import counted, printable, shorten
-from orchestrate_kit.engine.reports import explain
-from orchestrate_kit.engine.reports.forecast import forecast
-from orchestrate_kit.engine.reports.overview import Limit, Overview, Standing
+from orchestrate_kit.reports import explain
+from orchestrate_kit.reports.forecast import forecast
+from orchestrate_kit.reports.overview import DisplayStatus, Limit, Overview
 from orchestrate_kit.views.detail import Part, facts_of
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Gap, Row
 
 INDENT = 18  # pixels
 _ARROWS = {None: "", True: "▾", False: "▸"}
-_BAR_ORDER = (Standing.COMPLETED, Standing.READY, Standing.TOLERATED, Standing.RUNNING)
+_BAR_ORDER = (DisplayStatus.COMPLETED, DisplayStatus.READY, DisplayStatus.TOLERATED, DisplayStatus.RUNNING)
 _SAID_IN_THE_ROW = (
-    Standing.QUESTION,
-    Standing.FAILED,
-    Standing.DEADLOCKED,
-    Standing.HELD,
-    Standing.STRANDED,
-    Standing.TOLERATED,
+    DisplayStatus.QUESTION,
+    DisplayStatus.FAILED,
+    DisplayStatus.DEADLOCKED,
+    DisplayStatus.HELD,
+    DisplayStatus.STRANDED,
+    DisplayStatus.TOLERATED,
 )
 _OUTCOMES = {
-    Outcome.FINISHED: Standing.COMPLETED,
-    Outcome.RUNNING: Standing.RUNNING,
-    Outcome.DEADLOCK: Standing.DEADLOCKED,
-    Outcome.BLOCKED: Standing.FAILED,
-    Outcome.ABORTED: Standing.FAILED,
-    Outcome.WAITING: Standing.QUESTION,
-    Outcome.BUDGET: Standing.STRANDED,
-    Outcome.PAUSED: Standing.HELD,
+    Outcome.FINISHED: DisplayStatus.COMPLETED,
+    Outcome.RUNNING: DisplayStatus.RUNNING,
+    Outcome.DEADLOCK: DisplayStatus.DEADLOCKED,
+    Outcome.BLOCKED: DisplayStatus.FAILED,
+    Outcome.ABORTED: DisplayStatus.FAILED,
+    Outcome.WAITING: DisplayStatus.QUESTION,
+    Outcome.BUDGET: DisplayStatus.STRANDED,
+    Outcome.PAUSED: DisplayStatus.HELD,
 }
 
 
@@ -47,17 +47,17 @@ def _prose(text: str) -> str:
     return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", _text(text))
 
 
-def _glyph(standing: Standing) -> str:
-    return f'<span class="ok-glyph" style="--c:{LOOKS[standing].colour}">{LOOKS[standing].glyph}</span>'
+def _glyph(status: DisplayStatus) -> str:
+    return f'<span class="ok-glyph" style="--c:{LOOKS[status].colour}">{LOOKS[status].glyph}</span>'
 
 
 def header(overview: Overview) -> str:
     counts, (done, total) = overview.counts, explain.progress(overview)
-    order = dict.fromkeys((*_BAR_ORDER, *Standing))
+    order = dict.fromkeys((*_BAR_ORDER, *DisplayStatus))
     bar = "".join(
         f'<i class="ok-{one}" style="flex:{counts[one]};--c:{LOOKS[one].colour}"></i>' for one in order if counts[one]
     )
-    chips = [f"<span>{_glyph(one)}{counts[one]:,} {LOOKS[one].words}</span>" for one in Standing if counts[one]]
+    chips = [f"<span>{_glyph(one)}{counts[one]:,} {LOOKS[one].words}</span>" for one in DisplayStatus if counts[one]]
     if overview.unfinished:
         chips.append('<span class="ok-key ok-dim">critical path</span>')
     return (
@@ -116,15 +116,15 @@ def rows(window: Iterable[Row | Gap], chosen: str | None) -> str:
 
 
 def _row(row: Row, is_chosen: bool) -> str:
-    look = LOOKS[row.standing]
-    marks = {"row": True, row.standing: True, "critical": row.critical, "chosen": is_chosen}
+    look = LOOKS[row.status]
+    marks = {"row": True, row.status: True, "critical": row.critical, "chosen": is_chosen}
     classes = [f"ok-{mark}" for mark, applies in marks.items() if applies]
-    word = f'<b style="--c:{look.colour}">{row.standing}</b>' if row.standing in _SAID_IN_THE_ROW else ""
-    word = f'<b style="--c:{LOOKS[Standing.QUESTION].colour}">gate</b>' if row.gate else word
+    word = f'<b style="--c:{look.colour}">{row.status}</b>' if row.status in _SAID_IN_THE_ROW else ""
+    word = f'<b style="--c:{LOOKS[DisplayStatus.QUESTION].colour}">gate</b>' if row.gate else word
     return (
         f'<div class="{" ".join(classes)}"><span class="ok-fold">{_ARROWS[row.is_open]}</span>'
         f'<span class="ok-name" style="padding-left:{row.depth * INDENT}px">'
-        f"{_glyph(row.standing)} {_text(row.name)}</span>"
+        f"{_glyph(row.status)} {_text(row.name)}</span>"
         f'<span class="ok-model">{_text(row.model)}</span><span class="ok-figure">{row.attempts}</span>'
         f'<span class="ok-figure ok-time">{row.time}</span><span class="ok-figure">{row.cost}</span>'
         f'<span class="ok-note{" ok-dim" if row.is_quiet else ""}">{word}{_text(row.note)}</span></div>'
@@ -138,8 +138,8 @@ def _gap(gap: Gap) -> str:
 
 def request(overview: Overview, task: Task) -> str:
     """What a task wants of a person."""
-    standing, output = overview.standings[task.id], task.source.status.output
-    if standing is Standing.QUESTION:
+    status, output = overview.statuses[task.id], task.source.status.output
+    if status is DisplayStatus.QUESTION:
         words = f"asks: {_text(task.status.detail)}"
     else:
         words = f'awaits your accept. <span class="ok-dim">{_text(output.preview) if output else ""}</span>'
@@ -147,10 +147,12 @@ def request(overview: Overview, task: Task) -> str:
 
 
 def title(overview: Overview, task: Task) -> str:
-    is_explained = not (task.status.finished or task.status.failed or overview.standings[task.id] is Standing.RUNNING)
+    is_explained = not (
+        task.status.finished or task.status.failed or overview.statuses[task.id] is DisplayStatus.RUNNING
+    )
     why = f'<div class="ok-message">{_prose(explain.why(overview, task))}</div>' if is_explained else ""
     return (
-        f'<div class="ok-header">{_glyph(overview.standings[task.id])} <b>{_text(task.id)}</b> '
+        f'<div class="ok-header">{_glyph(overview.statuses[task.id])} <b>{_text(task.id)}</b> '
         f'<span class="ok-dim">{_text(facts_of(overview, task))}</span>{why}</div>'
     )
 

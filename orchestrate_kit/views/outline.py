@@ -7,17 +7,17 @@ from itertools import islice
 
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import printable, shorten
-from orchestrate_kit.engine.reports.explain import dollars, duration
-from orchestrate_kit.engine.reports.overview import Overview, Standing
+from orchestrate_kit.reports.explain import dollars, duration
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.looks import LOOKS
 
 LARGE = 12  # a parent with more children shows only the first few, the most urgent first
 FIRST_FEW = 6
 MORE_AT_A_TIME = 30
 MAX_INDENT = 10
-_URGENCY = {standing: place for place, standing in enumerate(Standing)}
-_GATE = _URGENCY[Standing.QUESTION]
-_ACTIVE = _URGENCY[Standing.RUNNING]
+_URGENCY = {status: place for place, status in enumerate(DisplayStatus)}
+_GATE = _URGENCY[DisplayStatus.QUESTION]
+_ACTIVE = _URGENCY[DisplayStatus.RUNNING]
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Row:
     task: str
     name: str
     depth: int
-    standing: Standing
+    status: DisplayStatus
     is_open: bool | None  # None if it has no children
     critical: bool
     gate: bool  # whether others wait for a person to accept it
@@ -57,17 +57,17 @@ class Gap:
     scroll: int = 0
 
 
-def counts_text(standings: Iterable[Standing]) -> str:
-    counts = Counter(standings)
-    return ", ".join(f"{counts[standing]:,} {LOOKS[standing].words}" for standing in Standing if counts[standing])
+def counts_text(statuses: Iterable[DisplayStatus]) -> str:
+    counts = Counter(statuses)
+    return ", ".join(f"{counts[status]:,} {LOOKS[status].words}" for status in DisplayStatus if counts[status])
 
 
 class Outline:
     def __init__(self, overview: Overview, folds: Folds, limit: int) -> None:
         self._overview, self._folds, self._limit = overview, folds, limit
-        standings, gates = overview.standings, set(overview.gates)
+        statuses, gates = overview.statuses, set(overview.gates)
         self._urgency = {
-            task: _GATE if task in gates else _URGENCY[standings[task.id]] for task in overview.tasks.values()
+            task: _GATE if task in gates else _URGENCY[statuses[task.id]] for task in overview.tasks.values()
         }
         self._cost: Counter[Task] = Counter()
         self._matches = self._matching(folds.query.strip().casefold())
@@ -80,13 +80,13 @@ class Outline:
         self._critical = critical_tasks(overview)
 
     def _matching(self, query: str) -> set[Task] | None:
-        """Tasks whose id, standing or error holds every word of the query, and their ancestors."""
+        """Tasks whose id, status or error holds every word of the query, and their ancestors."""
         if not query:
             return None
         found: set[Task] = set()
         for task in reversed(self._overview.tasks.values()):
-            standing = self._overview.standings[task.id]
-            text = f"{task.id} {standing} {LOOKS[standing].words} {task.status.detail}".casefold()
+            status = self._overview.statuses[task.id]
+            text = f"{task.id} {status} {LOOKS[status].words} {task.status.detail}".casefold()
             if task in found or all(word in text for word in query.split()):
                 found.update(filter(None, (task, task.parent)))
         return found
@@ -111,7 +111,7 @@ class Outline:
 
     def _more(self, tasks: list[Task], words: str) -> str:
         return (
-            f"{len(tasks):,} {words}: {counts_text(self._overview.standings[task.id] for task in tasks)}"
+            f"{len(tasks):,} {words}: {counts_text(self._overview.statuses[task.id] for task in tasks)}"
             if tasks
             else words
         )
@@ -146,32 +146,32 @@ class Outline:
         return items
 
     def _row(self, task: Task, depth: int, is_open: bool | None) -> Row:
-        overview, tally, standing = (self._overview, self._overview.tally(task), self._overview.standings[task.id])
+        overview, tally, status = (self._overview, self._overview.tally(task), self._overview.statuses[task.id])
         live = overview.activity.live.get(task.id) if overview.activity else None
         attempts = live.number if live else tally.attempts
         seconds = live.seconds if live else tally.seconds
-        cause = overview.cause(task) if standing is not Standing.WAITING else ""
+        cause = overview.cause(task) if status is not DisplayStatus.WAITING else ""
         note = cause.removeprefix("asks: ").removeprefix("error: ") or self._summary(task)
         return Row(
             task.id,
             printable(task.definition.name),
             min(depth, MAX_INDENT),
-            standing,
+            status,
             is_open,
             task.id in self._critical,
-            standing is Standing.READY and task.spec.gate,
+            status is DisplayStatus.READY and task.spec.gate,
             printable(short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")),
             f"×{attempts}" if attempts > 1 else "",
             duration(seconds) if attempts else "",
             dollars(self._cost[task]) if self._cost[task] else "",
             printable(shorten(note.replace("`", "") if cause else note, 240)),
-            is_quiet=not cause or (standing is Standing.QUEUED and task.id not in overview.obstacles),
+            is_quiet=not cause or (status is DisplayStatus.QUEUED and task.id not in overview.obstacles),
         )
 
     def _summary(self, task: Task) -> str:
         source = task.source if task.status.finished else task
         if source.children:
-            return counts_text(self._overview.standings[child] for child in source.children)
+            return counts_text(self._overview.statuses[child] for child in source.children)
         if task.status.given:
             return "marked done in the plan"
         return source.status.output.preview if source.status.output and source.definition.kind is not Kind.CHECK else ""

@@ -1,10 +1,10 @@
 """What `%recover` says."""
 
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.engine.defining.notebook_names import missing_names
-from orchestrate_kit.engine.reports import explain
-from orchestrate_kit.engine.running import workspaces
+from orchestrate_kit.engine.define.notebook_names import missing_names
+from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports import explain
 
 
 def recovery_notice(plan: Plan) -> str:

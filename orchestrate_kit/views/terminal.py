@@ -9,12 +9,19 @@ from rich.live import Live
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable, shorten
-from orchestrate_kit.engine.reports.overview import Overview, Standing
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views import text
 from orchestrate_kit.views.pacing import Pacer
 
-_NEWS = (Standing.RUNNING, Standing.READY, Standing.COMPLETED, Standing.FAILED, Standing.QUESTION, Standing.TOLERATED)
+_NEWS = (
+    DisplayStatus.RUNNING,
+    DisplayStatus.READY,
+    DisplayStatus.COMPLETED,
+    DisplayStatus.FAILED,
+    DisplayStatus.QUESTION,
+    DisplayStatus.TOLERATED,
+)
 
 
 def print_tree(plan: Plan, console: Console) -> None:
@@ -64,21 +71,21 @@ def _repeating(paint: Callable[[], None]) -> Iterator[None]:
 
 
 class _Log:
-    """A line for each task whose standing is news."""
+    """A line for each task whose status is news."""
 
     def __init__(self, overview: Overview, console: Console) -> None:
         self._seen = self._marks(overview)
         self._file = console.file
 
     @staticmethod
-    def _marks(overview: Overview) -> dict[str, tuple[Standing, int]]:
-        return {task.id: (overview.standings[task.id], task.status.attempt) for task in overview.tasks.values()}
+    def _marks(overview: Overview) -> dict[str, tuple[DisplayStatus, int]]:
+        return {task.id: (overview.statuses[task.id], task.status.attempt) for task in overview.tasks.values()}
 
     def update(self, overview: Overview) -> None:
         before, self._seen = self._seen, self._marks(overview)
         news = [task for task, mark in self._seen.items() if mark[0] in _NEWS and mark != before.get(task)]
         for task in sorted(news, key=lambda task: _latest_attempt(overview, task)):
-            line = f"{overview.standings[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
+            line = f"{overview.statuses[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
             print(printable(line).rstrip(), file=self._file, flush=True)
 
 

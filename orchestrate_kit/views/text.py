@@ -6,8 +6,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.reports import explain
-from orchestrate_kit.engine.reports.overview import Overview
+from orchestrate_kit.reports import explain
+from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Folds, Gap, Outline, Row
 
@@ -29,11 +29,11 @@ def tree_lines(overview: Overview, limit: int = 60, width: int = 110) -> list[Li
         if isinstance(row, Gap):
             lines.append([(_fit(f"{indent}… {row.text}", width), GREY)])
             continue
-        look, (name, standing, *figures) = LOOKS[row.standing], map(_padded, _cells(row), widths)
+        look, (name, status, *figures) = LOOKS[row.status], map(_padded, _cells(row), widths)
         line = [
             (f"{indent}{look.glyph}", look.colour),
             (name[len(indent) + 1 :], ""),
-            (standing, look.colour),
+            (status, look.colour),
             ("".join(figures), GREY),
         ]
         room = max(20, width - sum(cell_len(text) for text, _ in line))
@@ -42,7 +42,7 @@ def tree_lines(overview: Overview, limit: int = 60, width: int = 110) -> list[Li
 
 
 def _cells(row: Row) -> list[str]:
-    return [f"{'  ' * row.depth}  {row.name}", str(row.standing), row.model, row.attempts, row.time, row.cost]
+    return [f"{'  ' * row.depth}  {row.name}", str(row.status), row.model, row.attempts, row.time, row.cost]
 
 
 def _padded(text: str, width: int) -> str:

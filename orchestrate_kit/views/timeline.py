@@ -9,9 +9,9 @@ from rich.cells import set_cell_size
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.engine.reports.explain import duration
-from orchestrate_kit.engine.reports.overview import Standing
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.explain import duration
+from orchestrate_kit.reports.overview import DisplayStatus
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.svg import Chart
 
@@ -21,14 +21,14 @@ LEFT, WIDTH, LANE = 190.0, 680.0, 20.0
 COLUMNS = 60  # of the text version
 _TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360))]
 _LOOKS = {
-    Ending.DONE: ("done", Standing.COMPLETED),
-    Ending.BLOCKED: ("failed", Standing.FAILED),
-    Ending.TIMEOUT: ("timed out", Standing.STRANDED),
-    Ending.NEEDS_CONTEXT: ("needed context", Standing.HELD),
-    Ending.CANCELLED: ("cancelled or lost", Standing.QUEUED),
-    Ending.LOST: ("cancelled or lost", Standing.QUEUED),
-    "question": ("asked you", Standing.QUESTION),
-    "running": ("running", Standing.RUNNING),
+    Ending.DONE: ("done", DisplayStatus.COMPLETED),
+    Ending.BLOCKED: ("failed", DisplayStatus.FAILED),
+    Ending.TIMEOUT: ("timed out", DisplayStatus.STRANDED),
+    Ending.NEEDS_CONTEXT: ("needed context", DisplayStatus.HELD),
+    Ending.CANCELLED: ("cancelled or lost", DisplayStatus.QUEUED),
+    Ending.LOST: ("cancelled or lost", DisplayStatus.QUEUED),
+    "question": ("asked you", DisplayStatus.QUESTION),
+    "running": ("running", DisplayStatus.RUNNING),
 }
 
 
@@ -63,8 +63,8 @@ def timeline(plan: Plan) -> Chart:
     for x in (x_of(start) for start in runs if first < start < last):
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_dasharray="3 3")
     legend = {
-        words: LOOKS[standing].colour
-        for ending, (words, standing) in _LOOKS.items()
+        words: LOOKS[status].colour
+        for ending, (words, status) in _LOOKS.items()
         if any(bar.ending == ending for bar in bars)
     }
     if len(runs) > 1:

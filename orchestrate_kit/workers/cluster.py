@@ -1,4 +1,4 @@
-"""Sends errands to a `concurrent.futures.Executor` or a Dask client, and brings back what became of them."""
+"""Sends work items to a `concurrent.futures.Executor` or a Dask client, and brings back what became of them."""
 
 import asyncio
 import hashlib
@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrate_kit.core.attempt import Ending, Halt, Hopeless, Outcome, Stop, Transcript
+from orchestrate_kit.core.attempt import Ending, Outcome, PermanentFailure, Stop, StopRun, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import sentence, shorten
 from orchestrate_kit.workers import remote
-from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.remote import Answer, Parcel
 from orchestrate_kit.workers.sending import notebook_cells, pickled
 from orchestrate_kit.workers.threads import in_thread
+from orchestrate_kit.workers.work_items import WorkItem
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class Cluster:
         """Keeps `size` current, until it is cancelled."""
 
     def pack(self, key: Hashable, load: Callable[[], Any], into: list[Parcel]) -> Any:
-        """What stands for a value in an errand. A large one is loaded and pickled once for all that share its `key`."""
+        """What stands for a value in an item. A large one is loaded and pickled once for all that share its `key`."""
         parcel = self._parcels.pop(key, None) or _parcel(_pickled(load()))
         if parcel.digest:
             into.append(parcel)
@@ -65,17 +65,17 @@ class Cluster:
                 self._forget(self._parcels.popitem(last=False)[1])
         return parcel
 
-    async def run(self, errand: Errand, parcels: list[Parcel], transcript: Transcript) -> Any:
-        answer = await self._send(errand, parcels)
+    async def run(self, item: WorkItem, parcels: list[Parcel], transcript: Transcript) -> Any:
+        answer = await self._send(item, parcels)
         for label, text in answer.transcript:
             transcript.add(label, text)
         if answer.stop:
             raise answer.stop
         return answer.value
 
-    async def _send(self, errand: Errand, parcels: list[Parcel]) -> Answer:
+    async def _send(self, item: WorkItem, parcels: list[Parcel]) -> Answer:
         """A plain executor cannot say which worker has what. So we send a parcel only to a worker that asks."""
-        data = _pickled((errand, self.pack("cells", notebook_cells, parcels)))
+        data = _pickled((item, self.pack("cells", notebook_cells, parcels)))
         answer = await self._submit(partial(self._serve, data, parcels, self._first_offer))
         answer = answer or await self._submit(partial(self._serve, data, parcels, lambda parcel: parcel.data))
         assert answer
@@ -95,7 +95,7 @@ class Cluster:
         try:
             future = await in_thread(submit)
         except Exception as refusal:
-            raise Halt(Outcome.PAUSED, f"The executor takes no more work: {_said(refusal)}") from None
+            raise StopRun(Outcome.PAUSED, f"The executor takes no more work: {_said(refusal)}") from None
         try:
             await asyncio.wait([waited := asyncio.wrap_future(future)])
         finally:
@@ -103,7 +103,7 @@ class Cluster:
         if waited.cancelled() or self._is_a_loss(error := waited.exception()):
             raise Stop(Ending.LOST, Reason.LOST, "Its worker ended while it was running.")
         if error:
-            raise Halt(
+            raise StopRun(
                 Outcome.PAUSED,
                 f"The executor cannot run tasks: {_said(error)} "
                 "Its workers need the same versions of Python and orchestrate_kit as this process.",
@@ -120,8 +120,8 @@ class _Threads(Cluster):
     def pack(self, key: Hashable, load: Callable[[], Any], into: list[Parcel]) -> Any:
         return load()
 
-    async def _send(self, errand: Errand, parcels: list[Parcel]) -> Answer:
-        return await self._submit(partial(self._executor.submit, remote.serve, errand, self._folder))
+    async def _send(self, item: WorkItem, parcels: list[Parcel]) -> Answer:
+        return await self._submit(partial(self._executor.submit, remote.serve, item, self._folder))
 
 
 class _DaskCluster(Cluster):
@@ -139,7 +139,7 @@ class _DaskCluster(Cluster):
     async def follow_size(self, on_change: Callable[[], None]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            with suppress(Exception):  # a scheduler that is gone shows in the errands
+            with suppress(Exception):  # a scheduler that is gone shows in the work items
                 if (size := await in_thread(self._threads)) != self.size:
                     self.size = size
                     on_change()
@@ -171,7 +171,7 @@ def _pickled(value: object) -> bytes:
     try:
         return pickled(value)
     except Exception as error:
-        raise Hopeless(
+        raise PermanentFailure(
             f"Something that the function uses cannot be sent to a worker ({error}). Create it inside the function."
         ) from None
 

@@ -1,4 +1,4 @@
-"""What a cluster's worker runs. Large values reach it as parcels, which it keeps for later errands."""
+"""What a cluster's worker runs. Large values reach it as parcels, which it keeps for later work items."""
 
 import linecache
 import pickle
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
-from orchestrate_kit.workers.errands import Errand
 from orchestrate_kit.workers.functions import describe, interrupted
+from orchestrate_kit.workers.work_items import WorkItem
 
 KEPT_BYTES = 512 * 2**20
 
@@ -26,7 +26,7 @@ class Answer(NamedTuple):
 
 
 class Parcel(NamedTuple):
-    """A value that has been pickled. Inside an errand, it arrives as the value itself."""
+    """A value that has been pickled. Inside an item, it arrives as the value itself."""
 
     data: bytes
     digest: str = ""  # only if it is large, and so travels apart
@@ -39,10 +39,10 @@ def _open(digest: str) -> Any:
     return pickle.loads(_at_hand.parcels[digest])
 
 
-def serve(errand: Errand, notebook_folder: Path) -> Answer:
+def serve(item: WorkItem, notebook_folder: Path) -> Answer:
     transcript = Transcript()
     try:
-        return Answer(errand.run_on_worker(transcript, notebook_folder), None, transcript.read())
+        return Answer(item.run_on_worker(transcript, notebook_folder), None, transcript.read())
     except Stop as stop:
         return Answer(None, stop, transcript.read())
     except KeyboardInterrupt:
@@ -57,13 +57,13 @@ def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_fol
     try:
         if None in _at_hand.parcels.values():
             return None
-        errand, cells = pickle.loads(data)
+        item, cells = pickle.loads(data)
     except Exception as error:
         return Answer(None, Failure(f"The worker cannot load the function or its inputs. {describe(error)}"), [])
     finally:
         del _at_hand.parcels
     linecache.cache.update(cells)
-    return serve(errand, notebook_folder)
+    return serve(item, notebook_folder)
 
 
 def _keep(digest: str, sent: bytes | None) -> bytes | None:

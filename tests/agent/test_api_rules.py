@@ -16,7 +16,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.agent import batches
+from orchestrate_kit.models.anthropic import batches
 from orchestrate_kit.testing import Fault, Reply, ToolCall, Turns
 
 

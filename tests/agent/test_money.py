@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit import Plan
-from orchestrate_kit.agent import calls
-from orchestrate_kit.engine.running import batching
 from orchestrate_kit.engine.thread import on_engine
+from orchestrate_kit.engine.work import batching
+from orchestrate_kit.models import calls
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 

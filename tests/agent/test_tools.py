@@ -9,8 +9,8 @@ import pytest
 from helpers import until
 
 from orchestrate_kit import PlanError, PlanWarning
-from orchestrate_kit.drafting import draft
 from orchestrate_kit.testing import ToolCall, Turns
+from orchestrate_kit.verbs.drafting import draft
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ class Verdict(pydantic.BaseModel):
     include: bool
 def lookup(code: str) -> int: return LIMIT
 def double(item, scale): return round(item.n * scale, ndigits=1)
-def split(task, command): task.spawn("part", shell="echo part")
+def split(task, command): task.spawn("part", prompt="A part.")
 def is_fine(result): return True
 """
 PLAN = """

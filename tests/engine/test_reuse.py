@@ -252,7 +252,7 @@ def test_an_edited_check_or_type_is_first_tried_on_the_stored_output(make, api, 
 
 def test_limits_and_estimates_are_not_edits_and_default_models_are_kept(make, api, monkeypatch):
     make({"a": "Work."}).run()
-    monkeypatch.setattr("orchestrate_kit.engine.defining.define.DEFAULT_MODELS", {"medium": "a-newer-model"})
+    monkeypatch.setattr("orchestrate_kit.engine.define.written.DEFAULT_MODELS", {"medium": "a-newer-model"})
     plan = make({"a": {"prompt": "Work.", "timeout": 5, "estimate": 9, "retries": 0}}, budget=9)
     assert (states(plan), plan.run().outcome, len(api.requests)) == ({"a": "READY"}, "finished", 1)
 

@@ -29,7 +29,8 @@ RESULTS = {"first": "once", "short": "upon", "long": LONG, "last": len(LONG)}
 
 CHILD = """
 import json, resource, signal, sys
-from orchestrate_kit import Plan, PlanError
+from orchestrate_kit import Plan
+from orchestrate_kit import PlanError
 
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 _, MOST = resource.getrlimit(resource.RLIMIT_FSIZE)

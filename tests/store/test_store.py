@@ -39,7 +39,8 @@ def test_an_older_store_is_migrated_once(plan, monkeypatch):
 KILLED_MIGRATION = """
 import os
 from pathlib import Path
-from orchestrate_kit.store import database, migrations
+from orchestrate_kit.store import database
+from orchestrate_kit.store import migrations
 
 def add_notes(db):
     db.execute("ALTER TABLE journal ADD COLUMN note VARCHAR")

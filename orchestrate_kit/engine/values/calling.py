@@ -19,7 +19,7 @@ from orchestrate_kit.store.values import Codec, Packed
 from orchestrate_kit.workers.functions import call
 
 
-class Draft(Record, frozen=True):
+class UnvalidatedOutput(Record, frozen=True):
     """What some work gave, before validation."""
 
     value: Packed
@@ -35,7 +35,7 @@ class Draft(Record, frozen=True):
         return self.value == ("json", b"null")
 
 
-def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> Draft:
+def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> UnvalidatedOutput:
     try:
         packed = codec.pack(value)
     except PlanError as error:
@@ -46,10 +46,10 @@ def draft_of(value: object, codec: Codec, spawns: dict[str, Spec] | None = None)
         content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
     )
     holds_code = bool(content and (content.globals or content.details))
-    return Draft(packed, digest, preview(value), spawns or {}, holds_code=holds_code)
+    return UnvalidatedOutput(packed, digest, preview(value), spawns or {}, holds_code=holds_code)
 
 
-NOTHING = draft_of(None, Codec({}))
+NOTHING = output_from(None, Codec({}))
 
 
 class TaskHandle:
@@ -104,5 +104,5 @@ def apply_check(name: str, check: Callable[[], Any]) -> str | None:
 
 def perform(
     function: Callable[..., Any], args: list[Any], keywords: dict[str, Any], handle: TaskHandle | None, codec: Codec
-) -> Draft:
-    return draft_of(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)
+) -> UnvalidatedOutput:
+    return output_from(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)

@@ -18,29 +18,29 @@ Cells = dict[str, str]  # column -> hash
 def identify(table: Table, earlier: Iterable[Table]) -> list[str]:
     """A lasting identity for each row. `earlier` gives the fan-out's past tables, the latest first."""
     cells = cache(partial(_cells, table))
-    samples: dict[int, str] = {}
+    row_ids: dict[int, str] = {}
     taken: set[str] = set()
     for old in earlier:
         if table.key is not None and old.key == table.key:
             places = {name: place for place, name in enumerate(old.names)}
             pairs = [(place, places[name]) for place, name in enumerate(table.names) if name in places]
         else:
-            new_rows = {place: row for place, row in enumerate(cells()) if place not in samples}
-            old_rows = {place: row for place, row in enumerate(_cells(old)) if old.samples[place] not in taken}
+            new_rows = {place: row for place, row in enumerate(cells()) if place not in row_ids}
+            old_rows = {place: row for place, row in enumerate(_cells(old)) if old.row_ids[place] not in taken}
             pairs = list(_alike(new_rows, old_rows))
         for place, old_place in pairs:
-            if place not in samples and old.samples[old_place] not in taken:
-                taken.add(samples.setdefault(place, old.samples[old_place]))
-        if len(samples) == len(table.names):
+            if place not in row_ids and old.row_ids[old_place] not in taken:
+                taken.add(row_ids.setdefault(place, old.row_ids[old_place]))
+        if len(row_ids) == len(table.names):
             break
     times: Counter[str] = Counter()
     for place, name in enumerate(table.names):
-        while place not in samples:
+        while place not in row_ids:
             stem = digest(sorted(cells()[place].items())) if table.key is None else name
             times[stem] += 1
             if (sample := f"{stem}/{times[stem]}") not in taken:
-                samples[place] = sample
-    return [samples[place] for place in range(len(table.names))]
+                row_ids[place] = sample
+    return [row_ids[place] for place in range(len(table.names))]
 
 
 def _cells(table: Table) -> list[Cells]:

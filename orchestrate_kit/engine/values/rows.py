@@ -19,6 +19,8 @@ from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values import foreign
 from orchestrate_kit.engine.values.text import COST_COLUMN, as_text, is_missing
 
+_STORED_AS = {"row_ids": "samples"}
+
 
 class Row(dict[Any, Any]):
     """A row of a table. Its columns are both keys and attributes. Stored results may refer to this class."""
@@ -43,7 +45,7 @@ class Table:
 
     source: Any  # a DataFrame or a list
     names: list[str] = dataclasses.field(default_factory=list)
-    samples: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
+    row_ids: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
     key: str | None = None
     combinations: bool = False
     fields: list[str] = dataclasses.field(default_factory=list)  # of the output, for while no row has a result
@@ -59,8 +61,12 @@ class Table:
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
     def stored(self) -> dict[str, Any]:
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields = {_STORED_AS.get(one.name, one.name): getattr(self, one.name) for one in dataclasses.fields(self)}
         return {name: value for name, value in fields.items() if name != "index" or value is not None}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Table":
+        return cls(row_ids=stored.pop(_STORED_AS["row_ids"]), **stored)
 
 
 def _cells(column: Any) -> list[Any]:

@@ -1,0 +1,96 @@
+"""Which runnable task goes next, and which tasks a run is about."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from orchestrate_kit.core import graph
+from orchestrate_kit.core.machine import Machine
+from orchestrate_kit.core.slots import Slots
+from orchestrate_kit.core.task import Definition, Kind, Task
+
+Entry = tuple[float, int, int, Task]
+
+
+class Queue:
+    """Longest remaining path first, then in the order of rows, then first come."""
+
+    def __init__(self, machine: Machine, until: str | None, sample: int | None, single_pass: bool) -> None:
+        self._machine = machine
+        self._sample = sample
+        self._heap: list[Entry] = []
+        self._queued: set[Task] = set()
+        self._arrivals = count()
+        self._remaining = dict(machine.shape.schedule.remaining)
+        self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # by the lane that has no slot
+        self._goals: set[graph.Node] | None = set() if until else None
+        self._open = True
+        if until:
+            self._aim_at([until])
+        else:
+            self.push(machine.tasks.values())
+        self._open = not single_pass
+
+    def _aim_at(self, tasks: Iterable[str]) -> None:
+        if self._goals is not None:
+            needed = list(graph.awaited(self._machine.tasks, ((task, graph.FINISH) for task in tasks), self._goals))
+            self.push(needed)
+
+    def wants(self, task: Task) -> bool:
+        """Whether the run was asked for this task."""
+        return self._goals is None or (task.id, graph.START) in self._goals
+
+    def in_sample(self, task: Task) -> bool:
+        row = task.definition.row
+        while self._sample is not None and row:
+            definition = self._machine.tasks[row].definition
+            if definition.order >= self._sample:
+                return False
+            row = self._machine.tasks[definition.parent or ""].definition.row
+        return True
+
+    def adopt(self, parent: Task, children: Sequence[Definition]) -> None:
+        """Ranks tasks that were spawned in mid-run, without analysing the whole plan again."""
+        if children and not children[0].row:
+            after = self._remaining.get((parent.id, graph.FINISH), 0.0)
+            self._remaining |= {node: after + own for node, own in graph.Schedule(children).remaining.items()}
+        if self._goals and (parent.id, graph.FINISH) in self._goals:
+            self._aim_at(child.id for child in children)
+
+    def push(self, tasks: Iterable[Task], again: bool = False) -> None:
+        """`again` is for a task that was popped but could not start, which even a single pass takes back."""
+        for task in tasks if self._open or again else ():
+            is_due = task.runnable and task.definition.kind is not Kind.GROUP and self._machine.holds(task)
+            if is_due and task not in self._queued and self.wants(task):
+                self._queued.add(task)
+                ranked, row = task, 0
+                while ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent:
+                    ranked, row = row_task.parent, row_task.definition.order
+                rank = self._remaining.get((ranked.id, graph.START), 0.0)
+                heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
+
+    def pop(self, slots: Slots) -> Task | None:
+        """The best task that has a slot."""
+        if self._parked:
+            self._unpark(slots)
+        while self._heap or self._unpark(slots):
+            entry = heapq.heappop(self._heap)
+            task = entry[-1]
+            is_due = self._machine.holds(task) and task.runnable
+            if is_due and (lane := slots.full_lane(task)):
+                heapq.heappush(self._parked[lane], entry)
+                continue
+            self._queued.remove(task)
+            if is_due:
+                return task
+        return None
+
+    def _unpark(self, slots: Slots) -> bool:
+        """Brings back one waiting task for each lane that has a slot again. Says whether there was any."""
+        freed = [lane for lane in self._parked if not slots.is_full(lane)]
+        for lane in freed:
+            heapq.heappush(self._heap, heapq.heappop(self._parked[lane]))
+            if not self._parked[lane]:
+                del self._parked[lane]
+        return bool(freed)

@@ -1,0 +1,81 @@
+"""Estimates what a task would cost: from what it and its like have cost, or else from its prompt's size."""
+
+import math
+from contextlib import suppress
+from functools import cache
+
+from orchestrate_kit.agent.attachments import is_media
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.models.sizes import CHARACTERS_PER_TOKEN, HIDDEN_TOKENS
+
+REPLY_TOKENS = (100, 3000)  # thinking included
+VERDICT_TOKENS = (50, 600)
+MEASURED_RANGE = (0.8, 1.3)
+
+
+class Costing:
+    def __init__(self, context: RunContext) -> None:
+        self._state = context.state
+        self._paid = context.state.journal.query(
+            """SELECT task, model, sum(cost), count(*) FILTER (status = 'DONE') FROM attempts
+               WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY task, model"""
+        )
+        self._by_task = {(task, model): cost / done for task, model, cost, done in self._paid if done}
+        self.unpriced: set[str] = set()  # the models that would be called and have no known price
+        self._of_rows = cache(self._mean_of_rows)
+
+    def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
+        """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
+        definition, is_agent = inputs.task.definition, inputs.kind is Kind.AGENT and not only_checks
+        models = inputs.models if is_agent else []
+        models += [self._state.model_id("judge")] if inputs.spec.success else []
+        if unpriced := {model for model in models if not Pricing(model, self._state.settings.prices).is_known}:
+            self.unpriced |= unpriced
+            return math.nan, math.nan, False
+        if is_agent:
+            model, row = inputs.models[0], definition.row
+            mean = (
+                self._of_rows(row.rpartition("/")[0], definition.id.removeprefix(row), model)
+                if row
+                else self._by_task.get((definition.id, model))
+            )
+            if mean:
+                return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
+        return *self._by_size(inputs, is_agent), False
+
+    def _by_size(self, inputs: Inputs, is_agent: bool) -> tuple[float, float]:
+        spec, low, high = inputs.spec, 0.0, 0.0
+        calls = [(inputs.models[0], REPLY_TOKENS)] if is_agent else []
+        if spec.success.strip():
+            calls.append((self._state.model_id("judge"), VERDICT_TOKENS))
+        prompt = HIDDEN_TOKENS + round(_characters(inputs) / CHARACTERS_PER_TOKEN) if calls else 0
+        for model, (fewest, most) in calls:
+            pricing = Pricing(model, self._state.settings.prices, spec.batch)
+            low += pricing.plain(prompt, min(fewest, spec.max_tokens))
+            high += pricing.plain(prompt, min(most, spec.max_tokens))
+        return low, high
+
+    def _mean_of_rows(self, fan_out: str, inside: str, model: str) -> float | None:
+        """Over the same task in every row. Failed attempts count towards the cost of those that succeeded."""
+        alike = [
+            (cost, done)
+            for task, used, cost, done in self._paid
+            if used == model
+            and task.startswith(f"{fan_out}/")
+            and task[len(fan_out) + 1 :].partition("/")[2] == inside[1:]
+        ]
+        return sum(cost for cost, _ in alike) / done if (done := sum(done for _, done in alike)) else None
+
+
+def _characters(inputs: Inputs) -> int:
+    with suppress(Exception):  # its inputs may be stand-ins, which a template cannot use
+        attached = (as_text(given.load()) for given in inputs.attached.values())
+        files = sum(path.stat().st_size // (10 if is_media(path) else 1) for path in inputs.files.values())
+        return files + sum(
+            map(len, (inputs.prompt, inputs.plan_context, *attached, *(goal for _, goal in inputs.goals)))
+        )
+    return len(inputs.spec.prompt or "")

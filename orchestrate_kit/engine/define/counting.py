@@ -1,0 +1,85 @@
+"""Counts the tasks that a fan-out will make before any is made, so that one which is too large is refused at once."""
+
+import math
+from collections.abc import Callable, Mapping, Sized
+from functools import cache, partial
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import MAX_TASKS, Spec
+from orchestrate_kit.engine.define.linking import factors
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.rows import Row, Table, table_of
+from orchestrate_kit.store.values import Codec
+
+ValueOf = Callable[[str], Any]  # gives the value of a name, and raises if that is not known yet
+
+
+def too_many(count: int) -> PlanError:
+    return PlanError(
+        f"that makes at least {count:,} tasks, which is over the limit of {MAX_TASKS:,} tasks. "
+        "Give each task several rows, or split the plan."
+    )
+
+
+def table_for(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Table:
+    """The rows that a fan-out would have now, not yet named."""
+    return table_of(_source(spec, value_of, tasks, codec))
+
+
+def _source(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
+    def evaluated(written: Any) -> Any:
+        if not isinstance(written, str):
+            return codec.thaw(written)
+        return templates.slot(templates.source_expression(written), tasks).evaluate(value_of)
+
+    return {name: evaluated(written) for name, written in factors(spec).items()} or evaluated(spec.for_each)
+
+
+def names_of_row(spec: Spec, item: Any) -> dict[str, Any]:
+    return {spec.each: item, **(Row.to_dict(item) if factors(spec) else {})}
+
+
+def tasks_below(spec: Spec, table: Table, value_of: ValueOf, codec: Codec) -> int:
+    """At least how many tasks a fan-out's rows make, at every depth. It stops counting at the limit."""
+    return _Counter(codec).below(spec, lambda: table, len(table.source), value_of)
+
+
+class _Counter:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+
+    def below(self, fan_out: Spec, table: Callable[[], Table], rows: int, value_of: ValueOf) -> int:
+        row_names, asked = {fan_out.each, *factors(fan_out)}, set[str]()
+
+        def in_row(place: int, name: str) -> Any:
+            asked.add(name)
+            return names_of_row(fan_out, table().items[place])[name] if name in row_names else value_of(name)
+
+        total = 0
+        for place in range(rows):
+            total += (each := 1 + self._subtasks(fan_out, partial(in_row, place)))
+            if asked.isdisjoint(row_names):  # then every row is like this one
+                return each * rows
+            if total > MAX_TASKS:
+                break
+        return total
+
+    def _subtasks(self, parent: Spec, value_of: ValueOf) -> int:
+        def outside(name: str) -> Any:
+            if name in (parent.tasks or ()):
+                raise LookupError(name)  # a task, whose result is not known yet
+            return value_of(name)
+
+        return sum(1 + self._inside(child, outside) for child in (parent.tasks or {}).values())
+
+    def _inside(self, spec: Spec, value_of: ValueOf) -> int:
+        if spec.for_each is None:
+            return self._subtasks(spec, value_of)
+        try:
+            source = _source(spec, value_of, {}, self._codec)
+            lists = source.values() if isinstance(source, dict) else [source]
+            rows = math.prod(len(one) if isinstance(one, Sized) and not isinstance(one, str) else 0 for one in lists)
+            return rows if rows > MAX_TASKS else self.below(spec, cache(partial(table_of, source)), rows, value_of)
+        except Exception:  # its rows are not known yet; if it is at fault, it will say so when its turn comes
+            return 0

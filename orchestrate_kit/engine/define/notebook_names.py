@@ -1,0 +1,97 @@
+"""Which of the notebook's names a plan needs, so that after a restart we can say which to define again.
+
+Nothing here imports a module or unpickles a value.
+"""
+
+import builtins
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import TEMPLATED, Spec
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine.define.linking import factors
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.values import bytecode, templates
+from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
+
+
+def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:
+    """Stores which globals the plan's functions and classes read, since after a restart they cannot be asked."""
+    specs = {id(task.spec): task.spec for task in state.machine.tasks.values() if not task.definition.row}
+    names = {name for spec in specs.values() for name in _code_in(spec)}
+    state.set_plan(replace(state.plan, globals_read=_globals_read(sorted(names), namespace, state.plan.globals_read)))
+
+
+def missing_names(state: PlanState, namespace: Mapping[str, Any]) -> list[str]:
+    """The names that unfinished tasks use, themselves or through their functions, and that are not defined."""
+    tasks = (task for task in state.machine.tasks.values() if not (task.status.finished or task.definition.implied))
+    used = dict.fromkeys(name for task in tasks for name in _names_in(task.spec, _bound_in(task)))
+    read = _globals_read(used, namespace, state.plan.globals_read)
+    used |= dict.fromkeys(name for names in read.values() for name in names)
+    return [name for name in used if name not in namespace]
+
+
+def _globals_read(
+    names: Iterable[str], namespace: Mapping[str, Any], earlier: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """What each name's code reads, and what those read in turn. For a name that is not defined, `earlier` says."""
+    found: dict[str, list[str]] = {}
+    waiting = list(names)
+    for name in waiting:  # grows while we read it
+        if name not in found:
+            found[name] = _read_by(namespace[name], namespace) if name in namespace else earlier.get(name, [])
+            waiting += found[name]
+    return {name: read for name, read in found.items() if read}
+
+
+def _read_by(value: Any, namespace: Mapping[str, Any]) -> list[str]:
+    read: dict[str, None] = {}
+    for member in vars(value).values() if isinstance(value, type) else [value]:
+        member = member.fget if isinstance(member, property) else member
+        function = inspect.unwrap(member) if inspect.isroutine(member) else member
+        if isinstance(function, FunctionType) and function.__globals__ is namespace:
+            reading = bytecode.read(function.__code__)
+            read |= dict.fromkeys(name for name in reading.globals if name not in reading.assigned)
+    return [name for name in read if not hasattr(builtins, name)]
+
+
+def _bound_in(task: Task) -> set[str]:
+    """The names that the plan itself gives a task."""
+    definition = task.definition
+    around = (task, *task.ancestors()) if definition.row else (task,)
+    rows = (name for one in around if one.spec.for_each is not None for name in (one.spec.each, *factors(one.spec)))
+    others = (other.rpartition("/")[2] for other in definition.reads.values())
+    return {*definition.reads, *others, *rows, *templates.BUILTINS, templates.RESULT}
+
+
+def _code_in(spec: Spec) -> Iterator[str]:
+    """The notebook's functions and classes that a task, or a task written below it, names."""
+    if spec.python or spec.check or spec.tools:
+        for reference in (spec.python, *spec.check_functions, *spec.function_tools):
+            if isinstance(reference, str) and ":" not in reference:
+                yield reference.partition(".")[0]
+    if isinstance(spec.output, str) and ":" not in spec.output:
+        unquoted = re.sub(r"""(["']).*?\1""", "", spec.output)
+        yield from sorted(set(re.findall(r"(?<![.\w])[^\W\d]\w*", unquoted)) - BUILT_IN_TYPES.keys() - {"None"})
+    for child in (spec.tasks or {}).values():
+        yield from _code_in(child)
+
+
+def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
+    yield from _code_in(spec)
+    with suppress(PlanError):
+        sources = [source for source in factors(spec).values() or [spec.for_each] if isinstance(source, str)]
+        texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
+        expressions = [
+            *map(templates.source_expression, sources),
+            *(one for text in texts for one in templates.split(text)[1]),
+        ]
+        yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
+    for child in (spec.tasks or {}).values():
+        yield from _names_in(child, bound | {*(spec.tasks or ()), child.each, *factors(child)})

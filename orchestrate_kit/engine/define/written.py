@@ -1,0 +1,241 @@
+"""Brings the tree into line with a plan as it is written, disturbing as little as possible."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.machine import Machine
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
+from orchestrate_kit.core.task import Definition, Kind, State, Task
+from orchestrate_kit.engine.define.counting import too_many
+from orchestrate_kit.engine.define.linking import Definitions, Linker, Mistake, declare
+from orchestrate_kit.engine.define.notebook_names import note_globals
+from orchestrate_kit.engine.define.trial import try_out
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.models.prices import DEFAULT_MODELS
+from orchestrate_kit.readers.native import Source
+from orchestrate_kit.store.records import dump
+
+# Keys that have no bearing on any attempt, and keys that have none on an attempt that succeeded.
+_SCHEDULING = {"estimate", "gate", "concurrency"}
+_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch"}
+
+
+@dataclass
+class Edit:
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    settings_changed: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.changed or self.dropped or self.settings_changed)
+
+
+def define(context: RunContext, source: Source) -> Edit:
+    """Raises PlanError, having changed nothing, if the plan has a mistake."""
+    state, document = context.state, source.document
+    if not document.tasks:
+        raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
+    definitions = _definitions(context, source)
+    before, settings = state.plan, document.settings
+    state.set_document(document)
+    state.set_plan(replace(before, settings=settings, models=before.models or DEFAULT_MODELS))
+    edit = _apply(state, definitions)
+    note_globals(state, context.names.namespace)
+    edit.settings_changed = bool(before.models) and before.settings != settings
+    if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
+        for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
+            state.machine.reset(task)
+    return edit
+
+
+def _definitions(context: RunContext, source: Source) -> dict[str, Definition]:
+    document, machine = source.document, context.state.machine
+    declared = {
+        one.id: one
+        for place, (name, spec) in enumerate(document.tasks.items())
+        for one in declare(name, spec, None, document.defaults, place)
+    }
+    linker = Linker(declared, context.names, document.defaults)
+    linked, count = {}, len(declared)
+    try:
+        if document.context != context.state.settings.context:
+            _check_context(document, context)
+        for task, definition in declared.items():
+            known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
+            unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
+            linked[task] = linker.link(definition, unchanged)
+            if not unchanged and (count := count + try_out(linked[task], context.names, MAX_TASKS - count)) > MAX_TASKS:
+                raise Mistake(task, "for_each", str(too_many(count)))
+    except Mistake as mistake:
+        raise PlanError(f"{source.place(mistake.task, mistake.key)}: {mistake.problem}") from None
+    return linked
+
+
+def _check_context(document: Document, context: RunContext) -> None:
+    if document.defaults and document.defaults.literal:
+        return
+    try:
+        for expression in templates.split(document.context)[1]:
+            templates.slot(expression, ()).evaluate(context.names.__getitem__)
+    except MissingName as missing:
+        raise Mistake(
+            "", "context", f"`{missing.name}` is not a variable in the notebook.{context.names.suggest(missing.name)}"
+        ) from None
+    except PlanError as error:
+        raise Mistake("", "context", str(error)) from None
+
+
+def _changed_keys(before: Spec, now: Spec) -> set[str]:
+    if dump(before) == dump(now):
+        return set()
+    old, new = before.model_dump(), now.model_dump()
+    return {key for key in new if repr(old[key]) != repr(new[key])}  # by repr, because 1 == 1.0 == True
+
+
+def _has_spawned(task: Task) -> bool:
+    return any(child.definition.spawned for child in task.children.values())
+
+
+def written_tasks(machine: Machine) -> Iterator[Task]:
+    """The tasks that stand in the plan's text, parents first."""
+    tasks = [task for task in machine.tasks.values() if not task.parent]
+    for task in tasks:
+        yield task
+        tasks += (child for child in task.children.values() if not child.definition.spawned)
+
+
+def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
+    machine = state.machine
+    edit = Edit(dropped=[task.id for task in written_tasks(machine) if task.id not in definitions])
+    for dropped in edit.dropped:
+        if dropped in machine.tasks:
+            machine.remove(machine.tasks[dropped], dormant=True)
+    asleep = _dormant_children(machine)
+    stale: list[Task] = []
+    for definition in definitions.values():
+        task = machine.tasks.get(definition.id)
+        if task is None:
+            edit.added.append(definition.id)
+            task = _wake(machine, definition.id, asleep)
+        if task and definition.spec.done and task.status.finished and not (task.spec.done or task.definition.spawned):
+            continue  # ticking off what has been run keeps its result
+        if task and (task.definition.spawned or task.spec.done != definition.spec.done):
+            edit.changed.append(task.id)
+            machine.reset(task)
+            machine.remove(task)
+            task = None
+        if task is None:
+            machine.add(definition)
+        elif (keys := _changed_keys(task.spec, definition.spec)) or task.definition != definition:
+            edit.changed += [task.id] if keys else []
+            stale += [task] if _invalidates(task, definition, keys) else []
+            machine.edit(task, definition)
+    for task in stale:
+        said = state.decisions(task.definition)
+        if task.status.finished and (said.answers or said.rejections):  # that was about the task as it was
+            state.decide(task.definition, answers=(), rejections=())
+    _reset_invalidated_tasks(machine, stale)
+    return edit
+
+
+def _dormant_children(machine: Machine) -> Mapping[str | None, list[Definition]]:
+    children: defaultdict[str | None, list[Definition]] = defaultdict(list)
+    for definition, _ in machine.dormant.values():
+        children[definition.parent].append(definition)
+    return children
+
+
+def _wake(machine: Machine, task: str, asleep: Mapping[str | None, list[Definition]]) -> Task | None:
+    """Brings back a dormant task as it was, with all that it had spawned."""
+    if task not in machine.dormant:
+        return None
+    woken = machine.add(*machine.dormant[task])
+    spawned = [child for child in asleep.get(task, ()) if child.spawned]
+    for child in spawned:
+        machine.add(*machine.dormant[child.id])
+        spawned += asleep.get(child.id, ())
+    return woken
+
+
+def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
+    before, status = task.definition, task.status
+    if status.given:
+        return False
+    harmless = _SCHEDULING | (_LIMITS if status.finished and not _has_spawned(task) else set())
+    harmless |= set() if status.finished else {"tolerate"}
+    if before.kind is Kind.GROUP:
+        harmless |= {"check", "success", "output"}  # they belong to its last child
+    elif before.subtasks != definition.subtasks:
+        return True
+    relinked = (before.kind, before.needs, before.reads) != (definition.kind, definition.needs, definition.reads)
+    return relinked or bool(keys - harmless)
+
+
+def _reset_invalidated_tasks(machine: Machine, stale: list[Task]) -> None:
+    """Resets what was edited, and whatever has got ahead of its dependencies or its parent."""
+    for task in stale:
+        machine.reset(task)
+    for task in list(machine.tasks.values()):
+        if (
+            machine.holds(task)
+            and task.status.state is not State.QUEUED
+            and not task.status.given
+            and _is_ahead(task, machine)
+        ):
+            machine.reset(task)
+    for task in list(written_tasks(machine)):
+        if task.children and machine.holds(task):
+            machine.review(task)
+
+
+def _is_ahead(task: Task, machine: Machine) -> bool:
+    parent = task.parent
+    if parent and not (parent.status.waiting or parent.status.finished):
+        return True
+    others = (machine.tasks.get(other) for other in task.definition.dependencies) if task.unmet else ()
+    return any(other is None or not other.status.finished for other in others)
+
+
+def relink(context: RunContext) -> Callable[[], None]:
+    """A function's parameters may have changed since the plan was defined. Raises PlanError for a mistake
+    in a written task, and otherwise returns the step that applies the new links."""
+    state, machine = context.state, context.state.machine
+    linker = Linker(Definitions(machine.tasks), context.names, state.settings.defaults)
+    changed = {}
+    for task in machine.tasks.values():
+        definition, spec = task.definition, task.spec
+        try:
+            if (spec.python or spec.check or spec.tasks) and (reads := linker.reads_of(definition)) != definition.reads:
+                changed[task] = replace(definition, reads=reads)
+        except Mistake:
+            if not any(one.definition.spawned for one in (task, *task.ancestors())):
+                raise  # a spawned task fails by itself, when its turn comes
+
+    def apply() -> None:
+        for task, definition in changed.items():
+            machine.edit(task, definition)
+        for task in changed:
+            machine.reset(task)
+
+    return apply
+
+
+def merged(document: Document, addition: Document) -> Document:
+    """`addition`'s tasks replace those of the same name. One that has only `tasks` adds to its namesake."""
+    keys = {key: getattr(addition, key) for key in addition.model_fields_set}
+    return document.model_copy(update={**keys, "tasks": _merged_tasks(document.tasks, addition.tasks)})
+
+
+def _merged_tasks(tasks: Mapping[str, Spec], addition: Mapping[str, Spec]) -> dict[str, Spec]:
+    result = dict(tasks)
+    for name, spec in addition.items():
+        if name in tasks and spec.model_fields_set == {"tasks"}:
+            spec = tasks[name].model_copy(update={"tasks": _merged_tasks(tasks[name].tasks or {}, spec.tasks or {})})
+        result[name] = spec
+    return result

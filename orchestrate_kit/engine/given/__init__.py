@@ -1,1 +1,0 @@
-"""What a task is given, and whether that has changed."""

@@ -1,0 +1,67 @@
+"""What the store knows of one task's attempts and result. Reading it runs no stored code."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.engine.state.folders import folder_of
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.store.records import AttemptRecord, Decisions, parse
+
+
+@dataclass(frozen=True)
+class PastAttempt:
+    record: AttemptRecord
+    cost: float
+    input_tokens: int
+    output_tokens: int
+    transcript: list[tuple[str, str]]
+    discarded: tuple[str, ...] = ()  # its file changes, if they were not kept
+
+
+@dataclass(frozen=True)
+class History:
+    task: str
+    attempts: list[PastAttempt]  # oldest first
+    decisions: Decisions
+    folder: Path | None  # where its files are
+    result: str | None  # in full if it is stored as JSON, and otherwise its preview
+
+
+def history_of(state: PlanState, task: Task) -> History:
+    """Attempts are found by stable_id, so a row that has moved keeps its own."""
+    rows = state.journal.query(
+        """SELECT data, blob, coalesce(sum(cost), 0),
+               coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0)
+           FROM (SELECT seq, data, blob FROM journal WHERE kind = 'attempt' AND contains(data, $1))
+           LEFT JOIN calls ON serial = (data->>'serial')::BIGINT
+           WHERE (data->>'lineage') = $1 GROUP BY seq, data, blob ORDER BY seq""",
+        task.definition.stable_id,
+    )
+    attempts = [
+        PastAttempt(
+            parse(AttemptRecord, data),
+            cost,
+            tokens_in,
+            tokens_out,
+            [tuple(entry) for entry in json.loads(blob or "[]")],
+        )
+        for data, blob, cost, tokens_in, tokens_out in rows
+    ]
+    undone = {one.serial: one.changes for one in state.checkpoints(task.definition)}
+    attempts = [replace(attempt, discarded=undone.get(attempt.record.serial, ())) for attempt in attempts]
+    return History(
+        task.id, attempts, state.decisions(task.definition), folder_of(task, state), _result_text(state, task.source)
+    )
+
+
+def _result_text(state: PlanState, task: Task) -> str | None:
+    output = task.status.output
+    if not output or task.children or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
+        return None
+    packed = state.stored(output.record)[1]
+    if packed.codec != "json":
+        return output.preview
+    value = json.loads(packed.data)
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)

@@ -1,0 +1,158 @@
+"""What an agent or a judge is told about a task, and the tools that an agent gets."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.agent import attachments, mcp_tools
+from orchestrate_kit.agent.file_tools import Folder
+from orchestrate_kit.agent.function_tools import function_tool
+from orchestrate_kit.agent.prompts import Brief
+from orchestrate_kit.agent.tools import Content, Tool, with_media
+from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.wording import first_few
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.lookup import look_up
+from orchestrate_kit.engine.state.folders import FILE_TOOLS, folder_of
+from orchestrate_kit.engine.values.foreign import image_bytes
+from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.store.records import Decisions
+
+READ_IN_PARTS_ABOVE = 200_000  # bytes of input files, for an agent that has the `read` tool
+MOST_FILES_NAMED = 50
+REJECTED = "The researcher rejected an earlier result: "
+
+
+class Briefing:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self._task, self._context = inputs, inputs.task, inputs.context
+        self.consulted: dict[str, str] = {}  # the results that its `need_context` requests were answered from
+
+    @lazy
+    def _decisions(self) -> list[Decisions]:
+        """What a person said about it and its ancestors, outermost first."""
+        state, task = self._context.state, self._task
+        return (
+            [state.decisions(one.definition) for one in (task, *task.ancestors())][::-1] if state.has_decisions else []
+        )
+
+    @lazy
+    def feedback(self) -> list[str]:
+        rejections = [REJECTED + note for said in self._decisions for note in said.rejections]
+        return [*rejections, *self._task.status.feedback]
+
+    @lazy
+    def brief(self) -> Brief:
+        inputs, task, spec = self._inputs, self._task, self._inputs.spec
+        if inputs.kind is not Kind.AGENT:
+            text = spec.shell or inputs.prompt or f"Produce the result of `{task.id}`."
+            brief = Brief(task.id, text, inputs.plan_context, success=inputs.success)
+            return brief.with_media(media_of(inputs.scope.images))
+        lookups = [(request, look_up(request, task, self._context)) for request in task.status.requests]
+        self.consulted = {other: digest for _, found in lookups for other, digest in found.consulted.items()}
+        values, images = ((name, given.load()) for name, given in inputs.attached.items()), inputs.scope.images
+        attached = [(name, as_text(value, images=images)) for name, value in values if value is not None]
+        shown = {name: path for name, path in inputs.files.items() if not self._reads_in_parts}
+        brief = Brief(
+            task.id,
+            inputs.prompt,
+            inputs.plan_context,
+            inputs.goals,
+            inputs=[
+                *((name, attachments.text(path)) for name, path in shown.items() if not attachments.is_media(path)),
+                *((name, text) for name, text in attached if text),
+            ],
+            media=[(name, attachments.block(path)) for name, path in shown.items() if attachments.is_media(path)],
+            on_disk=self._on_disk(),
+            produces=inputs.produces,
+            combining=task.definition.implied,
+            schema=self._context.output_type(spec.output).schema if spec.output else None,
+            success=inputs.success,
+            lookups=[(request, found.text) for request, found in lookups],
+            answers=[answer for said in self._decisions for answer in said.answers],
+            feedback=self.feedback,
+            **self._sharing(),
+        )
+        return brief.with_media(media_of(images))
+
+    def _sharing(self) -> dict[str, Any]:
+        """What it has in common with its counterparts in other rows."""
+        inputs, row = self._inputs, self._task.definition.row
+        fan_out = self._context.state.machine.tasks[row].parent if row else None
+        if not row or not fan_out or len(fan_out.children) < 2 or self._task.definition.implied:
+            return {}
+        outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
+        own = {task for task, _ in inputs.goals if f"{task}/".startswith(f"{row}/")} | (
+            inputs.attached.keys() - outside
+        )
+        if any("{{" in pattern for pattern in inputs.spec.files):
+            own |= inputs.files.keys()
+        return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own | inputs.scope.images.keys()}
+
+    @lazy
+    def _reads_in_parts(self) -> bool:
+        sizes = (path.stat().st_size for path in self._inputs.files.values())
+        return "read" in self._inputs.spec.tools and sum(sizes) > READ_IN_PARTS_ABOVE
+
+    @lazy
+    def _produced(self) -> dict[Task, list[Path]]:
+        """The files of the tasks that it depends on."""
+        state, found = self._context.state, {}
+        others = (other for task in (self._task, *self._task.ancestors()) for other in task.definition.dependencies)
+        for task in (one for other in dict.fromkeys(others) for one in state.machine.tasks[other].subtree()):
+            if task.status.output and (files := task.status.output.files):
+                found[task] = [state.path(files.folder) / name for name, content in files.hashes.items() if content]
+        return found
+
+    def _on_disk(self) -> list[str]:
+        if not {"read", "shell"} & {tool for tool in self._inputs.spec.tools if isinstance(tool, str)}:
+            return []
+        given = [
+            f"{path} ({path.stat().st_size:,} bytes)" for path in self._inputs.files.values() if self._reads_in_parts
+        ]
+        produced = [f"{path} (from {task.id})" for task, paths in self._produced.items() for path in paths]
+        return given + first_few(produced, MOST_FILES_NAMED, "and {:,} more")
+
+    def tools(self, folder: Path | None) -> Callable[[Transcript], AbstractAsyncContextManager[list[Tool]]]:
+        """All but the control tools and web search."""
+        written, state, names = self._inputs.spec.tools, self._context.state, self._context.names
+        servers = [tool["mcp"] for tool in written if isinstance(tool, dict) and "mcp" in tool]
+        functions = [names.function(tool).as_tool for tool in self._inputs.spec.function_tools]
+        readable: list[Path] = []
+        if "read" in written:
+            private = (
+                one for task in self._produced if (one := folder_of(task, state)) and one.is_relative_to(state.home)
+            )
+            readable = [
+                *self._inputs.readable_files.values(),
+                *private,
+                *(path for paths in self._produced.values() for path in paths),
+            ]
+
+        @asynccontextmanager
+        async def opened(transcript: Transcript) -> AsyncIterator[list[Tool]]:
+            tools = [
+                Folder(folder, readable, state.home).tool(name, transcript)
+                for name in FILE_TOOLS
+                if folder and name in written
+            ]
+            tools += (function_tool(function, _tool_result, transcript) for function in functions)
+            async with AsyncExitStack() as running:
+                for command in servers:
+                    tools += await running.enter_async_context(mcp_tools.served_by(command))
+                yield tools
+
+        return opened
+
+
+def media_of(images: Images) -> list[tuple[str, dict[str, Any]]]:
+    files = ((name, image if isinstance(image, bytes) else image_bytes(image)) for name, image in images.items())
+    return [(name, attachments.block_of(data, name)) for name, data in files]
+
+
+def _tool_result(value: object) -> Content:
+    text = as_text(value, images=(images := Images()))
+    return with_media(text, [block for _, block in media_of(images)])

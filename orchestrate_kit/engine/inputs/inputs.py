@@ -1,0 +1,252 @@
+"""What a task is given: its text, its files, its arguments and other tasks' results."""
+
+import copy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.task import Fingerprint, Kind, Task, digest
+from orchestrate_kit.core.wording import suggest
+from orchestrate_kit.engine.define.counting import table_for
+from orchestrate_kit.engine.inputs.fingerprints import fingerprint_of
+from orchestrate_kit.engine.inputs.scope import LazyInput, Scope, plan_context
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceSpec, folder_of, matching, workspace_at
+from orchestrate_kit.engine.state.index import key_of
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.hashing import hash_value
+from orchestrate_kit.engine.values.names import HANDLE, Function
+from orchestrate_kit.engine.values.rows import Row, Table, fields_of
+from orchestrate_kit.engine.values.text import FOLDER_COLUMN, Images
+from orchestrate_kit.store.values import is_frozen
+from orchestrate_kit.workers.snapshots import file_hash
+
+FILE = "file:"  # how the label of an input file starts, in a fingerprint
+
+
+class Inputs:
+    """Any property may raise MissingName, or PlanError if the task cannot be given what it asks for."""
+
+    def __init__(self, task: Task, context: RunContext) -> None:
+        self.task, self.context = task, context
+        self.spec, self.kind = task.definition.spec, task.definition.kind
+        self.contributors = [task, *task.contributing_ancestors()] if task.parent else [task]
+        self.scope = Scope(task, context)
+        self._arguments: dict[tuple[Function, bool], dict[str, LazyInput]] = {}
+
+    @lazy
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of(self)
+
+    @lazy
+    def key(self) -> str:
+        """What its outputs are filed under."""
+        return key_of(self.task.definition, self.fingerprint)
+
+    @property
+    def models(self) -> list[str]:
+        """The model for the first attempt, and for each retry in turn."""
+        return [self.context.state.model_id(model) for model in self.spec.model or [self.spec.complexity]]
+
+    # Text
+
+    @lazy
+    def prompt(self) -> str:
+        return self.scope.render(self.scope.owner.spec.prompt or "")
+
+    @property
+    def portable_prompt(self) -> str:
+        """The prompt as it is fingerprinted, which is the same after the project has been moved."""
+        if not self.context.state.has_moved:
+            return self.prompt
+        return templates.join(*self.scope.pieces(self.scope.owner.spec.prompt or "", portable=True))
+
+    @lazy
+    def success(self) -> str:
+        return self.scope.render(self.spec.success).strip()
+
+    @lazy
+    def plan_context(self) -> str:
+        return plan_context(self.context, self.scope.images)
+
+    @lazy
+    def goals(self) -> list[tuple[str, str]]:
+        """The prompts of its ancestors, outermost first."""
+        goals, context = [], self.context
+        for ancestor in self.scope.owner.contributing_ancestors():
+            if ancestor.definition.kind is Kind.AGENT:
+                key = (ancestor.id, ancestor.status.attempt)
+                goals.append(
+                    (ancestor.id, context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images))
+                )
+        return goals[::-1]
+
+    def _prompt_of(self, other: Task, images: Images) -> str:
+        inputs = Inputs(other, self.context)
+        inputs.scope.images = images
+        return inputs.prompt
+
+    # Files
+
+    @lazy
+    def place(self) -> WorkspaceSpec:
+        """A subtask works where its parent did. Below a group with a workspace, each task has that workspace."""
+        state = self.context.state
+        for task in self.contributors if self.kind is not Kind.FAN_OUT else ():
+            written, output = task.spec.workspace, task.status.output
+            if task is not self.task and output and output.files:
+                folder = state.path(output.files.folder)
+                if written or folder.is_relative_to(state.home):
+                    return WorkspaceSpec(folder)
+            if written and task.definition.kind is not Kind.FAN_OUT:  # a fan-out's rows have its keys
+                [path] = task.spec.templates("workspace")
+                scope = self.scope if task is self.task else Scope(task, self.context)
+                return workspace_at(scope.path(path), isinstance(written, dict), state)
+        has_file_tools = self.spec.tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
+        return WorkspaceSpec(private=True) if has_file_tools and self.kind is Kind.AGENT else NOWHERE
+
+    @property
+    def produces(self) -> list[str]:
+        return list(map(self.scope.path, self.spec.produces))
+
+    @lazy
+    def files(self) -> dict[str, Path]:
+        """Its input files by name. An agent is shown these, so the hidden files of a folder are not among them: one
+        may hold a secret."""
+        return self._files(hidden=self.kind is not Kind.AGENT)
+
+    @lazy
+    def readable_files(self) -> dict[str, Path]:
+        """The input files that it can read, which for an agent with tools includes hidden ones."""
+        return self._files(hidden=True) if self.kind is Kind.AGENT and self.spec.tools else self.files
+
+    def _files(self, hidden: bool) -> dict[str, Path]:
+        """The subtasks that an agent spawns are given that agent's."""
+        parent, definition = self.task.parent, self.task.definition
+        if self.spec.files:
+            base = self.place.base
+            patterns = [path for template in self.spec.files for path in self.scope.paths(template, base)]
+            return matching(patterns, base, self.context.state, "There is no file `{pattern}` in {base}.", hidden)
+        if parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.implied:
+            return Inputs(parent, self.context)._files(hidden)
+        return {}
+
+    @lazy
+    def file_parts(self) -> dict[str, str]:
+        """What its input files add to its fingerprint."""
+        before_moving = self.context.state.before_moving
+        return {f"{FILE}{before_moving(name)}": file_hash(path) for name, path in self.readable_files.items()}
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """Where its dependencies' files are."""
+        state, named = self.context.state, (self.task.definition.needs | self.task.definition.reads).items()
+        return {name: folder for name, other in named if (folder := folder_of(state.machine.tasks[other], state))}
+
+    # Other tasks' results
+
+    def needed(self) -> dict[str, LazyInput]:
+        """What it and its ancestors list under `needs`, except where a prompt already says what it wants."""
+        needed: dict[str, LazyInput] = {}
+        own = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
+        for task in reversed(self.contributors):
+            definition = task.definition
+            is_templated = definition.reads and definition.kind in (Kind.AGENT, Kind.FAN_OUT)
+            read = own.union(definition.reads.values()) if is_templated else own
+            for name, other in definition.needs.items():
+                if other not in read:
+                    needed[name] = self.scope.result(name, other)
+        return needed
+
+    @lazy
+    def attached(self) -> dict[str, LazyInput]:
+        """What an agent is shown beside its prompt."""
+        attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
+        has_output = parent and parent.status.output and parent.definition.kind is not Kind.FAN_OUT
+        if parent and has_output and parent.id not in definition.reads.values():
+            attached = {
+                f"output of {parent.definition.name}": scope.result("its parent's output", parent.id),
+                **attached,
+            }
+        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
+            item = scope.row[parent.spec.each]
+            read = item
+            if (
+                self.context.state.has_moved
+                and isinstance(item, Row)
+                and isinstance(dict.get(item, FOLDER_COLUMN), str)
+            ):
+                read = Row(Row.to_dict(item) | {FOLDER_COLUMN: self.context.state.before_moving(item[FOLDER_COLUMN])})
+            attached[parent.spec.each] = LazyInput({f"row:{parent.spec.each}": hash_value(read).digest}, lambda: item)
+        return attached
+
+    @lazy
+    def dependencies(self) -> dict[str, LazyInput]:
+        """Its own dependencies, by the names that it uses for them."""
+        definition = self.task.definition
+        named = dict(definition.needs)
+        for name, other in definition.reads.items():
+            if not definition.is_inside(other):
+                named[name] = other
+        return {name: self.scope.result(name, other) for name, other in named.items()}
+
+    # Arguments
+
+    def arguments(self, function: Function, is_check: bool = False) -> dict[str, LazyInput]:
+        """What fills each parameter, apart from the `task` handle and a check's result."""
+        if (given := self._arguments.get((function, is_check))) is None:
+            given = self._arguments[function, is_check] = self._fill(function, is_check)
+        return given
+
+    def _fill(self, function: Function, is_check: bool) -> dict[str, LazyInput]:
+        owner, row = self.scope.owner.definition, self.scope.row
+        args, given = owner.spec.args or {}, {}
+        for parameter in function.fillable[is_check]:
+            name = parameter.name
+            if name in args:
+                given[name] = self._argument(name, args[name])
+            elif name == HANDLE:
+                continue
+            elif name in row:
+                given[name] = self._row_argument(name, row[name], function)
+            elif name in owner.reads:
+                given[name] = self.scope.result(name, owner.reads[name])
+            elif name in self._columns:
+                given[name] = self._row_argument(name, self._columns[name], function)
+            elif parameter.default is parameter.empty:
+                hint = suggest(name, [*row, *map(str, self._columns)])
+                raise PlanError(f"Nothing fills the parameter `{name}` of `{function.name}`.{hint}")
+        if function.takes_any_keyword:
+            given |= {name: self._argument(name, value) for name, value in args.items()}
+        return given
+
+    @lazy
+    def _columns(self) -> dict[Any, Any]:
+        return {name: cell for item in self.scope.row.values() for name, cell in (fields_of(item) or {}).items()}
+
+    def _argument(self, name: str, value: Any) -> LazyInput:
+        names, label = self.context.names, f"argument:{name}"
+        owner = self.task.definition.template_id or self.task.definition.stable_id
+        parts = names.fingerprint(label, names.codec.thaw(value), owner) if is_frozen(value) else {label: digest(value)}
+        return LazyInput(parts, partial(names.codec.thaw, value))
+
+    def _row_argument(self, name: str, item: Any, function: Function) -> LazyInput:
+        """A function that only takes certain columns from its row is unaffected by the others."""
+        uses, read = function.uses(name), item
+        if isinstance(item, dict) and uses is not None and uses <= set(item):
+            calls_a_method = not isinstance(item, Row) and not uses.isdisjoint(dir(dict))
+            read = item if calls_a_method else [(column, item[column]) for column in sorted(uses)]
+        parts = self.context.names.fingerprint(f"row:{name}", read, self.task.definition.template_id)
+        return LazyInput(parts, partial(copy.deepcopy, item))
+
+    def takes_handle(self, function: Function) -> bool:
+        return HANDLE in function.parameters and HANDLE not in (self.scope.owner.spec.args or ())
+
+    # Rows
+
+    @lazy
+    def table(self) -> Table:
+        """The rows that a fan-out would have now, not yet named."""
+        return table_for(self.spec, self.scope.value, self.task.definition.reads, self.context.names.codec)

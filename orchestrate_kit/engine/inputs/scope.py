@@ -1,0 +1,184 @@
+"""The names that a task's `{{ }}` can see, and its templates filled in with their values."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Output, Result, Task, digest
+from orchestrate_kit.engine.define.counting import names_of_row
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.folders import folder_of
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.text import MISSING, Images, as_text
+from orchestrate_kit.workers import quoting
+
+
+class LazyInput(Record, frozen=True):
+    """A value that is known by its hashes, and is loaded only if the work has to be done."""
+
+    parts: dict[str, str]
+    load: Callable[[], Any]
+
+
+class Scope:
+    """Any method may raise MissingName, or PlanError for a template that cannot be filled."""
+
+    def __init__(self, task: Task, context: RunContext) -> None:
+        self._task, self._context, self._tasks = task, context, context.state.machine.tasks
+        self.owner = task.parent if task.definition.implied and task.parent else task
+        """A closing child works to its parent's words, and its checks see its parent's names."""
+        self.row = self._row_names()
+        """The names that its rows give it, the innermost winning."""
+        self.sources: dict[str, str] = {}
+        """The hashes of what its templates have drawn on so far."""
+        self.images: Images = {}
+        """The images that its templates have inserted so far."""
+        self._results: dict[tuple[str, str], LazyInput] = {}
+
+    def _row_names(self) -> dict[str, Any]:
+        names: dict[str, Any] = {}
+        row = self._task.definition.row
+        while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
+            item = self._context.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
+            names = names_of_row(fan_out.spec, item) | names
+            row = fan_out.definition.row
+        return names
+
+    def result(self, name: str, task: str) -> LazyInput:
+        """Another task's result or, for an ancestor, that task's own output."""
+        if not (given := self._results.get((name, task))):
+            other, results = self._tasks[task], self._context.results
+            identity: Output | Result | None = other.status.result
+            load: Callable[[Task], Any] = results.of
+            if other.children and self._task.definition.is_inside(task):
+                identity, load = other.status.output, results.own
+            parts = {f"input:{name}": identity.digest if identity else ""}
+            given = self._results[name, task] = LazyInput(parts, partial(load, other))
+        return given
+
+    def value(self, name: str) -> Any:
+        reads, names = self.owner.definition.reads, self._context.names
+        if name in self.row:
+            return self.row[name]
+        if name in reads:
+            return self.result(name, reads[name]).load()
+        return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
+
+    def pieces(
+        self, template: str, missing: str = MISSING, later: str = "", portable: bool = False
+    ) -> tuple[tuple[str, ...], list[str]]:
+        """The plain texts of a template, and the values that go between them. The slot `later` is left empty.
+
+        With `portable`, paths in results and rows read as they did before the project was moved.
+        """
+        if self.owner.spec.literal:
+            return (template,), []
+        texts, expressions = templates.split(template)
+        values = ["" if expression == later else self._fill(expression, missing) for expression in expressions]
+        if portable and (state := self._context.state).has_moved:
+            ours = {*self.row, *self.owner.definition.reads}
+            for place, expression in enumerate(expressions):
+                if not ours.isdisjoint(templates.slot(expression, ours).variables):
+                    values[place] = state.before_moving(values[place])
+        return texts, values
+
+    def _fill(self, expression: str, missing: str) -> str:
+        reads, context = self.owner.definition.reads, self._context
+        slot = templates.slot(expression, reads)
+        if slot.wants_folder:
+            [name] = slot.variables
+            if not (folder := folder_of(self._tasks[reads[name]], context.state) if name in reads else None):
+                raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
+            return str(folder)
+        sources: dict[str, str] = {}
+        for name in slot.variables:
+            if name in reads:
+                sources |= self.result(name, reads[name]).parts
+            elif name not in self.row and name in context.names:
+                sources[f"variable:{name}"] = context.names.variable_digest(name)
+        self.sources |= sources
+        if not self.row.keys().isdisjoint(slot.variables):
+            text = as_text(slot.evaluate(self.value), missing, self.images)
+            self.sources[f"row:{expression}"] = digest(text)
+            return text
+        key = (expression, missing, *sources.items())
+        return context.rendered(key, lambda images: as_text(slot.evaluate(self.value), missing, images), self.images)
+
+    def render(self, template: str) -> str:
+        return templates.join(*self.pieces(template))
+
+    def path(self, template: str) -> str:
+        """Raises PlanError where a blank value would make it the path of another folder."""
+        texts, values = self.pieces(template)
+        path, shape = templates.join(texts, values), templates.join(texts, ["x"] * len(values))
+        with_blanks = templates.join(texts, ["x" if value.strip() else "" for value in values])
+        if with_blanks.split("/").count("") > shape.split("/").count(""):
+            raise PlanError(f"A value in the path `{template}` is empty, which leaves `{path}`.")
+        return path
+
+    def paths(self, template: str, base: Path) -> list[str]:
+        """The paths that a template stands for. A slot that holds a list gives one for each of its values.
+
+        A missing or blank value gives none, since `folder/{{ name }}` must not come to mean the whole folder. But a
+        blank is kept if the path is then a file in `base`, as with `report{{ suffix }}.txt`.
+        """
+        texts, filled = self.pieces(template, missing="")
+        expressions = templates.split(template)[1] if filled else ()
+        choices = []
+        for expression, text in zip(expressions, filled, strict=True):
+            slot = templates.slot(expression, self.owner.definition.reads)
+            value = text if slot.wants_folder else slot.evaluate(self.value)
+            is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+            several = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+            choices.append([as_text(one, "") for one in several] if is_several else [text])
+        found = []
+        for values in product(*choices):
+            path = templates.join(texts, values)
+            is_whole = path.strip() and all(value.strip() for value in values)
+            if is_whole or (base / path).is_file():
+                found.append(path)
+        return found
+
+    @property
+    def prompt_pieces(self) -> list[tuple[str, bool]]:
+        """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
+        reads, inside = self._task.definition.reads, f"{self._task.definition.row}/"
+        texts, values = self.pieces(self._task.spec.prompt or "")
+        pieces = [(texts[0], False)]
+        for expression, value, text in zip(
+            templates.split(self._task.spec.prompt or "")[1] if values else (), values, texts[1:], strict=True
+        ):
+            names = templates.slot(expression, reads).variables
+            pieces += [
+                (value, any(name in self.row or f"{reads.get(name)}/".startswith(inside) for name in names)),
+                (text, False),
+            ]
+        return pieces
+
+    def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
+        """A function from the result that is being checked, if any, to the script."""
+        texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
+        if any(name in value for name in self.images for value in values):
+            raise PlanError("An image cannot be put in a command. Save it to a file, and insert the file's path.")
+        holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
+        return lambda result: quoting.fill(
+            texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
+        )
+
+
+def plan_context(context: RunContext, images: Images) -> str:
+    """The plan's `context`, in which `{{ }}` sees the notebook's variables only."""
+    settings = context.state.settings
+    if settings.defaults and settings.defaults.literal:
+        return settings.context
+
+    def render(images: Images) -> str:
+        texts, expressions = templates.split(settings.context)
+        values = (templates.slot(one, ()).evaluate(context.names.__getitem__) for one in expressions)
+        return templates.join(texts, [as_text(value, images=images) for value in values])
+
+    return context.rendered(("context", settings.context), render, images)

@@ -1,0 +1,1 @@
+"""When a stored result may be used in place of doing the work."""

@@ -1,1 +1,0 @@
-"""The loop, and the life of an attempt."""

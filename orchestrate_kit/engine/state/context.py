@@ -1,0 +1,58 @@
+"""What the tasks of one run draw on, with caches that last as long as the run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.state.results import Results
+from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.outputs import OutputType
+from orchestrate_kit.engine.values.text import Images
+from orchestrate_kit.models.connection import Connection
+from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.workers.cluster import Cluster
+
+MAX_REMEMBERED_CHARACTERS = 64_000_000
+IMAGE_CHARACTERS = 2_000_000  # what an image counts as
+
+
+class RunContext:
+    def __init__(
+        self, state: PlanState, namespace: Mapping[str, Any], client: Any = None, cluster: Cluster | None = None
+    ) -> None:
+        self.state = state
+        self.cluster = cluster
+        self.names = Names(namespace, first_details=state.first_details)
+        self.results = Results(state, self.names.codec)
+        self.connection = Connection(client)
+        self._texts: dict[object, tuple[str, Images]] = {}
+        self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
+        self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
+        self._characters = 0
+        self._output_types: dict[str, OutputType] = {}
+
+    def rendered(self, key: object, render: Callable[[Images], str], images: Images) -> str:
+        """Renders a text once, such as a rubric that every row of a fan-out inserts. Adds its images to `images`."""
+        if key not in self._texts:
+            text = render(found := Images())
+            self._characters += (size := len(text) + len(found) * IMAGE_CHARACTERS)
+            if self._characters > MAX_REMEMBERED_CHARACTERS:
+                self._texts.clear()
+                self._characters = size
+            self._texts[key] = (text, found)
+        text, found = self._texts[key]
+        images |= found
+        return text
+
+    def output_type(self, written: Reference) -> OutputType:
+        if (key := str(written)) not in self._output_types:
+            self._output_types[key] = OutputType(written, self.names)
+        return self._output_types[key]
+
+    def pricing(self, model: str) -> Pricing:
+        """Raises PlanError for a model without a price, if the budget is in dollars."""
+        pricing = Pricing(self.state.model_id(model), self.state.settings.prices)
+        if self.state.budget.usd is not None:
+            pricing.require()
+        return pricing

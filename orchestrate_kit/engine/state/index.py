@@ -1,0 +1,125 @@
+"""Which stored output, if any, a task can take instead of doing its work.
+
+Outputs are filed under a key made of the task's stable_id and its fingerprint, never under the order of
+calls. Checks are not part of the key: each output has its own verdict under each set of checks.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Container
+from typing import NamedTuple
+
+from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.task import Definition, Files, Fingerprint, digest
+from orchestrate_kit.store.records import AttemptRecord
+
+
+def key_of(definition: Definition, fingerprint: Fingerprint) -> str:
+    """Rows of one fan-out that do the same work share the part before the colon."""
+    work = digest(definition.template_id or definition.stable_id, sorted(fingerprint.work.items()))
+    return f"{work}:{definition.stable_id}" if definition.template_id else work
+
+
+def checks_of(fingerprint: Fingerprint) -> str:
+    return digest(sorted(fingerprint.checks.items())) if fingerprint.checks else ""
+
+
+def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
+    """All that bears on whether a task fails. While it is the same, a failed task is left alone."""
+    spec = definition.spec
+    limits = (spec.timeout, spec.retries, spec.max_tokens, repr(spec.decompose))
+    return digest(key_of(definition, fingerprint), checks_of(fingerprint), limits)
+
+
+class Candidate(NamedTuple):
+    output: int
+    passed: bool  # otherwise it has yet to meet these checks
+    cost: float = 0.0
+
+
+class Left(NamedTuple):
+    content: str
+    output: int
+    stable_id: str
+
+
+class ReuseIndex:
+    """It is told of records in the journal's order, whether they are new or being loaded."""
+
+    def __init__(self) -> None:
+        self.latest_key: dict[str, str] = {}  # by stable_id: what it last worked on
+        self.blocked: dict[str, AttemptRecord] = {}  # by stable_id: the attempt that left it failed or asking
+        self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by stable_id: its rows, the latest last
+        self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
+        self._files: dict[int, Files] = {}  # by output, until it has passed
+        self._newest: dict[str, int] = {}
+        self._void_before: dict[str, int] = {}
+        self._passed: dict[tuple[str, str], Candidate] = {}
+        self._failed: set[tuple[int, str]] = set()
+        self._kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the keys of rows that did the same work
+        self._holder: dict[int, str] = {}  # the stable_id of the row that last used an output
+
+    def add_output(self, key: str, record: int, files: Files | None) -> None:
+        self._newest[key] = record
+        if files:
+            self._files[record] = files
+
+    def add_attempt(self, attempt: AttemptRecord) -> None:
+        stable_id, key, verdict = attempt.stable_id, attempt.key, attempt.verdict
+        self.blocked.pop(stable_id, None)
+        if attempt.blocks:
+            self.blocked[stable_id] = attempt
+        if key:
+            self.latest_key[stable_id] = key
+        if verdict is None:
+            return
+        if not verdict.passed:
+            self._failed.add((verdict.output, verdict.checks))
+            return
+        self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent)
+        self._newest.setdefault(key, verdict.output)
+        if files := self._files.pop(verdict.output, None):
+            for name, content in files.hashes.items():
+                self.files_left[posixpath.normpath(posixpath.join(files.folder, name))] = Left(
+                    content, verdict.output, stable_id
+                )
+        if attempt.ending is Ending.EXPANDED:
+            self.tables[stable_id].pop(verdict.output, None)
+            self.tables[stable_id][verdict.output] = None
+        elif ":" in key:
+            self._kin[key.partition(":")[0]][key] = None
+            self._holder[verdict.output] = stable_id
+
+    def unblock(self, stable_id: str) -> None:
+        self.blocked.pop(stable_id, None)
+
+    def void(self, key: str, record: int) -> None:
+        """A person wants a new attempt, so nothing stored under this key until now is to be used again."""
+        self._void_before[key] = record
+        self._holder.pop(self._newest.get(key, 0), None)
+
+    def newest(self, key: str) -> int | None:
+        return self._newest.get(key)
+
+    def find(self, key: str, checks: str) -> Candidate | None:
+        floor = self._void_before.get(key, 0)
+        if (passed := self._passed.get((key, checks))) and passed.output > floor:
+            return passed
+        newest = self._newest.get(key, 0)
+        return Candidate(newest, False) if newest > floor and (newest, checks) not in self._failed else None
+
+    def inherit(self, key: str, checks: str, live: Container[str], untried: dict[str, list[str]]) -> Candidate | None:
+        """For a row with no output of its own: that of a row that did the same work and is gone.
+
+        `untried` lasts for a run, so that each earlier row is considered once.
+        """
+        work = key.partition(":")[0]
+        if work not in self._kin or key in self._newest or key in self._void_before:
+            return None
+        if work not in untried:
+            untried[work] = list(reversed(self._kin[work]))
+        while untried[work]:
+            candidate = self.find(untried[work].pop(), checks)
+            if candidate and candidate.output in self._holder and self._holder[candidate.output] not in live:
+                return candidate
+        return None

@@ -1,0 +1,286 @@
+"""All that is known about a plan, in memory, and its way to and from the journal."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.ledger import Call, Ledger
+from orchestrate_kit.core.machine import Changes, Machine
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Budget, Document, Settings
+from orchestrate_kit.core.task import Definition, Kind, Output
+from orchestrate_kit.engine.state import loading
+from orchestrate_kit.engine.state.index import ReuseIndex
+from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.records import (
+    FINGERPRINT_RULES,
+    AttemptRecord,
+    Batched,
+    BatchedRecord,
+    Checkpoint,
+    Decisions,
+    DecisionsRecord,
+    OutputRecord,
+    PlanRecord,
+    RunRecord,
+    StatusRecord,
+    Tally,
+    TaskRecord,
+    dump,
+    parse,
+)
+from orchestrate_kit.store.values import Packed
+
+SMALL_VALUE = 120  # bytes
+NO_TALLY = Tally()
+NO_DECISIONS = Decisions()
+
+
+class PlanState:
+    """Each method changes memory and stages the matching records. `commit` makes them all durable."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.home = journal.path.parent
+        self.plan = PlanRecord(Settings(), {})
+        self.machine = Machine()
+        self.ledger = Ledger()
+        self.tallies: dict[str, Tally] = {}  # by stable_id, so that they follow a row that moves
+        self.runs: dict[int, RunRecord] = {}
+        self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
+        self.batched: dict[str, Batched] = {}
+        self._decisions: dict[str, Decisions] = {}
+        self.first_details: dict[str, str] | None = None
+        """Only for a store that was run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
+        self._serial = 0
+        self._reuse: ReuseIndex | None = None
+        if journal.next_seq > 1:
+            self._load()
+        else:
+            self._reuse = ReuseIndex()
+
+    def _load(self) -> None:
+        journal = self.journal
+        self.plan = parse(PlanRecord, loading.newest(journal, "plan") or dump(self.plan))
+        self.machine = loading.load_tree(journal, journal.next_seq)
+        self.ledger, self.tallies, serial = loading.load_accounts(journal)
+        self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
+        for _, kind, task, data in journal.records("run", "accept", "decisions", "checkpoint", "batched"):
+            if kind == "run":
+                self._take_run(parse(RunRecord, data))
+            elif kind == "accept":
+                self.machine.accepted.add(json.loads(data))
+            elif kind == "decisions":
+                self._take_decisions(parse(DecisionsRecord, data))
+            elif kind == "checkpoint":
+                self._take_checkpoint(task, parse(Checkpoint, data))
+            else:
+                self._take_batched(parse(BatchedRecord, data))
+        if any(map(self.had_older_rules, self.runs)):
+            self.first_details = dict(self.plan.first_details)
+
+    def had_older_rules(self, run: int) -> bool:
+        """Whether a run was made by a version whose fingerprints covered less."""
+        return run in self.runs and self.runs[run].rules < FINGERPRINT_RULES
+
+    @property
+    def reuse(self) -> ReuseIndex:
+        """It takes the whole history to build, so that waits until a task is about to start."""
+        if self._reuse is None:
+            self._reuse = loading.load_reuse(self.journal)
+        return self._reuse
+
+    @property
+    def settings(self) -> Settings:
+        return self.plan.settings
+
+    @property
+    def budget(self) -> Budget:
+        plan = self.plan
+        stands = plan.budget_for and vars(plan.budget_for) == vars(plan.settings.budget)
+        return plan.budget if plan.budget and stands else plan.settings.budget
+
+    @property
+    def has_changes(self) -> bool:
+        return self.journal.has_staged or self.machine.changes != Changes()
+
+    def model_id(self, name: str) -> str:
+        """The id that a tier stands for. Any other name is an id already."""
+        return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
+
+    def portable(self, path: Path) -> str:
+        same_drive = path.anchor == self.home.anchor
+        return Path(os.path.relpath(path, self.home) if same_drive else path).as_posix()
+
+    def path(self, portable: str) -> Path:
+        return Path(os.path.normpath(self.home / portable))
+
+    @property
+    def has_moved(self) -> bool:
+        return self.plan.home not in ("", str(self.home))
+
+    def before_moving(self, text: str) -> str:
+        """The text with its paths into the project as they were when the plan was first run. Fingerprints use this,
+        so that moving the project's folder is no edit."""
+        if not self.has_moved:
+            return text
+        first, now = Path(self.plan.home), self.home
+        if first.name == now.name and now.parent != now.parent.parent:  # the store has moved with its project
+            first, now = first.parent, now.parent
+        return re.sub(re.escape(str(now)) + r"(?![\w.-])", lambda _: str(first), text)
+
+    def is_private(self, path: Path) -> bool:
+        """Whether a file is a store, which no task may open."""
+        return path.parent == self.home and ".duckdb" in path.name
+
+    def set_checkpoint(self, task: str, checkpoint: Checkpoint) -> None:
+        self._take_checkpoint(task, checkpoint)
+        self.journal.stage("checkpoint", task, dump(checkpoint))
+
+    def _take_checkpoint(self, task: str, checkpoint: Checkpoint) -> None:
+        self.open_checkpoints[checkpoint.serial] = (task, checkpoint)
+        if checkpoint.closed:
+            del self.open_checkpoints[checkpoint.serial]
+
+    def checkpoints(self, definition: Definition) -> list[Checkpoint]:
+        """A task's checkpoints, each as it last was, oldest first."""
+        rows = self.journal.query(
+            "SELECT data FROM journal WHERE kind = 'checkpoint' AND contains(data, ?) ORDER BY seq",
+            definition.stable_id,
+        )
+        return list({one.serial: one for one in (parse(Checkpoint, data) for (data,) in rows)}.values())
+
+    def next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def commit(self) -> None:
+        """An event and all that `settle` derives from it are stored together."""
+        machine, stage = self.machine, self.journal.stage
+        machine.settle()
+        if self.first_details and len(self.first_details) > len(self.plan.first_details):
+            self.set_plan(replace(self.plan, first_details=dict(self.first_details)))
+        changes, machine.changes = machine.changes, Changes()
+        for task in changes.tasks:
+            if task in machine.tasks:
+                record = TaskRecord("live", machine.tasks[task].definition)
+            elif task in machine.dormant:
+                record = TaskRecord("dormant", machine.dormant[task][0])
+            else:
+                record = TaskRecord("retired")
+            stage("task", task, dump(record))
+        for move in changes.moves:
+            stage("status", move.task, dump(StatusRecord(move.status, move.event, move.source)))
+        self.journal.commit()
+
+    def set_plan(self, plan: PlanRecord) -> None:
+        if dump(plan) != dump(self.plan):
+            self.plan = plan
+            self.journal.stage("plan", None, dump(plan))
+
+    def set_document(self, document: Document) -> None:
+        if (data := dump(document)) != loading.newest(self.journal, "document"):
+            self.journal.stage("document", None, data)
+
+    def document(self) -> Document:
+        """The plan as it was written."""
+        return parse(Document, loading.newest(self.journal, "document") or "{}")
+
+    def set_run(self, run: RunRecord) -> None:
+        self._take_run(run)
+        self.journal.stage("run", None, dump(run))
+
+    def _take_run(self, run: RunRecord) -> None:
+        self.ledger.seconds += run.seconds - self.runs.get(run.number, replace(run, seconds=0.0)).seconds
+        self.runs[run.number] = run
+
+    def tally(self, stable_id: str) -> Tally:
+        return self.tallies.get(stable_id, NO_TALLY)
+
+    def add_call(self, call: Call) -> None:
+        self.ledger.record(call)
+        self.journal.stage("reservation" if call.open else "charge", call.task, dump(call))
+        if not call.open:
+            tally = self.tally(call.stable_id)
+            self.tallies[call.stable_id] = replace(tally, cost=tally.cost + call.cost.usd)
+
+    def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
+        seq = self.journal.stage("output", task, dump(replace(record, size=len(value.data))), value.data)
+        if self._reuse:
+            self._reuse.add_output(record.key, seq, record.files)
+        return output_of(seq, record, value)
+
+    def output(self, seq: int) -> Output:
+        return output_of(seq, *self.stored(seq))
+
+    def stored(self, seq: int) -> tuple[OutputRecord, Packed]:
+        data, blob = self.journal.output(seq)
+        record = parse(OutputRecord, data)
+        return record, Packed(record.codec, blob)
+
+    def add_attempt(self, task: str, record: AttemptRecord, transcript: Transcript | None = None) -> None:
+        before, entries = self.tally(record.stable_id), transcript.read() if transcript else None
+        self.tallies[record.stable_id] = tally = Tally(
+            record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
+        )
+        record = replace(record, tally=tally)
+        self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
+        if self._reuse:
+            self._reuse.add_attempt(record)
+
+    def set_batched(self, key: str, batched: Batched | None) -> None:
+        self._take_batched(record := BatchedRecord(key, batched))
+        self.journal.stage("batched", None, dump(record))
+
+    def _take_batched(self, record: BatchedRecord) -> None:
+        self.batched.pop(record.key, None)
+        if record.batched:
+            self.batched[record.key] = record.batched
+
+    def void(self, task: str, key: str) -> None:
+        seq = self.journal.stage("void", task, json.dumps(key))
+        if self._reuse:
+            self._reuse.void(key, seq)
+
+    def accept(self, task: str, origin: str) -> None:
+        self.machine.accepted.add(origin)
+        self.journal.stage("accept", task, json.dumps(origin))
+
+    @property
+    def has_decisions(self) -> bool:
+        return bool(self._decisions)
+
+    def decisions(self, definition: Definition) -> Decisions:
+        return self._decisions.get(definition.stable_id, NO_DECISIONS)
+
+    def decisions_before(self, definition: Definition, seq: int) -> Decisions:
+        """What a person had said about a task when that record was written."""
+        sql = "SELECT data FROM journal WHERE kind = 'decisions' AND seq < ? AND (data->>'lineage') = ? ORDER BY seq"
+        rows = self.journal.query(sql, seq, definition.stable_id) if definition.stable_id in self._decisions else []
+        return parse(DecisionsRecord, rows[-1][0]).decisions if rows else NO_DECISIONS
+
+    def decide(self, definition: Definition, **decided: Any) -> None:
+        """Any decision about a task, even one that changes no field, lets it be tried again after a failure."""
+        record = DecisionsRecord(definition.stable_id, replace(self.decisions(definition), **decided))
+        self._take_decisions(record)
+        self.journal.stage("decisions", definition.id, dump(record))
+
+    def _take_decisions(self, record: DecisionsRecord) -> None:
+        self._decisions[record.stable_id] = record.decisions
+        if self._reuse:
+            self._reuse.unblock(record.stable_id)
+
+    def override(self, definition: Definition) -> int | None:
+        """An override lapses if its task is edited into one whose result is assembled from others."""
+        is_assembled = definition.subtasks or definition.kind is Kind.FAN_OUT
+        return None if is_assembled else self.decisions(definition).override
+
+
+def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:
+    small = value.data.decode() if value.codec == "json" and len(value.data) <= SMALL_VALUE else ""
+    return Output(
+        seq, record.digest, record.preview, record.has_effects, record.consulted, record.run, small, record.files
+    )

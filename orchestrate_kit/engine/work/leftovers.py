@@ -1,0 +1,46 @@
+"""The files that an earlier result of a task left behind, where no workspace looks after them."""
+
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.wording import listing
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.state.folders import NOWHERE
+from orchestrate_kit.engine.work.workspaces import snapshots_of
+
+
+def set_aside(inputs: Inputs) -> None:
+    """For a task that has failed, whose old files would pass for its result. They are kept beside the store."""
+    task, state = inputs.task, inputs.context.state
+    folder, moved = snapshots_of(state).root / "replaced" / str(task.status.attempt), []
+    with suppress(PlanError, OSError):  # it may have failed because its paths cannot be filled in
+        for path in _made_earlier(inputs):
+            kept = folder / (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.name)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, kept)
+            moved.append(kept.relative_to(folder).as_posix())
+    if moved:
+        note = f"What an earlier result left in {listing(moved)} has been moved to {folder}."
+        state.machine.annotate(task, detail=f"{task.status.detail}\n{note}")
+
+
+def _made_earlier(inputs: Inputs) -> Iterator[Path]:
+    """The files named under `produces` that this task wrote before, or that a row which is gone did.
+
+    Globs and folders are passed over, since other tasks may be writing there too. So is a file that the task reads.
+    """
+    state, stable_id = inputs.context.state, inputs.task.definition.stable_id
+    if inputs.place != NOWHERE or inputs.kind is Kind.CHECK:
+        return
+    read: Collection[Path] = ()
+    with suppress(PlanError):  # one of them is missing
+        read = inputs.files.values()
+    for path in (Path(name).expanduser().absolute() for name in inputs.produces):
+        left = state.reuse.files_left.get(state.portable(path))
+        is_its_own = left and (left.stable_id == stable_id or left.stable_id not in state.machine.stable_ids)
+        if is_its_own and path.is_file() and path.resolve() not in read:
+            yield path

@@ -1,0 +1,105 @@
+"""Sorts the ways in which a call can fail by what we should do about them."""
+
+import re
+from enum import Enum, auto
+
+from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.models.connection import NO_CREDENTIALS
+
+
+class Remedy(Enum):
+    COOL_DOWN = auto()  # the API as a whole is in trouble: every call waits
+    REPEAT = auto()  # this call alone went wrong
+    PAUSE = auto()  # only a person can help
+    DROP_FORMAT = auto()  # the API cannot enforce the output's schema, so the prompt alone must describe it
+    FAIL = auto()  # the request is at fault
+
+
+class Fault(Record, frozen=True):
+    remedy: Remedy
+    message: str
+    billed: bool = False  # it may have been
+    retry_after: float | None = None
+    unreachable: bool = False
+
+
+ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
+
+_STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_ACCOUNT_ADVICE = {
+    **dict.fromkeys(
+        ("enforced_spend_limit_reached", "contract_spend_limit_reached"),
+        "Raise the spend limit in the Anthropic Console.",
+    ),
+    "organization_on_hold": "See the Anthropic Console, or ask your organisation's administrator.",
+    "inference_geo_required": "Set the workspace's default inference region in the Anthropic Console.",
+}
+_ADVICE = {
+    401: "Check ANTHROPIC_API_KEY, or the credentials of the client that you passed.",
+    402: "Add credit in the Anthropic Console.",
+    403: "Check what this key is allowed to use.",
+    404: "Check the model's id, under `models:` or `model:`, and the client's base URL.",
+}
+
+
+def classify(error: Exception, started: bool) -> Fault:
+    """`started` says whether the API had begun to reply."""
+    import anthropic
+    import httpx2
+
+    if isinstance(error, anthropic.APIStatusError):
+        in_a_stream = error.status_code == 200
+        status = status_of(error.type) if in_a_stream else error.status_code
+        said, wait = str(error.api_message or error.message), _seconds(error.response.headers.get("retry-after"))
+        return replace(from_error(status, error.type, error.error_code, said, wait), billed=in_a_stream)
+    if started:
+        return Fault(Remedy.REPEAT, f"the reply broke off ({error})", billed=True)
+    if isinstance(error, anthropic.APIConnectionError):
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout):
+            return Fault(Remedy.COOL_DOWN, f"{error.request.url.host} cannot be reached", unreachable=True)
+        return Fault(Remedy.REPEAT, f"the connection was lost ({error.__cause__ or error})", billed=True)
+    if isinstance(error, TypeError) and "authentication" in str(error):
+        return Fault(Remedy.PAUSE, NO_CREDENTIALS)
+    return Fault(Remedy.PAUSE, f"The client could not send the request: {type(error).__name__}: {error}")
+
+
+def status_of(kind: str | None) -> int:
+    """The HTTP status that goes with a type of error, for an error that came without one."""
+    return _STATUSES.get(kind or "", 500)
+
+
+def from_error(status: int, kind: str | None, code: str | None, said: str, retry_after: float | None = None) -> Fault:
+    """An error in the API's own terms, whether it came as a response, inside a stream or as a batch's result."""
+    said = said.rstrip(".")
+    message = f"the API said: {said} ({kind or status})"
+    if status == 400 and "usage limits" in said:
+        code = "enforced_spend_limit_reached"
+    if code in _ACCOUNT_ADVICE:
+        return Fault(Remedy.PAUSE, f"The API said: {said}. {_ACCOUNT_ADVICE[code]}")
+    if status == 400 and "credit balance" in said:
+        status = 402
+    if status == 400 and "retention" in said:
+        return Fault(Remedy.PAUSE, f"The API said: {said}. Choose another model under `models:`.")
+    if status == 400 and re.search(r"output_config\.format|grammar|schema is too", said, re.IGNORECASE):
+        return Fault(Remedy.DROP_FORMAT, message)
+    if status in _ADVICE:
+        return Fault(Remedy.PAUSE, f"The API said: {said}. {_ADVICE[status]}")
+    if status in (429, 502, 503, 504, 529):
+        return Fault(Remedy.COOL_DOWN, message, retry_after=retry_after)
+    return Fault(Remedy.REPEAT if status in (408, 409) or status >= 500 else Remedy.FAIL, message)
+
+
+def _seconds(header: str | None) -> float | None:
+    try:
+        return max(0.0, float(header or ""))
+    except ValueError:
+        return None

@@ -1,0 +1,232 @@
+"""Says what is stuck, why, and the command that moves it on."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import networkx as nx
+
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.graph import FINISH
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.task import Kind, Reason, Task
+from orchestrate_kit.core.wording import counted, first_few, listing, sentence, shorten
+from orchestrate_kit.reports.overview import OVERRIDE_OUTDATED, DisplayStatus, Limit, Overview
+
+MOST_LISTED = 12
+MOST_UNSTARTED = 3  # more than these share one line
+
+
+class Text(str):
+    """A string that a notebook shows as it reads, without quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+
+def dollars(amount: float) -> str:
+    """Cents, or two significant digits for less than ten of them."""
+    if amount >= 0.1 or not amount or amount == round(amount, 2):
+        return f"${amount:,.2f}"
+    return f"${amount:.{min(6, 1 - int(f'{amount:e}'.partition('e')[2]))}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02d} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02d} min"
+
+
+def spending(overview: Overview) -> str:
+    budget, ledger = overview.budget, overview.ledger
+    parts = [dollars(ledger.spent.usd) + ("" if budget.usd is None else f" of {dollars(budget.usd)}")]
+    if ledger.uncertain.usd:
+        parts[0] += f" ({dollars(ledger.uncertain.usd)} uncertain)"
+    if budget.tokens is not None:
+        parts.append(f"{ledger.spent.tokens:,} of {budget.tokens:,} tokens")
+    parts.append(duration(overview.seconds) + ("" if budget.time is None else f" of {duration(budget.time)}"))
+    return " · ".join(parts)
+
+
+def progress(overview: Overview) -> tuple[int, int]:
+    counts = overview.counts
+    return counts[DisplayStatus.READY] + counts[DisplayStatus.COMPLETED] + counts[
+        DisplayStatus.TOLERATED
+    ], counts.total()
+
+
+def word(task: str) -> str:
+    """A task's id as it must be typed after a verb."""
+    if not re.search(r"""[\s"']|^[-#]|\?$""", task):
+        return task
+    return f"'{task}'" if '"' in task else f'"{task}"'
+
+
+def remedy(overview: Overview, task: Task) -> str:
+    """What to do about a task, or about whatever holds it up."""
+    task = overview.tasks[overview.obstacles.get(task.id, task.id)]
+    shown, name = overview.statuses[task.id], word(task.id)
+    if shown is DisplayStatus.QUESTION:
+        return f"Answer with `%plan answer {name} YOUR ANSWER`."
+    if shown is DisplayStatus.READY:
+        return f"Use `%plan accept {name}`, or `%plan reject {name} WHAT IS WRONG`."
+    if shown is DisplayStatus.DEADLOCKED:
+        return f"The cycle is {overview.cycle_of(task.id)}"
+    if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
+        if task.definition.kind is Kind.CHECK and task.parent:
+            return f"Edit a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
+        edit = "Raise its `timeout`" if task.status.reason is Reason.TIMEOUT else "Edit it"
+        return f"See `%plan show {name}`. {edit}, or use `%plan retry {name}`."
+    if any(other not in overview.tasks for other in task.definition.dependencies) and task.parent:
+        return f"Use `%plan retry {word(task.parent.id)} --all`, or `%plan drop {name}`."
+    return "" if task.status.finished or overview.activity else "Go on with `%plan run`."
+
+
+def unchecked_lines(unchecked: Mapping[str, str]) -> list[str]:
+    names = listing(dict.fromkeys(unchecked.values()), 3)
+    line = f"{listing(unchecked, 3)} may be out of date: that cannot be checked until you define {names}."
+    return [line] if unchecked else []
+
+
+def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
+    outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
+    lines = [
+        reason,
+        *_stale_lines(stale),
+        *unchecked_lines(unchecked),
+        *_override_lines(overview),
+        *what_is_left(overview),
+        next_step(overview, outcome),
+    ]
+    if stale and not overview.unfinished:
+        lines.append("Bring the plan up to date with `%plan run`.")
+    return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
+
+
+def _stale_lines(stale: Mapping[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for task, reason in stale.items():
+        by_reason.setdefault(reason.rstrip("."), []).append(task)
+    return [
+        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}." for reason, tasks in by_reason.items()
+    ][:MOST_LISTED]
+
+
+def _upstream(overview: Overview, task: Task) -> Iterator[str]:
+    """The task and all that its result is made from."""
+    yield task.id
+    yield from (one for one, _ in nx.ancestors(overview.shape.graph, (task.id, FINISH)) if one != task.id)
+
+
+def _override_lines(overview: Overview) -> list[str]:
+    outdated = [task.id for task in overview.tasks.values() if task.status.detail == OVERRIDE_OUTDATED]
+    if not outdated:
+        return []
+    return [f"The inputs of {listing(outdated, 3)} have changed since you overrode it. `retry` undoes an override."]
+
+
+def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
+    shown = overview.statuses[task.id]
+    upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
+    if lines := _stale_lines({one: stale[one] for one in upstream if one in stale}):
+        return "\n".join([*lines, "Bring it up to date with `%plan run`."])
+    cause = task.status.detail if task.status.failed else overview.cause(task)
+    state = f"{shown} ({task.status.reason})" if task.status.failed else shown
+    if shown is DisplayStatus.QUESTION:
+        lines = [f"`{task.id}` asks: {task.status.detail}"]
+    elif task.runnable and shown is DisplayStatus.QUEUED:
+        lines = [f"`{task.id}` can start{' as soon as there is a free slot' if overview.activity else ''}."]
+    else:
+        lines = [sentence(f"`{task.id}` is {state}{': ' if cause else ''}{cause}")]
+    if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
+        lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
+    lines += unchecked_lines({one: unchecked[one] for one in upstream if one in unchecked})
+    return "\n".join(filter(None, [*lines, remedy(overview, task)]))
+
+
+def what_is_left(overview: Overview) -> list[str]:
+    """Lines that give each remaining task its cause, starting with those that hold the others up."""
+    lines = [f"Cycle: {cycle}" for cycle in overview.cycles[:MOST_LISTED]]
+    by_message: dict[str, list[str]] = {}
+    for held, message in overview.held.items():
+        by_message.setdefault(message, []).append(held)
+    lines += [f"{listing(tasks, 3)} cannot start: {message}" for message, tasks in by_message.items()]
+    urgency = list(DisplayStatus).index
+    left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
+    unstarted = {task.id: None for task in left if task.runnable and not overview.cause(task)}
+    if len(unstarted) > MOST_UNSTARTED:
+        left = [task for task in left if task.id not in unstarted]
+        lines.append(f"Not started: {listing(unstarted, MOST_UNSTARTED)}.")
+    left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.statuses[task.id]))
+    width = max((len(task.id) for task in left[:MOST_LISTED]), default=0)
+    for task in left[:MOST_LISTED]:
+        cause = shorten(overview.cause(task), 400) or ("not started" if task.runnable else "")
+        lines.append(f"  {task.id:<{min(width, 40)}}  {overview.statuses[task.id]:<10}  {cause}".rstrip())
+    return lines + ([f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else [])
+
+
+def next_step(overview: Overview, outcome: Outcome | None) -> str:
+    """The command that moves the plan on."""
+    if outcome is Outcome.BUDGET:
+        return f"To go on, raise the total: `%plan run --budget {_doubled(overview.budget)}`."
+    if overview.activity:
+        return (
+            "Attempts under way will finish and be stored. Use `%plan wait`, or `%plan run` to go on."
+            if overview.activity.stopping
+            else "Use `%plan wait` or `%plan pause`."
+        )
+    if not overview.unfinished:
+        return ""
+    failed = [task for task in overview.unfinished if task.status.failed]
+    asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
+    steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
+    if len(failed) > 1:
+        steps[-1] = f"See `%plan show {word(failed[0].id)}`. Edit what failed, or retry it all with `%plan retry`."
+    if outcome is Outcome.ABORTED:
+        return " ".join([*steps, "To run the rest regardless, use `%plan run --keep-going`."])
+    if overview.cycles and not steps:
+        steps.append("Edit the plan.")
+    return " ".join([*steps, "Then use `%plan run`." if steps or overview.held else "Go on with `%plan run`."])
+
+
+def _doubled(budget: Budget) -> str:
+    if budget.tokens is None and budget.time is None:
+        return f"{max(2 * (budget.usd or 0), 1):g}"
+    caps = budget.model_dump(exclude_none=True)
+    return ",".join(f"{name}={2 * cap:.10g}" for name, cap in caps.items())
+
+
+def headline(overview: Overview, outcome: Outcome | None = None) -> str:
+    done, total = progress(overview)
+    facts = [outcome, f"{done:,} of {counted(total, 'task')} done", spending(overview)]
+    return f"{overview.name}: {' · '.join(filter(None, facts))}"
+
+
+def changes(before: Overview, after: Overview) -> list[str]:
+    """The tasks that have been attempted, or have finished, since `before`."""
+    lines = []
+    for task in after.tasks.values():
+        old = before.tasks.get(task.id)
+        was = (old.status.attempt, old.status.finished) if old else (0, False)
+        if was != (task.status.attempt, task.status.finished):
+            now = after.statuses[task.id]
+            again = " again" if now is DisplayStatus.QUEUED else ""
+            lines.append(f"  {task.id}: {before.statuses.get(task.id, 'new')} → {now}{again}")
+    return first_few(lines, MOST_LISTED)
+
+
+def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
+    head = headline(overview, outcome)
+    if before and (moved := changes(before, overview)):
+        why = "\n".join(
+            ["Changed:", *moved, *([why] if why is not Limit.STEP else []), *(["Left:"] if overview.unfinished else [])]
+        )
+    tolerated = overview.counts[DisplayStatus.TOLERATED]
+    notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    ledger = overview.ledger
+    if ledger.spent.saved > 0:
+        notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")
+    if ledger.open and not overview.activity:
+        notes.append(f"Batches under way hold up to {dollars(ledger.reserved.usd)}. A later run collects them.")
+    left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
+    return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))

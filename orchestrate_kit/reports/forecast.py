@@ -1,0 +1,68 @@
+"""What is left of a plan in time and money, going by what like tasks have taken so far."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from orchestrate_kit.core import graph
+from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.reports.overview import DisplayStatus, Overview, is_unit
+from orchestrate_kit.store.records import Tally
+
+
+def peer_groups(definition: Definition) -> list[Hashable]:
+    """The kinds of task that this one is like, the closest first."""
+    spec = definition.spec
+    alike: list[Hashable] = [(definition.kind, str(spec.python), spec.model or spec.complexity)]
+    if row := definition.row:
+        return [(row.rpartition("/")[0], definition.id.removeprefix(row)), *alike]
+    return [(definition.id, ""), *alike]
+
+
+class Experience:
+    """The measured costs and durations of finished work."""
+
+    def __init__(self, tasks: Iterable[Task], tallies: Mapping[str, Tally]) -> None:
+        self._costs: defaultdict[Hashable, list[float]] = defaultdict(list)
+        self._seconds: defaultdict[Hashable, list[float]] = defaultdict(list)
+        for task in tasks:
+            if task.status.output and (tally := tallies.get(task.definition.stable_id)) and tally.attempts:
+                for group in peer_groups(task.definition):
+                    self._costs[group].append(task.status.cost)
+                    self._seconds[group].append(tally.seconds / tally.attempts)
+        self._means = {group: (fmean(costs), fmean(self._seconds[group])) for group, costs in self._costs.items()}
+
+    def typical(self, definition: Definition) -> tuple[float, float] | None:
+        """Dollars and seconds."""
+        return next((self._means[group] for group in peer_groups(definition) if group in self._means), None)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    seconds: float
+    usd: float | None  # None until some agent like each of those that are left has finished
+
+
+def forecast(overview: Overview, concurrency: int) -> Forecast:
+    """It leaves out what is stuck, and cannot know of subtasks and rows that do not exist yet."""
+    experience, live = (
+        Experience(overview.tasks.values(), overview.tallies),
+        overview.activity.live if overview.activity else {},
+    )
+    seconds: dict[str, float] = {}
+    usd: float | None = 0.0
+    for task in overview.unfinished:
+        moving = (
+            overview.statuses[task.id] in (DisplayStatus.QUEUED, DisplayStatus.RUNNING)
+            and task.id not in overview.obstacles
+        )
+        if moving and is_unit(task):
+            typical = experience.typical(task.definition)
+            is_measured = typical and (task.definition.row or task.spec.estimate is None)
+            expected = typical[1] if typical and is_measured else graph.estimate(task.definition)
+            seconds[task.id] = max(0.0, expected - (live[task.id].seconds if task.id in live else 0.0))
+            if usd is not None and (typical or task.spec.prompt or task.definition.kind is Kind.FAN_OUT):
+                usd = usd + typical[0] if typical else None
+    critical = sum(seconds.get(task, 0.0) for task in overview.shape.schedule.critical_path)
+    return Forecast(max(critical, sum(seconds.values()) / concurrency, *seconds.values()), usd)

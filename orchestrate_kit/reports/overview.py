@@ -1,0 +1,213 @@
+"""A plan at one moment, as a person would want it told: where each task stands, and why."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from orchestrate_kit.core import graph
+from orchestrate_kit.core.attempt import Outcome, Transcript
+from orchestrate_kit.core.ledger import Ledger
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.task import Kind, Reason, State, Task
+from orchestrate_kit.core.wording import counted, listing, shorten
+from orchestrate_kit.engine.state.plan_state import NO_TALLY, PlanState
+from orchestrate_kit.store.records import Tally
+
+OVERRIDDEN = "overridden"
+OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"
+
+
+class DisplayStatus(StrEnum):
+    """A task's state together with what is computed from the tasks around it, most urgent first."""
+
+    QUESTION = "question"
+    FAILED = "failed"
+    DEADLOCKED = "deadlocked"
+    HELD = "held"
+    RUNNING = "running"
+    STRANDED = "stranded"
+    WAITING = "waiting"
+    READY = "ready"
+    TOLERATED = "tolerated"
+    QUEUED = "queued"
+    COMPLETED = "completed"
+
+
+class Live(NamedTuple):
+    """An attempt under way."""
+
+    seconds: float
+    number: int
+    model: str | None
+    transcript: Transcript
+    waits_for: str
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The run under way."""
+
+    elapsed: float
+    concurrency: int
+    stopping: bool
+    trouble: str
+    held: Mapping[str, str]
+    live: Mapping[str, Live]
+
+
+class Limit(StrEnum):
+    """Why a run paused, when it did all that it was asked to."""
+
+    STEP = "The step is done."
+    SAMPLE = "The sample is done."
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The run that has just ended."""
+
+    outcome: Outcome
+    why: str = ""
+    held: Mapping[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A copy: it may be read from any thread, and nothing in it changes."""
+
+    name: str
+    tasks: dict[str, Task]
+    shape: graph.Shape
+    tallies: Mapping[str, Tally]  # by stable_id
+    budget: Budget
+    ledger: Ledger
+    activity: Activity | None
+    ended: Ended | None
+
+    @classmethod
+    def of(cls, name: str, state: PlanState, activity: Activity | None, ended: Ended | None) -> "Overview":
+        machine, ledger = state.machine, state.ledger.copy()
+        return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
+
+    def tally(self, task: Task) -> Tally:
+        return self.tallies.get(task.definition.stable_id, NO_TALLY)
+
+    @property
+    def seconds(self) -> float:
+        return self.ledger.seconds + (self.activity.elapsed if self.activity else 0.0)
+
+    @cached_property
+    def unfinished(self) -> list[Task]:
+        return [task for task in self.tasks.values() if not task.status.finished]
+
+    @cached_property
+    def held(self) -> Mapping[str, str]:
+        run = self.activity or self.ended
+        held = run.held.items() if run else ()
+        return {task: why for task, why in held if task in self.tasks and self.tasks[task].runnable}
+
+    @cached_property
+    def cycles(self) -> list[graph.Cycle]:
+        return graph.deadlocks(self.shape, self.tasks) if self.unfinished else []
+
+    @cached_property
+    def gates(self) -> list[Task]:
+        """The finished tasks that others cannot pass until a person accepts them."""
+        return [task for task in self.tasks.values() if task.status.state is State.READY and task.spec.gate]
+
+    @cached_property
+    def obstacles(self) -> dict[str, str]:
+        """Maps each task that something holds up to the task at the root of that."""
+        tasks, shape = self.tasks, self.shape
+        asking = [task.id for task in self.unfinished if task.status.reason is Reason.QUESTION]
+        found: dict[str, str] = {}
+        for nodes in (  # later ones win: a task behind a failure, gate or question is never called deadlocked
+            [(task, graph.FINISH) for cycle in self.cycles for task in cycle.component],
+            [(task, graph.START) for task in self.held],
+            [(task.id, graph.FINISH) for task in self.gates],
+            [(task, graph.START) for task in asking],
+        ):
+            found |= shape.behind(nodes, lambda task: tasks[task].status.finished)
+        return found | graph.stranded(shape, tasks, [task for task in self.unfinished if task.status.failed])
+
+    def cycle_of(self, task: str) -> graph.Cycle | None:
+        return next((cycle for cycle in self.cycles if task in cycle.component), None)
+
+    @cached_property
+    def statuses(self) -> dict[str, DisplayStatus]:
+        return {task.id: self._status_of(task) for task in self.tasks.values()}
+
+    def _status_of(self, task: Task) -> DisplayStatus:
+        status = task.status
+        if status.state is State.COMPLETED:
+            return DisplayStatus.TOLERATED if status.result and status.result.error else DisplayStatus.COMPLETED
+        if status.state is State.READY:
+            return DisplayStatus.READY
+        if status.state is State.RUNNING:
+            return DisplayStatus.RUNNING
+        if status.state is State.BLOCKED and not status.waiting:
+            return DisplayStatus.FAILED if status.failed else DisplayStatus.QUESTION
+        if task.id in self.held:
+            return DisplayStatus.HELD
+        if (obstacle := self.obstacles.get(task.id)) == task.id:
+            return DisplayStatus.DEADLOCKED
+        if obstacle and (
+            self.tasks[obstacle].status.failed or (self.obstacles.get(obstacle) == obstacle and self.cycle_of(obstacle))
+        ):
+            return DisplayStatus.STRANDED
+        return DisplayStatus.WAITING if status.waiting else DisplayStatus.QUEUED
+
+    @cached_property
+    def counts(self) -> Counter[DisplayStatus]:
+        """Of the tasks that are work in themselves, so that a parent is not counted with its children."""
+        return Counter(self.statuses[task.id] for task in self.tasks.values() if is_unit(task))
+
+    def cause(self, task: Task) -> str:
+        """In a line, why a task is where it is."""
+        status, shown = task.status, self.statuses[task.id]
+        headline = status.detail.strip().partition("\n")[0]
+        if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
+            return f"{status.reason}: {headline}" if status.reason else "a subtask failed"
+        if shown is DisplayStatus.QUESTION:
+            return f"asks: {shorten(status.detail, 400)}"
+        if shown is DisplayStatus.HELD:
+            return self.held[task.id]
+        if shown is DisplayStatus.DEADLOCKED:
+            return "in a dependency cycle"
+        if status.finished:
+            return "awaiting your accept" if shown is DisplayStatus.READY and task.spec.gate else status.detail
+        if self.activity and (live := self.activity.live.get(task.id)) and live.waits_for:
+            return f"waits for {live.waits_for}"
+        if shown is DisplayStatus.RUNNING or task.runnable:
+            return f"retry after: {status.feedback[-1].partition(chr(10))[0]}" if status.feedback else ""
+        if obstacle := self.obstacles.get(task.id):
+            return f"waits on `{obstacle}`, {_OBSTACLES.get(self.statuses[obstacle], 'which is in a cycle')}"
+        return self._waits_for(task)
+
+    def _waits_for(self, task: Task) -> str:
+        if task.status.waiting:
+            part = "row" if task.definition.kind is Kind.FAN_OUT else "subtask"
+            return f"waits for {len(task.pending):,} of {counted(len(task.children), part)}"
+        others = task.definition.dependencies
+        if gone := [other for other in others if other not in self.tasks]:
+            return f"needs {listing(gone, 3)}, which the plan no longer has"
+        unmet = [other for other in others if not self.tasks[other].releases_dependents]
+        return f"waits for {listing(unmet, 3)}" if unmet else "waits for its parent to start"
+
+
+_OBSTACLES = {
+    DisplayStatus.FAILED: "which failed",
+    DisplayStatus.QUESTION: "which has a question for you",
+    DisplayStatus.READY: "which awaits your accept",
+    DisplayStatus.HELD: "which cannot start",
+}
+
+
+def is_unit(task: Task) -> bool:
+    return not task.children or (
+        task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT) and not (task.status.waiting or task.status.finished)
+    )

@@ -1,0 +1,112 @@
+"""What a run gives back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import json
+
+from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.task import Kind, State, Task
+from orchestrate_kit.core.wording import listing, printable
+from orchestrate_kit.engine.state.results import has_result
+from orchestrate_kit.reports import explain
+from orchestrate_kit.reports.overview import Limit, Overview
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class LazyResults(Mapping[str, Any]):
+    """Results by task id. Each is read from the store when it is asked for."""
+
+    def __init__(self, tasks: Mapping[str, Task], load: Callable[[Task], Any]) -> None:
+        self._tasks = {
+            task.id: task for task in tasks.values() if has_result(task) and task.definition.kind is not Kind.CHECK
+        }
+        self._load = load
+
+    def __getitem__(self, task: str) -> Any:
+        found = self._tasks[task]
+        small = found.status.output.json if found.status.output and not found.children else ""
+        return json.decode(small) if small and found.definition.kind is not Kind.FAN_OUT else self._load(found)
+
+    def __contains__(self, task: object) -> bool:
+        return task in self._tasks
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return f"<results of {listing(self._tasks, 8) or 'no task yet'}>"
+
+
+class Report:
+    """How a run ended and where it left the plan. Printing it says what to do next."""
+
+    def __init__(self, overview: Overview, load: Callable[[Task], Any], log: Callable[[], "pd.DataFrame"]) -> None:
+        self._overview, self._load, self._log = overview, load, log
+        ended, activity = overview.ended, overview.activity
+        self._why = ended.why if ended else ""
+        self._before: Overview | None = None
+        self.outcome: str = (
+            ended.outcome if ended else Outcome.RUNNING if activity and not activity.stopping else Outcome.PAUSED
+        )
+        """`finished`, `deadlock`, `blocked`, `waiting`, `budget`, `aborted` or `paused`."""
+        self.spent = overview.ledger.spent.usd
+        """The plan's total in dollars, uncertain spend included."""
+
+    @cached_property
+    def results(self) -> Mapping[str, Any]:
+        """Task id -> result, for finished tasks."""
+        return LazyResults(self._overview.tasks, self._load)
+
+    @property
+    def blocked(self) -> dict[str, str]:
+        """Task id -> reason, for failures and questions."""
+        stuck = (task for task in self._overview.unfinished if task.status.state is State.BLOCKED)
+        return {task.id: str(task.status.reason) for task in stuck if not task.status.waiting}
+
+    @property
+    def tolerated(self) -> dict[str, str]:
+        """Task id -> error, for rows that failed within their fan-out's `tolerate`."""
+        results = ((task.id, task.status.result) for task in self._overview.tasks.values())
+        return {task: result.error for task, result in results if result and result.error}
+
+    @property
+    def remaining(self) -> list[str]:
+        """The ids of unfinished tasks."""
+        return [task.id for task in self._overview.unfinished]
+
+    @property
+    def causes(self) -> dict[str, str]:
+        """Task id -> why it is not finished, in a line."""
+        return {
+            task.id: self._overview.cause(task) or str(self._overview.statuses[task.id])
+            for task in self._overview.unfinished
+        }
+
+    @property
+    def cycles(self) -> list[list[str]]:
+        """The task ids of each dependency cycle."""
+        return [cycle.tasks for cycle in self._overview.cycles]
+
+    @property
+    def log(self) -> "pd.DataFrame":
+        """The plan's log, with one row for each attempt."""
+        return self._log()
+
+    @property
+    def _can_step(self) -> bool:
+        return self._why is Limit.STEP
+
+    def _since(self, before: Overview) -> "Report":
+        """Makes the text say what has changed since then."""
+        self._before = before
+        return self
+
+    def __repr__(self) -> str:
+        return printable(explain.summary(self._overview, Outcome(self.outcome), self._why, self._before))

@@ -1,0 +1,71 @@
+"""Tab completion for the magics: verbs, flags, task ids and plans."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import Any
+
+from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import FAILURES, Reason, State, Status
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.home import stored_names
+from orchestrate_kit.reports.explain import word
+from orchestrate_kit.verbs.table import TEXT, VERBS
+from orchestrate_kit.verbs.usage import Door, Verb
+
+MOST = 200
+_FITS: dict[str, Callable[[Status], bool]] = {
+    "accept": lambda status: status.state is State.READY,
+    "reject": lambda status: status.finished,
+    "answer": lambda status: status.reason is Reason.QUESTION,
+    "retry": lambda status: status.state is not State.QUEUED or status.reason in FAILURES,
+}
+
+
+def matcher(door: Door, others: Mapping[str, Verb]) -> Any:
+    """`others` are the magics that take no verb, by name."""
+
+    def complete(context: CompletionContext) -> Any:
+        line = re.fullmatch(r"\s*(?:\w+\s*=\s*)?(%%?plan|%recover)\s+(.*)", context.text_until_cursor)
+        if not line:
+            return {"completions": []}
+        *words, fragment = re.split(r"\s+", line[2])
+        found: list[str] = []
+        with suppress(PlanError):
+            choices = _choices(door, others.get(line[1]), words, fragment)
+            found = list(islice((one for one in choices if one.startswith(fragment)), MOST))
+        # IPython replaces only its own idea of the word, which stops at `-` and `/`.
+        typed = len(fragment) - len(context.token)
+        completions = [SimpleCompletion(printable(one[max(0, typed) :]), type="keyword") for one in found]
+        return {"completions": completions, "suppress": bool(found), "ordered": True}
+
+    return context_matcher(identifier="orchestrate_kit", priority=100)(complete)
+
+
+def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> Iterable[str]:
+    if verb is None:
+        if words in ([], ["help"]):
+            return [*VERBS, *([] if words else ["help"])]
+        verb, words = VERBS.get(words[0]), words[1:]
+    if verb is None:
+        return []
+    takes = {"-p": "NAME", "--plan": "NAME"} | {
+        one.name: one.settings.get("metavar") for one in verb.options if one.name[0] == "-"
+    }
+    given = [one for before, one in pairwise(["", *words]) if one not in takes and not takes.get(before)]
+    repeats = any(one.settings.get("nargs") == "*" for one in verb.options)
+    wanted = takes.get(words[-1]) if words else None
+    positional = next(iter(verb.positionals[0 if repeats else len(given) :]), None)
+    if not wanted and positional != TEXT and (fragment.startswith("-") or not positional):
+        return [flag for flag in takes if flag not in words]
+    if wanted == "NAME" or (not wanted and positional in ("name", "passes")):
+        return sorted(stored_names(door.home))
+    if wanted == "TASK" or (not wanted and positional == "task"):
+        named = next((name for flag, name in pairwise(words) if flag in ("-p", "--plan")), None)
+        fits = _FITS.get(verb.name, lambda status: True)
+        tasks = door.plan(named, use=False)._overview().tasks.values()
+        return [word(task.id) for task in sorted(tasks, key=lambda task: task.id.count("/")) if fits(task.status)]
+    return []

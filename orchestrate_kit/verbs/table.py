@@ -1,0 +1,328 @@
+"""The verbs, in one table that the magics and the command line share."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import counted, listing
+from orchestrate_kit.engine.home import folder, name_for_file, stored_names
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.text import as_data
+from orchestrate_kit.plan import Plan
+from orchestrate_kit.readers.formats import FORMATS
+from orchestrate_kit.readers.native import read_budget
+from orchestrate_kit.readers.writing import as_yaml
+from orchestrate_kit.reports import explain
+from orchestrate_kit.reports.report import Report
+from orchestrate_kit.verbs.drafting import kept_or_new_draft
+from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, option, switch
+from orchestrate_kit.views import detail
+from orchestrate_kit.views.graph_chart import graph_chart
+from orchestrate_kit.views.svg import Chart
+from orchestrate_kit.views.timeline import timeline
+
+VERBS: dict[str, Verb] = {}
+TEXT = "text"  # a positional of this name takes the rest of the line, as it was typed
+
+NAME = option("name", "the plan; by default the one last used", nargs="?")
+TASK = option("task", "a task's id, or the end of it")
+UNTIL = option("--until", "only this task and what it needs", metavar="TASK")
+SAMPLE = option("--sample", "only the first N rows of each fan-out", metavar="N", type=int)
+CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
+ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
+
+
+def verb(*options: Option) -> Callable[[Callable[[Door, Arguments], object]], Verb]:
+    """Adds a function to the table, under its own name and with its docstring as the summary."""
+
+    def add(act: Callable[[Door, Arguments], object]) -> Verb:
+        name = act.__name__.removeprefix("_")
+        VERBS[name] = Verb(name, act.__doc__ or "", act, options)
+        return VERBS[name]
+
+    return add
+
+
+def _text(given: Arguments) -> str:
+    return " ".join(given.text).strip()
+
+
+def value_of(variable: str, namespace: Mapping[str, Any], flag: str) -> Any:
+    try:
+        return Names(namespace).resolve(variable)
+    except PlanError:
+        raise PlanError(f"`{variable}` is not defined. `{flag}` takes the name of a variable.") from None
+
+
+def _plan(door: Door, given: Arguments) -> Plan:
+    return door.plan(given.plan or getattr(given, "name", None))
+
+
+@verb(
+    NAME,
+    UNTIL,
+    SAMPLE,
+    option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    option("--concurrency", "attempts at once", metavar="N", type=int),
+    switch("--keep-going", "do not abort when most of the critical path is blocked"),
+    option(
+        "--executor",
+        "a variable that holds an executor or a Dask client, for Python and shell tasks",
+        metavar="VARIABLE",
+    ),
+    switch("--background", "return at once, so that other cells and the tree's buttons work"),
+)
+def _run(door: Door, given: Arguments) -> Report | None:
+    """Run to the end. An interrupt pauses."""
+    plan = _plan(door, given)
+    asked = {name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
+    plan._start(**asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None)
+    if given.background:
+        door.show_tree(plan)
+        return None
+    return waited(door, plan)
+
+
+def waited(door: Door, plan: Plan) -> Report:
+    try:
+        with door.watching(plan):
+            return plan.wait()
+    except KeyboardInterrupt as interrupt:  # it may have come while the tree was being drawn
+        return plan._interrupt(interrupt)
+
+
+@verb(option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
+def _step(door: Door, given: Arguments) -> Report:
+    """Make one attempt of each task that is runnable now, N times over."""
+    passes = given.passes or "1"
+    if not passes.isdecimal():  # `step NAME` and `step NAME N`
+        given.name, passes = passes, given.name or "1"
+    if not passes.isdecimal() or not int(passes):
+        raise PlanError("The number of passes must be 1 or more, as in `%plan step 3`.")
+    plan = _plan(door, given)
+    before = plan._overview()
+    with door.watching(plan):
+        for _ in range(int(passes)):
+            if not (report := plan.step())._can_step:
+                break
+    return report._since(before)
+
+
+@verb(NAME, switch("--now", "also cancel the attempts under way"))
+def _pause(door: Door, given: Arguments) -> str:
+    """Start nothing more."""
+    plan = _plan(door, given)
+    activity = plan._overview().activity
+    plan.pause(given.now)
+    if not activity:
+        return f"`{plan.name}` is not running."
+    fate = "cancelled" if given.now else "left to finish"
+    return f"Paused, with {counted(len(activity.live), 'attempt')} {fate}. Go on with `%plan run`."
+
+
+@verb(NAME)
+def _wait(door: Door, given: Arguments) -> Report:
+    """Wait for a background run, and report on it."""
+    plan = _plan(door, given)
+    return waited(door, plan) if plan._overview().activity else plan.wait()
+
+
+@verb(NAME)
+def _status(door: Door, given: Arguments) -> None:
+    """Draw the tree."""
+    door.show_tree(_plan(door, given))
+
+
+@verb()
+def _list(door: Door, given: Arguments) -> str:
+    """List the stored plans."""
+
+    def lines() -> Iterator[str]:
+        for name in sorted(stored_names(door.home)):
+            try:
+                yield explain.headline(Plan.recover(name, {}, door.home)._overview())
+            except PlanError as error:
+                yield f"{name}: {error}"
+
+    return "\n".join(lines()) or f"There are no plans in {folder(door.home)}."
+
+
+@verb(TASK)
+def _show(door: Door, given: Arguments) -> object:
+    """Show a task's prompt, transcript, result, attempts and cost."""
+    plan = _plan(door, given)
+    history, overview = plan._history(given.task), plan._overview()
+    if getattr(given, "json", False):
+        try:
+            result = as_data(plan[history.task])
+        except PlanError:  # it has none yet, or its class is not defined
+            result = history.result
+        return detail.as_data(overview, overview.tasks[history.task], history) | {"result": result}
+    return Verbatim(detail.as_text(overview, overview.tasks[history.task], history))
+
+
+@verb(ANY_TASK)
+def _why(door: Door, given: Arguments) -> str:
+    """Say why a task or the plan is waiting, failed or stale, and what moves it on."""
+    if given.task and not given.plan and door.is_plan_file(given.task):
+        return door.plan(given.task).why()
+    return _plan(door, given).why(given.task)
+
+
+@verb(option("task", "the tasks to accept", nargs="*"), switch("--all", "every task that is ready"))
+def _accept(door: Door, given: Arguments) -> str:
+    """Accept results, which releases what waits behind a gate."""
+    if not given.task and not given.all:
+        raise PlanError("Say what to accept: `%plan accept TASK`, or `%plan accept --all`.")
+    plan = _plan(door, given)
+    accepted = plan.accept(*given.task)
+    return _and_then(plan, f"Accepted {listing(accepted)}." if accepted else "Nothing was awaiting an accept.")
+
+
+@verb(TASK, option(TEXT, "what is wrong with it", metavar="NOTE", nargs="+"))
+def _reject(door: Door, given: Arguments) -> str:
+    """Have a task done again, with your note as feedback."""
+    plan = _plan(door, given)
+    return plan._reject(given.task, _text(given)) or _and_then(plan, f"Rejected `{given.task}`.")
+
+
+@verb(TASK, option(TEXT, "your answer", nargs="+"))
+def _answer(door: Door, given: Arguments) -> str:
+    """Answer the question that a task asked."""
+    plan = _plan(door, given)
+    return plan._answer(given.task, _text(given)) or _and_then(plan, f"Answered `{given.task}`.")
+
+
+@verb(ANY_TASK, switch("--all", "also redo the tasks that succeeded"))
+def _retry(door: Door, given: Arguments) -> str:
+    """Queue a task again; for a parent or the whole plan, the failed tasks below it."""
+    plan = _plan(door, given)
+    if queued := plan.retry(given.task, given.all):
+        return _and_then(plan, f"Queued {listing(queued)} again.")
+    return "Nothing there has failed. To redo tasks that succeeded, add `--all`."
+
+
+@verb(TASK)
+def _drop(door: Door, given: Arguments) -> str:
+    """Remove a task from the plan. Its results come back if it does."""
+    _plan(door, given).drop(given.task)
+    return f"Dropped `{given.task}`."
+
+
+@verb(option(TEXT, "a SELECT over tasks, attempts, results, calls, events or runs", metavar="QUERY", nargs="+"))
+def _sql(door: Door, given: Arguments) -> object:
+    """Query the plan's store."""
+    return _plan(door, given).sql(_text(given))
+
+
+FILE_OPTIONS = (
+    option("--format", f"{', '.join(FORMATS)}; by default it is recognised", metavar="FORMAT"),
+    option("--workspace", "the folder that the tasks work in", metavar="DIR"),
+    option("--tools", "what its agents may use, such as read,write,edit", metavar="TOOLS"),
+)
+
+
+def from_file(door: Door, file: str, given: Arguments, budget: str | None = None) -> Plan:
+    tools = getattr(given, "tools", None)
+    defaults = {"workspace": getattr(given, "workspace", None), "tools": tools and re.split(r"[,\s]+", tools.strip())}
+    settings = {"budget": budget and read_budget(budget), "defaults": defaults if any(defaults.values()) else None}
+    client = door.client(getattr(given, "client", None), given.plan or name_for_file(Path(file)))
+    return Plan.from_file(file, given.plan, door.namespace, door.home, client, getattr(given, "format", None), settings)
+
+
+@verb(
+    option("file", "a plan in any format"),
+    *FILE_OPTIONS,
+    option("--budget", "dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    CLIENT,
+    switch("--edit", "also give it as the plan language, to edit"),
+)
+def _load(door: Door, given: Arguments) -> None:
+    """Read a plan file, as the plan given with -p or one named after the file. It runs nothing."""
+    plan = from_file(door, given.file, given, given.budget)
+    door.adopt(plan)
+    if given.edit:
+        door.offer(plan.name, as_yaml(plan._session.read(PlanState.document)))
+    else:
+        door.show_tree(plan)
+
+
+@verb(TASK)
+def _restore(door: Door, given: Arguments) -> str:
+    """Bring back the files that a task's rollback removed."""
+    return _plan(door, given).restore(given.task)
+
+
+@verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"), CLIENT)
+def _draft(door: Door, given: Arguments) -> None:
+    """Have Claude write a plan for you to edit. Nothing of it is run."""
+    client = door.client(getattr(given, "client", None), given.plan)
+    text, spent = kept_or_new_draft(_text(given), door.namespace, client, door.home)
+    door.offer(given.plan or "drafted", text)
+    if spent is None:
+        door.say("This is the draft that was made for this goal before. For another one, reword the goal.")
+    else:
+        door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
+
+
+@verb(NAME, UNTIL, SAMPLE)
+def _preview(door: Door, given: Arguments) -> object:
+    """Say what a run would do and reuse, why, and what it would cost. It calls no model."""
+    return _plan(door, given).preview(given.until, given.sample)
+
+
+@verb(option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))
+def _compare(door: Door, given: Arguments) -> object:
+    """Show the results that differ between two runs, and what each run cost."""
+    numbers = [int(run) for run in given.runs if run.isdecimal()]
+    named = [run for run in given.runs if not run.isdecimal()]
+    if len(numbers) not in (0, 2) or named[1:]:
+        raise PlanError("Give two run numbers, or none. `%plan sql FROM runs` lists them.")
+    table = door.plan(given.plan or next(iter(named), None)).compare(*numbers)
+    door.say(table.attrs["summary"])
+    return table if len(table) else None
+
+
+@verb(option("folder", "a new or empty folder, or that of an earlier export", metavar="DIR"))
+def _export(door: Door, given: Arguments) -> str:
+    """Write the plan, prompts, models, results, decisions and costs to a folder that a paper can cite."""
+    return f"Exported to {_plan(door, given).export(given.folder)}. Its README.md says what each file holds."
+
+
+_OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")
+
+
+@verb(NAME, _OUT)
+def _graph(door: Door, given: Arguments) -> Chart:
+    """Draw the dependencies, with the critical path and any cycles."""
+    return _saved(graph_chart(_plan(door, given)._overview()), given.out)
+
+
+@verb(NAME, _OUT)
+def _timeline(door: Door, given: Arguments) -> Chart:
+    """Draw the attempts over time."""
+    return _saved(timeline(_plan(door, given)), given.out)
+
+
+def _saved(chart: Chart, file: str | None) -> Chart:
+    if file and Path(file).suffix.lower() != ".svg":
+        raise PlanError("The picture is SVG, so give a file name that ends in `.svg`.")
+    try:
+        if file:
+            Path(file).write_text(chart.svg, "utf-8")
+    except OSError as error:
+        raise PlanError(f"{file} cannot be written: {error.strerror}.") from None
+    return chart
+
+
+def _and_then(plan: Plan, done: str) -> str:
+    overview = plan._overview()
+    can_go_on = not overview.activity and any(task.runnable for task in overview.unfinished)
+    return f"{done} Go on with `%plan run`." if can_go_on else done
+
+
+class Verbatim(str):
+    """Text that holds what users and models wrote, so a door must not reword the commands in it."""

@@ -1,0 +1,53 @@
+"""A function call or a command, described so that it can be done here or on a cluster's worker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.workers.child import run_in_child
+from orchestrate_kit.workers.clock import Clock
+from orchestrate_kit.workers.functions import run_in_thread
+from orchestrate_kit.workers.printing import printing_to
+from orchestrate_kit.workers.shell import run_command
+
+
+class WorkItem(Record, frozen=True):
+    work: Callable[[], Any] | str  # a function, or a script
+    timeout: float | None = None
+    folder: Path | None = None  # its workspace
+
+    @property
+    def _fits_a_thread(self) -> bool:
+        """A thread can be neither stopped nor given a folder of its own."""
+        return self.timeout is None and self.folder is None
+
+    def run(self, transcript: Transcript, clock: Clock) -> Awaitable[Any]:
+        """The caller applies the timeout, through `clock`."""
+        if isinstance(self.work, str):
+            return run_command(self.work, transcript, self.folder)
+        if self._fits_a_thread:
+            return run_in_thread(self.work, transcript)
+        return self._run_in_child(self.work, transcript, clock)
+
+    async def _run_in_child(self, work: Callable[[], Any], transcript: Transcript, clock: Clock) -> Any:
+        with ExitStack() as starting:
+            starting.enter_context(clock.stopped())
+            return await run_in_child(work, transcript, starting.close, self.folder)
+
+    def run_on_worker(self, transcript: Transcript, notebook_folder: Path) -> Any:
+        """Blocks, and applies the timeout itself, so that time spent in the cluster's queue does not count."""
+        if self.folder and not self.folder.is_dir():
+            raise Failure(f"The worker cannot see {self.folder}. A workspace needs a file system that both share.")
+        if callable(self.work) and self._fits_a_thread:
+            with printing_to(transcript.add("printed").append):
+                return self.work()
+        item = replace(self, folder=self.folder or (notebook_folder if notebook_folder.is_dir() else None))
+
+        async def run(clock: Clock) -> Any:
+            return await clock.limit(self.timeout, item.run(transcript, clock))
+
+        return asyncio.run(run(Clock()))
