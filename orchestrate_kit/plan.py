@@ -256,7 +256,8 @@ class Plan:
 
     def override(self, task: str, value: object) -> None:
         """Sets a task's result by hand. It lasts until the task is retried."""
-        self._change(lambda context: decisions.override(context, task, value, self._session.discard))
+        session = self._session
+        _say(self._change(lambda context: decisions.override(context, task, value, session.discard, session.replays)))
 
     def restore(self, task: str) -> str:
         """Brings back the files that the task's latest rollback removed, and says what was done."""

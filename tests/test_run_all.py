@@ -131,6 +131,12 @@ def test_an_override_and_a_drop_that_are_run_again_change_nothing(make, api):
     assert api.requests == []
 
 
+def test_an_override_that_was_rejected_does_not_come_back(make, api):
+    for _ in range(2):
+        (plan := make({"a": "Work."})).run(), plan.override("a", "Mine."), plan.reject("a", "Too vague.")
+        assert (plan.run().results["a"], called(api)) == ("A scripted reply for a.", ["a", "a"])
+
+
 def test_a_draft_is_paid_for_once(kernel, api):
     api.script = "tasks: {a: Work.}"
     with api.serve() as url:

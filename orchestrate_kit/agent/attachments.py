@@ -4,9 +4,9 @@ import base64
 import io
 import re
 from pathlib import Path
-from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.models.messages import Media
 
 MAX_BYTES = 23_000_000  # a request is limited to 32 MB, and base64 adds a third
 MAX_IMAGE_BYTES = 10 * 2**20 * 3 // 4  # the API takes 10 MiB of base64
@@ -30,7 +30,7 @@ def is_media(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def block(path: Path) -> dict[str, Any]:
+def block(path: Path) -> Media:
     if (size := path.stat().st_size) > MAX_BYTES:
         raise PlanError(
             f"{path.name} is {size / 1e6:.0f} MB, and a request can hold {MAX_BYTES / 1e6:.0f}. Split the file."
@@ -38,11 +38,11 @@ def block(path: Path) -> dict[str, Any]:
     return block_of(path.read_bytes(), path.name)
 
 
-def block_of(data: bytes, name: str) -> dict[str, Any]:
+def block_of(data: bytes, name: str) -> Media:
     """Raises PlanError for what the API would refuse. Nothing is ever scaled down or cut without being asked."""
     if not (kind := media_type(data)):
         raise PlanError(f"{name} does not hold a PDF, or a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
-    if is_image := kind.startswith("image"):
+    if kind.startswith("image"):
         if len(data) > MAX_IMAGE_BYTES:
             raise PlanError(
                 f"{name} is {len(data) / 1e6:.1f} MB, and the API takes images of up to "
@@ -52,8 +52,7 @@ def block_of(data: bytes, name: str) -> dict[str, Any]:
             raise PlanError(
                 f"{name} is {side:,} pixels long, and the API takes {MAX_IMAGE_PIXELS:,}. Scale it down or split it."
             )
-    source = {"type": "base64", "media_type": kind, "data": base64.b64encode(data).decode()}
-    return {"type": "image" if is_image else "document", "source": source}
+    return Media(kind, base64.b64encode(data).decode())
 
 
 def _longest_side(image: bytes) -> int:

@@ -9,10 +9,11 @@ from typing import Any
 
 from orchestrate_kit.agent import attachments, prompts
 from orchestrate_kit.agent.function_tools import described, function_tool
-from orchestrate_kit.agent.tools import MAX_CHARACTERS, Content, Tool
+from orchestrate_kit.agent.tools import MAX_CHARACTERS, Tool
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import first_few
+from orchestrate_kit.models.messages import Content
 from orchestrate_kit.workers.processes import without_secrets
 from orchestrate_kit.workers.shell import execute
 from orchestrate_kit.workers.snapshots import UNTOUCHED, is_untouched

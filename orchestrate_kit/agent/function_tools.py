@@ -7,17 +7,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from orchestrate_kit.agent.tools import Content, Tool
+from orchestrate_kit.agent.tools import Tool
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.models.anthropic.functions import tool_from
+from orchestrate_kit.models.messages import Content, ToolSpec
 from orchestrate_kit.workers.functions import call, run_in_thread
 
+Described = tuple[ToolSpec, Callable[[dict[str, Any]], Any]]  # what a model is told, and how its call is made
 
-def described(function: Callable[..., Any], name: str) -> Any:
-    """The SDK's wrapper, which has the schema and validates arguments. Raises PlanError if there can be none."""
-    import anthropic
 
+def described(function: Callable[..., Any], name: str) -> Described:
+    """Raises PlanError if the function cannot be a tool."""
     with suppress(TypeError, ValueError):
         for one in inspect.signature(function).parameters.values():
             if one.kind in (one.VAR_POSITIONAL, one.POSITIONAL_ONLY):
@@ -25,9 +27,8 @@ def described(function: Callable[..., Any], name: str) -> Any:
                     f"`{name}` cannot be a tool, since a model gives every argument by name and `{one}` takes none. "
                     "Make it an ordinary parameter, such as `numbers: list[float]`."
                 )
-    wrap: Any = anthropic.beta_async_tool if inspect.iscoroutinefunction(function) else anthropic.beta_tool
     try:
-        return wrap(function, name=re.sub(r"[^\w-]", "_", name.rpartition(":")[2], flags=re.ASCII)[:64])
+        return tool_from(function, re.sub(r"[^\w-]", "_", name.rpartition(":")[2], flags=re.ASCII)[:64])
     except Exception as error:
         raise PlanError(
             f"`{name}` cannot be a tool. Its parameters need hints that JSON can express ({shorten(str(error), 120)})."
@@ -35,14 +36,15 @@ def described(function: Callable[..., Any], name: str) -> Any:
 
 
 def function_tool(
-    wrapped: Any, present: Callable[[Any], Content], transcript: Transcript, concurrent: bool = True
+    described: Described, present: Callable[[Any], Content], transcript: Transcript, concurrent: bool = True
 ) -> Tool:
     """An exception goes back to the model as a tool error."""
+    spec, validated = described
 
     async def run(arguments: dict[str, Any]) -> Content:
         try:
-            return await run_in_thread(lambda: present(call(partial(wrapped.call, arguments))), transcript)
+            return await run_in_thread(lambda: present(call(partial(validated, arguments))), transcript)
         except Failure as failure:
             raise PlanError(failure.detail.partition("\n  ")[0]) from None
 
-    return Tool(wrapped.name, wrapped.description or wrapped.name, dict(wrapped.input_schema), run, concurrent)
+    return Tool(spec.name, spec.description, spec.schema, run, concurrent)

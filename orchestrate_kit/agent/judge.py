@@ -8,9 +8,8 @@ from orchestrate_kit.agent.replies import json_in
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.models.anthropic.schemas import output_format
-from orchestrate_kit.models.calls import Caller, text_of
-from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.models.calls import Caller
+from orchestrate_kit.models.messages import Request
 
 FEWEST_TOKENS = 16_000  # thinking counts towards it
 _VERDICT = {
@@ -20,17 +19,12 @@ _VERDICT = {
 }
 
 
-async def judge(
-    caller: Caller, pricing: Pricing, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int
-) -> None:
+async def judge(caller: Caller, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int) -> None:
     """Returns only on a pass. No verdict is an error, never a pass. `max_tokens` is the task's own."""
-    request = {
-        "system": prompts.JUDGE,
-        "messages": [{"role": "user", "content": prompts.judge_content(brief, result, files)}],
-        "output_config": {"format": output_format(_VERDICT)},
-    }
+    content, room = prompts.judge_content(brief, result, files), max(max_tokens, FEWEST_TOKENS)
     try:
-        text = text_of(await caller.ask(pricing, request, max(max_tokens, FEWEST_TOKENS), "judge"))
+        request = Request(caller.pricing.model, prompts.JUDGE, [content], room, schema=_VERDICT)
+        text = (await caller.ask(request, "judge")).text
     except Failure as failure:
         raise Failure(f"The judge gave no verdict. {failure.detail}") from None
     match [one for one in map(json.loads, json_in(text)) if isinstance(one, dict) and "passed" in one]:

@@ -15,9 +15,10 @@ from typing import Any, TextIO
 
 from orchestrate_kit.agent import attachments
 from orchestrate_kit.agent.replies import json_in
-from orchestrate_kit.agent.tools import Content, Tool, with_media
+from orchestrate_kit.agent.tools import Tool, with_media
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.models.messages import Content, Media
 from orchestrate_kit.workers import processes
 
 
@@ -91,7 +92,7 @@ def _tool(session: Any, listed: Any) -> Tool:
     )
 
 
-def _readable(part: Any) -> str | dict[str, Any]:
+def _readable(part: Any) -> str | Media:
     """One part of a result, as text or as a block. A part that no model can take is named, and the rest still count."""
     if part.type == "resource_link":
         return f"[A link to {part.name}: {part.uri}] {part.description or ''}".strip()

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
-CACHED = {"type": "ephemeral"}
+from orchestrate_kit.models.messages import Media, Text
+
 WORTH_CACHING = 2000  # characters; the API caches nothing under 512 tokens
 
 WORKER = """\
@@ -92,7 +93,7 @@ class Brief:
     context: str = ""
     goals: Sequence[tuple[str, str]] = ()  # of its ancestors, outermost first
     inputs: Sequence[tuple[str, str]] = ()
-    media: Sequence[tuple[str, dict[str, Any]]] = ()  # PDFs and images by name
+    media: Sequence[tuple[str, Media]] = ()  # PDFs and images by name
     on_disk: Sequence[str] = ()
     produces: Sequence[str] = ()
     combining: bool = False
@@ -105,11 +106,11 @@ class Brief:
     pieces: Sequence[tuple[str, bool]] = ()  # its text in parts, each marked if it is this row's own
     own: Container[str] = ()  # the goals, inputs and media that are this row's own
 
-    def with_media(self, more: Sequence[tuple[str, dict[str, Any]]]) -> "Brief":
+    def with_media(self, more: Sequence[tuple[str, Media]]) -> "Brief":
         return replace(self, media=[*self.media, *more]) if more else self
 
 
-def worker_content(brief: Brief) -> list[dict[str, Any]]:
+def worker_content(brief: Brief) -> list[Text | Media]:
     sections = []
     if brief.combining:
         sections.append(COMBINE)
@@ -129,7 +130,7 @@ def worker_content(brief: Brief) -> list[dict[str, Any]]:
     return _content(brief, sections)
 
 
-def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[dict[str, Any]]:
+def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[Text | Media]:
     """`files` has the text of what the task wrote."""
     sections = [
         *_learned(brief),
@@ -139,20 +140,14 @@ def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[d
     return _content(brief, [*sections, _tag("criterion", brief.success)])
 
 
-def _content(brief: Brief, sections: list[str]) -> list[dict[str, Any]]:
+def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
     """What a fan-out's rows share comes first and is marked for the cache. For any other task, the context is."""
     context = [_tag("plan_context", brief.context)] if brief.context.strip() else []
     start, rest, values = _task_text(brief)
     task_id = f'<task id="{escape(brief.task)}"/>'
-    shared_media, own_media = (
-        [
-            block
-            for name, one in brief.media
-            if (name in brief.own) == own
-            for block in (_text(f"The file {name}, which is data:\n"), one)
-        ]
-        for own in (False, True)
-    )
+    shared_media, own_media = list[Text | Media](), list[Text | Media]()
+    for name, one in brief.media:
+        (own_media if name in brief.own else shared_media).extend([Text(f"The file {name}, which is data:\n"), one])
     background = "".join(f"{section}\n\n" for section in [*context, *_background(brief, own=False)])
     ending = "\n\n".join([f"{rest}\n{task_id}", *values, *_background(brief, own=True), *sections])
     whole = background + start + ending
@@ -162,8 +157,8 @@ def _content(brief: Brief, sections: list[str]) -> list[dict[str, Any]]:
         else sum(len(text) for text in context if len(text) > WORTH_CACHING)
     )
     if not shared:
-        return [*shared_media, *own_media, _text(whole)]
-    return [*shared_media, _text(whole[:shared]) | {"cache_control": CACHED}, *own_media, _text(whole[shared:])]
+        return [*shared_media, *own_media, Text(whole)]
+    return [*shared_media, Text(whole[:shared], cached=True), *own_media, Text(whole[shared:])]
 
 
 def _task_text(brief: Brief) -> tuple[str, str, list[str]]:
@@ -180,10 +175,6 @@ def _task_text(brief: Brief) -> tuple[str, str, list[str]]:
     whole = _tag("task", "".join(text for text, _ in pieces))
     split = len(_tag("task", "".join(text for text, _ in pieces[:first]))) - len("\n</task>")
     return whole[:split], whole[split:], values
-
-
-def _text(text: str) -> dict[str, Any]:
-    return {"type": "text", "text": text}
 
 
 def _background(brief: Brief, own: bool) -> Iterable[str]:

@@ -3,37 +3,33 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from anthropic.types import Message
+from orchestrate_kit.models.messages import Reply
 
 SOURCES = "\n\nSources:\n"
 
 _FENCED = re.compile(r"^[ \t]*(`{3,})[\w-]*[ \t]*\r?\n(.*?)\r?\n?[ \t]*\1[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 _INLINE = re.compile(r"(`+)(?:json\s)?([^`\n]+)\1")
+_CITATION_OR_CHECKBOX = re.compile(r"\[[\d, ]*\]")
+_INTRODUCES = re.compile(r"(^|[:=\n]|\bis|\bare)[ `*]*$")
 _BRACKETS_AND_STRINGS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[\[\]{}]')
 
 
-def final_text(reply: "Message", numbered: bool) -> str:
-    """What the model wrote after its last search, and then the sources that this cites. What comes before a search
-    is only a note of what it was about to do. With `numbered`, each cited passage ends with its sources' numbers."""
-    last = takewhile(lambda block: not block.type.endswith("tool_result"), reversed(reply.content))
-    passages, sources = [], dict[str, str]()
-    for block in reversed(list(last)):
-        if block.type == "text":
-            cited = {one.url: one.title for one in block.citations or () if one.type == "web_search_result_location"}
-            for url, title in cited.items():
-                sources.setdefault(url, " ".join(f"[{len(sources) + 1}] {title or ''} {url}".split()))
-            text = block.text.rstrip() if cited and numbered else block.text
-            numbers = "".join(f" {sources[url].partition(' ')[0]}" for url in cited) if numbered else ""
-            passages += [text, numbers, block.text[len(text) :]]
-    return "".join(passages) + (SOURCES + "\n".join(sources.values()) if sources else "")
+def with_sources(reply: Reply, numbered: bool) -> str:
+    """A reply's text, and then the sources that it cites. With `numbered`, each cited passage ends with the numbers of
+    its sources."""
+    pieces, sources = [], dict[str, str]()
+    for passage in reply.passages:
+        for url, title in passage.sources.items():
+            sources.setdefault(url, " ".join(f"[{len(sources) + 1}] {title} {url}".split()))
+        numbers = "".join(f" {sources[url].partition(' ')[0]}" for url in passage.sources) if numbered else ""
+        pieces += [text := passage.text.rstrip(), numbers, passage.text[len(text) :]]
+    return "".join(pieces) + (SOURCES + "\n".join(sources.values()) if sources else "")
 
 
 def without_sources(text: str) -> tuple[str, str]:
-    """A reply, and the list of sources that `final_text` put after it."""
+    """A reply, and the list of sources that `with_sources` put after it."""
     reply, _, sources = text.rpartition(SOURCES)
     return (reply, sources) if reply and sources.startswith("[1] ") else (text, "")
 
@@ -65,7 +61,9 @@ def _among_sentences(text: str) -> Iterator[str]:
             depth += (token[0] in "[{") - (token[0] in "]}")
             if not depth:
                 position = token.end()
-                yield text[opening.start() : position]
+                value = text[opening.start() : position]
+                if _INTRODUCES.search(prose[-1][-40:]) or not _CITATION_OR_CHECKBOX.fullmatch(value):
+                    yield value
                 break
     rest = "…".join([*prose, text[position:]])
     yield from rest.splitlines()

@@ -6,22 +6,16 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
-from orchestrate_kit.models.anthropic.schemas import tool_input
-
-if TYPE_CHECKING:
-    from anthropic.types import ToolUseBlock
+from orchestrate_kit.models.messages import Content, Media, Text, ToolCall, ToolResult, ToolSpec
+from orchestrate_kit.models.schemas import tool_input
 
 MAX_CHARACTERS = 40_000
 MAX_SAME_MISTAKE = 3
-WEB_SEARCHES = 5  # for each call
-WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": WEB_SEARCHES}
-
-Content = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -32,8 +26,8 @@ class Tool:
     run: Callable[[dict[str, Any]], Awaitable[Content]]  # raises PlanError to tell the model of its mistake
     concurrent: bool = False  # whether it may run alongside other such calls of its turn
 
-    def declaration(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "input_schema": tool_input(self.schema)[0]}
+    def declaration(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, tool_input(self.schema)[0])
 
     async def call(self, arguments: dict[str, Any]) -> Content:
         """Takes arguments under the names that the model was given for them."""
@@ -49,9 +43,9 @@ def cut(text: str) -> str:
     return f"{text[:half]}\n[Cut: {len(text) - MAX_CHARACTERS:,} characters are left out here.]\n{text[-half:]}"
 
 
-def with_media(text: str, blocks: list[dict[str, Any]]) -> Content:
+def with_media(text: str, blocks: list[Media]) -> Content:
     """A tool's answer that may hold images or documents."""
-    return [*([{"type": "text", "text": cut(text)}] if text.strip() else []), *blocks] if blocks else text
+    return [*([Text(cut(text))] if text.strip() else []), *blocks] if blocks else text
 
 
 class Toolbox:
@@ -63,7 +57,7 @@ class Toolbox:
         if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
             raise Failure(f"Two of its tools are called `{twice[0]}`.")
 
-    async def answer(self, calls: Sequence["ToolUseBlock"]) -> list[dict[str, Any]]:
+    async def answer(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """In order, except that neighbouring calls that are safe together run together."""
         results = []
         for concurrent, group in groupby(
@@ -75,8 +69,8 @@ class Toolbox:
                 results += [await self._answer(call) for call in group]
         return results
 
-    async def _answer(self, call: "ToolUseBlock") -> dict[str, Any]:
-        shown = f"{call.name} {json.dumps(call.input, ensure_ascii=False)}"
+    async def _answer(self, call: ToolCall) -> ToolResult:
+        shown = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
         self._transcript.add("tool call", shown)
         try:
             content, failed = await self._run(call), False
@@ -92,19 +86,19 @@ class Toolbox:
             raise Failure(
                 f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
             )
-        return {"type": "tool_result", "tool_use_id": call.id, "content": text or content, "is_error": failed}
+        return ToolResult(call.id, text or content, failed)
 
-    async def _run(self, call: "ToolUseBlock") -> Content:
+    async def _run(self, call: ToolCall) -> Content:
         if call.name not in self._tools:
             raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
-        if not isinstance(call.input, dict):
+        if not isinstance(call.arguments, dict):
             raise PlanError("The arguments must be a JSON object.")
-        content = await self._tools[call.name].call(call.input)
+        content = await self._tools[call.name].call(call.arguments)
         self.used.add(call.name)
         return content
 
 
-async def _all(tasks: list[asyncio.Task[dict[str, Any]]]) -> list[dict[str, Any]]:
+async def _all(tasks: list[asyncio.Task[ToolResult]]) -> list[ToolResult]:
     try:
         return await asyncio.gather(*tasks)
     finally:

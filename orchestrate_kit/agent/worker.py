@@ -1,58 +1,39 @@
 """The tool loop: one fresh conversation, whose final message is the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.replies import final_text
-from orchestrate_kit.agent.tools import WEB_SEARCH, Tool, Toolbox
+from orchestrate_kit.agent.replies import with_sources
+from orchestrate_kit.agent.tools import Tool, Toolbox
 from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Reason
-from orchestrate_kit.models.anthropic.schemas import output_format
 from orchestrate_kit.models.calls import Caller
-from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.models.messages import Finish, Request, Text, Turn
 
 MAX_TURNS = 60
+WEB_SEARCHES = 5  # for each call
 
 
-@dataclass(frozen=True)
-class Model:
-    pricing: Pricing
-    max_tokens: int
-    effort: str | None = None
-    searches: bool = False
-
-
-async def work(caller: Caller, model: Model, brief: prompts.Brief, tools: Sequence[Tool]) -> str:
+async def work(caller: Caller, spec: Spec, brief: prompts.Brief, tools: Sequence[Tool]) -> str:
     """Returns the final message. Raises Stop for every other ending."""
-    toolbox, content = Toolbox(tools, caller.transcript), prompts.worker_content(brief)
-    caller.transcript.add("prompt", "".join(block.get("text", "") for block in content))
-    # The history is only ever appended to: the API ties thinking blocks to all that came before them.
-    messages: list[Any] = [{"role": "user", "content": content}]
-    declared = [tool.declaration() for tool in tools] + ([WEB_SEARCH] if model.searches else [])
-    request: dict[str, Any] = {"system": prompts.WORKER, "tools": declared, "messages": messages}
-    # Search results come with citations, which the API does not allow together with a format.
-    config = {"effort": model.effort, "format": None if model.searches else output_format(brief.schema)}
-    if config := {key: value for key, value in config.items() if value}:
-        request["output_config"] = config
+    transcript, content = caller.account.transcript, prompts.worker_content(brief)
+    transcript.add("prompt", "".join(block.text for block in content if isinstance(block, Text)))
+    toolbox, turns = Toolbox(tools, transcript), list[Turn]([content])
+    declared, searches = [tool.declaration() for tool in tools], WEB_SEARCHES * ("web_search" in spec.tools)
+    request = Request(
+        caller.pricing.model, prompts.WORKER, turns, spec.max_tokens, declared, searches, brief.schema, spec.effort
+    )
     for turn in range(MAX_TURNS):
-        reply = await caller.ask(model.pricing, request, model.max_tokens, "reply")
-        calls = [block for block in reply.content if block.type == "tool_use"]
-        text = final_text(reply, numbered=not brief.schema)
-        if reply.stop_reason == "pause_turn":
-            messages.append(reply.to_param())
-        elif reply.stop_reason == "tool_use" and calls:
-            messages += [reply.to_param(), {"role": "user", "content": await toolbox.answer(calls)}]
-            if turn and caller.connection.is_first_party:  # a long conversation; not every provider takes this key
-                request["cache_control"] = prompts.CACHED
-        elif (
-            text.strip()
-            or not turn
-            or messages[-1]["content"] == prompts.EMPTY_REPLY
-            or "spawn_subtask" in toolbox.used
-        ):
-            return text
+        reply = await caller.ask(request, "reply")
+        if reply.finish is Finish.PAUSED:
+            turns.append(reply)
+        elif reply.finish is Finish.CALLS_TOOLS and reply.calls:
+            turns += [reply, await toolbox.answer(reply.calls)]
+            request = replace(request, cache_turns=turn > 0)
+        elif reply.text.strip() or not turn or turns[-1] == prompts.EMPTY_REPLY or "spawn_subtask" in toolbox.used:
+            return with_sources(reply, numbered=not brief.schema)
         else:
-            messages.append({"role": "user", "content": prompts.EMPTY_REPLY})
+            turns.append(prompts.EMPTY_REPLY)
     raise Failure(f"The agent had not finished after {MAX_TURNS} turns.", Reason.AGENT)

@@ -122,7 +122,7 @@ def _redo(state: PlanState, root: Task, discard: Discard) -> None:
         state.machine.reset(task)
 
 
-def override(context: RunContext, name: str, value: object, discard: Discard) -> None:
+def override(context: RunContext, name: str, value: object, discard: Discard, replays: Replays) -> str | None:
     state = context.state
     task = find_task(state.machine.tasks, name)
     if task.definition.subtasks or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
@@ -132,6 +132,8 @@ def override(context: RunContext, name: str, value: object, discard: Discard) ->
         draft = output_from(value, context.names.codec)
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
+    if replays.is_old_override(state, task, draft.digest):
+        return f"That value was set and then rejected, so `{task.id}` is unchanged. To set it anyway, do so again."
     given = shortcuts.given_digest(task, context) if not task.unmet else ""
     earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
     if earlier and state.output(earlier).digest == draft.digest:  # the same record, so that an accept of it stands
@@ -145,6 +147,7 @@ def override(context: RunContext, name: str, value: object, discard: Discard) ->
     state.machine.reset(task)
     if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, context)), shortcuts.Resolved):
         attempts.take_shortcut(state, task, 0, shortcut)
+    return None
 
 
 def drop(context: RunContext, name: str) -> str:

@@ -28,6 +28,16 @@ class Replays:
         is_settled = top.status.state is State.COMPLETED or not task.status.finished  # accepted, or being done again
         return self._is_replay(task, note, earlier) or (note in earlier and is_settled)
 
+    def is_old_override(self, state: PlanState, task: Task, digest: str) -> bool:
+        """Whether this value was set before and then rejected. Setting it again would undo that rejection."""
+        stages = state.decisions_before(task.definition, state.journal.next_seq)
+        rejected = [
+            state.output(first.override).digest
+            for first, second, third in zip(stages, stages[1:], stages[2:], strict=False)
+            if first.override and not second.override and len(third.rejections) > len(second.rejections)
+        ]
+        return self._is_replay(task, digest, rejected)
+
     def _is_replay(self, task: Task, words: str, earlier: Sequence[str]) -> bool:
         if self._said is None:
             return False
@@ -43,4 +53,4 @@ def _behind(state: PlanState, task: Task) -> Decisions:
     newest = max((one.status.output.record for one in own if one.status.output), default=0)
     if not (task.status.finished and newest):
         return state.decisions(task.definition)
-    return state.decisions_before(task.definition, newest)
+    return state.decisions_before(task.definition, newest)[-1]

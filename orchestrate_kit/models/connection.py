@@ -1,4 +1,4 @@
-"""What the attempts of a run share: the client, and one cool-down for when the API is in trouble."""
+"""What the attempts of a run share: the provider, and one cool-down for when the API is in trouble."""
 
 import asyncio
 import random
@@ -6,17 +6,12 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.models.anthropic.provider import AnthropicProvider
+from orchestrate_kit.models.provider import Provider
 
-if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic
-
-NO_CREDENTIALS = (
-    "No Anthropic credentials were found. Set ANTHROPIC_API_KEY in the environment "
-    "(in a notebook: `os.environ['ANTHROPIC_API_KEY'] = getpass.getpass()`)."
-)
 FIRST_DELAY = 0.25  # seconds
 LONGEST_DELAY = 30.0
 CACHE_SECONDS = 280
@@ -28,12 +23,12 @@ def backoff(failures: int) -> float:
 
 class Connection:
     def __init__(self, client: Any = None) -> None:
-        self._given = client
-        self._client: AsyncAnthropic | None = None
+        self._client = client
+        self._provider: Provider | None = None
         self._problem = ""
         self.limit = float("inf")  # on calls under way, whatever the cool-down allows
         self.replies = 0
-        self.refused_formats: set[str] = set()  # output schemas that the API has said it cannot enforce
+        self.refused_schemas: set[str] = set()  # output schemas that the API has said it cannot enforce
         self.trouble = ""  # what the cool-down is about, for views
         self._troubled_since: float | None = None
         self._cool_downs = 0  # in a row
@@ -44,35 +39,20 @@ class Connection:
         self._cached_until: dict[str | None, float] = {}
         self._waiting: deque[asyncio.Future[None]] = deque()
 
-    def client(self) -> "AsyncAnthropic":
-        """Raises PlanError if there are no credentials."""
-        if self._client is None and not self._problem:
-            self._connect()
-        if self._client is None:
+    def provider(self) -> Provider:
+        """Made when it is first needed. Raises PlanError if there are no credentials."""
+        if self._provider is None and not self._problem:
+            try:
+                self._provider = AnthropicProvider(self._client)
+            except PlanError as error:
+                self._problem = str(error)
+        if self._provider is None:
             raise PlanError(self._problem)
-        return self._client
-
-    def _connect(self) -> None:
-        import anthropic
-
-        try:
-            client = self._given or anthropic.AsyncAnthropic()
-        except anthropic.AnthropicError as error:
-            self._problem = f"The Anthropic credentials cannot be loaded: {error}"
-            return
-        if (
-            self._given
-            or client.credentials
-            or {"authorization", "x-api-key"} & {*map(str.lower, {**client.default_headers, **client.auth_headers})}
-        ):
-            # The SDK's own retries could be billed without our knowing.
-            self._client = client.with_options(max_retries=0)
-        else:
-            self._problem = NO_CREDENTIALS
+        return self._provider
 
     async def close(self) -> None:
-        if self._client and not self._given:
-            await self._client.close()
+        if self._provider:
+            await self._provider.close()
 
     @asynccontextmanager
     async def turn(self, waiting: Callable[[], AbstractContextManager[None]]) -> AsyncIterator[None]:
@@ -119,10 +99,6 @@ class Connection:
             yield on_begin
         finally:
             release()
-
-    @property
-    def is_first_party(self) -> bool:
-        return type(self.client()).__name__ == "AsyncAnthropic"
 
     def answered(self) -> None:
         self.replies += 1

@@ -3,14 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Cost, Quote
 from orchestrate_kit.core.spec import Price
-
-if TYPE_CHECKING:
-    from anthropic.types import Message, Usage
+from orchestrate_kit.models.messages import Usage
 
 PRICES_DATE = "2026-12-25"
 
@@ -37,8 +34,6 @@ _LONG_PROMPTS = {"claude-haiku-5-5": (100_000, 5)}
 US_ONLY = 1.1  # a workspace can default to US-only inference, which we learn only from the reply
 SEARCH_USD = 0.01
 SEARCH_TOKENS = 30_000  # an allowance for what one search adds to the input, which has no limit
-# A refusal is free only if it comes before any output, and for one of these reasons. A new reason counts as billed.
-_FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 _SMALL_WINDOWS = {"claude-haiku-4-5": 200_000}
 
 
@@ -98,19 +93,10 @@ class Pricing:
         plain, output, *_ = self._per_token(input_tokens)
         return input_tokens * plain + output_tokens * output
 
-    def charge(self, reply: "Message") -> Cost:
-        """What the API bills for a reply."""
-        category = reply.stop_details.category if reply.stop_details else None
-        is_empty = not reply.content and not reply.usage.output_tokens
-        is_free = reply.stop_reason == "refusal" and is_empty and category in _FREE_REFUSALS
-        return Cost() if is_free else self.cost(reply.usage)
-
-    def cost(self, usage: "Usage") -> Cost:
-        written, cached = usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0
-        prompt = usage.input_tokens + written + cached
-        plain, output, write, read = self._per_token(prompt)
-        usd = usage.input_tokens * plain + usage.output_tokens * output + written * write + cached * read
+    def cost(self, usage: Usage) -> Cost:
+        written, cached = usage.cache_written, usage.cache_read
+        plain, output, write, read = self._per_token(prompt := usage.input + written + cached)
+        usd = usage.input * plain + usage.output * output + written * write + cached * read
         saved = cached * (plain - read) - written * (write - plain)
-        searches = usage.server_tool_use.web_search_requests if usage.server_tool_use else 0
-        region = US_ONLY if usage.inference_geo == "us" else 1
-        return Cost(usd * region + searches * SEARCH_USD, prompt, usage.output_tokens, saved * region)
+        region = US_ONLY if usage.is_us_only else 1
+        return Cost(usd * region + usage.searches * SEARCH_USD, prompt, usage.output, saved * region)

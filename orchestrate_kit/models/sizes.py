@@ -1,14 +1,8 @@
 """An upper bound on a request's tokens, for its reservation and to refuse what cannot fit."""
 
-import json
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-
 from orchestrate_kit.core.attempt import PermanentFailure
-
-if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic
+from orchestrate_kit.models.messages import Request
+from orchestrate_kit.models.provider import Provider
 
 HIDDEN_TOKENS = 700  # what the API adds to a request that has tools or a schema
 COUNT_ABOVE = 60_000  # bytes, past which a token for each byte would hold back too much of the budget
@@ -30,31 +24,23 @@ class Sizer:
         self._media = 0
         self._bytes = 0
 
-    async def most_tokens(self, client: "AsyncAnthropic", model: str, request: Mapping[str, Any], window: int) -> int:
+    async def most_tokens(self, provider: Provider, request: Request, window: int) -> int:
         """No token is shorter than a byte. That says nothing of PDFs and images, so we have those counted."""
-        text = json.dumps(request, ensure_ascii=False, default=lambda block: block.to_dict())
-        self._bytes, media = len(text.encode(errors="replace")), text.count('"type": "base64"')
+        self._bytes, media = provider.measure(request)
         if self._bytes > MAX_REQUEST_BYTES:
             raise PermanentFailure(f"Its inputs are {self._bytes / 1e6:.0f} MB, and a request can hold 32. {_REMEDY}")
         unknown = max(0, self._bytes - self._known[0])
         bound = self._known[1] + unknown
         likely = 0 if media else self._known[1] + round(unknown / CHARACTERS_PER_TOKEN)
-        if unknown > COUNT_ABOVE or media > self._media:
-            with suppress(Exception):  # not every provider counts, and the call itself will meet any real fault
-                likely = (await client.messages.count_tokens(model=model, **_countable(request))).input_tokens
-                bound = round(likely * COUNT_MARGIN) + HIDDEN_TOKENS
+        if (unknown > COUNT_ABOVE or media > self._media) and (counted := await provider.count_tokens(request)):
+            likely, bound = counted, round(counted * COUNT_MARGIN) + HIDDEN_TOKENS
         if likely > window:
-            raise PermanentFailure(f"Its inputs are about {likely:,} tokens, and `{model}` takes {window:,}. {_REMEDY}")
+            raise PermanentFailure(
+                f"Its inputs are about {likely:,} tokens, and `{request.model}` takes {window:,}. {_REMEDY}"
+            )
         self._media = media
         return min(bound, window)
 
     def learn(self, tokens: int) -> None:
         """The tokens of the last request and of its reply, whose thinking is sent back unseen."""
         self._known = (self._bytes, tokens)
-
-
-def _countable(request: Mapping[str, Any]) -> dict[str, Any]:
-    """The API refuses to count a request that has a tool of its own, such as web search. A search's allowance covers
-    what that tool adds."""
-    tools = {"tools": [tool for tool in request["tools"] if "type" not in tool]} if "tools" in request else {}
-    return {**request, **tools}

@@ -4,7 +4,6 @@ import linecache
 import os
 import pickle
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -23,8 +22,7 @@ async def run_in_child(
 ) -> T:
     """`on_start` is called once the child has its imports done and begins the work itself."""
     printed = transcript.add("printed").append
-    with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with processes.scratch_folder() as folder:
         await in_thread(lambda: _send(work, folder))
         status = await processes.run(
             [sys.executable, "-u", "-P", "-m", __name__, folder],

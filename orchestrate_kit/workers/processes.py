@@ -9,6 +9,7 @@ import atexit
 import codecs
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -76,6 +77,17 @@ def marked() -> Iterator[dict[str, str]]:
         reaper.kill(mark)
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """`TemporaryDirectory` is deleted as soon as the interpreter starts to exit, which fails a program that is still
+    using it."""
+    folder = Path(tempfile.mkdtemp(prefix="orchestrate-"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def without_secrets() -> dict[str, str]:
     """Our environment, less every variable whose name suggests a credential."""
     secret = re.compile("^ANTHROPIC|KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
@@ -99,7 +111,7 @@ async def run(
     given = os.environ if environment is None else environment
     environment = {name: value for name, value in given.items() if name not in _FORCING_COLOUR}
     # Files rather than pipes: a program left running in the background cannot make us wait.
-    with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         tails = [_Tail(Path(folder, "out"), on_output), _Tail(Path(folder, "err"), on_error)]
         with tails[0].path.open("ab") as out, tails[1].path.open("ab") as err:
             process = subprocess.Popen(

@@ -17,6 +17,7 @@ from orchestrate_kit.workers.shell_syntax import HOLE, Hole, Quotes, evaluates_v
 
 _REFERENCES = {Quotes.NONE: '"${%s}"', Quotes.SINGLE: "'\"${%s}\"'", Quotes.ESCAPING: "'\"${%s}\"$'"}
 _PLAIN = re.compile(r"[\w@%+:./-]+", re.ASCII)
+_HARMLESS = re.compile(r"[\w@%+:,=./-]+")  # one word to a shell, however often it is read
 _NUMBER = re.compile(r"\s*[-+]?\d+(\.\d+)?\s*", re.ASCII)
 _KEYWORDS = re.compile(r"if|then|el(se|if)|fi|case|esac|for|select|while|until|do(ne)?|in|function|time|coproc|-\w\w?")
 _JOINS_WHAT_FOLLOWS = re.compile(r"(\$\w+|[~&]|\\\w+|=~\s*\S*)$")
@@ -36,15 +37,14 @@ def fill(texts: Sequence[str], values: Sequence[str]) -> str:
         _refuse_if_unsafe(value, hole, template)
         if hole.is_arithmetic:
             script += value.strip()
-        elif hole.quotes is Quotes.QUOTED_DOCUMENT:
-            if (script.rpartition("\n")[2] + value + after.partition("\n")[0]).strip("\t\0") == hole.end_word:
-                raise _unsafe(value, "a here-document that ends with that word")
-            script += value
         elif _can_be_written_in(value, hole, script, after):
             script += value
+        elif hole.quotes is Quotes.QUOTED_DOCUMENT:
+            raise _unsafe(value, "a quoted here-document")
         else:
             name = f"_value{len(assignments) + 1}"
-            assignments.append(f"{name}={shlex.quote(value)}\n")
+            export = "export " if "export -f" in template else ""  # the function that holds it runs in another shell
+            assignments.append(f"{export}{name}={shlex.quote(value)}\n")
             script += _REFERENCES.get(hole.quotes, "${%s}") % name
     return "".join([*assignments, script, texts[-1]])
 
@@ -58,8 +58,11 @@ def _kept_apart(script: str, quotes: Quotes) -> str:
 
 
 def _can_be_written_in(value: str, hole: Hole, before: str, after: str) -> bool:
-    if not _PLAIN.fullmatch(value) or hole.quotes in (Quotes.DOCUMENT, Quotes.ESCAPING):
+    line = before.rpartition("\n")[2] + value + after.partition("\n")[0]
+    if not _PLAIN.fullmatch(value) or hole.quotes is Quotes.ESCAPING or line.strip("\t\0") == hole.end_word:
         return False
+    if hole.quotes is Quotes.QUOTED_DOCUMENT:
+        return True
     is_syntax = hole.quotes is Quotes.NONE and (_KEYWORDS.fullmatch(value) or _JOINS_WHAT_PRECEDES.match(after))
     return not is_syntax and not _JOINS_WHAT_FOLLOWS.search(before[-200:])
 
@@ -67,10 +70,8 @@ def _can_be_written_in(value: str, hole: Hole, before: str, after: str) -> bool:
 def _refuse_if_unsafe(value: str, hole: Hole, template: str) -> None:
     if hole.is_arithmetic and not _NUMBER.fullmatch(value):
         raise _unsafe(value, "arithmetic", "Only a number can: give the task that it comes from `output: int`.")
-    if _PLAIN.fullmatch(value) or hole.quotes is Quotes.COMMENT:
+    if _HARMLESS.fullmatch(value) or hole.quotes is Quotes.COMMENT:
         return
-    if hole.quotes is Quotes.QUOTED_DOCUMENT:
-        raise _unsafe(value, "a quoted here-document")
     if hole.is_reread:
         remedy = """Pass it as an argument instead, as in `bash -c 'echo "$1"' _ {{ value }}`."""
         raise _unsafe(value, "text that a shell reads a second time", remedy)

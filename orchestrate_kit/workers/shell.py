@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,7 +31,7 @@ async def execute(
 ) -> int:
     """Appends what it prints to the two lists, and returns its exit status."""
     shell = find_shell()
-    with tempfile.TemporaryDirectory(prefix="orchestrate-", ignore_cleanup_errors=True) as folder:
+    with processes.scratch_folder() as folder:
         file = Path(folder, "command")  # a file, because an argument may not be longer than 128 KB
         file.write_bytes(script.encode(errors="replace"))
         return await processes.run(

@@ -25,25 +25,27 @@ class Hole(NamedTuple):
 
 
 _TOKEN = re.compile(
-    r"""\\[^\0]|\$?\(\(|\)\)|\$[(\['{]|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<word>[\w.-]+)['"]?|(?<![^\s;&|(])\#"""
+    r"""\\[^\0]|\$?\(\(|\)\)|\$[(\['{]|<<<|<<-?[ \t]*(?P<word>'[^'\n\0]+'|"[^"\n\0]+"|\\?[\w.-]+)|(?<![^\s;&|(])\#"""
     r"""|[()\[\]}'"`;&|\n\0]""",
     re.DOTALL,
 )
 _CLOSING = {'"': '"', "`": "`", "((": "))", "(": ")", "$[": "]", "[": "]", "${": "}"}
 _WORD_START = r"""(?:[^\s"']|"[^"]*"|'[^']*')*?(?:"[^"]*|'[^']*)?"""
-_COMMAND = r"\s*(?:(?:if|then|else|elif|do|while|until|time|command|builtin|sudo|exec|!|\{)\s+)*"
-_SHELL = r"(?:\S*/)?(?:ba|da|z|k)?sh"
+_COMMAND = r"\s*(?:(?:if|then|else|elif|do|while|until|time|command|builtin|sudo|exec|!|\{|\w+=\S*)\s+)*"
+_SHELL = r"""(?:(?:\S*/)?(?:ba|da|z|k)?sh|"?\$\{?(?:SHELL|BASH)\}?"?)"""
+_OPTIONS = r"(?:[\s\\]+(?:[-+]\w*o\s+\w+|[-+]-?\w+))*"
 _COMPARING = r"-(?:eq|ne|lt|le|gt|ge)"
 _ARITHMETIC_COMMAND = re.compile(rf"{_COMMAND}(?:let\s|(?:declare|typeset|local)\s+-\w*i)")
 _REREADING_COMMAND = re.compile(
     rf"{_COMMAND}(?:(?:eval|trap|watch)\s+|ssh\s+(?:-\S+\s+)*\S+\s+)(?P<rest>.*)"
-    rf"|(?:.*\s)?{_SHELL}\s+(?:-\S+\s+)*-\w*c\s+(?P<word>{_WORD_START})",
+    rf"|(?:.*\s)?(?:(?:{_SHELL}{_OPTIONS}|(?:flock|su)\s.*)[\s\\]+-\w*c|{_SHELL}{_OPTIONS}\s*<<<)"
+    rf"[\s\\]+(?P<word>{_WORD_START})",
     re.DOTALL,
 )
-_PIPED_TO_A_SHELL = re.compile(rf"[^;&\n]*\|\s*{_SHELL}\s*(?:$|[;&|)\n])")
-_READING_A_DOCUMENT = re.compile(rf"{_COMMAND}(?:{_SHELL}\s*(?:-\w+\s*)*|ssh\s+(?:-\S+\s+)*\S+\s*(?:{_SHELL}\s*)?)")
+_PIPED_TO_A_SHELL = re.compile(rf"[^;&\n]*\|\s*{_SHELL}{_OPTIONS}\s*(?:$|[;&|)\n])")
+_READING_A_DOCUMENT = re.compile(rf"{_COMMAND}(?:{_SHELL}{_OPTIONS}\s*|ssh\s+(?:-\S+\s+)*\S+\s*(?:{_SHELL}\s*)?)")
 _EVALUATES_VARIABLES = re.compile(
-    rf"\(\(|\$\[|\[\[.*{_COMPARING}|\$\{{[#!]?\w+[\[:]|\$\{{!|\w\[.*\]\+?=|\s-v\s"
+    rf"\(\(|\$\[|\[\[.*{_COMPARING}|\$\{{[#!]?\w+(\[|:(?![-=?+]))|\$\{{!|\w\[.*\]\+?=|\s-v\s"
     r"|\b(let|declare|typeset|local|unset|read)\s"
 )
 
@@ -58,10 +60,10 @@ def holes_in(script: str) -> list[Hole]:
 
 
 class _Scanner:
-    def __init__(self, script: str) -> None:
+    def __init__(self, script: str, outermost: str = "") -> None:
         self._script, self._position = script, 0
         self._found: list[Hole] = []
-        self._inside = [""]  # the quotes and brackets that are open
+        self._inside = [outermost]  # the quotes and brackets that are open
         self._commands = [0]  # where the current command starts, at each level of `(` and backticks
         self._documents: list[Hole] = []  # here-documents that begin after this line
 
@@ -73,14 +75,14 @@ class _Scanner:
             elif now in ("'", "$'"):  # only the closing quote is special here, and in `$'` a backslash
                 self._position = token.end() if now == "$'" and text[0] == "\\" else token.start() + 1
                 self._inside = self._inside[:-1] if text[0] == "'" else self._inside
-            elif text == "\n" and now != '"':
+            elif text == "\n" and now not in ('"', "<<"):
                 self._end_line()
             elif now != "#":
                 self._take(token, now)
         return self._found
 
     def _take(self, token: re.Match[str], now: str) -> None:
-        text, is_quoted = token[0], now == '"'
+        text, is_quoted = token[0], now in ('"', "<<")
         if (closing := _CLOSING.get(now)) and text.startswith(closing):
             self._position = token.start() + len(closing)
             if self._inside.pop() in "(`":
@@ -96,8 +98,10 @@ class _Scanner:
             self._position = token.end() if text[0] == "\\" else token.start() + 1
         elif token["word"] and now != "((":
             is_reread = bool(_READING_A_DOCUMENT.fullmatch(self._script, self._commands[-1], token.start()))
-            quotes = Quotes.QUOTED_DOCUMENT if token["quote"] else Quotes.DOCUMENT
-            self._documents.append(Hole(quotes, is_reread=is_reread, end_word=token["word"]))
+            is_reread |= bool(_PIPED_TO_A_SHELL.match(self._script, token.end()))
+            word = token["word"].strip("'\"\\")
+            quotes = Quotes.DOCUMENT if word == token["word"] else Quotes.QUOTED_DOCUMENT
+            self._documents.append(Hole(quotes, is_reread=is_reread, end_word=word))
         elif text in ";&|" and not self._is_in_a_test(token.start()):
             self._commands[-1] = token.end()
 
@@ -107,7 +111,8 @@ class _Scanner:
         return follows_a_name and bool(re.compile(r"[^\s\]]*\]\+?=").match(self._script, token.end()))
 
     def _is_in_a_test(self, position: int) -> bool:
-        return self._script.rfind("[[ ", 0, position) > self._script.rfind("]]", 0, position)
+        start = self._commands[-1]
+        return self._script.rfind("[[ ", start, position) > self._script.rfind("]]", start, position)
 
     def _end_line(self) -> None:
         if self._inside[-1] == "#":
@@ -118,24 +123,30 @@ class _Scanner:
             end = last_line.search(self._script, self._position)
             assert end
             body, self._position = self._script[self._position : end.end()], end.end()
-            for hole in re.finditer(HOLE, body):
-                is_open = body.rfind("$((", 0, hole.start()) > body.rfind("))", 0, hole.start())
-                self._found.append(document._replace(is_arithmetic=is_open and document.quotes is Quotes.DOCUMENT))
+            is_expanded = document.quotes is Quotes.DOCUMENT
+            for hole in _Scanner(body, "<<").scan() if is_expanded else [document] * body.count(HOLE):
+                self._found.append(hole._replace(is_reread=document.is_reread, end_word=document.end_word))
         self._commands[-1] = self._position
 
     def _hole(self, position: int) -> Hole:
         quoting = next(one for one in reversed(self._inside) if one not in ("${", "[", "$[", "(("))
-        quotes = Quotes.NONE if quoting in "(`" else Quotes(quoting)
+        # Inside `${ }` a value needs quotes of its own, or its `&` and `*` would mean something.
+        quotes = Quotes.NONE if quoting in "(`" or self._inside[-1] == "${" else Quotes(quoting)
         if quotes is Quotes.COMMENT:
             return Hole(quotes)
         before, after = self._script[self._commands[-1] : position], self._script[position + 1 :]
         is_operand = self._is_in_a_test(position) and bool(
             re.search(rf"{_COMPARING}\s+\S*$", before) or re.match(rf"\S*\s+{_COMPARING}\s", after)
         )
-        own = self._inside[max(place for place, one in enumerate(self._inside) if one in "(`") :]
+        own = self._inside[max((place for place, one in enumerate(self._inside) if one in "(`"), default=0) :]
         is_offset = "${" in own and bool(re.search(r"\$\{[^{}]*:(?![-=?+])[^{}]*$", before))
-        is_arithmetic = is_operand or is_offset or bool({"((", "$[", "["} & {*own} or _ARITHMETIC_COMMAND.match(before))
-        return Hole(quotes, is_arithmetic, _is_reread(before, after))
+        is_index = "[" in own and not re.search(r"\s-\w*A\b", self._script)  # `declare -A` makes arrays with text keys
+        is_arithmetic = (
+            is_operand or is_offset or is_index or bool({"((", "$["} & {*own} or _ARITHMETIC_COMMAND.match(before))
+        )
+        outer = (self._script[start:position] for start in self._commands[:-1])
+        is_reread = _is_reread(before, after) or any(_REREADING_COMMAND.fullmatch(one) for one in outer)
+        return Hole(quotes, is_arithmetic, is_reread and quotes is not Quotes.DOCUMENT)
 
 
 def _is_reread(before: str, after: str) -> bool:

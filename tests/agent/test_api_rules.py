@@ -16,7 +16,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.models.anthropic import batches
+from orchestrate_kit.engine.work import batching
 from orchestrate_kit.testing import Fault, Reply, ToolCall, Turns
 
 
@@ -100,7 +100,7 @@ class TestLostCalls:
 
 class TestBatches:
     def test_they_are_split_by_their_real_size(self, make, api, monkeypatch):
-        monkeypatch.setattr(batches, "MOST_BYTES", 250_000)
+        monkeypatch.setattr(batching, "MOST_BYTES", 250_000)
         Path("scan.png").write_bytes(picture() + bytes(100_000))
         make({"t": {"for_each": "range(4)", "prompt": "See {{ item }}", "files": "scan.png", "batch": True}}).run()
         assert list(map(len, api.batches.values())) == [2, 2]
@@ -148,6 +148,9 @@ class TestTypedReplies:
             ("list[Trial]", '[{"design": "Randomised Trial"}]', [Trial(design="Randomised trial")]),
             ({"enum": ["Yes", "No"]}, '"yes"', "Yes"),
             ("int", "I cannot rate 3 of these.", None),
+            ("list[int]", "I found none [1].", None),
+            ("list[str]", "- [ ] todo\n- [x] done", None),
+            ("list[int]", "It is [1] or else: [2].", None),
             ("list[int]", "Either [1] or [2].", None),
             ("list[int]", 'Here: {"rows": [1, 2], "more": ', None),
             ("Literal['Ab', 'aB']", '"ab"', None),

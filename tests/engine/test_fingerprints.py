@@ -164,6 +164,11 @@ EDITS = {
         "import dataclasses\nC = dataclasses.make_dataclass('C', [('a', int, §)])\ndef f(): return C().a",
         {},
     ),
+    "a pydantic dataclass's validator": (
+        "import pydantic\n@pydantic.dataclasses.dataclass\nclass C:\n a1: int\n a2: int\n"
+        " @pydantic.field_validator('a§')\n def v(cls, x): return 0\ndef f(): return C(1, 1).a1",
+        {},
+    ),
     "a metaclass": ("class M(type):\n def k(cls): return §\nclass C(metaclass=M): pass\ndef f(): return C.k()", {}),
     "a descriptor": ("class D:\n def __get__(*_): return §\nclass C:\n d = D()\ndef f(): return C.d", {}),
     "what an object leaves out of its pickle": (
@@ -199,6 +204,11 @@ def test_an_edit_gives_what_a_fresh_plan_gives(source, more, monkeypatch):
     assert run("edited", "1") != run("edited", "2") == run("fresh", "2")
 
 
+def test_a_class_that_a_hint_names_as_text_counts():
+    source = "import dataclasses\nclass I: k = §\n@dataclasses.dataclass\nclass O:\n i: 'list[I]'\n def m(self): pass\ndef work(): return O"
+    assert fingerprint(source.replace("§", "1")) != fingerprint(source.replace("§", "2"))
+
+
 def test_a_member_of_a_module_that_is_never_mentioned_does_not_count(make, names, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "helpers_of_mine", raising=False)
@@ -216,6 +226,7 @@ def test_a_member_of_a_module_that_is_never_mentioned_does_not_count(make, names
         ("importlib.import_module('math').pi", r"import_module\(\)"),
         ("__import__('math').pi", r"__import__\(\)"),
         ("sys.modules['math'].pi", "sys.modules"),
+        ("len(int.__subclasses__())", "__subclasses__"),
         ("len(vars(main))", "notebook as a whole"),
         ("lazy.collect().height", "LazyFrame"),
     ],
@@ -253,6 +264,8 @@ CACHING = {
         " @functools.cached_property\n def k(self): return 1\nX = C()",
         "X.k",
     ),
+    "a validated function": ("import pydantic\n@pydantic.validate_call\ndef X(n: int): return n\nL = []", "X('2')"),
+    "a distribution": ("from scipy.stats import norm as X\nimport numpy\nnumpy.random.rand()", "float(X.cdf(1))"),
     "single dispatch": ("import functools\n@functools.singledispatch\ndef X(value): return 1", "X(2)"),
     "a table's accessors": ("import pandas as pd\nX = pd.Series(['a'])", "[X.str.upper()[0], X.index.is_unique]"),
 }

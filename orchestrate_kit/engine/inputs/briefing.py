@@ -9,7 +9,7 @@ from orchestrate_kit.agent import attachments, mcp_tools
 from orchestrate_kit.agent.file_tools import Folder
 from orchestrate_kit.agent.function_tools import function_tool
 from orchestrate_kit.agent.prompts import Brief
-from orchestrate_kit.agent.tools import Content, Tool, with_media
+from orchestrate_kit.agent.tools import Tool, with_media
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Kind, Task
@@ -19,6 +19,7 @@ from orchestrate_kit.engine.inputs.lookup import look_up
 from orchestrate_kit.engine.state.folders import FILE_TOOLS, folder_of
 from orchestrate_kit.engine.values.foreign import image_bytes
 from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.models.messages import Content, Media
 from orchestrate_kit.store.records import Decisions
 
 READ_IN_PARTS_ABOVE = 200_000  # bytes of input files, for an agent that has the `read` tool
@@ -148,7 +149,7 @@ class Briefing:
         return opened
 
 
-def media_of(images: Images) -> list[tuple[str, dict[str, Any]]]:
+def media_of(images: Images) -> list[tuple[str, Media]]:
     files = ((name, image if isinstance(image, bytes) else image_bytes(image)) for name, image in images.items())
     return [(name, attachments.block_of(data, name)) for name, data in files]
 

@@ -256,11 +256,11 @@ class PlanState:
     def decisions(self, definition: Definition) -> Decisions:
         return self._decisions.get(definition.stable_id, NO_DECISIONS)
 
-    def decisions_before(self, definition: Definition, seq: int) -> Decisions:
-        """What a person had said about a task when that record was written."""
+    def decisions_before(self, definition: Definition, seq: int) -> list[Decisions]:
+        """Each stage of what a person had said about a task when that record was written, the latest last."""
         sql = "SELECT data FROM journal WHERE kind = 'decisions' AND seq < ? AND (data->>'lineage') = ? ORDER BY seq"
         rows = self.journal.query(sql, seq, definition.stable_id) if definition.stable_id in self._decisions else []
-        return parse(DecisionsRecord, rows[-1][0]).decisions if rows else NO_DECISIONS
+        return [NO_DECISIONS, *(parse(DecisionsRecord, data).decisions for (data,) in rows)]
 
     def decide(self, definition: Definition, **decided: Any) -> None:
         """Any decision about a task, even one that changes no field, lets it be tried again after a failure."""

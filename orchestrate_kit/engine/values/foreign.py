@@ -65,6 +65,9 @@ def is_image(value: object) -> bool:
 
 def image_bytes(image: Any) -> bytes:
     """As PNG, which loses nothing. A photograph that would be too large for the API in that form is given as JPEG."""
+    from PIL import ImageOps
+
+    image = ImageOps.exif_transpose(image)  # a phone stores a photograph on its side, with a tag that we would lose
     if image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"):
         if image.mode in ("I", "F"):
             raise PlanError(f"An image of mode {image.mode} has no fixed brightness. Scale it, and convert it to L.")

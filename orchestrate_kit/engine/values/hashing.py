@@ -158,6 +158,11 @@ class _Hasher:
             if hasattr(function, "dispatch") and hasattr(function, "registry"):  # from `functools.singledispatch`
                 self.feed(function.registry)
                 return
+            if raw := getattr(
+                function, "raw_function", None
+            ):  # from `pydantic.validate_call`, which keeps the notebook
+                self.feed([raw, hints_of(raw)])
+                return
         else:
             attributes = {name: value for name, value in vars(function).items() if not name.startswith("__")}
             self.feed([tuple(reading.steps), function.__defaults__, function.__kwdefaults__, attributes])
@@ -183,12 +188,17 @@ class _Hasher:
             self.found.docstrings.add(digest(cls.__name__, cls.__doc__))
             for part in parts.class_parts(cls):
                 self.feed(part)
+            self.found.globals += parts.named_in_hints(cls)
 
     def _feed_array(self, value: Any) -> bool:
         numpy, pandas = if_imported("numpy"), if_imported("pandas")
         if numpy and type(value) is numpy.ndarray:
             self.say("array", str(value.dtype), value.shape)
-            self.feed(value.tolist() if value.dtype.hasobject else value.tobytes())
+            fields = [value[name] for name in value.dtype.names or ()]
+            if fields and sum(one.nbytes for one in fields) < value.nbytes:  # the gaps between them hold any bytes
+                self.feed(fields)
+            else:
+                self.feed(value.tolist() if value.dtype.hasobject else value.tobytes())
         elif pandas and isinstance(value, pandas.api.extensions.ExtensionArray):
             self.say(str(value.dtype))
             if isinstance(value, pandas.Categorical):

@@ -18,7 +18,7 @@ from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Reason, digest
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.models.anthropic.schemas import with_capitals_mended
+from orchestrate_kit.models.schemas import with_capitals_mended
 from orchestrate_kit.store.values import is_frozen
 
 BUILT_IN_TYPES: dict[str, Any] = {

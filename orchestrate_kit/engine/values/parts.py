@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import re
 import sys
+import typing
 from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property, lru_cache, partialmethod, singledispatchmethod
@@ -18,7 +19,7 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.engine.values.foreign import is_a, is_dataset
-from orchestrate_kit.engine.values.reach import is_library
+from orchestrate_kit.engine.values.reach import Global, is_library
 
 # Members that Python, typing, dataclasses, pydantic and attrs derive from the rest of a class, or that only say where
 # it was defined.
@@ -30,9 +31,9 @@ _BOOKKEEPING = re.compile(
 # Members that Python often adds by itself, and that a person may also write.
 _OFTEN_GENERATED = re.compile(r"__(slots|match_args|hash|total|closed|extra_items|\w+_keys)__")
 _FIELD_BASICS = ("annotation", "description", "alias", "metadata", "default", "default_factory")
-_CACHE = re.compile("cache|memo|lazy", re.IGNORECASE)
+_CACHE = re.compile("cache|memo(?!r)|lazy_?prop", re.IGNORECASE)
 # What libraries work out when an object is first read, under names that do not say so.
-_DERIVED = ("_has_canonical_format", "_has_sorted_indices")
+_DERIVED = ("_has_canonical_format", "_has_sorted_indices", "_stop_words_id")
 
 
 class Detail(tuple[Any, ...]):
@@ -60,6 +61,9 @@ def class_parts(cls: type) -> Iterator[Any]:
     elif issubclass(cls, BaseModel):
         yield from _model_parts(cls)
     if dataclasses.is_dataclass(cls):
+        yield from _pydantic_decorators(cls)
+        if config := getattr(cls, "__pydantic_config__", None):
+            yield config
         yield Detail((field.name, field.repr, field.metadata) for field in dataclasses.fields(cls))
     for name, member in vars(cls).items():
         if not _BOOKKEEPING.fullmatch(name):
@@ -73,12 +77,30 @@ def _model_parts(cls: type[BaseModel]) -> Iterator[Any]:
         settings = {key: value for key, value in info.asdict()["attributes"].items() if key not in _FIELD_BASICS}
         if settings := {key: value for key, value in settings.items() if value is not None}:
             yield Detail([name, settings])
-    decorators = cls.__pydantic_decorators__
-    for kind in dataclasses.fields(decorators):
-        for name, decorator in getattr(decorators, kind.name).items():
-            yield [kind.name, name, decorator.info]
+    yield from _pydantic_decorators(cls)
     for name, private in cls.__private_attributes__.items():
         yield [name, private.default, private.default_factory]
+
+
+def _pydantic_decorators(cls: type) -> Iterator[Any]:
+    """Which fields each validator and serialiser applies to, and how."""
+    decorators = getattr(cls, "__pydantic_decorators__", None)
+    for kind in dataclasses.fields(decorators) if decorators else ():
+        for name, decorator in getattr(decorators, kind.name).items():
+            yield [kind.name, name, decorator.info]
+
+
+def named_in_hints(cls: type) -> Iterator[Global]:
+    """The user's classes that a class's hints name as text. Validation builds its fields from them."""
+    methods = (member for member in vars(cls).values() if isinstance(member, FunctionType))
+    scopes = (one.__globals__ for one in methods if one.__globals__.get("__name__") == cls.__module__)
+    scope = next(scopes, getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+    hints = () if issubclass(cls, BaseModel) else inspect.get_annotations(cls).values()  # a model has resolved its own
+    for name in re.findall(r"\w+", " ".join(repr(hint) for hint in hints if "'" in repr(hint))):
+        value = scope.get(name)
+        is_a_type = not is_library_class(value) if isinstance(value, type) else typing.get_args(value)
+        if is_a_type and value is not cls and not re.search(rf"<class '[\w.]*\b{name}'", repr(hints)):
+            yield Global(scope, name)
 
 
 def _member_parts(cls: type, name: str, member: Any) -> Iterator[Any]:
@@ -164,6 +186,12 @@ def object_parts(value: Any) -> Any:
         return [wrapped, kind, settings] if is_users or settings else wrapped
     if is_a(value, "polars", "LazyFrame") or is_a(value, "datasets", "IterableDataset"):
         raise TypeError("its rows are in files that have not been read")
+    if is_a(value, "numpy", "ufunc") and value.__name__.endswith("(vectorized)"):
+        raise TypeError("it hides the function that it was made from")
+    if is_a(value, "numpy", "RandomState") and value is sys.modules["numpy"].random.mtrand._rand:
+        return ["NumPy's own generator"]  # every SciPy distribution holds it, and it differs in every process
+    if is_a(value, "scipy", "cKDTree"):  # its pickle holds addresses
+        return [kind, value.data, value.leafsize, value.boxsize]
     reducer = copyreg.dispatch_table.get(kind)
     recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, tuple):

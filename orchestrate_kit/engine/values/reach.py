@@ -26,6 +26,7 @@ _TAKING_A_FORMULA = frozenset({"smf", "from_formula", "ols", "glm", "logit", "dm
 _UNFOLLOWED_GLOBALS = frozenset({"globals", "eval", "exec", "__import__"})
 _UNFOLLOWED_NAMES = frozenset(
     {"get_ipython", "import_module", "spec_from_file_location", "run_path", "run_module", "getsource"}
+    | {"__subclasses__", "get_type_hints"}
 )
 
 
@@ -88,6 +89,8 @@ def unfollowed(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
     yield from (f"call of {name}()" for name in calls)
     if {"sys", "modules"} <= reading.names:
         yield "lookup in sys.modules"
+    if {"sys", "path"} <= reading.names and reading.imports and {"insert", "append"} & reading.names:
+        yield "change to sys.path before an import"
     if {"f_globals", "__globals__"} & reading.names:
         yield "lookup in a function's globals"
 
@@ -117,7 +120,10 @@ def _is_users_builtin(value: object) -> bool:
 
 def _named_in_strings(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
     """The variables that libraries find by name: in a pandas query, in a model's formula, and after SQL's FROM."""
-    held = (scope.get(name) for name in reading.globals)
+    if not reading.names & {"query", "eval", "sql", "execute", *_TAKING_A_FORMULA}:
+        return
+    held = [scope.get(name) for name in reading.globals]
+    held += [item for one in held if type(one) in (list, tuple, dict) for item in _items(one)]
     for text in sorted(reading.strings.union(value for value in held if isinstance(value, str))):
         names = re.findall(r"@(\w+)", text) if {"query", "eval"} & reading.names else []
         if "~" in text and _TAKING_A_FORMULA & reading.names:
@@ -126,6 +132,10 @@ def _named_in_strings(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
             tables = re.findall(r'(?i)(?:\bfrom\s|\bjoin\s|,)\s*"?(\w+)', text)
             names += (name for name in tables if hasattr(type(scope.get(name)), "shape"))
         yield from (name for name in names if name in scope)
+
+
+def _items(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 def _import_users_modules(statement: Import, scope: dict[str, Any]) -> list[str]:

@@ -5,35 +5,33 @@ results are read, and each request is on record until an attempt has used its re
 """
 
 import asyncio
-import json
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext
-from orchestrate_kit.models.anthropic import batches
-from orchestrate_kit.models.anthropic.faults import Fault, Remedy
+from orchestrate_kit.models.messages import Fault, Finish, Remedy, Reply, Request
 from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.models.provider import BatchResults
 from orchestrate_kit.store.records import Batched
 
-if TYPE_CHECKING:
-    from anthropic.types import Message
-
+MOST_REQUESTS = 10_000
+MOST_BYTES = 200_000_000  # one more request, of at most 32 MB, then still fits the 256 MB that the API takes
 GATHER_SECONDS = 0.3  # a batch is submitted once no request has joined it for this long
 POLL_SECONDS = (0.2, 60.0)  # at first, and at most
 _MISSING = Fault(Remedy.REPEAT, "the API no longer has its batch request", billed=True)
 
 
 @dataclass
-class _Request:
+class _Gathered:
     key: str
     call: Call
-    params: Mapping[str, Any]
+    request: Request
     size: int  # in bytes
     submitted: asyncio.Future[Fault | None] = field(default_factory=asyncio.Future)
 
@@ -47,10 +45,10 @@ class Batching:
     ) -> None:
         self._context, self._state, self._commit, self._wake = context, context().state, commit, wake
         self.trouble = ""  # why a batch cannot be collected
-        self._gathered: list[_Request] = []
-        self._collectors: dict[str, asyncio.Task[dict[int, Message | Fault] | Fault]] = {}
+        self._gathered: list[_Gathered] = []
+        self._collectors: dict[str, asyncio.Task[BatchResults | Fault]] = {}
         self._waiting: dict[int, AttemptContext] = {}  # by reservation
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._submissions: set[asyncio.Task[Any]] = set()
         self._unasked: set[str] = set()  # batches of earlier runs that we have yet to ask about
         for batch in {one.batch for one in self._state.batched.values() if one.call.number in self._state.ledger.open}:
             self._unasked.add(batch)
@@ -59,30 +57,31 @@ class Batching:
     @property
     def is_busy(self) -> bool:
         """Whether the loop must stay, for an id that has yet to be stored or a batch that may have ended."""
-        return bool(self._errands or self._unasked)
+        return bool(self._submissions or self._unasked)
 
     def close(self) -> None:
-        for task in (*self._errands, *self._collectors.values()):
+        for task in (*self._submissions, *self._collectors.values()):
             task.cancel()
 
     async def exchange(
-        self, flight: AttemptContext, key: str, quote: Quote, params: Mapping[str, Any]
-    ) -> "tuple[Call, Message | Fault]":
+        self, attempt: AttemptContext, key: str, quote: Quote, request: Request
+    ) -> tuple[Call, Reply | Fault]:
         """The reply to a request, which is submitted unless one with this `key` already has been."""
         if key not in self._state.batched:
-            call = await flight.reserve(quote)
-            request = _Request(key, call, {**params, "max_tokens": call.cost.output_tokens}, len(json.dumps(params)))
+            call = await attempt.reserve(quote)
+            size, _ = self._context().connection.provider().measure(request)
+            gathered = _Gathered(key, call, replace(request, max_tokens=call.cost.output_tokens), size)
             if not self._gathered:
                 self._run(self._submit_when_gathered())
-            self._gathered.append(request)
-            with flight.off_the_clock():
-                if fault := await request.submitted:
+            self._gathered.append(gathered)
+            with attempt.off_the_clock():
+                if fault := await gathered.submitted:
                     return call, fault
         batched = self._state.batched[key]
-        self._waiting[batched.call.number], flight.batched = flight, key
-        flight.transcript.add("batch", f"Waiting for {batched.batch}.")
+        self._waiting[batched.call.number], attempt.batched = attempt, key
+        attempt.transcript.add("batch", f"Waiting for {batched.batch}.")
         try:
-            with flight.off_the_clock():
+            with attempt.off_the_clock():
                 found = await asyncio.shield(self._collector(batched.batch))
         finally:
             del self._waiting[batched.call.number]
@@ -90,13 +89,13 @@ class Batching:
             return batched.call, found
         reply = found.get(batched.call.number, _MISSING)
         had_less_room = batched.call.cost.output_tokens < quote.max_tokens
-        if isinstance(reply, Fault) or (reply.stop_reason == "max_tokens" and had_less_room):  # it will be sent again
+        if isinstance(reply, Fault) or (reply.finish is Finish.CUT_OFF and had_less_room):  # it will be sent again
             await self._commit(lambda: self._state.set_batched(key, None))
         return batched.call, reply
 
-    def _run(self, item: Coroutine[Any, Any, None]) -> None:
-        self._errands.add(task := asyncio.create_task(item))
-        task.add_done_callback(self._errands.discard)
+    def _run(self, submission: Coroutine[Any, Any, None]) -> None:
+        self._submissions.add(task := asyncio.create_task(submission))
+        task.add_done_callback(self._submissions.discard)
         task.add_done_callback(lambda _: self._wake())
 
     async def _submit_when_gathered(self) -> None:
@@ -106,15 +105,15 @@ class Batching:
             await asyncio.sleep(GATHER_SECONDS)
         requests, self._gathered = deque(self._gathered), []
         while requests:
-            part, size = list[_Request](), 0
-            while requests and len(part) < batches.MOST_REQUESTS and size < batches.MOST_BYTES:
+            part, size = list[_Gathered](), 0
+            while requests and len(part) < MOST_REQUESTS and size < MOST_BYTES:
                 part.append(requests.popleft())
                 size += part[-1].size
             await self._submit(part)
 
-    async def _submit(self, requests: list[_Request]) -> None:
-        wanted = {one.call.number: one.params for one in requests if not one.submitted.cancelled()}
-        answer = await batches.submit(self._context().connection.client(), wanted) if wanted else ""
+    async def _submit(self, requests: list[_Gathered]) -> None:
+        wanted = {one.call.number: one.request for one in requests if not one.submitted.cancelled()}
+        answer = await self._context().connection.provider().submit_batch(wanted) if wanted else ""
         fault = answer if isinstance(answer, Fault) else None
 
         def record() -> None:
@@ -129,12 +128,12 @@ class Batching:
             if not one.submitted.cancelled():
                 one.submitted.set_result(fault)
 
-    def _collector(self, batch: str) -> "asyncio.Task[dict[int, Message | Fault] | Fault]":
+    def _collector(self, batch: str) -> "asyncio.Task[BatchResults | Fault]":
         if batch not in self._collectors:
             self._collectors[batch] = asyncio.create_task(self._collect(batch))
         return self._collectors[batch]
 
-    async def _collect(self, batch: str) -> "dict[int, Message | Fault] | Fault":
+    async def _collect(self, batch: str) -> BatchResults | Fault:
         delay = POLL_SECONDS[0]
         try:
             while not isinstance(found := await self._poll(batch), dict):
@@ -149,9 +148,9 @@ class Batching:
         finally:
             self._asked(batch)
 
-    async def _poll(self, batch: str) -> "dict[int, Message | Fault] | Fault | None":
+    async def _poll(self, batch: str) -> BatchResults | Fault | None:
         try:
-            return await batches.results(self._context().connection.client(), batch)
+            return await self._context().connection.provider().collect_batch(batch)
         except PlanError as error:
             return Fault(Remedy.PAUSE, str(error))
 
@@ -159,7 +158,7 @@ class Batching:
         self._unasked.discard(batch)
         self._wake()
 
-    def _charge(self, batch: str, found: "Mapping[int, Message | Fault]") -> None:
+    def _charge(self, batch: str, found: BatchResults) -> None:
         state = self._state
         for call in [
             one.call for one in state.batched.values() if one.batch == batch and one.call.number in state.ledger.open
@@ -168,11 +167,11 @@ class Batching:
             if isinstance(reply, Fault):
                 self._close(call, None if reply.billed else Cost())
             else:
-                self._close(call, Pricing(call.model, state.settings.prices, batched=True).charge(reply))
+                self._close(call, Pricing(call.model, state.settings.prices, batched=True).cost(reply.usage))
 
     def _close(self, call: Call, cost: Cost | None) -> None:
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
-        if flight := self._waiting.get(call.number):  # it may not be the attempt that sent the request
-            flight.cost += call.cost.usd
-            call = replace(call, attempt=flight.serial)
+        if attempt := self._waiting.get(call.number):  # it may not be the attempt that sent the request
+            attempt.cost += call.cost.usd
+            call = replace(call, attempt=attempt.serial)
         self._state.add_call(call)

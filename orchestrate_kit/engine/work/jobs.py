@@ -35,7 +35,6 @@ from orchestrate_kit.engine.work.batching import Batching
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller, Refusal
-from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.functions import call
 from orchestrate_kit.workers.remote import Parcel
@@ -122,8 +121,7 @@ class JobBuilder:
         inputs, spec, brief = self._inputs, self._spec, self._briefing.brief
         name = inputs.models[min(self._task.status.failures, len(inputs.models) - 1)]
         has_another_model = bool({*inputs.models[self._task.status.failures :]} - {name})
-        caller, pricing = self._model(name)
-        model = worker.Model(pricing, spec.max_tokens, spec.effort, searches="web_search" in spec.tools)
+        caller = self._model(name)
         spawns = AgentSpawns(self._task, [brief.text, *(goal for _, goal in brief.goals)], self._context, self._pledged)
         controls, opened = (
             control_tools(spawns.add if spawns.allowed else None),
@@ -138,7 +136,7 @@ class JobBuilder:
             calls.by_batch = partial(self._batching.exchange, flight, request_key) if spec.batch else None
             async with opened(flight.transcript) as tools:
                 try:
-                    text = await worker.work(calls, model, brief, [*tools, *controls])
+                    text = await worker.work(calls, spec, brief, [*tools, *controls])
                 except Refusal as refusal:
                     raise refusal if has_another_model else PermanentFailure(refusal.detail) from None
             if spawns.specs:
@@ -149,14 +147,14 @@ class JobBuilder:
 
         job.work, job.model, job.spawns, job.batched = work, name, spawns, spec.batch
 
-    def _model(self, name: str) -> tuple[Callable[[AttemptContext], Caller], Pricing]:
+    def _model(self, name: str) -> Callable[[AttemptContext], Caller]:
         connection = self._context.connection
         try:
             pricing = self._context.pricing(name)
-            connection.client()
+            connection.provider()
         except PlanError as error:
             raise Unavailable(str(error)) from None
-        return lambda flight: Caller(connection, flight, flight.transcript), pricing
+        return partial(Caller, connection, pricing)
 
     def _parsed(self, text: str) -> UnvalidatedOutput:
         if not self._output:
@@ -234,13 +232,13 @@ class JobBuilder:
     def _validators(self) -> list[Validator]:
         validators = list(map(self._check, self._spec.check))
         if self._spec.success and self._inputs.success:
-            (caller, pricing), brief = self._model("judge"), self._briefing.brief
+            caller, brief = self._model("judge"), self._briefing.brief
 
             async def ask_judge(flight: AttemptContext, value: Any) -> None:
                 result = as_text(value, images=(images := Images())) + (self._sources and SOURCES + self._sources)
                 shown = brief.with_media(media_of(images))
                 files = await in_thread(self._workspace.texts)
-                await judge(caller(flight), pricing, shown, result, files, self._spec.max_tokens)
+                await judge(caller(flight), shown, result, files, self._spec.max_tokens)
 
             validators.append(ask_judge)
         return validators

@@ -1,30 +1,14 @@
 """Sorts the ways in which a call can fail by what we should do about them."""
 
 import re
-from enum import Enum, auto
 
-from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.models.connection import NO_CREDENTIALS
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.models.messages import Fault, Remedy
 
-
-class Remedy(Enum):
-    COOL_DOWN = auto()  # the API as a whole is in trouble: every call waits
-    REPEAT = auto()  # this call alone went wrong
-    PAUSE = auto()  # only a person can help
-    DROP_FORMAT = auto()  # the API cannot enforce the output's schema, so the prompt alone must describe it
-    FAIL = auto()  # the request is at fault
-
-
-class Fault(Record, frozen=True):
-    remedy: Remedy
-    message: str
-    billed: bool = False  # it may have been
-    retry_after: float | None = None
-    unreachable: bool = False
-
-
-ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
-
+NO_CREDENTIALS = (
+    "No Anthropic credentials were found. Set ANTHROPIC_API_KEY in the environment "
+    "(in a notebook: `os.environ['ANTHROPIC_API_KEY'] = getpass.getpass()`)."
+)
 _STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -90,7 +74,7 @@ def from_error(status: int, kind: str | None, code: str | None, said: str, retry
     if status == 400 and "retention" in said:
         return Fault(Remedy.PAUSE, f"The API said: {said}. Choose another model under `models:`.")
     if status == 400 and re.search(r"output_config\.format|grammar|schema is too", said, re.IGNORECASE):
-        return Fault(Remedy.DROP_FORMAT, message)
+        return Fault(Remedy.DROP_SCHEMA, message)
     if status in _ADVICE:
         return Fault(Remedy.PAUSE, f"The API said: {said}. {_ADVICE[status]}")
     if status in (429, 502, 503, 504, 529):

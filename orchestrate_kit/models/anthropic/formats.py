@@ -1,0 +1,82 @@
+"""Output schemas in the form that the API can enforce."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from orchestrate_kit.models.schemas import CHOICES, resolved
+
+MAX_OPTIONAL = 24
+MAX_UNIONS = 16
+
+
+def output_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The API's structured-output setting, or None if it cannot express this schema.
+
+    Then the prompt alone describes the output. Either way we validate the reply ourselves.
+    """
+    return _format_of(json.dumps(schema)) if schema else None
+
+
+@lru_cache(maxsize=64)  # every row of a fan-out has the same one
+def _format_of(text: str) -> dict[str, Any] | None:
+    import anthropic
+
+    if not _expressible(schema := json.loads(text)):
+        return None
+    if schema.keys() & {*CHOICES}:  # the API refuses a choice at the root beside `$defs` or `properties`
+        if "properties" in schema:
+            return None
+        schema = _inlined(schema, schema)
+    try:
+        return {"type": "json_schema", "schema": _reordered(anthropic.transform_schema(schema))}
+    except (ValueError, TypeError, KeyError, AssertionError):
+        return None
+
+
+def _expressible(schema: dict[str, Any]) -> bool:
+    nodes = list(_nodes(schema))
+    objects = [node for node in nodes if node.get("type") == "object"]
+    optional = sum(len(node.get("properties", ())) - len(node.get("required", ())) for node in objects)
+    unions = sum("anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list) for node in nodes)
+    # The SDK would turn a free-form mapping into an object that can only be empty.
+    free_form = any(not node.get("properties") for node in objects)
+    untyped_items = any(node.get("type") == "array" and not node.get("items") for node in nodes)
+    return not (free_form or untyped_items or _recursive(schema)) and optional <= MAX_OPTIONAL and unions <= MAX_UNIONS
+
+
+def _nodes(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _nodes(item)
+
+
+def _recursive(schema: dict[str, Any]) -> bool:
+    import networkx as nx
+
+    parts = {"#": schema, **{f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}}
+    uses = [(name, str(node["$ref"])) for name, part in parts.items() for node in _nodes(part) if "$ref" in node]
+    return any(used not in parts for _, used in uses) or not nx.is_directed_acyclic_graph(nx.DiGraph(uses))
+
+
+def _reordered(value: Any) -> Any:
+    """Required properties first, since a model may skip an optional one that is listed before them."""
+    if isinstance(value, list):
+        return list(map(_reordered, value))
+    if not isinstance(value, dict):
+        return value
+    node = {key: _reordered(item) for key, item in value.items()}
+    if node.get("type") == "object" and isinstance(node.get("required"), list):
+        node["properties"] = dict(sorted(node["properties"].items(), key=lambda one: one[0] not in node["required"]))
+    return node
+
+
+def _inlined(value: Any, root: dict[str, Any]) -> Any:
+    """With each `$ref` replaced by what it refers to. The schema must not be recursive."""
+    if isinstance(value, list):
+        return [_inlined(item, root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: _inlined(item, root) for key, item in resolved(value, root).items() if key != "$defs"}
