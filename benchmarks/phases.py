@@ -17,13 +17,13 @@ from systems import orchestrate_kit
 from timing import in_new_process, scratch, timed
 
 from orchestrate_kit import plan
-from orchestrate_kit.engine import loop, session
+from orchestrate_kit.engine import commands, loop, session
 from orchestrate_kit.store import journal
 
 PHASES = {
     "opening and closing the store": [(journal, "connect"), (journal.Journal, "close")],
     "commits": [(journal.Journal, "commit")],
-    "defining the plan": [(plan.formats, "read"), (plan, "define"), (session.Run, "__init__")],
+    "defining the plan": [(plan.formats, "read"), (commands, "define"), (session.Run, "__init__")],
     "inputs, fingerprints and reuse": [(loop.Loop, "_prepare")],
     "states and records": [(loop.Loop, "_tick"), (session.PlanState, "commit")],
 }

@@ -22,9 +22,10 @@ from rich.console import Console
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.commands import TakeRecovery
 from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
 from orchestrate_kit.engine.values.text import as_data
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.reports.preview import Preview
 from orchestrate_kit.reports.report import Report
@@ -70,7 +71,7 @@ class Terminal:
             self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
         else:
             raise PlanError(f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`.")
-        if self.used._session.has_recovered:
+        if session_of(self.used).send(TakeRecovery(peek=True)):
             print(self.reworded(recovery_notice(self.used)), file=sys.stderr)
         return self.used
 
@@ -79,7 +80,7 @@ class Terminal:
         if not Path(word).is_file():
             return False
         stored = stored_names(self.home)
-        tasks = Plan.recover(stored[-1], self.namespace, self.home)._overview().tasks if stored else {}
+        tasks = session_of(Plan.recover(stored[-1], self.namespace, self.home)).overview().tasks if stored else {}
         return not any(f"/{task}".endswith(f"/{word}") for task in tasks)
 
     def client(self, variable: str | None, plan: str | None) -> Any:

@@ -12,8 +12,9 @@ from rich.console import Console
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing, printable
+from orchestrate_kit.engine.commands import TakeRecovery
 from orchestrate_kit.engine.home import Home, folder, stored_names
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.verbs import completion, table, usage
 from orchestrate_kit.verbs.table import VERBS
@@ -140,7 +141,7 @@ class Notebook:
         else:
             plan = Plan(source, name, self.namespace, client=client)
         self.namespace[name] = self._use(plan)
-        if plan._session.has_recovered:
+        if session_of(plan).send(TakeRecovery(peek=True)):
             self.say(recovery_notice(plan))
         return self._run_or_draw(plan, given.run)
 
@@ -161,14 +162,14 @@ class Notebook:
                 continue
             self.say(recovery_notice(plan))
             self.adopt(plan)
-            report = self._run_or_draw(plan, given.run and not plan._overview().activity)
+            report = self._run_or_draw(plan, given.run and not session_of(plan).overview().activity)
         return report
 
     def _run_or_draw(self, plan: Plan, run: bool) -> Report | None:
         if not run:
             self.show_tree(plan)
             return None
-        plan._start()
+        session_of(plan).start()
         return table.waited(self, plan)
 
     def _check_variable(self, name: str) -> None:
@@ -183,7 +184,7 @@ class Notebook:
     def client(self, variable: str | None, plan: str | None) -> Any:
         """Without the flag, a plan keeps the client that it has in this kernel."""
         if variable is None:
-            return known._client if plan and (known := self._known(plan)) else None
+            return session_of(known).model_client if plan and (known := self._known(plan)) else None
         return table.value_of(variable, self.namespace, "--client")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 
 from orchestrate_kit import Plan
+from orchestrate_kit.plan import session_of
 
 _copies = itertools.count()
 
@@ -42,7 +43,7 @@ def restarted(plan, names=None, client=None, keep=None):
     """The plan as a new process would find it. `keep`, an SQL condition, cuts its journal short."""
     home = Path(f"restart{next(_copies)}")
     home.mkdir()
-    copy = shutil.copy(plan._session.path, home)
+    copy = shutil.copy(session_of(plan).path, home)
     if keep:
         with duckdb.connect(copy) as db:
             db.execute(f"DELETE FROM journal WHERE NOT ({keep})")

@@ -12,6 +12,7 @@ from orchestrate_kit import Plan, PlanWarning
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
+from orchestrate_kit.plan import session_of
 
 NAMES = "abcd"
 CELL = """
@@ -113,11 +114,11 @@ class Life(RuleBasedStateMachine):
     @rule(tasks=task_sets(), keep=st.sets(st.sampled_from(NAMES)))
     def edit(self, tasks, keep):
         self.tasks = {name: self.tasks.get(name, task) if name[0] in keep else task for name, task in tasks.items()}
-        self.plan = define(self.tasks, self.names, self.plan._session.path.parent)
+        self.plan = define(self.tasks, self.names, session_of(self.plan).path.parent)
 
     @invariant()
     def the_tree_is_consistent(self):
-        tasks = self.plan._overview().tasks
+        tasks = session_of(self.plan).overview().tasks
         for task in tasks.values():
             children = [child.status.state for child in task.children.values()]
             assert task.status.state is not State.READY or task.parent is None
@@ -130,13 +131,13 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def settle_is_idempotent(self):
-        machine = rebuilt(self.plan._overview().tasks.values())
+        machine = rebuilt(session_of(self.plan).overview().tasks.values())
         machine.settle(machine.tasks.values())
         assert machine.changes.moves == []
 
     @invariant()
     def memory_equals_the_reloaded_store(self):
-        memory, stored = self.plan._overview(), restarted(self.plan)._overview()
+        memory, stored = session_of(self.plan).overview(), session_of(restarted(self.plan)).overview()
         assert as_data(stored.tasks) == as_data(memory.tasks)
         assert (stored.tallies, stored.ledger) == (memory.tallies, memory.ledger)
 
@@ -160,7 +161,7 @@ class Life(RuleBasedStateMachine):
 
     def settle_is_independent_of_order(self):
         """Takes back all that `settle` derived for parents, and has it derive that again in random orders."""
-        tasks = self.plan._overview().tasks
+        tasks = session_of(self.plan).overview().tasks
         for seed in range(3):
             machine = rebuilt(tasks.values())
             for task in machine.tasks.values():

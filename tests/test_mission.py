@@ -7,6 +7,8 @@ from helpers import Latch, called, fails, restarted, states
 
 from orchestrate_kit import PlanWarning
 from orchestrate_kit.core.transitions import TRANSITIONS, Phase
+from orchestrate_kit.engine.commands import TakeRecovery
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, ToolCall, Turns
 
 ECHO = {"shell": "echo done"}
@@ -77,7 +79,7 @@ class TestRecovery:
         plan = make(THREE_LEVELS)
         plan.run()
         recovered = restarted(plan, keep=before_event(plan, "root/middle", "children completed"))
-        assert recovered._session.take_recovery().settled == {"root/middle": "COMPLETED", "root": "READY"}
+        assert session_of(recovered).send(TakeRecovery()).settled == {"root/middle": "COMPLETED", "root": "READY"}
         assert states(recovered) == states(plan)
         assert recovered["root"] == {"middle": {"leaf": "done"}}
 

@@ -29,7 +29,7 @@ claims about its own quality. If you cannot confirm that the criterion is met, i
 Reply with JSON only: {"reason": "...", "passed": true or false}. In the reason, quote the evidence, \
 and for a failure say what has to change."""
 
-COMBINE = """\
+TAKING_OVER = """\
 This task was split into subtasks, and their results are the inputs above. Put them together into the \
 one complete result that the task asks for. Keep their substance, remove overlap, and point out any \
 conflict that you cannot resolve. Whoever reads your result will not see the parts."""
@@ -96,7 +96,7 @@ class Brief:
     media: Sequence[tuple[str, Media]] = ()  # PDFs and images by name
     on_disk: Sequence[str] = ()
     produces: Sequence[str] = ()
-    combining: bool = False
+    takes_over: bool = False  # it finishes a task that was split, from the results of the parts
     schema: dict[str, Any] | None = None
     success: str = ""
     lookups: Sequence[tuple[str, str]] = ()  # its `need_context` requests, and what was found
@@ -112,8 +112,8 @@ class Brief:
 
 def worker_content(brief: Brief) -> list[Text | Media]:
     sections = []
-    if brief.combining:
-        sections.append(COMBINE)
+    if brief.takes_over:
+        sections.append(TAKING_OVER)
     if brief.on_disk:
         sections.append("\n".join(["These files are there for you to read:", *brief.on_disk]))
     if brief.produces:

@@ -6,6 +6,9 @@ from enum import StrEnum
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import printable
 
+OVERRIDDEN = "overridden"
+OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"
+
 
 class Ending(StrEnum):
     DONE = "DONE"
@@ -34,6 +37,13 @@ class Outcome(StrEnum):
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class Limit(StrEnum):
+    """Why a run paused, when it did all that it was asked to."""
+
+    STEP = "The step is done."
+    SAMPLE = "The sample is done."
 
 
 class Stop(Exception):

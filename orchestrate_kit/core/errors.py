@@ -25,3 +25,11 @@ class MissingName(PlanError):
 
     def __str__(self) -> str:
         return f"`{self.name}` is not defined.{self.hint}"
+
+
+class Mistake(PlanError):
+    """A mistake in one key of one task. Whoever knows the source text can add the line."""
+
+    def __init__(self, task: str, key: str, problem: str) -> None:
+        super().__init__(f"Task `{task}`: {problem}")
+        self.task, self.key, self.problem = task, key, problem

@@ -16,6 +16,7 @@ from math import isclose
 
 import networkx as nx
 
+from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.task import Definition, Kind, State, Task
 
 START, FINISH = 0, 1
@@ -140,7 +141,7 @@ class Schedule:
     """The critical path and slack. Rows are left out, and so are dependencies inside a cycle."""
 
     def __init__(self, definitions: Iterable[Definition]) -> None:
-        self._definitions = {definition.id: definition for definition in definitions if not definition.row}
+        self._definitions = {one.id: one for one in definitions if not one.template_id}
         self._seconds = {task: estimate(definition) for task, definition in self._definitions.items()}
         self._graph = graph = _successors(self._definitions)
         self._order = _in_order(graph)
@@ -220,7 +221,7 @@ class Shape:
 
     @cached_property
     def cycles(self) -> list[Cycle]:
-        inside_rows = any(one.row and not one.is_row for one in self.definitions.values())  # the schedule omits these
+        inside_rows = any(one.template_id and one.is_named for one in self.definitions.values())  # not in the schedule
         return cycles(self.definitions) if inside_rows or not self.schedule.is_acyclic else []
 
     @cached_property
@@ -251,14 +252,6 @@ def deadlocks(shape: Shape, tasks: Mapping[str, Task]) -> list[Cycle]:
 
 def stranded(shape: Shape, tasks: Mapping[str, Task], failed: Collection[Task]) -> dict[str, str]:
     """Maps the failed tasks, and all that wait on them, to a failed task."""
-    failed_rows: dict[str, set[str]] = {}
-    for task in failed:
-        if row := task.definition.row:
-            failed_rows.setdefault(row.rpartition("/")[0], set()).add(row)
-
-    def passes(task: str) -> bool:
-        status, spec, children = tasks[task].status, tasks[task].spec, tasks[task].children
-        tolerant = task in failed_rows and len(failed_rows[task]) <= spec.tolerated(len(children))
-        return status.finished or tolerant
-
-    return shape.behind(((task.id, START) for task in failed), passes)
+    tolerant = fan_outs.tolerant_of(failed, tasks)
+    obstacles = ((task.id, START) for task in failed)
+    return shape.behind(obstacles, lambda task: tasks[task].status.finished or task in tolerant)

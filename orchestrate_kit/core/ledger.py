@@ -67,7 +67,7 @@ class Ledger:
     uncertain: Cost = field(default_factory=Cost)  # the part of `spent` that is the worst case of calls that were lost
     seconds: float = 0.0  # of runs that have ended
     open: dict[int, Call] = field(default_factory=dict)
-    _held: dict[bool, Cost] = field(default_factory=dict, compare=False)  # see `_sum`
+    _held: dict[int, Cost] = field(default_factory=dict, compare=False)  # see `_sum`
 
     @property
     def reserved(self) -> Cost:

@@ -1,22 +1,37 @@
-"""The tree of tasks, and the only code that changes it.
+"""The state machine: the tree of tasks, and the only code that changes it.
 
-`fire` makes one transition from the table and notes which tasks it may have affected. `settle` works
-through those notes until no rule applies, so a change at any depth travels as far as it must without
-recursion. Counters (`unmet`, `pending`) keep each rule O(1). Everything that changes is also noted in
-`changes`, for the store to commit in one piece.
+Theory of operation
+
+Each task is in one state, and `transitions.py` lists every way in which that can change. Changes have two sources.
+Some are *reported*: an attempt began or ended, or a person accepted, answered or reset something. Callers report these
+with `fire` and `reset`. The others are *derived* from the state of the tree: a task whose dependencies have finished may
+start, and a parent whose children have all completed is finished.
+
+`fire` makes one transition and notes which tasks it may have affected: the task itself, its parent, its children and its
+dependents. `settle` works through those notes and fires what follows from them, which adds more notes, until none is
+left. So a change at any depth travels as far as it must, without recursion. `settle` looks only at the present state and
+never at how it came about, so recovery can call it on a tree that a crash left half-way, and calling it twice is safe.
+
+Two counters keep each rule quick. `Task.unmet` counts the dependencies that do not yet let a task start, and
+`Task.pending` holds the children that have not completed.
+
+The machine does no I/O. Everything that changes is noted in `changes`, for the store to commit in one piece.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
+from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Definition, Kind, Output, Reason, Result, State, Status, Task, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
 
+_versions = count(1)
 GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
 
 
@@ -42,6 +57,7 @@ class Machine:
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
         self.startable: dict[str, Task] = {}  # tasks that became due for an attempt; the loop empties it
         self.changes = Changes()
+        self.version = next(_versions)  # of the definitions; no two trees in this process have the same one
         self._shape: Shape | None = None
         self._unsettled: deque[Task] = deque()
 
@@ -51,20 +67,21 @@ class Machine:
             self._shape = Shape(task.definition for task in self.tasks.values())
         return self._shape
 
-    def snapshot(self) -> dict[str, Task]:
-        """A copy of the tree, in the order it is shown, that later changes leave alone."""
-        copies: dict[str, Task] = {}
-        stack = _last_first(task for task in self.tasks.values() if not task.parent)
+    def in_order(self) -> list[Task]:
+        """As the tasks are shown: each parent before its children, and siblings by their `order`."""
+        found, stack = [], _last_first(task for task in self.tasks.values() if not task.parent)
         while stack:
-            task = stack.pop()
-            parent = task.parent and copies[task.parent.id]
-            copy = copies[task.id] = Task(task.id, task.definition, task.status, parent, {}, {}, task.unmet)
-            if parent:
-                parent.children[copy.id] = copy
-                if task.status.state is not State.COMPLETED:
-                    parent.pending[copy.id] = copy
+            found.append(task := stack.pop())
             stack += _last_first(task.children.values()) if task.children else ()
-        return copies
+        return found
+
+    def changed_lookup(self, output: Output | None) -> str | None:
+        """A task whose result the agent that made this output asked for, and which has another result now."""
+        for other, digest_then in output.consulted.items() if output else ():
+            task = self.tasks.get(other)
+            if task is None or (task.status.result and task.status.result.digest != digest_then):
+                return other
+        return None
 
     def add(self, definition: Definition, status: Status | None = None) -> Task:
         """Adds a task below its parent, which must be there already. Its dependencies need not be."""
@@ -170,20 +187,16 @@ class Machine:
                 self.startable[task.id] = task
         elif status.waiting and children_completed:
             self.fire(task, Event.CHILDREN_COMPLETED, result=result_of(task, status.output))
-        elif status.waiting and task.definition.kind is Kind.FAN_OUT:
+        elif status.waiting and task.definition.kind.is_template:
             self._tolerate(task)
         elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
             self.fire(task, Event.ACCEPTED)
 
     def _tolerate(self, fan_out: Task) -> None:
-        allowed = fan_out.spec.tolerated(len(fan_out.children))
-        if len(fan_out.pending) > allowed or not all(map(is_stuck, reversed(fan_out.pending.values()))):
-            return
-        results = (row.status.result for row in fan_out.children.values())
-        if len(fan_out.pending) + sum(bool(result and result.error) for result in results) > allowed:
-            return
-        for row in sorted(fan_out.pending):
-            for task in self.tasks[row].subtree():
+        """Once only failed rows are left, and few enough, they are marked COMPLETED with their error. So is whatever
+        inside them could not start. The fan-out then finishes by the ordinary rule."""
+        for row in fan_outs.rows_to_tolerate(fan_out):
+            for task in row.subtree():
                 if task.status.state is State.QUEUED:
                     self.fire(task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row")
                 if task.status.failed:
@@ -191,6 +204,9 @@ class Machine:
                     self.fire(task, Event.TOLERATED, reason=task.status.reason, result=result)
 
     def _invalidate(self, stale: list[Task], forced: Task | None = None) -> None:
+        """Resets these tasks, and all that was built on them: dependents, children, and the dependents of each
+        ancestor that had finished. Spawned children are removed, since the next attempt decides anew what to spawn.
+        A task that the plan marks `done` is left alone, unless it is the one that a person `forced`."""
         seen: set[Task] = set()
         while stale:
             task = stale.pop()
@@ -236,7 +252,7 @@ class Machine:
 
     def _note(self, task: Task) -> None:
         self.changes.tasks[task.id] = None
-        self._shape = None
+        self._shape, self.version = None, next(_versions)
 
     def _spread(self, task: Task, released: bool) -> None:
         """Updates the counters that depend on a task, and notes every task whose rules may now apply."""
@@ -254,47 +270,9 @@ class Machine:
             else:
                 parent.pending[task.id] = task
             self._unsettled.append(parent)
-        row = task.definition.row
-        while row and (fan_out := self.tasks[row].parent):  # its row may just have come to an end
-            self._unsettled.append(fan_out)
-            row = fan_out.definition.row
+        if task.definition.template_id:  # its row may just have come to an end
+            self._unsettled.extend(fan_out for fan_out, _ in fan_outs.around(task, self.tasks))
 
 
 def _last_first(tasks: Iterable[Task]) -> list[Task]:
     return sorted(tasks, key=lambda task: task.definition.order, reverse=True)
-
-
-def is_stuck(root: Task) -> bool:
-    """Whether a subtree holds a failure, and nothing that could still go on.
-
-    Tasks start roughly in order, so we look at the last ones first. While a fan-out runs, that answers at once.
-    """
-    failed, unfinished = False, [iter([root])]
-    while unfinished:
-        if (task := next(unfinished[-1], None)) is None:
-            unfinished.pop()
-            continue
-        unfinished.append(reversed(task.pending.values()))
-        status = task.status
-        if task.runnable or status.state is State.RUNNING or status.reason is Reason.QUESTION:
-            return False
-        if (status.waiting and not task.pending) or status.state is State.READY:
-            return False  # `settle` has yet to reach it
-        failed |= status.failed
-    return failed
-
-
-def result_of(task: Task, output: Output | None) -> Result:
-    """The identity of a task's result, from its own output and its children's results."""
-    if not task.children and output:
-        return Result(output.digest, origin=str(output.record), effects=output.effects)
-    parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
-    values = [(name, part.digest) for name, part in parts.items()]
-    if task.definition.kind is Kind.FAN_OUT:
-        value, error = digest(output and output.digest, values), ""
-    else:
-        value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
-        error = next((part.error for part in parts.values() if part.error), "")
-    origins = sorted(part.origin for part in parts.values())
-    effects = sorted(filter(None, (output.effects if output else "", *(part.effects for part in parts.values()))))
-    return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from orchestrate_kit.core import graph
+from orchestrate_kit.core import fan_outs, graph
+from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.slots import Slots
 from orchestrate_kit.core.task import Definition, Kind, Task
@@ -16,21 +17,24 @@ Entry = tuple[float, int, int, Task]
 class Queue:
     """Longest remaining path first, then in the order of rows, then first come."""
 
-    def __init__(self, machine: Machine, until: str | None, sample: int | None, single_pass: bool) -> None:
-        self._machine = machine
-        self._sample = sample
+    def __init__(self, machine: Machine, options: Options) -> None:
+        self._machine, self._options = machine, options
         self._heap: list[Entry] = []
         self._queued: set[Task] = set()
         self._arrivals = count()
-        self._remaining = dict(machine.shape.schedule.remaining)
+        self._remaining: dict[graph.Node, float] = {}
         self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # by the lane that has no slot
-        self._goals: set[graph.Node] | None = set() if until else None
-        self._open = True
-        if until:
-            self._aim_at([until])
+        self._goals: set[graph.Node] | None = set() if options.until else None
+        self._open = False
+
+    def fill(self) -> None:
+        """Takes in the tasks that can start now. A single pass takes no others after that."""
+        self._remaining, self._open = dict(self._machine.shape.schedule.remaining), True
+        if self._options.until:
+            self._aim_at([self._options.until])
         else:
-            self.push(machine.tasks.values())
-        self._open = not single_pass
+            self.push(self._machine.tasks.values())
+        self._open = not self._options.single_pass
 
     def _aim_at(self, tasks: Iterable[str]) -> None:
         if self._goals is not None:
@@ -41,18 +45,9 @@ class Queue:
         """Whether the run was asked for this task."""
         return self._goals is None or (task.id, graph.START) in self._goals
 
-    def in_sample(self, task: Task) -> bool:
-        row = task.definition.row
-        while self._sample is not None and row:
-            definition = self._machine.tasks[row].definition
-            if definition.order >= self._sample:
-                return False
-            row = self._machine.tasks[definition.parent or ""].definition.row
-        return True
-
     def adopt(self, parent: Task, children: Sequence[Definition]) -> None:
         """Ranks tasks that were spawned in mid-run, without analysing the whole plan again."""
-        if children and not children[0].row:
+        if children and not children[0].template_id:
             after = self._remaining.get((parent.id, graph.FINISH), 0.0)
             self._remaining |= {node: after + own for node, own in graph.Schedule(children).remaining.items()}
         if self._goals and (parent.id, graph.FINISH) in self._goals:
@@ -64,9 +59,7 @@ class Queue:
             is_due = task.runnable and task.definition.kind is not Kind.GROUP and self._machine.holds(task)
             if is_due and task not in self._queued and self.wants(task):
                 self._queued.add(task)
-                ranked, row = task, 0
-                while ranked.definition.row and (row_task := self._machine.tasks[ranked.definition.row]).parent:
-                    ranked, row = row_task.parent, row_task.definition.order
+                ranked, row = fan_outs.written_as(task, self._machine.tasks)
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
                 heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
 

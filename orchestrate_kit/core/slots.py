@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.workers.cluster import Cluster
 
 # A lane is a parent's id or one of these, which no id can be.
 _HERE, _CLUSTER = "/here", "/cluster"
@@ -15,19 +14,15 @@ class Slots:
 
     def __init__(self, tasks: Mapping[str, Task]) -> None:
         self._tasks = tasks
-        self._concurrency = 1
-        self._cluster: Cluster | None = None
+        self.concurrency = 1
+        self.cluster_size: int | None = None  # a cluster's slots come on top of `concurrency`, which is for all else
+        self.running: dict[str, list[str]] = {}  # the lanes of each attempt under way, by task
         self._busy: Counter[str] = Counter()
-        self._held: dict[str, list[str]] = {}  # the lanes of each attempt under way
         self._counted: set[str] = set()  # those that count towards the total
-
-    def set_limits(self, concurrency: int, followed: Cluster | None) -> None:
-        """A cluster whose size is `followed` has its slots on top of `concurrency`, which is then for all else."""
-        self._concurrency, self._cluster = concurrency, followed
 
     @property
     def total(self) -> int:
-        return self._concurrency + (self._width(_CLUSTER) if self._cluster else 0)
+        return self.concurrency + (self._width(_CLUSTER) if self.cluster_size is not None else 0)
 
     @property
     def are_all_taken(self) -> bool:
@@ -42,25 +37,25 @@ class Slots:
 
     def take(self, task: Task, batched: bool) -> None:
         """An attempt that waits for a batch counts only against its parents."""
-        self._held[task.id] = lanes = self._lanes(task)
+        self.running[task.id] = lanes = self._lanes(task)
         for lane in lanes:
             self._busy[lane] += 1
         if not batched:
             self._counted.add(task.id)
 
-    def release(self, task: Task) -> None:
-        self._counted.discard(task.id)
-        for lane in self._held.pop(task.id):
+    def release(self, task: str) -> None:
+        self._counted.discard(task)
+        for lane in self.running.pop(task, ()):
             self._busy[lane] -= 1
 
     def _lanes(self, task: Task) -> list[str]:
         lanes = [one.id for one in task.contributing_ancestors() if one.spec.concurrency] if task.parent else []
-        if self._cluster and not task.spec.batch:
+        if self.cluster_size is not None and not task.spec.batch:
             lanes.append(_CLUSTER if task.definition.kind in (Kind.PYTHON, Kind.SHELL) else _HERE)
         return lanes
 
     def _width(self, lane: str) -> int:
-        if lane == _CLUSTER and self._cluster:
-            return self._cluster.size or 1  # work that waits is what makes an empty cluster grow
+        if lane == _CLUSTER:
+            return self.cluster_size or 1  # work that waits is what makes an empty cluster grow
         parent = self._tasks.get(lane)
-        return (parent.spec.concurrency if parent else None) or self._concurrency
+        return (parent.spec.concurrency if parent else None) or self.concurrency

@@ -10,13 +10,21 @@ MAX_TASKS = 1_000_000
 MAX_NESTING = 100
 MAX_TEXT_BYTES = 64 * 2**20
 
+PACKED = "$packed"
 COMBINE = "combine"
 CHECKER = "(check)"
+RESERVED_NAME = CHECKER  # no task or row may have it
 BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
 
+WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the kind of task that it makes
 TEMPLATED = ("prompt", "shell", "success", "check", "files", "produces", "workspace")
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def is_frozen(value: object) -> bool:
+    """Whether a value in a definition is a Python object that was packed, because JSON could not hold it."""
+    return isinstance(value, dict) and PACKED in value
 
 
 def _seconds(value: Any) -> Any:
@@ -154,7 +162,7 @@ class Spec(Keys):
 
     @property
     def has_work(self) -> bool:
-        return self.prompt is not None or self.python is not None or self.shell is not None
+        return any(getattr(self, key) is not None for key in WORK_KEYS)
 
     @property
     def validates(self) -> bool:
@@ -173,6 +181,16 @@ class Spec(Keys):
         return [
             tool for tool in self.tools if (tool not in BUILT_IN_TOOLS if isinstance(tool, str) else "mcp" not in tool)
         ]
+
+    @property
+    def factors(self) -> dict[str, Any]:
+        """The named lists of a fan-out over every combination; empty for any other task."""
+        return self.for_each if isinstance(self.for_each, dict) and not is_frozen(self.for_each) else {}
+
+    @property
+    def row_names(self) -> set[str]:
+        """The names under which a fan-out's rows are known to the tasks inside it; empty for any other task."""
+        return set() if self.for_each is None else {self.each, *self.factors}
 
     def templates(self, key: str) -> list[str]:
         """The texts under a key in which `{{ }}` applies."""

@@ -1,13 +1,16 @@
 """A task is a definition, which says what it is, and a status, which says how far it has come."""
 
 import hashlib
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
 from msgspec import Struct, field
 
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
+from orchestrate_kit.core.spec import CHECKER, COMBINE, WORK_KEYS, Spec
+from orchestrate_kit.core.wording import listing, suggest
 
 
 def digest(*parts: object) -> str:
@@ -48,34 +51,53 @@ class Kind(StrEnum):
     FAN_OUT = "fan-out"
     CHECK = "check"
 
+    # What the rest of the engine needs to know of a kind. All else is in `engine/kinds`.
+
+    @property
+    def holds_tasks(self) -> bool:
+        """It does no work, and its result is made from those of its children."""
+        return self is Kind.GROUP or self is Kind.FAN_OUT
+
+    @property
+    def is_template(self) -> bool:
+        """Its keys describe the children that it makes, and do not apply to the task itself."""
+        return self is Kind.FAN_OUT
+
+    @property
+    def has_result(self) -> bool:
+        """A reader can ask for its result. Otherwise it only passes or fails."""
+        return self is not Kind.CHECK
+
+    @property
+    def has_own_result(self) -> bool:
+        return self.has_result and not self.holds_tasks
+
+    @property
+    def child_noun(self) -> str:
+        return "row" if self is Kind.FAN_OUT else "subtask"
+
 
 def kind_of(spec: Spec) -> Kind:
     if spec.for_each is not None:
         return Kind.FAN_OUT
-    if spec.prompt is not None:
-        return Kind.AGENT
-    if spec.python is not None:
-        return Kind.PYTHON
-    return Kind.GROUP if spec.shell is None else Kind.SHELL
+    return next((Kind(kind) for key, kind in WORK_KEYS.items() if getattr(spec, key) is not None), Kind.GROUP)
 
 
 class Definition(Record, frozen=True):
+    """What a task is. Some fields are stored under other names, which are part of the store's format."""
+
     id: str
     kind: Kind
     spec: Spec  # with the plan's defaults; only a fan-out keeps its `tasks`
     stable_id: str = field(name="lineage")  # what results are filed under: like the id, but it follows a row that moves
     order: int = 0  # its place among its siblings
-    subtasks: tuple[str, ...] = ()  # the names of its declared children
-    spawned: bool = False  # made by its parent's attempt, so retired when the parent is reset
-    implied: bool = field(
-        default=False, name="closing"
-    )  # a last child that the engine added: it works to its parent's goal and checks
+    subtasks: tuple[str, ...] = ()  # the names of the children that are written in the plan
+    spawned: bool = False  # made by its parent's attempt, so removed when the parent is reset
+    implied: bool = field(default=False, name="closing")  # `combine` or `(check)`: see `children.py`
     row: str | None = None  # the nearest fan-out row that it is, or is inside
     needs: dict[str, str] = {}  # name as written in `needs` -> id
     reads: dict[str, str] = {}  # name in `{{ }}` or a parameter -> id
-    template_id: str = field(
-        default="", name="family"
-    )  # inside a fan-out: the stable_id that it shares with its counterparts in other rows
+    template_id: str = field(default="", name="family")  # if made from a template: the same for all that are
 
     @property
     def parent(self) -> str | None:
@@ -86,8 +108,19 @@ class Definition(Record, frozen=True):
         return self.id.rpartition("/")[2]
 
     @property
-    def is_row(self) -> bool:
-        return self.row == self.id
+    def shared_id(self) -> str:
+        """Like `stable_id`, but the same for its counterparts in other rows."""
+        return self.template_id or self.stable_id
+
+    @property
+    def has_own_keys(self) -> bool:
+        """Otherwise it uses its parent's prompt and checks, and resolves their names as its parent does."""
+        return not self.implied
+
+    @property
+    def is_named(self) -> bool:
+        """A person or an attempt gave it its name, by which others can find it."""
+        return not self.implied and self.row != self.id
 
     @property
     def dependencies(self) -> list[str]:
@@ -202,6 +235,38 @@ class Task(Struct, eq=False):
         state = self.status.state
         return state in _FINISHED and (not self.definition.spec.gate or state is State.COMPLETED)
 
+    @property
+    def has_result(self) -> bool:
+        return self.status.result is not None and not self.status.result.error
+
+    @property
+    def owner(self) -> "Task":
+        """The task whose prompt, checks and names it uses: itself, or its parent."""
+        return self.parent if self.definition.implied and self.parent else self
+
+    def is_running(self, serial: int) -> bool:
+        return self.status.state is State.RUNNING and self.status.attempt == serial
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its subtree holds a failure, and nothing that could still go on.
+
+        Tasks start roughly in order, so we look at the last ones first. While a fan-out runs, that answers at once.
+        """
+        failed, unfinished = False, [iter([self])]
+        while unfinished:
+            if (task := next(unfinished[-1], None)) is None:
+                unfinished.pop()
+                continue
+            unfinished.append(reversed(task.pending.values()))
+            status = task.status
+            if task.runnable or status.state is State.RUNNING or status.reason is Reason.QUESTION:
+                return False
+            if (status.waiting and not task.pending) or status.state is State.READY:
+                return False  # `settle` has yet to reach it
+            failed |= status.failed
+        return failed
+
     def ancestors(self) -> "Iterator[Task]":
         """From its parent outwards."""
         task = self.parent
@@ -246,3 +311,19 @@ class Task(Struct, eq=False):
         """The children that its result is assembled from, in order."""
         children = (child for child in self.children.values() if child.definition.name != CHECKER)
         return sorted(children, key=lambda child: child.definition.order)
+
+
+def find_task(tasks: Mapping[str, Task], name: str) -> Task:
+    """By its id, or by the end of its id if only one task has that."""
+    name = unicodedata.normalize("NFC", str(name))
+    if name in tasks:
+        return tasks[name]
+    matches = [task for task in tasks if task.endswith(f"/{name}")]
+    if len(matches) == 1:
+        return tasks[matches[0]]
+    if matches:
+        raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
+    parent = tasks.get(name.rpartition("/")[0])
+    near = [task.id for task in tasks.values() if task.parent is parent] or [task for task in tasks if "/" not in task]
+    hint = suggest(name, tasks) or f" The tasks are {listing(near, 8)}."
+    raise PlanError(f"There is no task `{name}`.{hint}")

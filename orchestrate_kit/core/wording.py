@@ -1,7 +1,7 @@
 """Small pieces of English that messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -45,3 +45,9 @@ def shorten(text: str, width: int) -> str:
     """The start of `text` on one line."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
+
+
+def unchecked_lines(unchecked: Mapping[str, str]) -> list[str]:
+    names = listing(dict.fromkeys(unchecked.values()), 3)
+    line = f"{listing(unchecked, 3)} may be out of date: that cannot be checked until you define {names}."
+    return [line] if unchecked else []

@@ -1,202 +1,172 @@
-"""The life of an attempt: from dispatch, through work and validation, to its entry in the log."""
+"""One attempt that does work, from its start, through work and validation, to its entry in the log."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-
-from msgspec import Struct
+from typing import Any
 
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Failure, PermanentFailure, Stop
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.events import Began, Stopped, Succeeded
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Reason, State, Task, digest
-from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.core.task import Definition, Reason, digest
 from orchestrate_kit.engine.define.spawns import children_from
-from orchestrate_kit.engine.reuse.resolving import Resolved, StillBlocked
-from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.index import checks_of, conditions_of, key_of
-from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier
+from orchestrate_kit.engine.state.index import checks_of, conditions_of
 from orchestrate_kit.engine.values.calling import UnvalidatedOutput
-from orchestrate_kit.engine.work import workspaces
-from orchestrate_kit.engine.work.context import AttemptContext
-from orchestrate_kit.engine.work.jobs import Job
+from orchestrate_kit.engine.work import leftovers, workspaces
+from orchestrate_kit.engine.work.context import AttemptContext, Inbox
+from orchestrate_kit.engine.work.job import Job, Services, Work
+from orchestrate_kit.engine.work.validators import validators_for
 from orchestrate_kit.store.records import AttemptRecord, OutputRecord, Verdict
-from orchestrate_kit.workers.functions import describe
 from orchestrate_kit.workers.threads import in_thread
 
 
-def _dispatch(state: PlanState, task: Task, serial: int, run: int, fingerprint: Fingerprint | None) -> None:
-    """Committing this is the checkpoint: the attempt changes nothing else in the tree until it succeeds."""
-    state.machine.fire(task, Event.DISPATCHED, attempt=serial, run=run, fingerprint=fingerprint)
+class Attempt:
+    """Making one gathers its job, and raises as `Job` does. It changes nothing in the tree, then or later: it only
+    gives the scheduler events."""
 
+    def __init__(self, due: DueTask, earlier: Earlier | None, run: int, services: Services, inbox: Inbox) -> None:
+        self.task, self._due, self._run, self._state = due.task, due, run, due.state
+        self._definition = due.task.definition  # as it is now, whatever is edited later
+        self._stored = earlier.unvalidated if earlier else None  # if set, the attempt only validates this
+        self._output = earlier.output if earlier else None  # as it is in the store
+        self._made: UnvalidatedOutput | None = None
+        number = due.state.tally(self._definition.stable_id).attempts + 1
+        self.job = Job(due.inputs, due.key, number, services, self._stored.files if self._stored else None)
+        self._validators = validators_for(self.job)
+        self._work = self._recheck(self._stored) if self._stored else due.kind.start(self.job)
+        self.context = AttemptContext(due.task.id, self._definition.stable_id, due.state.next_serial(), number, inbox)
+        self.began = Began(due.task.id, self.context.serial, due.fingerprint, is_batched=self.job.is_batched)
+        self.is_unwanted = False  # a person asked for a new attempt, so this one's output must not be kept
+        self.coroutine: asyncio.Task[None] | None = None
 
-def take_shortcut(state: PlanState, task: Task, run: int, shortcut: Resolved) -> None:
-    record = AttemptRecord(state.next_serial(), run, shortcut.ending, stable_id=task.definition.stable_id)
-    _dispatch(state, task, record.serial, run, shortcut.fingerprint)
-    if fingerprint := shortcut.fingerprint:
-        verdict = Verdict(shortcut.output.record, checks_of(fingerprint), passed=True)
-        record = replace(record, key=key_of(task.definition, fingerprint), verdict=verdict, spent=shortcut.cost)
-    state.add_attempt(task.id, record)
-    endings.succeed(state.machine, task, shortcut.output, shortcut.children, shortcut.cost)
-    if shortcut.note:
-        state.machine.annotate(task, detail=shortcut.note)
-
-
-def block_again(state: PlanState, task: Task, run: int, still: StillBlocked) -> None:
-    """A task that was reset along with others goes back to where it was, since nothing about it changed."""
-    earlier, serial = still.attempt, state.next_serial()
-    _dispatch(state, task, serial, run, still.fingerprint)
-    state.add_attempt(task.id, replace(earlier, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0))
-    endings.stop(state.machine, task, Stop(Ending.BLOCKED, earlier.reason, earlier.detail), earlier.spent, final=True)
-
-
-def refuse(state: PlanState, task: Task, run: int, problem: Exception) -> None:
-    """Fails a task that cannot be given its inputs. A retry would meet the same problem."""
-    _dispatch(state, task, serial := state.next_serial(), run, None)
-    failure = problem if isinstance(problem, Stop) else Failure(describe(problem))
-    record = AttemptRecord(
-        serial, run, failure.ending, None, failure.reason, failure.detail, stable_id=task.definition.stable_id
-    )
-    state.add_attempt(task.id, record)
-    endings.stop(state.machine, task, failure, final=True)
-
-
-class Attempt(Struct, eq=False):
-    task: Task
-    definition: Definition  # as it was at dispatch
-    fingerprint: Fingerprint
-    key: str
-    run: int
-    job: Job
-    flight: AttemptContext
-    context: RunContext
-    output: Output | None = None  # once the draft is stored
-    rechecking: bool = False
-    unwanted: bool = False  # a person asked for a new attempt, so this one's output must not be kept
-    draft: UnvalidatedOutput | None = None
-    coroutine: asyncio.Task[None] | None = None
+    def _recheck(self, stored: UnvalidatedOutput) -> Work:
+        if (text := stored.text) is not None:
+            return lambda _: in_thread(lambda: replace(self._due.kind.parse(self.job, text), files=stored.files))
+        self.job.codec.unpack(stored.value)  # if its class is missing, the task waits
+        return lambda _: asyncio.sleep(0, stored)
 
     @property
-    def is_current(self) -> bool:
-        status = self.task.status
-        return status.state is State.RUNNING and status.attempt == self.flight.serial
+    def _lacks_workers(self) -> bool:
+        return self.job.cluster is not None and self.job.cluster.size == 0 and not self._made
 
     @property
-    def lacks_workers(self) -> bool:
-        return self.job.cluster is not None and self.job.cluster.size == 0 and not self.draft
+    def is_idle(self) -> bool:
+        """It has spent nothing and is only waiting, so nothing is lost if it is left for a later run."""
+        return (self.context.waiting or self._lacks_workers) and not self.context.cost
 
     @property
     def waits_for(self) -> str:
         """What holds it up, if that can last long."""
-        if self.lacks_workers:
+        if self._lacks_workers:
             return "a worker, since the cluster has none"
-        return "its batch, which can take up to a day" if self.flight.waiting and self.flight.batched else ""
+        return "its batch, which can take up to a day" if self.context.waiting and self.context.batched else ""
 
-    def dispatch(self) -> None:
-        _dispatch(self.context.state, self.task, self.flight.serial, self.run, self.fingerprint)
-
-    async def perform(self, post: Callable[[Callable[[], None]], None]) -> None:
-        """Raises Stop unless the work is done and valid. `post` has the loop make a change to the state."""
+    async def perform(self) -> None:
+        """Raises Stop unless the work is done and valid."""
         if self.job.workspace.folder:
-            await self.job.workspace.enter(self.flight)
-        await self.flight.clock.limit(self.job.timeout, self._work_and_validate(post))
+            await self.job.workspace.enter(self.context)
+        timeout = self._definition.spec.timeout or self._due.kind.default_timeout
+        await self.context.clock.limit(timeout, self._work_and_validate())
 
-    async def _work_and_validate(self, post: Callable[[Callable[[], None]], None]) -> None:
-        job, flight = self.job, self.flight
-        draft = await job.work(flight)
-        if draft.holds_code:
-            draft = await in_thread(partial(self._with_code, draft))
+    async def _work_and_validate(self) -> None:
+        job, context = self.job, self.context
+        made = await self._work(context)
+        if made.holds_code:
+            made = await in_thread(partial(self._with_code, made))
         if job.workspace.has_files:
-            with flight.clock.stopped():
-                draft = replace(draft, files=await job.workspace.collect(draft.files, must_produce=not draft.spawns))
-        self.draft = draft
-        if not draft.spawns and (job.validators or self.definition.kind is Kind.CHECK):
-            post(self._store_draft)  # so that paid work is kept even if the check, the judge or the kernel dies
-            subject = partial(in_thread, partial(job.subject, draft))
-            if not job.validators:
-                await subject()  # for an assembled result, this is what checks its type
-            for validate in job.validators:
-                await validate(flight, await subject())  # afresh, since a check may alter it
+            with context.clock.stopped():
+                made = replace(made, files=await job.workspace.collect(made.files, must_produce=not made.spawns))
+        self._made = made
+        if not made.spawns and (self._validators or job.validates_others):
+            context.inbox.write(self._store)  # so that paid work is kept even if a check, the judge or the kernel dies
+            subject: Callable[[], Any] = (
+                partial(job.subject, made) if job.subject else partial(job.codec.unpack, made.value)
+            )
+            if not self._validators:
+                await in_thread(subject)  # for an assembled result, this is what checks its type
+            for validate in self._validators:
+                await validate(context, await in_thread(subject))  # afresh, since a check may alter it
 
-    def _with_code(self, draft: UnvalidatedOutput) -> UnvalidatedOutput:
-        names, owner = self.context.names, self.definition.template_id or self.definition.stable_id
+    def _with_code(self, made: UnvalidatedOutput) -> UnvalidatedOutput:
+        names, owner = self.job.context.names, self._definition.shared_id
         try:
-            return replace(draft, digest=names.with_code(draft.digest, names.codec.unpack(draft.value), owner))
+            return replace(made, digest=names.with_code(made.digest, names.codec.unpack(made.value), owner))
         except MissingName:  # we cannot tell what its code would read, so it counts as a new result
-            return replace(draft, digest=digest(draft.digest, self.flight.serial))
+            return replace(made, digest=digest(made.digest, self.context.serial))
 
-    def _store_draft(self) -> None:
-        draft, stored, kind = self.draft, self.output, self.definition.kind
-        # A stored output that has been parsed, checked or made again may have come out differently.
-        is_same = draft and stored and not draft.spawns and (stored.digest, stored.files) == (draft.digest, draft.files)
-        if not draft or self.unwanted or is_same:
+    def _store(self) -> None:
+        """A stored output that has been parsed, checked or made again is stored anew only if it came out differently."""
+        made, stored, due = self._made, self._output, self._due
+        is_same = made and stored and not made.spawns and (stored.digest, stored.files) == (made.digest, made.files)
+        if not made or self.is_unwanted or is_same:
             return
-        is_opaque = kind is Kind.SHELL or (draft.is_none and kind is Kind.PYTHON and not draft.spawns)
         record = OutputRecord(
-            key=self.key,
-            codec=draft.value.codec,
-            digest=draft.digest,
-            preview=draft.preview,
-            run=self.run,
-            has_effects=is_opaque and not draft.files,
-            consulted=stored.consulted if stored else self.job.consulted,
-            spawns=draft.spawns,
-            fingerprint=self.fingerprint,
-            files=draft.files,
-            text=draft.text,
+            key=due.key,
+            codec=made.value.codec,
+            digest=made.digest,
+            preview=made.preview,
+            run=self._run,
+            has_effects=due.kind.may_have_effects(made) and not made.files,
+            consulted=stored.consulted if stored else self.job.briefing.consulted if self.job.model else {},
+            spawns=made.spawns,
+            fingerprint=due.fingerprint,
+            files=made.files,
+            text=made.text,
         )
-        self.output = self.context.state.add_output(self.task.id, record, draft.value)
+        self._output = self._state.add_output(self.task.id, record, made.value)
 
-    def land(self, stop: Stop | None) -> list[Definition]:
-        """Applies the attempt if it is still current, and logs it. Returns the tasks that it added."""
-        children, is_current, spent = [], self.is_current, self.task.status.cost + self.flight.cost
-        if not stop and self.draft and is_current:
+    def finish(self, stop: Stop | None) -> Succeeded | Stopped:
+        """Stores the output, keeps or rolls back the workspace, logs the attempt, and says how it ended."""
+        task, state, context, children = self.task, self._state, self.context, list[Definition]()
+        if not stop and self._made and self._made.spawns and task.is_running(context.serial):
             try:
-                children = children_from(self.task, self.draft.spawns, self.context)
+                children = children_from(task, self._made.spawns, self.job.context)
             except PlanError as error:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
-            self._store_draft()
-        state, flight = self.context.state, self.flight
-        if flight.batched in state.batched and (self.draft or (stop and stop.ending is not Ending.CANCELLED)):
-            state.set_batched(flight.batched, None)  # its reply has been used
-        if opened := state.open_checkpoints.get(flight.serial):
-            workspaces.close(*opened, state, keep=not stop and not self.unwanted)
-        if is_current:
-            self._apply(stop, children)
-        self._log(stop, spent, blocks=bool(is_current and stop and self.task.status.state is State.BLOCKED))
-        return children
+            self._store()
+        if context.batched in state.batched and (self._made or (stop and stop.ending is not Ending.CANCELLED)):
+            state.set_batched(context.batched, None)  # its reply has been used
+        if opened := state.open_checkpoints.get(context.serial):
+            workspaces.close(*opened, state, keep=not stop and not self.is_unwanted)
+        if not stop and self._output:
+            self._log(None, blocks=False)
+            return Succeeded(task.id, context.serial, self._output, children, context.cost)
+        return self._stopped(stop)
 
-    def _apply(self, stop: Stop | None, children: list[Definition]) -> None:
-        machine, task, cost = self.context.state.machine, self.task, self.flight.cost
-        if not stop:
-            assert self.output
-            endings.succeed(machine, task, self.output, children, cost)
-        elif stop.reason is Reason.VALIDATION and self.rechecking:  # no new work failed, so no retry is used
-            endings.stop(machine, task, Stop(Ending.CANCELLED, stop.reason, stop.detail), cost)
-        else:
-            final = isinstance(stop, PermanentFailure) or (
-                stop.reason is Reason.VALIDATION and self.definition.kind is Kind.CHECK
-            )
-            endings.stop(machine, task, stop, cost, final=final)
+    def _stopped(self, stop: Stop | None) -> Stopped:
+        """`stop` is None for an attempt that succeeded after a person had asked for a new one."""
+        task, why = self.task, stop or Stop(Ending.CANCELLED)
+        is_invalid = why.reason is Reason.VALIDATION
+        if is_invalid and self._stored:  # no new work failed, so no retry is used
+            why = Stop(Ending.CANCELLED, why.reason, why.detail)
+        is_final = isinstance(why, PermanentFailure) or (is_invalid and self.job.validates_others)
+        blocks = task.is_running(self.context.serial) and endings.would_block(task, why, is_final)
+        if blocks and why.reason is not Reason.QUESTION:
+            stop = why = leftovers.set_aside(self.job.inputs, why)
+        self._log(stop, blocks)
+        return Stopped(task.id, self.context.serial, why, self.context.cost, is_final)
 
-    def _log(self, stop: Stop | None, spent: float, blocks: bool) -> None:
-        flight, judged = self.flight, self.output if not stop or stop.reason is Reason.VALIDATION else None
+    def _log(self, stop: Stop | None, blocks: bool) -> None:
+        context, due = self.context, self._due
+        judged = self._output if not stop or stop.reason is Reason.VALIDATION else None
         record = AttemptRecord(
-            serial=flight.serial,
-            run=self.run,
+            serial=context.serial,
+            run=self._run,
             ending=stop.ending if stop else Ending.DONE,
-            number=flight.number,
+            number=context.number,
             reason=stop.reason if stop else None,
-            detail=stop.detail if stop else "checked the stored output" if self.rechecking else "",
+            detail=stop.detail if stop else "checked the stored output" if self._stored else "",
             model=self.job.model,
-            seconds=time.monotonic() - flight.started,
-            stable_id=self.definition.stable_id,
-            key=self.key,
-            verdict=Verdict(judged.record, checks_of(self.fingerprint), not stop) if judged else None,
-            spent=spent,
-            blocks=conditions_of(self.definition, self.fingerprint) if blocks else "",
+            seconds=time.monotonic() - context.started,
+            stable_id=self._definition.stable_id,
+            key=due.key,
+            verdict=Verdict(judged.record, checks_of(due.fingerprint), not stop) if judged else None,
+            spent=self.task.status.cost + context.cost,
+            blocks=conditions_of(self._definition, due.fingerprint) if blocks else "",
         )
-        self.context.state.add_attempt(self.task.id, record, flight.transcript)
+        self._state.add_attempt(self.task.id, record, context.transcript)

@@ -2,10 +2,10 @@
 
 import math
 from contextlib import suppress
-from functools import cache
 
 from orchestrate_kit.agent.attachments import is_media
-from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.task import Definition, Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.text import as_text
@@ -20,13 +20,14 @@ MEASURED_RANGE = (0.8, 1.3)
 class Costing:
     def __init__(self, context: RunContext) -> None:
         self._state = context.state
-        self._paid = context.state.journal.query(
+        self.unpriced: set[str] = set()  # the models that would be called and have no known price
+        self._means: dict[tuple[str, ...], float | None] = {}
+        self._paid: dict[str, dict[str, tuple[float, int]]] = {}  # by model and task: dollars, and successes
+        for task, model, cost, done in context.state.journal.query(
             """SELECT task, model, sum(cost), count(*) FILTER (status = 'DONE') FROM attempts
                WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY task, model"""
-        )
-        self._by_task = {(task, model): cost / done for task, model, cost, done in self._paid if done}
-        self.unpriced: set[str] = set()  # the models that would be called and have no known price
-        self._of_rows = cache(self._mean_of_rows)
+        ):
+            self._paid.setdefault(model, {})[task] = (cost, done)
 
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
@@ -36,15 +37,8 @@ class Costing:
         if unpriced := {model for model in models if not Pricing(model, self._state.settings.prices).is_known}:
             self.unpriced |= unpriced
             return math.nan, math.nan, False
-        if is_agent:
-            model, row = inputs.models[0], definition.row
-            mean = (
-                self._of_rows(row.rpartition("/")[0], definition.id.removeprefix(row), model)
-                if row
-                else self._by_task.get((definition.id, model))
-            )
-            if mean:
-                return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
+        if is_agent and (mean := self._mean(definition, inputs.models[0])):
+            return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
         return *self._by_size(inputs, is_agent), False
 
     def _by_size(self, inputs: Inputs, is_agent: bool) -> tuple[float, float]:
@@ -59,16 +53,15 @@ class Costing:
             high += pricing.plain(prompt, min(most, spec.max_tokens))
         return low, high
 
-    def _mean_of_rows(self, fan_out: str, inside: str, model: str) -> float | None:
+    def _mean(self, definition: Definition, model: str) -> float | None:
         """Over the same task in every row. Failed attempts count towards the cost of those that succeeded."""
-        alike = [
-            (cost, done)
-            for task, used, cost, done in self._paid
-            if used == model
-            and task.startswith(f"{fan_out}/")
-            and task[len(fan_out) + 1 :].partition("/")[2] == inside[1:]
-        ]
-        return sum(cost for cost, _ in alike) / done if (done := sum(done for _, done in alike)) else None
+        if (key := (*fan_outs.peer_group(definition), model)) not in self._means:
+            paid = self._paid.get(model, {})
+            peers = paid if definition.template_id else paid.keys() & {definition.id}
+            alike = [paid[task] for task in peers if fan_outs.is_peer(task, definition)]
+            done = sum(done for _, done in alike)
+            self._means[key] = sum(cost for cost, _ in alike) / done if done else None
+        return self._means[key]
 
 
 def _characters(inputs: Inputs) -> int:

@@ -1,111 +1,121 @@
 """What a person decides about a task. Each checks first, so a refusal changes nothing."""
 
-import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import FAILURES, Kind, Reason, State, Task
+from orchestrate_kit.core.task import FAILURES, Reason, State, Task
 from orchestrate_kit.core.transitions import Event
-from orchestrate_kit.core.wording import listing, printable, suggest
-from orchestrate_kit.engine import attempt as attempts
+from orchestrate_kit.core.wording import listing, printable
+from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
-from orchestrate_kit.engine.inputs.inputs import Inputs
-from orchestrate_kit.engine.replays import Replays
-from orchestrate_kit.engine.reuse import resolving as shortcuts
-from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.reuse.resolving import DueTask, Resolved
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values.calling import output_from
+from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import OutputRecord
 
-Discard = Callable[[str], None]  # gives up a task's attempt under way, if it has one
+T = TypeVar("T")
 
 
-def find_task(tasks: Mapping[str, Task], name: str) -> Task:
-    """By its id, or by the end of its id if only one task has that."""
-    name = unicodedata.normalize("NFC", str(name))
-    if name in tasks:
-        return tasks[name]
-    matches = [task for task in tasks if task.endswith(f"/{name}")]
-    if len(matches) == 1:
-        return tasks[matches[0]]
-    if matches:
-        raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    parent = tasks.get(name.rpartition("/")[0])
-    near = [task.id for task in tasks.values() if task.parent is parent] or [task for task in tasks if "/" not in task]
-    hint = suggest(name, tasks) or f" The tasks are {listing(near, 8)}."
-    raise PlanError(f"There is no task `{name}`.{hint}")
+class _Decision(Command[T], frozen=True):
+    writes = True
 
 
-def accept(state: PlanState, names: Sequence[str]) -> list[str]:
-    """With no names, accepts every task that is READY."""
-    tasks = state.machine.tasks
-    chosen = [find_task(tasks, name) for name in names]
-    for task in chosen:
+class Accept(_Decision[list[str]], frozen=True):
+    """With no tasks, accepts every one that is READY. Gives those that were waiting."""
+
+    tasks: tuple[str, ...]
+
+    def carry_out(self, context: CommandContext) -> list[str]:
+        state = context.state
+        tasks = state.machine.tasks
+        chosen = list(map(context.task, self.tasks))
+        for task in chosen:
+            if not task.status.finished:
+                raise PlanError(f"`{task.id}` has no result to accept yet. See `%plan why {task.id}`.")
+        ready = [task for task in dict.fromkeys(chosen or tasks.values()) if task.status.state is State.READY]
+        for task in ready:
+            assert task.status.result
+            state.accept(task.id, task.status.result.origin)
+            state.machine.fire(task, Event.ACCEPTED)
+        return [task.id for task in ready]
+
+
+class Reject(_Decision[str | None], frozen=True):
+    """Gives words for the person if the note was given before, and so changes nothing."""
+
+    task: str
+    note: str
+
+    def carry_out(self, context: CommandContext) -> str | None:
+        state, note = context.state, self.note
+        task = context.task(self.task)
+        if context.replays.is_old_rejection(state, task, printable(note)):
+            led_to = "Its result was made with" if task.status.finished else "It has been rejected with"
+            return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
         if not task.status.finished:
-            raise PlanError(f"`{task.id}` has no result to accept yet. See `%plan why {task.id}`.")
-    ready = [task for task in dict.fromkeys(chosen or tasks.values()) if task.status.state is State.READY]
-    for task in ready:
-        assert task.status.result
-        state.accept(task.id, task.status.result.origin)
-        state.machine.fire(task, Event.ACCEPTED)
-    return [task.id for task in ready]
+            raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
+        if not note.strip():
+            raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
+        _redo(state, task, context.discard)
+        state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
+        return None
 
 
-def reject(state: PlanState, name: str, note: str, discard: Discard, replays: Replays) -> str | None:
-    """Returns words for the person if the note was given before, and so changes nothing."""
-    task = find_task(state.machine.tasks, name)
-    if replays.is_old_rejection(state, task, printable(note)):
-        led_to = "Its result was made with" if task.status.finished else "It has been rejected with"
-        return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
-    if not task.status.finished:
-        raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
-    if not note.strip():
-        raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
-    _redo(state, task, discard)
-    state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
-    return None
+class Answer(_Decision[str | None], frozen=True):
+    """Gives words for the person if the answer was given before, and so changes nothing."""
+
+    task: str
+    text: str
+
+    def carry_out(self, context: CommandContext) -> str | None:
+        state, text = context.state, self.text
+        tasks = state.machine.tasks
+        task = context.task(self.task)
+        if context.replays.is_old_answer(state, task, printable(text)):
+            asks = task.status.reason is Reason.QUESTION
+            question = f" It now asks: {task.status.detail} If your answer to that is the same, give it again." * asks
+            return f"`{task.id}` has had that answer already, so nothing has changed.{question}"
+        if task.status.reason is not Reason.QUESTION:
+            asking = [other.id for other in tasks.values() if other.status.reason is Reason.QUESTION]
+            hint = f" Questions are open on {listing(asking)}." if asking else ""
+            raise PlanError(f"`{task.id}` has not asked anything.{hint}")
+        if not text.strip():
+            raise PlanError(f"The answer is empty. `{task.id}` asks: {task.status.detail}")
+        earlier = state.decisions(task.definition).answers
+        state.decide(task.definition, answers=(*earlier, (task.status.detail, printable(text))))
+        state.machine.fire(task, Event.ANSWERED, detail="")
+        return None
 
 
-def answer(state: PlanState, name: str, text: str, replays: Replays) -> str | None:
-    """Returns words for the person if the answer was given before, and so changes nothing."""
-    tasks = state.machine.tasks
-    task = find_task(tasks, name)
-    if replays.is_old_answer(state, task, printable(text)):
-        asks = task.status.reason is Reason.QUESTION
-        question = f" It now asks: {task.status.detail} If your answer to that is the same, give it again." * asks
-        return f"`{task.id}` has had that answer already, so nothing has changed.{question}"
-    if task.status.reason is not Reason.QUESTION:
-        asking = [other.id for other in tasks.values() if other.status.reason is Reason.QUESTION]
-        hint = f" Questions are open on {listing(asking)}." if asking else ""
-        raise PlanError(f"`{task.id}` has not asked anything.{hint}")
-    if not text.strip():
-        raise PlanError(f"The answer is empty. `{task.id}` asks: {task.status.detail}")
-    earlier = state.decisions(task.definition).answers
-    state.decide(task.definition, answers=(*earlier, (task.status.detail, printable(text))))
-    state.machine.fire(task, Event.ANSWERED, detail="")
-    return None
-
-
-def retry(state: PlanState, name: str | None, everything: bool, discard: Discard) -> list[str]:
+class Retry(_Decision[list[str]], frozen=True):
     """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
-    machine = state.machine
-    roots = [find_task(machine.tasks, name)] if name else [task for task in machine.tasks.values() if not task.parent]
-    if everything or (name and not roots[0].children):
-        chosen = [task for task in roots if name or not task.status.given]
-    else:
-        chosen = [task for root in roots for task in root.subtree() if task.status.reason in FAILURES]
-    for task in chosen:
-        if machine.holds(task):
-            _redo(state, task, discard)
-    return [task.id for task in chosen]
+
+    task: str | None
+    everything: bool
+
+    def carry_out(self, context: CommandContext) -> list[str]:
+        state, name = context.state, self.task
+        machine = state.machine
+        roots = [context.task(name)] if name else [task for task in machine.tasks.values() if not task.parent]
+        if self.everything or (name and not roots[0].children):
+            chosen = [task for task in roots if name or not task.status.given]
+        else:
+            chosen = [task for root in roots for task in root.subtree() if task.status.reason in FAILURES]
+        for task in chosen:
+            if machine.holds(task):
+                _redo(state, task, context.discard)
+        return [task.id for task in chosen]
 
 
-def _redo(state: PlanState, root: Task, discard: Discard) -> None:
+def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
     for task in root.subtree():
         definition, status = task.definition, task.status
         discard(task.id)
@@ -122,67 +132,89 @@ def _redo(state: PlanState, root: Task, discard: Discard) -> None:
         state.machine.reset(task)
 
 
-def override(context: RunContext, name: str, value: object, discard: Discard, replays: Replays) -> str | None:
-    state = context.state
-    task = find_task(state.machine.tasks, name)
-    if task.definition.subtasks or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
-        raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
-    try:
-        value = context.output_type(task.spec.output).from_value(value) if task.spec.output else value
-        draft = output_from(value, context.names.codec)
-    except Failure as failure:
-        raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
-    if replays.is_old_override(state, task, draft.digest):
-        return f"That value was set and then rejected, so `{task.id}` is unchanged. To set it anyway, do so again."
-    given = shortcuts.given_digest(task, context) if not task.unmet else ""
-    earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
-    if earlier and state.output(earlier).digest == draft.digest:  # the same record, so that an accept of it stands
-        record = earlier
-    else:
-        stored = OutputRecord("", draft.value.codec, draft.digest, draft.preview)
-        record = state.add_output(task.id, stored, draft.value).record
-    cost = state.decisions(task.definition).override_cost if earlier else cost
-    state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
-    discard(task.id)
-    state.machine.reset(task)
-    if task.runnable and isinstance(shortcut := shortcuts.find(Inputs(task, context)), shortcuts.Resolved):
-        attempts.take_shortcut(state, task, 0, shortcut)
-    return None
+class Override(_Decision[str | None], frozen=True):
+    """Gives words for the person if it would undo their rejection of the same value, and so changes nothing."""
+
+    task: str
+    value: Any
+
+    def carry_out(self, context: CommandContext) -> str | None:
+        state, tools, value = context.state, context.tools, self.value
+        task = context.task(self.task)
+        if task.definition.subtasks or not task.definition.kind.has_own_result:
+            raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
+        try:
+            value = tools.output_type(task.spec.output).from_value(value) if task.spec.output else value
+            made = output_from(value, tools.names.codec)
+        except Failure as failure:
+            raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
+        if context.replays.is_old_override(state, task, made.digest):
+            return f"That value was set and then rejected, so `{task.id}` is unchanged. To set it anyway, do so again."
+        given = DueTask(task, tools).override_inputs if not task.unmet else ""
+        earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
+        if earlier and state.output(earlier).digest == made.digest:  # the same record, so that an accept of it stands
+            record = earlier
+        else:
+            stored = OutputRecord("", made.value.codec, made.digest, made.preview)
+            record = state.add_output(task.id, stored, made.value).record
+        cost = state.decisions(task.definition).override_cost if earlier else cost
+        state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
+        context.discard(task.id)
+        state.machine.reset(task)
+        if task.runnable and isinstance(found := (due := DueTask(task, tools)).resolve(), Resolved):
+            Scheduler(state.machine, state.ledger).handle(due.end_at_once(found, 0), starting=False)
+        return None
 
 
-def drop(context: RunContext, name: str) -> str:
-    machine = context.state.machine
-    if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(context.state, name):
-        return name  # the notebook is being run again
-    task = find_task(machine.tasks, name)
-    inside = set(task.subtree())
-    dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
-    if needing := [other.id for other in dependents if not other.definition.implied]:
-        raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
-    if task.definition.row or task.definition.implied:
-        raise PlanError(
-            f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
-        )
-    siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
-    if sum(not one.definition.implied for one in siblings) == 1 and not (
-        task.parent and task.parent.spec.has_work and not task.definition.spawned
-    ):
-        raise PlanError(
-            f"`{task.id}` is the only task "
-            + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan.")
-        )
-    if task in set(written_tasks(machine)):
-        document = context.state.document()
-        define(context, Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})))
-    elif task.parent and task.parent.status.output:
-        context.state.decide(task.definition, dropped=task.parent.status.output.record)
-        machine.remove(task)
-        for closing in dependents:
-            needs = {key: other for key, other in closing.definition.needs.items() if other != task.id}
-            machine.edit(closing, replace(closing.definition, needs=needs))
-            machine.reset(closing)
-        machine.review(task.parent)
-    return task.id
+class Drop(_Decision[None], frozen=True):
+    """Takes a task out of the plan."""
+
+    task: str
+
+    def carry_out(self, context: CommandContext) -> None:
+        machine, name = context.state.machine, self.task
+        if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(context.state, name):
+            return  # the notebook is being run again
+        task = context.task(name)
+        inside = set(task.subtree())
+        dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
+        if needing := [other.id for other in dependents if other.owner is other]:
+            raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")
+        if task.definition.template_id or not task.definition.is_named:
+            raise PlanError(
+                f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
+            )
+        siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
+        if sum(one.definition.is_named for one in siblings) == 1 and not (
+            task.parent and task.parent.spec.has_work and not task.definition.spawned
+        ):
+            raise PlanError(
+                f"`{task.id}` is the only task "
+                + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan.")
+            )
+        if task in set(written_tasks(machine)):
+            document = context.state.document()
+            define(
+                context.tools,
+                Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})),
+            )
+        elif task.parent and task.parent.status.output:
+            context.state.decide(task.definition, dropped=task.parent.status.output.record)
+            machine.remove(task)
+            for last in dependents:
+                needs = {key: other for key, other in last.definition.needs.items() if other != task.id}
+                machine.edit(last, replace(last.definition, needs=needs))
+                machine.reset(last)
+            machine.review(task.parent)
+
+
+class Restore(_Decision[str], frozen=True):
+    """Brings back what a task's latest rollback removed, and says what was done."""
+
+    task: str
+
+    def carry_out(self, context: CommandContext) -> str:
+        return workspaces.restore(context.task(self.task), context.state)
 
 
 def _was_dropped(state: PlanState, name: str) -> bool:

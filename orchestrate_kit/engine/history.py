@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord, Decisions, parse
@@ -58,7 +58,7 @@ def history_of(state: PlanState, task: Task) -> History:
 
 def _result_text(state: PlanState, task: Task) -> str | None:
     output = task.status.output
-    if not output or task.children or task.definition.kind in (Kind.FAN_OUT, Kind.CHECK):
+    if not output or task.children or not task.definition.kind.has_own_result:
         return None
     packed = state.stored(output.record)[1]
     if packed.codec != "json":

@@ -22,6 +22,9 @@ class Recovery:
     usd: float = 0.0  # what the attempts that were cut off had cost
     uncertain_usd: float = 0.0  # the part of that which is the worst case of calls that got no reply
 
+    def __bool__(self) -> bool:
+        return self != Recovery()
+
 
 def recover(state: PlanState) -> Recovery:
     """Only for a state that was just loaded under the store's lock, which proves that no run is live."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrate_kit.core.task import Kind, Reason, State, Task
+from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import Decisions
 
@@ -49,7 +49,7 @@ class Replays:
 def _behind(state: PlanState, task: Task) -> Decisions:
     """What a person had said when the task's present result was made, or what they have said so far if it has none.
     An edit clears what was said, but undoing the edit brings back the result that it led to."""
-    own = (one for one in task.subtree() if one.definition.kind is not Kind.FAN_OUT)
+    own = (one for one in task.subtree() if not one.definition.kind.holds_tasks)
     newest = max((one.status.output.record for one in own if one.status.output), default=0)
     if not (task.status.finished and newest):
         return state.decisions(task.definition)

@@ -1,34 +1,49 @@
-"""A plan's store as this process has it open: the lock, the state in memory, and the loop if one is live."""
+"""A plan's store as this process has it open: the lock, the state in memory, and the loop if one is live.
+
+A session takes commands and gives replies, which for the state of the plan are snapshots.
+"""
 
 import asyncio
 import atexit
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from weakref import WeakSet, WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
-from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.define.written import Edit
+from orchestrate_kit.core.events import Options, Paused
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.engine.commands import (
+    Command,
+    CommandContext,
+    Define,
+    Pause,
+    Sql,
+    Start,
+    TakeRecovery,
+    TakeSnapshot,
+    Wait,
+)
+from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.loop import Loop
 from orchestrate_kit.engine.recovery import Recovery, recover
 from orchestrate_kit.engine.replays import Replays
-from orchestrate_kit.engine.run import Options, Run
-from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.run import Run
+from orchestrate_kit.engine.snapshots import Activity, Ended, Live, Snapshot, states_of
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.thread import on_engine
+from orchestrate_kit.engine.thread import on_engine, result_of
 from orchestrate_kit.engine.work import workspaces
-from orchestrate_kit.reports.overview import Activity, Ended, Limit, Live, Overview
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
-from orchestrate_kit.workers.cluster import cluster_for
+from orchestrate_kit.store.selecting import select
+from orchestrate_kit.workers.cluster import Cluster, cluster_for
 
 T = TypeVar("T")
 
@@ -47,15 +62,24 @@ def session_for(path: Path) -> "Session":
         return _sessions.setdefault(path, Session(path))
 
 
+class Sender(NamedTuple):
+    """What a command may need from the process that sent it, and that cannot be part of the command."""
+
+    namespace: Mapping[str, Any]
+    model_client: Any = None
+    executor: Any = None
+
+
 class Session:
-    """Its methods may be called from any thread. The file is locked only while a run or a command uses it."""
+    """`send` may be called from any thread. The file is locked only while a run or a command uses it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.latest_run: Future[Overview] | None = None
-        self.unmet_options = Options()  # of the latest run, until it has done what was asked
         self.watchers: WeakSet[Watcher] = WeakSet()
-        self.replays = Replays()
+        self.latest_run: Future[Snapshot] | None = None
+        self._unmet_options = Options()  # of the latest run, until it has done what was asked
+        self._executor: Any = None  # that it was given
+        self._replays = Replays()
         self._journal = Journal(path)
         self._state: PlanState | None = None
         self._loop: Loop | None = None
@@ -64,31 +88,50 @@ class Session:
         self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
 
-    def read(self, question: Callable[[PlanState], T], lock: bool = False) -> T:
-        """`lock` is for a question that reads more of the store than the values that the state points to."""
-        return on_engine(lambda: self._use(question, lock=lock))
+    def send(self, command: Command[T], sender: Sender) -> T:
+        return cast(T, self._reply(command, sender))
 
-    def change(self, edit: Callable[[PlanState], T]) -> T:
-        """Applies and commits an edit. One that raises must not have changed anything."""
-        return on_engine(lambda: self._use(edit, writing=True))
+    def _reply(self, command: Command[Any], sender: Sender) -> object:
+        act: Callable[[PlanState], object] = partial(self._carry_out, command, sender)
+        match command:
+            case Wait() if self.latest_run:
+                return result_of(self.latest_run)
+            case Wait():
+                raise PlanError(f"`{self.path.stem}` has not been started here. Use `%plan run`.")
+            case Pause(why, now):
+                return on_engine(lambda: self._pause(why, now))
+            case Sql(query):
+                return self._select(query)
+            case Define():
+                return on_engine(lambda: self._define(act))
+            case TakeSnapshot(first, count):
+                act = partial(self._snapshot, page=slice(first, None if count is None else first + count))
+            case TakeRecovery(peek):
+                act = partial(self._take_recovery, peek)
+            case Start(options):
+                self._executor = executor = sender.executor if options else self._executor
+                cluster = None if executor is None else cluster_for(executor)
+                act = partial(self._start, options, sender, cluster)
+        return on_engine(lambda: self._use(act, writing=command.writes, lock=command.reads_journal))
 
-    def define(self, edit: Callable[[PlanState], Edit]) -> Edit:
-        """Redefining a running plan pauses it. A first definition that is refused leaves no store behind."""
+    def _carry_out(self, command: Command[T], sender: Sender, state: PlanState) -> T:
+        discard = self._loop.discard if self._loop else lambda task: None
+        return command.carry_out(
+            CommandContext(state, sender.namespace, self._replays, discard, lambda: self._snapshot(state))
+        )
 
-        def define() -> Edit:
-            is_new = not self.path.exists()
-            try:
-                made = self._use(edit, writing=True)
-            except PlanError:
-                if is_new and self._state and not self._state.machine.tasks:
-                    self._forget()
-                    self.path.unlink()
-                raise
-            if made and self._loop:
-                self._loop.stop(Outcome.PAUSED, "The plan was edited.")
-            return made
-
-        return on_engine(define)
+    def _define(self, edit: Callable[[PlanState], object]) -> object:
+        is_new = not self.path.exists()
+        try:
+            made = self._use(edit, writing=True)
+        except PlanError:
+            if is_new and self._state and not self._state.machine.tasks:
+                self._forget()
+                self.path.unlink()
+            raise
+        if made:
+            self._pause("The plan was edited.")
+        return made
 
     def _use(self, function: Callable[[PlanState], T], *, writing: bool = False, lock: bool = False) -> T:
         try:
@@ -130,107 +173,76 @@ class Session:
         if not self._loop and not self._cursors:
             self._journal.close()
 
-    @property
-    def has_recovered(self) -> bool:
-        return self._recovery != Recovery()
+    def _take_recovery(self, peek: bool, state: PlanState) -> Recovery:
+        found, self._recovery = self._recovery, self._recovery if peek else Recovery()
+        return found
 
-    def take_recovery(self) -> Recovery:
-        """What recovery has changed since this was last asked."""
-
-        def take(_: PlanState) -> Recovery:
-            found, self._recovery = self._recovery, Recovery()
-            return found
-
-        return self.change(take)
-
-    @contextmanager
-    def cursor(self) -> Iterator[DuckDBPyConnection]:
-        """A connection for the caller's own thread, so that a slow query does not hold up a run."""
-
+    def _select(self, query: str) -> object:
         def lend(state: PlanState) -> DuckDBPyConnection:
             self._cursors.append(cursor := state.journal.db.cursor())
             return cursor
 
-        cursor = self.read(lend, lock=True)
+        cursor = on_engine(lambda: self._use(lend, lock=True))
         try:
-            yield cursor
+            return select(cursor, query)
         finally:
             cursor.close()
-            self.read(lambda _: self._cursors.remove(cursor))
+            on_engine(lambda: self._use(lambda _: self._cursors.remove(cursor)))
 
-    def overview(self) -> Overview:
-        return self.read(self._overview)
-
-    def _overview(self, state: PlanState) -> Overview:
-        activity = None
-        if loop := self._loop:
-            run, now = loop.run, time.monotonic()
-            live = {
-                task: Live(
-                    now - one.flight.started, one.flight.number, one.job.model, one.flight.transcript, one.waits_for
+    def _snapshot(self, state: PlanState, page: slice = slice(None), has_ended: bool = False) -> Snapshot:
+        machine, loop, activity = state.machine, None if has_ended else self._loop, None
+        if loop:
+            now, scheduler, live = time.monotonic(), loop.scheduler, {}
+            for task, one in loop.attempts.items():
+                live[task] = Live(
+                    now - one.context.started, one.context.number, one.job.model, one.context.transcript, one.waits_for
                 )
-                for task, one in loop.attempts.items()
-            }
-            trouble = run.context.connection.trouble
-            activity = Activity(run.elapsed, loop.slots.total, run.stopping is not None, trouble, dict(run.held), live)
-        return Overview.of(self.path.stem, state, activity, None if loop else self._ended)
+            trouble, is_stopping = loop.run.context.connection.trouble, scheduler.stopping is not None
+            activity = Activity(
+                loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live
+            )
+        tasks, tallies = states_of(machine.in_order()[page]), state.tallies
+        if len(tasks) < len(machine.tasks):
+            tallies = {one.definition.stable_id: state.tally(one.definition.stable_id) for one in tasks}
+        totals = (dict(tallies), state.budget, state.ledger.copy(), activity, None if loop else self._ended)
+        return Snapshot(tasks, len(machine.tasks), machine.version, *totals)
 
     # Runs
 
-    def start(self, namespace: Mapping[str, Any], client: Any, options: Options) -> "Future[Overview]":
-        cluster = None if options.executor is None else cluster_for(options.executor)
+    def _start(self, asked: Options | None, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
+        options = (asked or self._unmet_options).resolved(state.machine.tasks)
+        if self._loop and not self._loop.scheduler.stopping:
+            raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
+        if self._loop:
+            self._conclude(self._loop)
+        for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
+            workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
+            state.commit()
+        run = Run(context_for(state, sender.namespace, sender.model_client, cluster), options)
+        if self._loop:
+            self._loop.take_over(run)
+        else:
+            self._loop = Loop(state, run, self._on_end)
+        self.latest_run, self._unmet_options = run.future, replace(options, budget=None, single_pass=False)
 
-        def start(state: PlanState) -> "Future[Overview]":
-            if self._loop and not self._loop.run.stopping:
-                raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
-            if self._loop:
-                self._conclude(self._loop.run, state)
-            for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
-                workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
-                state.commit()
-            run = Run(RunContext(state, namespace, client, cluster), options)
-            if self._loop:
-                self._loop.take_over(run)
-            else:
-                self._loop = Loop(state, run, self._on_end)
-            self.latest_run = run.future
-            self.unmet_options = replace(options, budget=None, single_pass=False)
-            return run.future
-
-        return self.change(start)
-
-    def pause(self, why: str, *, now: bool = False) -> bool:
-        """Says whether there was a run to pause."""
-
-        def pause() -> bool:
-            if self._loop:
-                self._loop.stop(Outcome.PAUSED, why, now=now)
-            return self._loop is not None
-
-        return on_engine(pause)
+    def _pause(self, why: str, now: bool = False) -> None:
+        if self._loop:
+            self._loop.tell(Paused(Outcome.PAUSED, why, now))
 
     def cut_off(self) -> None:
         """Cancels the run because the process is exiting. The store notes that, for the next process to report."""
-
-        def cut_off() -> None:
-            if loop := self._loop:
-                loop.run.cut_off = tuple(one.flight.serial for one in loop.attempts.values())
-                loop.stop(Outcome.PAUSED, "The process exited.", now=True)
-
-        on_engine(cut_off)
-
-    def discard(self, task: str) -> None:
         if self._loop:
-            self._loop.discard(task)
+            self._loop.run.cut_off = tuple(one.context.serial for one in self._loop.attempts.values())
+            self._pause("The process exited.", now=True)
 
-    def _conclude(self, run: Run, state: PlanState) -> None:
-        if not run.future.done():
-            self._ended = run.conclude()
-            if self._ended.outcome is Outcome.FINISHED or self._ended.why is Limit.SAMPLE:
-                self.unmet_options = Options()
-            state.commit()
-            overview = Overview.of(self.path.stem, state, None, self._ended)
-            asyncio.get_running_loop().call_soon(run.future.set_result, overview)  # once the lock is released
+    def _conclude(self, loop: Loop) -> None:
+        if not loop.run.future.done():
+            self._ended = loop.run.conclude(loop.scheduler)
+            if self._ended.outcome is Outcome.FINISHED or self._ended.why == Limit.SAMPLE:
+                self._unmet_options, self._executor = Options(), None
+            loop.state.commit()
+            snapshot = self._snapshot(loop.state, has_ended=True)
+            asyncio.get_running_loop().call_soon(loop.run.future.set_result, snapshot)  # once the lock is released
 
     def _on_end(self, error: BaseException | None) -> None:
         loop, self._loop = self._loop, None
@@ -238,7 +250,7 @@ class Session:
         try:
             if error:
                 raise error
-            self._conclude(loop.run, loop.state)
+            self._conclude(loop)
         except BaseException as problem:
             self._forget()
             asyncio.get_running_loop().call_soon(loop.run.future.set_exception, _stopped_by(problem))
@@ -260,5 +272,5 @@ def _stop_runs() -> None:
     """Leaves each store closed and tidy when the interpreter exits in mid-run."""
     live = [session for session in list(_sessions.values()) if session.latest_run and not session.latest_run.done()]
     for session in live:
-        session.cut_off()
+        on_engine(session.cut_off)
     wait([session.latest_run for session in live if session.latest_run], timeout=5)

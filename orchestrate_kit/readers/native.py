@@ -14,6 +14,7 @@ from orchestrate_kit.core.spec import (
     MAX_NESTING,
     MAX_TASKS,
     MAX_TEXT_BYTES,
+    WORK_KEYS,
     Budget,
     Decompose,
     Document,
@@ -30,8 +31,7 @@ M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20 * MAX_TASKS
 _PROSE = ("prompt", "shell", "success", "context")
-_WORK = ("prompt", "python", "shell")
-_NOT_DEFAULTS = (*_WORK, "tasks", "needs", "for_each", "done")
+_NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "done")
 _KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price}
 _OTHER_WORDS = {
     **dict.fromkeys(("depends_on", "dependencies", "depends", "after", "requires", "deps"), "needs"),
@@ -273,7 +273,7 @@ def _unknown_key(key: str, model: type[BaseModel]) -> str:
 def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
     """The key at fault and what is wrong, if the keys of a task do not go together."""
     written = spec.model_fields_set
-    work = [key for key in _WORK if key in written]
+    work = [key for key in WORK_KEYS if key in written]
     if len(work) > 1:
         return work[1], f"it has both `{work[0]}` and `{work[1]}`. Make them two tasks."
     if not (work or spec.tasks or spec.done):

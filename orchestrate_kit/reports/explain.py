@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import networkx as nx
 
-from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Kind, Reason, Task
-from orchestrate_kit.core.wording import counted, first_few, listing, sentence, shorten
-from orchestrate_kit.reports.overview import OVERRIDE_OUTDATED, DisplayStatus, Limit, Overview
+from orchestrate_kit.core.task import Reason, Task
+from orchestrate_kit.core.wording import counted, first_few, listing, sentence, shorten, unchecked_lines
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 MOST_LISTED = 12
 MOST_UNSTARTED = 3  # more than these share one line
@@ -73,19 +73,13 @@ def remedy(overview: Overview, task: Task) -> str:
     if shown is DisplayStatus.DEADLOCKED:
         return f"The cycle is {overview.cycle_of(task.id)}"
     if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
-        if task.definition.kind is Kind.CHECK and task.parent:
+        if not task.definition.kind.has_result and task.parent:
             return f"Edit a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
         edit = "Raise its `timeout`" if task.status.reason is Reason.TIMEOUT else "Edit it"
         return f"See `%plan show {name}`. {edit}, or use `%plan retry {name}`."
     if any(other not in overview.tasks for other in task.definition.dependencies) and task.parent:
         return f"Use `%plan retry {word(task.parent.id)} --all`, or `%plan drop {name}`."
     return "" if task.status.finished or overview.activity else "Go on with `%plan run`."
-
-
-def unchecked_lines(unchecked: Mapping[str, str]) -> list[str]:
-    names = listing(dict.fromkeys(unchecked.values()), 3)
-    line = f"{listing(unchecked, 3)} may be out of date: that cannot be checked until you define {names}."
-    return [line] if unchecked else []
 
 
 def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
@@ -219,7 +213,7 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
     head = headline(overview, outcome)
     if before and (moved := changes(before, overview)):
         why = "\n".join(
-            ["Changed:", *moved, *([why] if why is not Limit.STEP else []), *(["Left:"] if overview.unfinished else [])]
+            ["Changed:", *moved, *([why] if why != Limit.STEP else []), *(["Left:"] if overview.unfinished else [])]
         )
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from orchestrate_kit.core import graph
-from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.core import fan_outs, graph
+from orchestrate_kit.core.task import Definition, Task
 from orchestrate_kit.reports.overview import DisplayStatus, Overview, is_unit
 from orchestrate_kit.store.records import Tally
 
@@ -15,9 +15,7 @@ def peer_groups(definition: Definition) -> list[Hashable]:
     """The kinds of task that this one is like, the closest first."""
     spec = definition.spec
     alike: list[Hashable] = [(definition.kind, str(spec.python), spec.model or spec.complexity)]
-    if row := definition.row:
-        return [(row.rpartition("/")[0], definition.id.removeprefix(row)), *alike]
-    return [(definition.id, ""), *alike]
+    return [fan_outs.peer_group(definition), *alike]
 
 
 class Experience:
@@ -59,10 +57,10 @@ def forecast(overview: Overview, concurrency: int) -> Forecast:
         )
         if moving and is_unit(task):
             typical = experience.typical(task.definition)
-            is_measured = typical and (task.definition.row or task.spec.estimate is None)
+            is_measured = typical and (task.definition.template_id or task.spec.estimate is None)
             expected = typical[1] if typical and is_measured else graph.estimate(task.definition)
             seconds[task.id] = max(0.0, expected - (live[task.id].seconds if task.id in live else 0.0))
-            if usd is not None and (typical or task.spec.prompt or task.definition.kind is Kind.FAN_OUT):
+            if usd is not None and (typical or task.spec.prompt or task.definition.kind.is_template):
                 usd = usd + typical[0] if typical else None
     critical = sum(seconds.get(task, 0.0) for task in overview.shape.schedule.critical_path)
     return Forecast(max(critical, sum(seconds.values()) / concurrency, *seconds.values()), usd)

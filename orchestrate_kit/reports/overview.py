@@ -2,22 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
 
 from orchestrate_kit.core import graph
-from orchestrate_kit.core.attempt import Outcome, Transcript
-from orchestrate_kit.core.ledger import Ledger
-from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Kind, Reason, State, Task
+from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.core.wording import counted, listing, shorten
-from orchestrate_kit.engine.state.plan_state import NO_TALLY, PlanState
+from orchestrate_kit.engine.snapshots import Snapshot, tree_from
 from orchestrate_kit.store.records import Tally
-
-OVERRIDDEN = "overridden"
-OVERRIDE_OUTDATED = "overridden, and its inputs have changed since"
 
 
 class DisplayStatus(StrEnum):
@@ -36,65 +28,16 @@ class DisplayStatus(StrEnum):
     COMPLETED = "completed"
 
 
-class Live(NamedTuple):
-    """An attempt under way."""
-
-    seconds: float
-    number: int
-    model: str | None
-    transcript: Transcript
-    waits_for: str
-
-
-@dataclass(frozen=True)
-class Activity:
-    """The run under way."""
-
-    elapsed: float
-    concurrency: int
-    stopping: bool
-    trouble: str
-    held: Mapping[str, str]
-    live: Mapping[str, Live]
-
-
-class Limit(StrEnum):
-    """Why a run paused, when it did all that it was asked to."""
-
-    STEP = "The step is done."
-    SAMPLE = "The sample is done."
-
-
-@dataclass(frozen=True)
-class Ended:
-    """The run that has just ended."""
-
-    outcome: Outcome
-    why: str = ""
-    held: Mapping[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Overview:
-    """A copy: it may be read from any thread, and nothing in it changes."""
+    """A snapshot, with what can be worked out from it. It may be read from any thread, and nothing in it changes."""
 
-    name: str
-    tasks: dict[str, Task]
-    shape: graph.Shape
-    tallies: Mapping[str, Tally]  # by stable_id
-    budget: Budget
-    ledger: Ledger
-    activity: Activity | None
-    ended: Ended | None
-
-    @classmethod
-    def of(cls, name: str, state: PlanState, activity: Activity | None, ended: Ended | None) -> "Overview":
-        machine, ledger = state.machine, state.ledger.copy()
-        return cls(name, machine.snapshot(), machine.shape, dict(state.tallies), state.budget, ledger, activity, ended)
+    def __init__(self, name: str, snapshot: Snapshot, shape: graph.Shape) -> None:
+        self.name, self.tasks, self.shape = name, tree_from(snapshot.tasks), shape
+        self.tallies, self.budget, self.ledger = snapshot.tallies, snapshot.budget, snapshot.ledger
+        self.activity, self.ended = snapshot.activity, snapshot.ended
 
     def tally(self, task: Task) -> Tally:
-        return self.tallies.get(task.definition.stable_id, NO_TALLY)
+        return self.tallies.get(task.definition.stable_id, Tally())
 
     @property
     def seconds(self) -> float:
@@ -190,8 +133,7 @@ class Overview:
 
     def _waits_for(self, task: Task) -> str:
         if task.status.waiting:
-            part = "row" if task.definition.kind is Kind.FAN_OUT else "subtask"
-            return f"waits for {len(task.pending):,} of {counted(len(task.children), part)}"
+            return f"waits for {len(task.pending):,} of {counted(len(task.children), task.definition.kind.child_noun)}"
         others = task.definition.dependencies
         if gone := [other for other in others if other not in self.tasks]:
             return f"needs {listing(gone, 3)}, which the plan no longer has"
@@ -209,5 +151,5 @@ _OBSTACLES = {
 
 def is_unit(task: Task) -> bool:
     return not task.children or (
-        task.definition.kind not in (Kind.GROUP, Kind.FAN_OUT) and not (task.status.waiting or task.status.finished)
+        not task.definition.kind.holds_tasks and not (task.status.waiting or task.status.finished)
     )

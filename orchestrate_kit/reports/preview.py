@@ -1,41 +1,26 @@
 """What `preview` gives back."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from orchestrate_kit.core.wording import first_few, listing, printable
-from orchestrate_kit.reports.explain import dollars, unchecked_lines
+from orchestrate_kit.core.wording import first_few, listing, printable, unchecked_lines
+from orchestrate_kit.engine.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
+from orchestrate_kit.reports.explain import dollars
 
 if TYPE_CHECKING:
     import pandas as pd
 
-RUN, CHECK, MAYBE, REUSE, SKIP = "run", "check", "maybe", "reuse", "skip"
-UNKNOWN_ROWS = "with rows that are not known yet, and are not in the estimate"
 MOST_LINES = 15
 _HEADINGS = {RUN: "to run", CHECK: "to check again", MAYBE: "that may run", REUSE: "reused", SKIP: "left out"}
 
 
-class Step(NamedTuple):
-    action: str
-    reason: str = ""
-    low: float = 0.0
-    high: float = 0.0
-    measured: bool = False
-
-
-@dataclass(frozen=True, repr=False)
 class Preview:
     """What a run would do. Printing it gives the summary."""
 
-    _name: str
-    _steps: dict[str, Step]
-    _groups: dict[str, str]  # each row's fan-out
-    _left: float | None
-    _unchecked: dict[str, str]
-    _unpriced: list[str]
-    prompts: dict[str, str]
-    """A few of the prompts that would be sent, by task id."""
+    def __init__(self, name: str, found: DryRun) -> None:
+        self._name, self._found, self._steps = name, found, found.steps
+        self.prompts = found.prompts
+        """A few of the prompts that would be sent, by task id."""
 
     @property
     def tasks(self) -> "pd.DataFrame":
@@ -52,7 +37,12 @@ class Preview:
     def __repr__(self) -> str:
         counts = Counter(step.action for step in self._steps.values())
         totals = ", ".join(f"{counts[action]:,} {words}" for action, words in _HEADINGS.items() if counts[action])
-        lines = [f"{self._name}: {totals}", *self._reasons(), *unchecked_lines(self._unchecked), self._cost_line()]
+        lines = [
+            f"{self._name}: {totals}",
+            *self._reasons(),
+            *unchecked_lines(self._found.unchecked),
+            self._cost_line(),
+        ]
         for task, prompt in self.prompts.items():
             text = (
                 prompt if len(prompt) <= 900 else f"{prompt[:500]}\n[{len(prompt) - 800:,} characters]\n{prompt[-300:]}"
@@ -64,7 +54,7 @@ class Preview:
         alike: dict[tuple[str, str], list[str]] = {}
         for task, step in self._steps.items():
             if step.action != REUSE:
-                alike.setdefault((step.action, step.reason), []).append(self._groups.get(task, task))
+                alike.setdefault((step.action, step.reason), []).append(self._found.groups.get(task, task))
         ordered = sorted(alike.items(), key=lambda item: list(_HEADINGS).index(item[0][0]))
         lines = [
             f"  {action:<5} {len(tasks):>5,} {reason} ({listing(dict.fromkeys(tasks), 3)})"
@@ -74,14 +64,14 @@ class Preview:
 
     def _cost_line(self) -> str:
         low, high = self.cost
-        if self._unpriced:
-            stop = "" if self._left is None else " Under a dollar budget, it will not run without one."
+        if self._found.unpriced:
+            stop = "" if self._found.left is None else " Under a dollar budget, it will not run without one."
             remedy = f"Check the id, or give one under `prices`.{stop}"
-            return f"The cost is not known: there is no price for {listing(self._unpriced)}. {remedy}"
+            return f"The cost is not known: there is no price for {listing(self._found.unpriced)}. {remedy}"
         if not high:
             is_unknown = any(step.reason == UNKNOWN_ROWS for step in self._steps.values())
             return "The cost is not known yet." if is_unknown else "It would cost nothing."
         bases = {"measured costs" if step.measured else "prompt sizes" for step in self._steps.values() if step.high}
         basis = " and ".join(sorted(bases))
-        left = "" if self._left is None else f" {dollars(max(0, self._left))} of the budget is left."
+        left = "" if self._found.left is None else f" {dollars(max(0, self._found.left))} of the budget is left."
         return f"It would cost about {dollars(low)} to {dollars(high)}, going by {basis}.{left}"

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import json
 
-from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.task import Kind, State, Task
+from orchestrate_kit.core.attempt import Limit, Outcome
+from orchestrate_kit.core.task import State, Task
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.state.results import has_result
 from orchestrate_kit.reports import explain
-from orchestrate_kit.reports.overview import Limit, Overview
+from orchestrate_kit.reports.overview import Overview
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,15 +20,13 @@ class LazyResults(Mapping[str, Any]):
     """Results by task id. Each is read from the store when it is asked for."""
 
     def __init__(self, tasks: Mapping[str, Task], load: Callable[[Task], Any]) -> None:
-        self._tasks = {
-            task.id: task for task in tasks.values() if has_result(task) and task.definition.kind is not Kind.CHECK
-        }
+        self._tasks = {task.id: task for task in tasks.values() if task.has_result and task.definition.kind.has_result}
         self._load = load
 
     def __getitem__(self, task: str) -> Any:
         found = self._tasks[task]
         small = found.status.output.json if found.status.output and not found.children else ""
-        return json.decode(small) if small and found.definition.kind is not Kind.FAN_OUT else self._load(found)
+        return json.decode(small) if small and found.definition.kind.has_own_result else self._load(found)
 
     def __contains__(self, task: object) -> bool:
         return task in self._tasks
@@ -101,7 +98,7 @@ class Report:
 
     @property
     def _can_step(self) -> bool:
-        return self._why is Limit.STEP
+        return self._why == Limit.STEP
 
     def _since(self, before: Overview) -> "Report":
         """Makes the text say what has changed since then."""

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-import duckdb
 import networkx as nx
 
 from orchestrate_kit.core import graph
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import counted
+from orchestrate_kit.engine.comparison import Comparison
+from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.overview import Overview
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def task_table(overview: Overview) -> "pd.DataFrame":
     slack, rows = dict(overview.shape.schedule.slack), []
     for task in overview.tasks.values():
         definition, status, tally = task.definition, task.status, overview.tally(task)
-        if definition.row and definition.parent:  # a row has its fan-out's slack
+        if definition.parent and task.id not in slack:  # it is made from its parent's template, and shares its slack
             slack[task.id] = slack[definition.parent]
         reason = status.reason.value if status.reason else None
         where = (task.id, definition.parent, definition.kind.value, status.state.value, reason)
@@ -41,17 +42,14 @@ def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
     return digraph
 
 
-def select(db: duckdb.DuckDBPyConnection, query: str) -> "pd.DataFrame":
-    """Runs a query that only reads."""
-    try:
-        statements = db.extract_statements(query)
-        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-            raise PlanError("Give one query that only reads, such as `SELECT * FROM tasks`.")
-        return db.execute(query).df()
-    except duckdb.Error as error:
-        hint = (
-            " The views are tasks, attempts, results, calls, events and runs."
-            if isinstance(error, duckdb.CatalogException)
-            else ""
-        )
-        raise PlanError(f"{str(error).split(chr(10) + chr(10))[0].replace(chr(10), ' ')}{hint}") from None
+def comparison_table(found: Comparison) -> "pd.DataFrame":
+    """A row for each task whose result differs. `attrs["summary"]` has the totals."""
+    import pandas as pd
+
+    table = pd.DataFrame(found.rows, columns=["id", "change", "before", "after", "cost_before", "cost_after"])
+    table, worth, spent = table.set_index("id"), list(map(dollars, found.worth)), list(map(dollars, found.spent))
+    table.attrs["summary"] = (
+        f"Run {found.runs[0]} → run {found.runs[1]}: {len(table):,} of {counted(found.results, 'result')} differ. "
+        f"The results cost {worth[0]} → {worth[1]} to make; the runs themselves spent {spent[0]} and {spent[1]}."
+    )
+    return table

@@ -18,11 +18,11 @@ import cloudpickle
 from msgspec import json
 
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.spec import PACKED, is_frozen
 
 SCRIPT_MODULE = "__plan__"  # what a file is loaded as, when it stands in for the notebook
 NOTEBOOK_MODULES = ("__main__", SCRIPT_MODULE)
 
-_PACKED = "$packed"
 _MAX_JSON_DEPTH = 100
 
 
@@ -90,17 +90,13 @@ class Codec:
         if is_json(value) and not is_frozen(value):
             return value
         codec, data = self.pack(value)
-        return {_PACKED: [codec, base64.b64encode(data).decode()]}
+        return {PACKED: [codec, base64.b64encode(data).decode()]}
 
     def thaw(self, value: Any) -> Any:
         if is_frozen(value):
-            codec, data = value[_PACKED]
+            codec, data = value[PACKED]
             return self.unpack(Packed(codec, base64.b64decode(data)))
         return json.decode(json.encode(value)) if isinstance(value, list | dict) else value
-
-
-def is_frozen(value: object) -> bool:
-    return isinstance(value, dict) and _PACKED in value
 
 
 def is_json(value: Any, depth: int = 0) -> bool:

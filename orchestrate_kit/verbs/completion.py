@@ -12,6 +12,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Reason, State, Status
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.home import stored_names
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.reports.explain import word
 from orchestrate_kit.verbs.table import TEXT, VERBS
 from orchestrate_kit.verbs.usage import Door, Verb
@@ -66,6 +67,6 @@ def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> 
     if wanted == "TASK" or (not wanted and positional == "task"):
         named = next((name for flag, name in pairwise(words) if flag in ("-p", "--plan")), None)
         fits = _FITS.get(verb.name, lambda status: True)
-        tasks = door.plan(named, use=False)._overview().tasks.values()
+        tasks = session_of(door.plan(named, use=False)).overview().tasks.values()
         return [word(task.id) for task in sorted(tasks, key=lambda task: task.id.count("/")) if fits(task.status)]
     return []

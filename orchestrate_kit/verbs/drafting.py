@@ -10,11 +10,12 @@ from typing import Any
 from orchestrate_kit.agent import prompts
 from orchestrate_kit.agent.replies import unfenced
 from orchestrate_kit.core import graph
+from orchestrate_kit.core.children import declare
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.engine.define.linking import Linker, declare
+from orchestrate_kit.engine.define.linking import Linker
 from orchestrate_kit.engine.home import Home, folder
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.reach import is_library

@@ -7,11 +7,12 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, listing
+from orchestrate_kit.engine.decisions import Answer, Reject
 from orchestrate_kit.engine.home import folder, name_for_file, stored_names
-from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.queries import ReadDocument, ReadHistory
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.text import as_data
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.readers.writing import as_yaml
@@ -79,7 +80,9 @@ def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
     asked = {name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
-    plan._start(**asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None)
+    session_of(plan).start(
+        **asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None
+    )
     if given.background:
         door.show_tree(plan)
         return None
@@ -91,7 +94,7 @@ def waited(door: Door, plan: Plan) -> Report:
         with door.watching(plan):
             return plan.wait()
     except KeyboardInterrupt as interrupt:  # it may have come while the tree was being drawn
-        return plan._interrupt(interrupt)
+        return session_of(plan).interrupt(interrupt)
 
 
 @verb(option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
@@ -103,7 +106,7 @@ def _step(door: Door, given: Arguments) -> Report:
     if not passes.isdecimal() or not int(passes):
         raise PlanError("The number of passes must be 1 or more, as in `%plan step 3`.")
     plan = _plan(door, given)
-    before = plan._overview()
+    before = session_of(plan).overview()
     with door.watching(plan):
         for _ in range(int(passes)):
             if not (report := plan.step())._can_step:
@@ -115,7 +118,7 @@ def _step(door: Door, given: Arguments) -> Report:
 def _pause(door: Door, given: Arguments) -> str:
     """Start nothing more."""
     plan = _plan(door, given)
-    activity = plan._overview().activity
+    activity = session_of(plan).overview().activity
     plan.pause(given.now)
     if not activity:
         return f"`{plan.name}` is not running."
@@ -127,7 +130,7 @@ def _pause(door: Door, given: Arguments) -> str:
 def _wait(door: Door, given: Arguments) -> Report:
     """Wait for a background run, and report on it."""
     plan = _plan(door, given)
-    return waited(door, plan) if plan._overview().activity else plan.wait()
+    return waited(door, plan) if session_of(plan).overview().activity else plan.wait()
 
 
 @verb(NAME)
@@ -143,7 +146,7 @@ def _list(door: Door, given: Arguments) -> str:
     def lines() -> Iterator[str]:
         for name in sorted(stored_names(door.home)):
             try:
-                yield explain.headline(Plan.recover(name, {}, door.home)._overview())
+                yield explain.headline(session_of(Plan.recover(name, {}, door.home)).overview())
             except PlanError as error:
                 yield f"{name}: {error}"
 
@@ -154,7 +157,7 @@ def _list(door: Door, given: Arguments) -> str:
 def _show(door: Door, given: Arguments) -> object:
     """Show a task's prompt, transcript, result, attempts and cost."""
     plan = _plan(door, given)
-    history, overview = plan._history(given.task), plan._overview()
+    history, overview = session_of(plan).send(ReadHistory(given.task)), session_of(plan).overview()
     if getattr(given, "json", False):
         try:
             result = as_data(plan[history.task])
@@ -186,14 +189,14 @@ def _accept(door: Door, given: Arguments) -> str:
 def _reject(door: Door, given: Arguments) -> str:
     """Have a task done again, with your note as feedback."""
     plan = _plan(door, given)
-    return plan._reject(given.task, _text(given)) or _and_then(plan, f"Rejected `{given.task}`.")
+    return session_of(plan).send(Reject(given.task, _text(given))) or _and_then(plan, f"Rejected `{given.task}`.")
 
 
 @verb(TASK, option(TEXT, "your answer", nargs="+"))
 def _answer(door: Door, given: Arguments) -> str:
     """Answer the question that a task asked."""
     plan = _plan(door, given)
-    return plan._answer(given.task, _text(given)) or _and_then(plan, f"Answered `{given.task}`.")
+    return session_of(plan).send(Answer(given.task, _text(given))) or _and_then(plan, f"Answered `{given.task}`.")
 
 
 @verb(ANY_TASK, switch("--all", "also redo the tasks that succeeded"))
@@ -245,7 +248,7 @@ def _load(door: Door, given: Arguments) -> None:
     plan = from_file(door, given.file, given, given.budget)
     door.adopt(plan)
     if given.edit:
-        door.offer(plan.name, as_yaml(plan._session.read(PlanState.document)))
+        door.offer(plan.name, as_yaml(session_of(plan).send(ReadDocument())))
     else:
         door.show_tree(plan)
 
@@ -298,7 +301,7 @@ _OUT = option("--out", "also write the picture to this SVG file", metavar="FILE"
 @verb(NAME, _OUT)
 def _graph(door: Door, given: Arguments) -> Chart:
     """Draw the dependencies, with the critical path and any cycles."""
-    return _saved(graph_chart(_plan(door, given)._overview()), given.out)
+    return _saved(graph_chart(session_of(_plan(door, given)).overview()), given.out)
 
 
 @verb(NAME, _OUT)
@@ -319,7 +322,7 @@ def _saved(chart: Chart, file: str | None) -> Chart:
 
 
 def _and_then(plan: Plan, done: str) -> str:
-    overview = plan._overview()
+    overview = session_of(plan).overview()
     can_go_on = not overview.activity and any(task.runnable for task in overview.unfinished)
     return f"{done} Go on with `%plan run`." if can_go_on else done
 

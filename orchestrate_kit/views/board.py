@@ -8,7 +8,8 @@ from ipywidgets import HTML, HBox, Text, VBox, Widget
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.engine.commands import Start
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views import markup
 from orchestrate_kit.views.controls import WINDOW, Card, Pane, RowWindow, button, show, styled
@@ -26,7 +27,7 @@ class Board:
         self._chosen: str | None = None
         self._header, self._refusal = HTML(), HTML()
         self._pause = button("Pause", lambda: self._act(plan.pause))
-        self._resume = button("Resume", lambda: self._act(plan._resume), "primary")
+        self._resume = button("Resume", lambda: self._act(self._go_on), "primary")
         self._filter = styled(Text(placeholder="Filter by name, state or error"), "ok-filter")
         self._filter.observe(self._on_filter, "value")
         self._cards = [Card(plan, self._decide) for _ in range(CARDS)]
@@ -92,15 +93,18 @@ class Board:
 
         def decide() -> None:
             decision()
-            overview = self._plan._overview()
+            overview = session_of(self._plan).overview()
             if (
                 overview.ended
                 and overview.ended.outcome in (Outcome.WAITING, Outcome.BLOCKED)
                 and any(task.runnable for task in overview.unfinished)
             ):
-                self._plan._resume()
+                self._go_on()
 
         return self._act(decide)
+
+    def _go_on(self) -> None:
+        session_of(self._plan).send(Start())
 
     def widgets(self) -> Iterator[Widget]:
         found = [self.widget]

@@ -8,8 +8,10 @@ from ipywidgets import HTML, Box, Button, ButtonStyle, GridBox, HBox, Layout, Te
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Task
+from orchestrate_kit.engine.decisions import Answer, Reject
 from orchestrate_kit.engine.history import History
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views import detail, markup
 from orchestrate_kit.views.outline import Gap, Row
@@ -64,9 +66,10 @@ class RowWindow:
             self._buttons[2 * place + 1].description = row.task[-80:] if isinstance(row, Row) else "more"
 
 
-def _insist(decide: Callable[[str, str], str | None], task: str, text: str) -> None:
+def _insist(plan: Plan, command: type[Answer | Reject], task: str, text: str) -> None:
     """A click is never a notebook being run again, so words that were taken for that are said once more."""
-    if decide(task, text) and (unchanged := decide(task, text)):
+    session = session_of(plan)
+    if session.send(command(task, text)) and (unchanged := session.send(command(task, text))):
         raise PlanError(unchanged)
 
 
@@ -79,9 +82,9 @@ class Decisions:
         self._last = ("", 0.0)  # the task that was last decided on, and when
         self._text = Text()
         self._buttons = {
-            "answer": button("Answer", partial(self._send, partial(_insist, plan._answer)), "primary"),
+            "answer": button("Answer", partial(self._send, partial(_insist, plan, Answer)), "primary"),
             "accept": button("Accept", lambda: self._decide(partial(plan.accept, self.task)), "success"),
-            "reject": button("Reject", partial(self._send, partial(_insist, plan._reject))),
+            "reject": button("Reject", partial(self._send, partial(_insist, plan, Reject))),
             "retry": button("Retry", lambda: self._decide(partial(plan.retry, self.task))),
         }
         self._with_retry = with_retry
@@ -155,7 +158,7 @@ class Pane:
         if task:
             version = (task.id, task.status)
             if not self._history or self._history[0] != version:
-                self._history = (version, self._plan._history(task.id))
+                self._history = (version, session_of(self._plan).send(ReadHistory(task.id)))
             live = detail.live_part(overview, task)
             self._title.value = markup.title(overview, task)
             self._streaming.value = markup.streaming(live) if live else ""

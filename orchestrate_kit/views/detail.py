@@ -7,7 +7,8 @@ from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.task import FAILURES, State, Task
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.history import History, PastAttempt
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.outline import short_model
@@ -85,9 +86,9 @@ def facts_of(overview: Overview, task: Task) -> str:
 
 def conclusion(plan: Plan) -> str:
     """The result of the last task, once the whole plan is finished."""
-    overview = plan._overview()
+    overview = session_of(plan).overview()
     last = [task for task in overview.tasks.values() if not task.parent][-1]
-    result = None if overview.unfinished else plan._history(last.id).result
+    result = None if overview.unfinished else session_of(plan).send(ReadHistory(last.id)).result
     return f"{printable(last.id)}:\n{_bounded(result)}" if result else ""
 
 

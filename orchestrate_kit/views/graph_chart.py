@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Task
 from orchestrate_kit.core.wording import counted, shorten
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.layers import Layers, arrange
@@ -76,7 +76,7 @@ def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
         ]
     chosen = set(level)
     while level:
-        parents = (task for task in level if task.definition.kind is not Kind.FAN_OUT and len(task.children) <= LARGE)
+        parents = (task for task in level if not task.definition.kind.is_template and len(task.children) <= LARGE)
         level = [child for task in parents for child in task.children.values()]
         if len(chosen) + len(level) > MOST_NODES:
             break
@@ -190,7 +190,7 @@ def _draw_node(chart: Chart, overview: Overview, task: Task, centre: Point, crit
     about = short_model(overview.tally(task).model) or kind
     if task.children and folded:
         done = len(task.children) - len(task.pending)
-        about = f"{done:,} of {counted(len(task.children), 'row' if kind is Kind.FAN_OUT else 'subtask')}"
+        about = f"{done:,} of {counted(len(task.children), kind.child_noun)}"
     chart.label(look.glyph, x + 14, y + 18, fill=look.colour, font_weight=700, text_anchor="middle")
     chart.label(shorten(task.definition.name, 17), x + 26, y + 18, fill="#1f2328", font_weight=600)
     chart.label(shorten(about, 22), x + 26, y + 33, fill="#57606a", font_size=11)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from IPython.display import display
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views import text
 from orchestrate_kit.views.board import Board
@@ -35,9 +35,9 @@ class LiveTree:
         self._retired = False
         hide = f".{self._mark}, .jp-OutputArea-child:has(.{self._mark}) {{ display: none; }}"
         self.board = Board(plan, self.notice, hide)
-        plan._session.watchers.add(self)
+        session_of(plan).watchers.add(self)
         with (pacer := Pacer()):
-            overview = plan._overview()
+            overview = session_of(plan).overview()
             self.board.update(overview)
         self._running = overview.activity is not None
         self._static, self._static_at = self._static_copy(overview), time.monotonic()
@@ -60,7 +60,7 @@ class LiveTree:
             if self._retired:
                 return
             self._running = False
-            overview = self._plan._overview()
+            overview = session_of(self._plan).overview()
             self._running = overview.activity is not None
             self.board.update(overview)
             if not self._running or time.monotonic() - self._static_at > STATIC_EVERY:
@@ -86,7 +86,7 @@ class LiveTree:
         """Leaves the static copy in the widget's place."""
         with self._painting:
             self._retired = True
-        self._plan._session.watchers.discard(self)
+        session_of(self._plan).watchers.discard(self)
         self.notice()
         self._widget_output.update(_NOTHING, raw=True)
         if self._own != self._static:

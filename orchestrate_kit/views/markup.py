@@ -6,12 +6,12 @@ from html import escape
 
 from rich.cells import cell_len
 
-from orchestrate_kit.core.attempt import Outcome
+from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.core.wording import counted, printable, shorten
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.forecast import forecast
-from orchestrate_kit.reports.overview import DisplayStatus, Limit, Overview
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.detail import Part, facts_of
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import Gap, Row
@@ -97,7 +97,7 @@ def _messages(overview: Overview) -> list[str]:
     messages = [f"Cycle: {cycle}" for cycle in overview.cycles[:3]]
     if overview.activity and overview.activity.trouble:
         messages.append(f"Waiting to try again: {overview.activity.trouble}.")
-    if (ended := overview.ended) and overview.unfinished and ended.why is not Limit.STEP:
+    if (ended := overview.ended) and overview.unfinished and ended.why != Limit.STEP:
         advice = explain.next_step(overview, ended.outcome) if ended.outcome is Outcome.BUDGET else ""
         messages.append(f"{ended.why} {advice}".strip())
     return [message for message in (*messages, *list(dict.fromkeys(overview.held.values()))[:3]) if message]

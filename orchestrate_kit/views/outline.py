@@ -174,7 +174,7 @@ class Outline:
             return counts_text(self._overview.statuses[child] for child in source.children)
         if task.status.given:
             return "marked done in the plan"
-        return source.status.output.preview if source.status.output and source.definition.kind is not Kind.CHECK else ""
+        return source.status.output.preview if source.status.output and source.definition.kind.has_result else ""
 
 
 _KIND_WORDS: dict[Kind, str] = {kind: kind.value for kind in Kind if kind is not Kind.GROUP}

@@ -1,15 +1,15 @@
 """What `%recover` says."""
 
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.engine.define.notebook_names import missing_names
-from orchestrate_kit.engine.work import workspaces
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.engine.commands import TakeRecovery
+from orchestrate_kit.engine.queries import FindLooseEnds
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports import explain
 
 
 def recovery_notice(plan: Plan) -> str:
     """What recovery changed, and which names have to be defined again."""
-    found, overview = plan._session.take_recovery(), plan._overview()
+    found, overview = session_of(plan).send(TakeRecovery()), session_of(plan).overview()
     lines = [f"Recovered {explain.headline(overview)}"]
     given_up = [task for task in found.lost if overview.tasks[task].status.failed]
     if queued := [task for task in found.lost if task not in given_up]:
@@ -22,8 +22,9 @@ def recovery_notice(plan: Plan) -> str:
         lines.append(f"  The work that was cut off had cost {explain.dollars(found.usd) if found.usd else 'nothing'}.")
     if found.uncertain_usd:
         lines.append(f"  Cut-off calls stay charged at their reservation: {explain.dollars(found.uncertain_usd)}.")
-    if not overview.activity and (undone := plan._session.read(workspaces.awaiting_rollback)):
+    undone, needed = session_of(plan).send(FindLooseEnds(is_running=overview.activity is not None))
+    if undone:
         lines.append(f"  The next run first rolls these files back, and keeps a copy: {listing(undone, 20)}.")
-    if needed := plan._session.read(lambda state: missing_names(state, plan._namespace)):
+    if needed:
         lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from rich.live import Live
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable, shorten
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views import text
 from orchestrate_kit.views.pacing import Pacer
@@ -25,7 +25,7 @@ _NEWS = (
 
 
 def print_tree(plan: Plan, console: Console) -> None:
-    lines = text.tree_lines(plan._overview(), width=console.width if console.is_terminal else 160)
+    lines = text.tree_lines(session_of(plan).overview(), width=console.width if console.is_terminal else 160)
     console.print(text.as_rich(lines)) if console.is_terminal else print(text.as_plain(lines), file=console.file)
 
 
@@ -33,17 +33,17 @@ def print_tree(plan: Plan, console: Console) -> None:
 def watching(plan: Plan, console: Console) -> Iterator[None]:
     """Shows the plan's progress for as long as the block lasts."""
     if not console.is_terminal:
-        log = _Log(plan._overview(), console)
-        with _repeating(lambda: log.update(plan._overview())):
+        log = _Log(session_of(plan).overview(), console)
+        with _repeating(lambda: log.update(session_of(plan).overview())):
             yield
-        log.update(plan._overview())
+        log.update(session_of(plan).overview())
         return
     with Live(
         console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
     ) as live:
 
         def paint() -> None:
-            lines = text.tree_lines(plan._overview(), max(5, console.height - 3), console.width)
+            lines = text.tree_lines(session_of(plan).overview(), max(5, console.height - 3), console.width)
             live.update(text.as_rich(lines), refresh=True)
 
         with _repeating(paint):

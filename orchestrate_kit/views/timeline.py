@@ -9,7 +9,7 @@ from rich.cells import set_cell_size
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.plan import Plan
+from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.explain import duration
 from orchestrate_kit.reports.overview import DisplayStatus
 from orchestrate_kit.views.looks import GREY, LOOKS
@@ -90,7 +90,7 @@ def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_o
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
     """The bars, and where each run starts."""
-    overview, runs = plan._overview(), plan.sql("SELECT run, seconds FROM runs")
+    overview, runs = session_of(plan).overview(), plan.sql("SELECT run, seconds FROM runs")
     starts = dict(zip(runs["run"], accumulate(runs["seconds"], initial=0.0), strict=False))
     attempts = plan.sql(
         f"""SELECT run, task, CASE reason WHEN 'question' THEN reason ELSE status END, attempts.seconds,

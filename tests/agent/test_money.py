@@ -15,9 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit import Plan
+from orchestrate_kit.engine.session import session_for
 from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.engine.work import batching
 from orchestrate_kit.models import calls
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 
@@ -31,7 +33,7 @@ def rows(count, prompt="Rate {{ item }}", **keys):
 
 def crash(plan):
     """Ends the run as a kill would: nothing more is committed."""
-    session = plan._session
+    session = session_for(session_of(plan).path)
     on_engine(lambda: session._loop and session._loop.abandon(StoreError("killed")))
 
 

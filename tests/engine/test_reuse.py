@@ -13,6 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 
 NOTEBOOK = """
@@ -55,7 +56,7 @@ def test_five_hundred_rows_are_each_paid_for_once(make, api, names):
 
     fresh = {"__name__": "__main__", "papers": papers.copy()}  # Restart and Run All
     cell(fresh, NOTEBOOK)
-    assert (Plan(REVIEW, "p", fresh, restarted(plan)._session.path.parent, api.client).run().outcome, calls()) == (
+    assert (Plan(REVIEW, "p", fresh, session_of(restarted(plan)).path.parent, api.client).run().outcome, calls()) == (
         "finished",
         (0, 0),
     )

@@ -7,6 +7,8 @@ import pytest
 from helpers import states, until, worked
 
 from orchestrate_kit import PlanError
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.views import detail
 
 VANDAL = """echo changed > edited; echo new > 'new "é"'; rm gone; chmod 600 tool; mkdir -p made/deep; rmdir empty
@@ -58,8 +60,10 @@ def test_a_timeout_rolls_back_byte_for_byte_and_restore_brings_the_changes_back(
     assert plan.run().blocked == {"vandal": "timeout"}
     assert (contents(), Path("w/earlier").read_text(), Path("w/.git/index").read_bytes()) == (before, "kept\n", index)
     assert is_gone(int(Path("pid").read_text()))
-    overview = plan._overview()
-    assert "~ edited\n    - gone" in detail.as_text(overview, overview.tasks["vandal"], plan._history("vandal"))
+    overview = session_of(plan).overview()
+    assert "~ edited\n    - gone" in detail.as_text(
+        overview, overview.tasks["vandal"], session_of(plan).send(ReadHistory("vandal"))
+    )
 
     Path("w/ignored").write_text("mine, since")
     assert "ignored.restored-" in plan.restore("vandal")

@@ -299,7 +299,7 @@ def test_a_loaded_plan_never_borrows_another_plans_client(kernel):
     notebook.run("from orchestrate_kit.testing import ScriptedAPI\nclient = ScriptedAPI('tasks: {a: x}').client")
     notebook.run("%plan load tasks.md -p one --client client")
     notebook.run("%plan load tasks.md -p two")
-    assert notebook.run("one._client is client, two._client") == "(True, None)"
+    assert notebook.run("one._session.model_client is client, two._session.model_client") == "(True, None)"
     assert notebook.run("%plan draft --client client Do it").startswith("Drafted")
 
 

@@ -10,6 +10,8 @@ import pytest
 from helpers import called, restarted, states, worked
 
 from orchestrate_kit import Plan
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.migrations import MIGRATIONS
 
 HERE = Path(__file__).parent
@@ -37,7 +39,7 @@ def test_its_states_results_decisions_and_costs_are_all_there(plan):
     }
     assert (plan["scope"], plan["report"]) == ("Adults.", "A scripted reply for report/combine.")
     assert (plan["point"], plan["by_hand"], list(plan["rows"].result)) == (WRITER["Point"](3), {1, 2}, [1, 2])
-    history = plan._history("scope")
+    history = session_of(plan).send(ReadHistory("scope"))
     assert history.decisions.answers == (("Which ages?", "Over 18."),)
     assert history.decisions.rejections == ("Too wide.",)
     assert ("reply", "Everyone.") in history.attempts[1].transcript

@@ -7,6 +7,8 @@ import pytest
 from helpers import restarted
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.store import migrations
 
 STORE = Path(".orchestrate/p.duckdb")
@@ -101,7 +103,7 @@ def test_opening_recovering_and_viewing_run_no_code_from_the_store(make, names):
     plan.run()
     Path("sprung").unlink()
     plan = restarted(plan, names)
-    assert "Trap" in plan._history("a").result
+    assert "Trap" in session_of(plan).send(ReadHistory("a")).result
     assert (len(plan.tasks), len(plan.log), list(plan.run().results)) == (1, 1, ["a"])
     assert not Path("sprung").exists()
     plan["a"]

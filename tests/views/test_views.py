@@ -11,6 +11,8 @@ from nbformat import v4
 from rich.console import Console
 
 from orchestrate_kit import PlanWarning
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views import controls, detail, terminal, text
 from orchestrate_kit.views.board import Board
@@ -25,7 +27,7 @@ HOSTILE = "<script>alert(1)<\\script> \x1b[2J\x1b]0;title\x07\x9b31m [red]x"
 
 def board_of(plan):
     board = Board(plan, lambda: None)
-    board.update(plan._overview())
+    board.update(session_of(plan).overview())
     return board
 
 
@@ -41,7 +43,7 @@ def click(board, label):
                 yield from visible(child)
 
     next(one for one in visible(board.widget) if getattr(one, "description", "") == label).click()
-    board.update(board._plan._overview())
+    board.update(session_of(board._plan).overview())
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def hostile(make, api, names):
 
 
 def test_names_results_and_errors_stay_text_in_every_view(hostile):
-    overview, board = hostile._overview(), board_of(hostile)
+    overview, board = session_of(hostile).overview(), board_of(hostile)
     pages = [text.as_html(text.tree_lines(overview)), graph_chart(overview).svg, timeline(hostile).svg]
     screen = io.StringIO()
     terminal.print_tree(hostile, Console(file=screen, force_terminal=True, width=200))
@@ -69,7 +71,7 @@ def test_names_results_and_errors_stay_text_in_every_view(hostile):
     for task in overview.tasks.values():
         click(board, task.id)
         pages.append(html_of(board))
-        texts += [detail.as_text(overview, task, hostile._history(task.id)), hostile.why(task.id)]
+        texts += [detail.as_text(overview, task, session_of(hostile).send(ReadHistory(task.id))), hostile.why(task.id)]
     for page in pages:
         assert "<script" not in page
         assert "&lt;script&gt;" in page
@@ -80,7 +82,7 @@ def test_names_results_and_errors_stay_text_in_every_view(hostile):
 def test_the_static_tree_survives_nbconverts_sanitiser(make):
     plan = make({"first": ECHO})
     plan.run()
-    output = v4.new_output("display_data", {"text/html": text.as_html(text.tree_lines(plan._overview()))})
+    output = v4.new_output("display_data", {"text/html": text.as_html(text.tree_lines(session_of(plan).overview()))})
     page, _ = HTMLExporter(sanitize_html=True, template_name="basic").from_notebook_node(
         v4.new_notebook(cells=[v4.new_code_cell(outputs=[output])])
     )
@@ -101,21 +103,21 @@ def large(make, names):
 
 
 def test_a_large_parent_folds_to_counts_with_what_needs_attention_first(large):
-    window = Outline(large._overview(), Folds(), 36).window()
+    window = Outline(session_of(large).overview(), Folds(), 36).window()
     assert [row.name for row in window if isinstance(row, Row)] == ["rows", "150", "0", "1", "2", "3", "4", "after"]
     assert window[7] == Gap(1, "194 more: 194 completed", "rows")
-    assert (window[0].note, window[-1].standing) == ("waits on rows/150, which failed", "stranded")
+    assert (window[0].note, window[-1].status) == ("waits on rows/150, which failed", "stranded")
 
 
 @pytest.mark.parametrize(
     ("query", "shown"), [("zerodivision", ["rows", "150"]), ("rows/199", ["rows", "199"]), ("nothing", [])]
 )
 def test_the_filter_finds_names_states_and_errors(large, query, shown):
-    assert [row.name for row in Outline(large._overview(), Folds(query=query), 36).window()] == shown
+    assert [row.name for row in Outline(session_of(large).overview(), Folds(query=query), 36).window()] == shown
 
 
 def test_every_row_can_be_reached_through_a_window_of_fixed_size(make):
-    overview, folds, seen = make({f"t{n}": ECHO for n in range(100)})._overview(), Folds(), []
+    overview, folds, seen = session_of(make({f"t{n}": ECHO for n in range(100)})).overview(), Folds(), []
     while True:
         window = Outline(overview, folds, 36).window()
         assert len(window) <= 36
@@ -169,7 +171,7 @@ def test_the_header_estimates_what_is_left_from_rows_that_have_finished(make, ap
 def test_the_graph_has_one_node_for_a_fan_out_and_names_the_critical_path_and_cycles(large):
     with pytest.warns(PlanWarning):
         large.add({"tasks": {"x": {**ECHO, "needs": "y"}, "y": {**ECHO, "needs": "x"}}})
-    chart = graph_chart(large._overview())
+    chart = graph_chart(session_of(large).overview())
     labels = [node.text for node in ElementTree.fromstring(chart.svg) if node.tag.endswith("text")]
     assert {"rows", "199 of 200 rows", "after", "in a cycle"} <= set(labels)
     assert "150" not in labels

@@ -18,6 +18,8 @@ from distributed import Client, LocalCluster
 from helpers import called, states, until, worked
 
 from orchestrate_kit import PlanError
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
 LOOPBACK["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health routes listen even with no dashboard
@@ -106,7 +108,7 @@ def test_notebook_functions_their_classes_spawns_and_printing_work_there(make, c
     report = plan.run(executor=executor)
     assert report.outcome == "finished", report
     assert (plan["total"], plan["parts/p1"]) == (23, names["Point"](11))
-    assert "splitting" in str(plan._history("parts"))
+    assert "splitting" in str(session_of(plan).send(ReadHistory("parts")))
     pid, thread = plan["where"]
     assert thread.startswith("mine") if isinstance(executor, ThreadPoolExecutor) else pid != os.getpid()
     plan.run()
@@ -131,7 +133,7 @@ def test_an_error_there_is_retried_with_feedback_and_keeps_what_was_printed(make
     report = plan.run(executor=executor, keep_going=True)
     assert "Mine: not yet" in report.results["a"]
     assert report.causes == {"b": "error: SystemExit: 3"}
-    assert "about to fail" in str(plan._history("b"))
+    assert "about to fail" in str(session_of(plan).send(ReadHistory("b")))
 
 
 def test_commands_run_in_the_notebooks_folder_while_agents_and_checks_stay_here(make, cell, api, remote):

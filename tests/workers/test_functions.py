@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from orchestrate_kit import PlanWarning
+from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.plan import session_of
 
 
 def test_an_error_shows_the_users_own_frames_and_none_of_ours(make, names):
@@ -38,7 +40,7 @@ def test_printed_output_goes_to_the_transcript_and_spawns_come_back(make, names,
     names["talk"] = talk
     plan = make({"a": {"python": "talk", "timeout": timeout}})
     assert plan.run().results["a"] == {"child": "spawned"}
-    history = plan._history("a")
+    history = session_of(plan).send(ReadHistory("a"))
     assert history.attempts[0].transcript == [("printed", "to out\nto err\n")]
     assert (plan.sql("SELECT value FROM results WHERE task = 'a'").value[0] == str(os.getpid())) == (timeout is None)
     assert capsys.readouterr() == ("", "")

@@ -1,33 +1,23 @@
-"""From specs to definitions: ids, defaults, and the task that each name refers to."""
+"""Finds the task that each name in a definition refers to, which gives the task its dependencies."""
 
 import unicodedata
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrate_kit.agent.mcp_tools import require_mcp
-from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.children import ANY_ROW
+from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import BUILT_IN_TOOLS, CHECKER, TEMPLATED, Reference, Spec
-from orchestrate_kit.core.task import Definition, Kind, Task, digest, kind_of
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, TEMPLATED, Reference, Spec
+from orchestrate_kit.core.task import Definition, Task
 from orchestrate_kit.core.wording import suggest
+from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import HANDLE, Function, Names
 from orchestrate_kit.engine.values.outputs import OutputType
-from orchestrate_kit.store.values import is_frozen
-
-ANY_ROW = "*"
-_NAMING_KEYS = (*TEMPLATED, "python", "args", "output", "tools")
-_FAN_OUT_KEYS = ("for_each", "each", "key", "tolerate", "needs", "gate", "concurrency")
-
-
-class Mistake(PlanError):
-    """A mistake in one key of one task. Whoever knows the source text can add the line."""
-
-    def __init__(self, task: str, key: str, problem: str) -> None:
-        super().__init__(f"Task `{task}`: {problem}")
-        self.task, self.key, self.problem = task, key, problem
 
 
 class Definitions(Mapping[str, Definition]):
@@ -49,73 +39,6 @@ class Definitions(Mapping[str, Definition]):
         return len(self._tasks)
 
 
-def declare(
-    name: str, written: Spec, parent: Definition | None, defaults: Spec | None, order: int, **how: Any
-) -> Iterator[Definition]:
-    """A task and its declared subtasks, parents first, not yet linked. `how` sets fields of the first."""
-    spec = written.over(defaults) if written.has_work else written
-    if parent and parent.spec.done:
-        spec = spec.model_copy(update={"done": True})
-    kind = kind_of(spec)
-    children = {} if kind is Kind.FAN_OUT else spec.tasks or {}
-    task = f"{parent.id}/{name}" if parent else name
-    sample = how.pop("sample", None)
-    definition = Definition(
-        task,
-        kind,
-        spec if kind is Kind.FAN_OUT else spec.without("tasks"),
-        stable_id=digest(parent.stable_id if parent else "", sample or name),
-        order=order,
-        subtasks=tuple(children),
-        template_id=_template_id(parent, ANY_ROW if sample else name)
-        if parent and (sample or parent.template_id)
-        else "",
-        row=task if sample else parent.row if parent else None,
-        **how,
-    )
-    yield definition
-    for place, (child, child_spec) in enumerate(children.items()):
-        yield from declare(child, child_spec, definition, defaults, place)
-    if kind is Kind.GROUP and spec.validates and not spec.done:
-        yield checker(definition, list(children))
-
-
-def checker(parent: Definition, siblings: list[str], spawned: bool = False) -> Definition:
-    """The last child that holds a parent's assembled result to the parent's checks."""
-    spec = Spec.model_construct(**parent.spec.pick("check", "success", "output", "produces", "timeout", "retries"))
-    return closing_child(parent, CHECKER, Kind.CHECK, spec, siblings, spawned)
-
-
-def closing_child(
-    parent: Definition, name: str, kind: Kind, spec: Spec, siblings: list[str], spawned: bool
-) -> Definition:
-    return Definition(
-        f"{parent.id}/{name}",
-        kind,
-        spec,
-        stable_id=digest(parent.stable_id, name),
-        order=len(siblings),
-        spawned=spawned,
-        implied=True,
-        row=parent.row,
-        needs={sibling: f"{parent.id}/{sibling}" for sibling in siblings},
-        template_id=parent.template_id and _template_id(parent, name),
-    )
-
-
-def _template_id(parent: Definition, name: str) -> str:
-    return digest(parent.template_id or parent.stable_id, name)
-
-
-def row_spec(fan_out: Definition) -> Spec:
-    return fan_out.spec.without(*_FAN_OUT_KEYS)
-
-
-def factors(spec: Spec) -> dict[str, Any]:
-    """The named lists of a fan-out over every combination; empty for any other."""
-    return spec.for_each if isinstance(spec.for_each, dict) and not is_frozen(spec.for_each) else {}
-
-
 @dataclass
 class Linker:
     """Resolves the names in definitions against `known`, which holds every task that they may refer to."""
@@ -127,7 +50,7 @@ class Linker:
     def link(self, definition: Definition, before: Definition | None = None) -> Definition:
         """Raises Mistake. With `before`, the same task as it was linked earlier, a notebook name may be
         missing: after a restart that is no mistake, and the earlier links stand."""
-        if definition.implied:
+        if not definition.has_own_keys:
             return definition
         scope = _Scope(self, definition, before)
         needs = {written: scope.need(written) for written in definition.spec.needs}
@@ -135,7 +58,7 @@ class Linker:
 
     def reads_of(self, definition: Definition) -> dict[str, str]:
         """What a task that is already linked would read now."""
-        return definition.reads if definition.implied else _Scope(self, definition, definition).read_all()
+        return _Scope(self, definition, definition).read_all() if definition.has_own_keys else definition.reads
 
 
 class _Scope:
@@ -145,12 +68,7 @@ class _Scope:
         self.reads: dict[str, str] = {}
         self._linker, self._known, self._names = linker, linker.known, linker.names
         self._definition, self._before = definition, before
-        self._row_names: set[str] = set()
-        row = definition.row
-        while row:
-            fan_out = self._known[row.rpartition("/")[0]]
-            self._row_names |= {fan_out.spec.each, *factors(fan_out.spec)}
-            row = fan_out.row
+        self._row_names = fan_outs.row_names(definition, self._known)
 
     def _mistake(self, key: str, problem: str) -> Mistake:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
@@ -161,7 +79,7 @@ class _Scope:
         while scope:
             scope = scope.rpartition("/")[0]
             found = self._known.get(f"{scope}/{name}" if scope else name)
-            if found and not found.implied and not (scope and self._known[scope].kind is Kind.FAN_OUT):
+            if found and found.is_named:
                 yield found
 
     def _visible(self) -> list[str]:
@@ -189,7 +107,7 @@ class _Scope:
     def _task_for(self, name: str) -> str | None:
         me = self._definition
         for match in self._matches(name):
-            has_no_output = me.is_inside(match.id) and match.kind in (Kind.GROUP, Kind.FAN_OUT)
+            has_no_output = me.is_inside(match.id) and match.kind.holds_tasks
             if match.id != me.id and not has_no_output:
                 return match.id
         return None
@@ -236,11 +154,7 @@ class _Scope:
             for expression in templates.split(text)[1]:
                 if (key, expression) != ("check", templates.RESULT):
                     self._read_expression(key, expression)
-        if key == "for_each":
-            for source in factors(spec).values() or [spec.for_each]:
-                if isinstance(source, str):
-                    self._read_expression(key, templates.source_expression(source))
-        elif key in ("python", "check"):
+        if key in ("python", "check"):
             for reference in spec.check_functions if key == "check" else filter(None, [spec.python]):
                 self._read_function(key, reference)
         elif key == "args" and spec.python:
@@ -253,32 +167,33 @@ class _Scope:
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)
 
-    def _read(self, keys: Iterable[str]) -> None:
-        for key in filter(self._definition.spec.model_fields_set.__contains__, keys):
-            try:
-                self._read_key(key)
-            except MissingName as missing:
-                self._undefined(key, missing.name, f"defined{missing.hint}")
-                earlier = self._before.reads if self._before else {}
-                self.reads |= {name: task for name, task in earlier.items() if task in self._known}
-            except Mistake:
-                raise
-            except PlanError as error:
-                raise self._mistake(key, str(error)) from None
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        """Turns an error into a Mistake in this key."""
+        try:
+            yield
+        except MissingName as missing:
+            self._undefined(key, missing.name, f"defined{missing.hint}")
+            earlier = self._before.reads if self._before else {}
+            self.reads |= {name: task for name, task in earlier.items() if task in self._known}
+        except Mistake:
+            raise
+        except PlanError as error:
+            raise self._mistake(key, str(error)) from None
 
     def read_all(self) -> dict[str, str]:
-        spec = self._definition.spec
-        if not spec.done:
-            self._read(_NAMING_KEYS) if spec.for_each is None else self._read_fan_out()
-        return self.reads
-
-    def _read_fan_out(self) -> None:
-        """A fan-out waits for all that its rows will need, which an imagined row tells us."""
         me, linker = self._definition, self._linker
-        self._read(["for_each"])
-        row = {one.id: one for one in declare(ANY_ROW, row_spec(me), me, linker.defaults, 0, sample=ANY_ROW)}
-        inner = Linker(ChainMap(row, linker.known), linker.names, linker.defaults)  # type: ignore[arg-type]
-        for one in row.values():
-            for task in inner.link(one, self._before).dependencies:
-                if task not in row:
-                    self.reads[f"/{task}"] = task
+        if me.spec.done:
+            return {}
+        sources = KINDS[me.kind].dependencies(me, linker.defaults)
+        for key in filter(me.spec.model_fields_set.__contains__, sources.keys):
+            with self._reading(key):
+                self._read_key(key)
+        for key, written in sources.expressions:
+            with self._reading(key):
+                self._read_expression(key, templates.source_expression(written))
+        if children := {one.id: one for one in sources.children}:
+            inner = Linker(ChainMap(children, linker.known), linker.names, linker.defaults)  # type: ignore[arg-type]
+            needed = (task for one in children.values() for task in inner.link(one, self._before).dependencies)
+            self.reads |= {f"/{task}": task for task in needed if task not in children}
+        return self.reads

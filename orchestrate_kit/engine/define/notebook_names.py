@@ -15,7 +15,6 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Task
-from orchestrate_kit.engine.define.linking import factors
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import bytecode, templates
 from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
@@ -23,14 +22,14 @@ from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
 
 def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:
     """Stores which globals the plan's functions and classes read, since after a restart they cannot be asked."""
-    specs = {id(task.spec): task.spec for task in state.machine.tasks.values() if not task.definition.row}
+    specs = {id(task.spec): task.spec for task in state.machine.tasks.values() if not task.definition.template_id}
     names = {name for spec in specs.values() for name in _code_in(spec)}
     state.set_plan(replace(state.plan, globals_read=_globals_read(sorted(names), namespace, state.plan.globals_read)))
 
 
 def missing_names(state: PlanState, namespace: Mapping[str, Any]) -> list[str]:
     """The names that unfinished tasks use, themselves or through their functions, and that are not defined."""
-    tasks = (task for task in state.machine.tasks.values() if not (task.status.finished or task.definition.implied))
+    tasks = (task for task in state.machine.tasks.values() if not task.status.finished and task.owner is task)
     used = dict.fromkeys(name for task in tasks for name in _names_in(task.spec, _bound_in(task)))
     read = _globals_read(used, namespace, state.plan.globals_read)
     used |= dict.fromkeys(name for names in read.values() for name in names)
@@ -64,8 +63,8 @@ def _read_by(value: Any, namespace: Mapping[str, Any]) -> list[str]:
 def _bound_in(task: Task) -> set[str]:
     """The names that the plan itself gives a task."""
     definition = task.definition
-    around = (task, *task.ancestors()) if definition.row else (task,)
-    rows = (name for one in around if one.spec.for_each is not None for name in (one.spec.each, *factors(one.spec)))
+    around = (task, *task.ancestors()) if definition.template_id else (task,)
+    rows = (name for one in around for name in one.spec.row_names)
     others = (other.rpartition("/")[2] for other in definition.reads.values())
     return {*definition.reads, *others, *rows, *templates.BUILTINS, templates.RESULT}
 
@@ -86,7 +85,7 @@ def _code_in(spec: Spec) -> Iterator[str]:
 def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     yield from _code_in(spec)
     with suppress(PlanError):
-        sources = [source for source in factors(spec).values() or [spec.for_each] if isinstance(source, str)]
+        sources = [source for source in spec.factors.values() or [spec.for_each] if isinstance(source, str)]
         texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
         expressions = [
             *map(templates.source_expression, sources),
@@ -94,4 +93,4 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
         ]
         yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
     for child in (spec.tasks or {}).values():
-        yield from _names_in(child, bound | {*(spec.tasks or ()), child.each, *factors(child)})
+        yield from _names_in(child, bound | {*(spec.tasks or ()), *child.row_names})

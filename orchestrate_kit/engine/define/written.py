@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.children import declare
+from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State, Task
-from orchestrate_kit.engine.define.counting import too_many
-from orchestrate_kit.engine.define.linking import Definitions, Linker, Mistake, declare
+from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
-from orchestrate_kit.engine.define.trial import try_out
+from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import templates
@@ -31,6 +31,7 @@ class Edit:
     changed: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     settings_changed: bool = False
+    cycles: list[str] = field(default_factory=list)  # of the plan as it now stands, in words
 
     def __bool__(self) -> bool:
         return bool(self.added or self.changed or self.dropped or self.settings_changed)
@@ -51,6 +52,7 @@ def define(context: RunContext, source: Source) -> Edit:
     if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
         for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
             state.machine.reset(task)
+    edit.cycles = list(map(str, state.machine.shape.cycles))
     return edit
 
 
@@ -70,8 +72,8 @@ def _definitions(context: RunContext, source: Source) -> dict[str, Definition]:
             known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
             unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
             linked[task] = linker.link(definition, unchanged)
-            if not unchanged and (count := count + try_out(linked[task], context.names, MAX_TASKS - count)) > MAX_TASKS:
-                raise Mistake(task, "for_each", str(too_many(count)))
+            if not unchanged and not definition.spec.done and definition.has_own_keys:
+                count += KINDS[definition.kind].try_out(linked[task], context.names, MAX_TASKS - count)
     except Mistake as mistake:
         raise PlanError(f"{source.place(mistake.task, mistake.key)}: {mistake.problem}") from None
     return linked

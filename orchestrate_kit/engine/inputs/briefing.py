@@ -10,12 +10,14 @@ from orchestrate_kit.agent.file_tools import Folder
 from orchestrate_kit.agent.function_tools import function_tool
 from orchestrate_kit.agent.prompts import Brief
 from orchestrate_kit.agent.tools import Tool, with_media
+from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.lookup import look_up
+from orchestrate_kit.engine.inputs.rows import path_of_row
 from orchestrate_kit.engine.state.folders import FILE_TOOLS, folder_of
 from orchestrate_kit.engine.values.foreign import image_bytes
 from orchestrate_kit.engine.values.text import Images, as_text
@@ -69,7 +71,7 @@ class Briefing:
             media=[(name, attachments.block(path)) for name, path in shown.items() if attachments.is_media(path)],
             on_disk=self._on_disk(),
             produces=inputs.produces,
-            combining=task.definition.implied,
+            takes_over=task.owner is not task,
             schema=self._context.output_type(spec.output).schema if spec.output else None,
             success=inputs.success,
             lookups=[(request, found.text) for request, found in lookups],
@@ -81,12 +83,12 @@ class Briefing:
 
     def _sharing(self) -> dict[str, Any]:
         """What it has in common with its counterparts in other rows."""
-        inputs, row = self._inputs, self._task.definition.row
-        fan_out = self._context.state.machine.tasks[row].parent if row else None
-        if not row or not fan_out or len(fan_out.children) < 2 or self._task.definition.implied:
+        inputs = self._inputs
+        fan_out, _ = next(fan_outs.around(self._task, self._context.state.machine.tasks), (None, None))
+        if not fan_out or len(fan_out.children) < 2 or not self._task.definition.has_own_keys:
             return {}
         outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
-        own = {task for task, _ in inputs.goals if f"{task}/".startswith(f"{row}/")} | (
+        own = {task for task, _ in inputs.goals if f"{task}/".startswith(path_of_row(self._task))} | (
             inputs.attached.keys() - outside
         )
         if any("{{" in pattern for pattern in inputs.spec.files):

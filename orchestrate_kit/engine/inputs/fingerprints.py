@@ -1,69 +1,25 @@
-"""A task's fingerprint. It is made from the very inputs that the attempt is given, so the two cannot differ."""
+"""The parts of a fingerprint that several kinds of task share. Their labels are stored, and are never respelt."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from orchestrate_kit.core.task import Fingerprint, Kind, digest
+from orchestrate_kit.core.task import digest
+from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import HANDLE, Function
-from orchestrate_kit.store.values import is_frozen
-
-if TYPE_CHECKING:
-    from orchestrate_kit.engine.inputs.inputs import Inputs
 
 
-def fingerprint_of(inputs: "Inputs") -> Fingerprint:
-    spec, kind, context = inputs.spec, inputs.kind, inputs.context
-    if kind is Kind.FAN_OUT:
-        return Fingerprint(_rows(inputs) | {"key": digest(spec.key)})
-    work = _work(inputs)
-    for given in (inputs.attached if kind is Kind.AGENT else inputs.needed()).values():
-        work |= given.parts
+def with_surroundings(work: dict[str, str], inputs: Inputs) -> dict[str, str]:
+    """Adds what a task finds around it: its files, its workspace, and the effects of work upstream."""
     for label, effects in _effects(inputs):
         work[label] = digest(work[label], effects) if label in work else effects
     work |= inputs.file_parts
-    if folder := inputs.place.folder:
-        work["workspace"] = digest(context.state.portable(folder), inputs.place.private)
-    checks = _checks(inputs) if spec.check or spec.produces or spec.success else {}
-    if spec.output:
-        output = context.output_type(spec.output)
-        if kind in (Kind.AGENT, Kind.SHELL):  # text that is stored can be parsed again by an edited class
-            work["output type"] = digest(output.schema)
-            checks |= output.fingerprint
-        else:
-            work |= output.fingerprint
-    return Fingerprint(work, checks, inputs.scope.sources)
-
-
-def _rows(inputs: "Inputs") -> dict[str, str]:
-    """All that the rows hold is in one part, which is also the digest of the fan-out's own output."""
-    definition, table = inputs.task.definition, inputs.table
-    content = table.source if table.index is None else [table.source, table.index]
-    parts = inputs.context.names.fingerprint("rows", content, definition.template_id or definition.stable_id)
-    return parts if len(parts) == 1 else parts | {"rows": digest(sorted(parts.items()))}
-
-
-def _work(inputs: "Inputs") -> dict[str, str]:
-    spec, context, names = inputs.spec, inputs.context, inputs.context.names
-    if spec.python:
-        return _call(inputs, names.function(spec.python))
-    if inputs.kind is Kind.SHELL:
-        return {"command": digest(inputs.scope.pieces(spec.shell or "", missing="", portable=True))}
-    if inputs.kind is Kind.CHECK:
-        return {}
-    work = {"prompt": digest(inputs.portable_prompt), "model": digest(inputs.models, spec.effort)}
-    if spec.tools:
-        work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
-    for function in map(names.function, spec.function_tools):
-        work |= function.tool_fingerprint
-    if inputs.plan_context:
-        work["context"] = digest(inputs.plan_context)
-    if inputs.goals:
-        work["parent's prompt"] = digest([context.state.before_moving(goal) for _, goal in inputs.goals])
+    if folder := inputs.workspace.folder:
+        work["workspace"] = digest(inputs.context.state.portable(folder), inputs.workspace.private)
     return work
 
 
-def _call(inputs: "Inputs", function: Function, is_check: bool = False) -> dict[str, str]:
+def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[str, str]:
+    """A function's code, and what it is called with."""
     parts = dict(function.fingerprint)
     for given in inputs.arguments(function, is_check).values():
         parts |= given.parts
@@ -75,34 +31,30 @@ def _call(inputs: "Inputs", function: Function, is_check: bool = False) -> dict[
     return parts
 
 
-def _checks(inputs: "Inputs") -> dict[str, str]:
-    spec, context = inputs.spec, inputs.context
+def of_checks(inputs: Inputs) -> dict[str, str]:
+    spec, state = inputs.spec, inputs.context.state
     checks: dict[str, str] = {}
     for place, reference in enumerate(spec.check_functions):
-        for label, part in _call(inputs, context.names.function(reference), is_check=True).items():
+        for label, part in of_call(inputs, inputs.context.names.function(reference), is_check=True).items():
             if checks.setdefault(label, part) != part:
                 checks[f"{label} ({place})"] = part
-    if commands := [
-        inputs.scope.pieces(command, "", templates.RESULT, portable=True) for command in spec.check_commands
-    ]:
+    if commands := [inputs.scope.pieces(one, "", templates.RESULT, portable=True) for one in spec.check_commands]:
         checks["check"] = digest(commands)
     if inputs.produces:
         checks["files to produce"] = digest(inputs.produces)
     if inputs.success:
-        checks["success criterion"] = digest(
-            context.state.before_moving(inputs.success), context.state.model_id("judge")
-        )
+        checks["success criterion"] = digest(state.before_moving(inputs.success), state.model_id("judge"))
     return checks
 
 
-def _effects(inputs: "Inputs") -> Iterator[tuple[str, str]]:
+def _effects(inputs: Inputs) -> Iterator[tuple[str, str]]:
     """Work upstream that may have changed what a task finds, whatever that work returned."""
     me, tasks = inputs.task, inputs.context.state.machine.tasks
     for task in inputs.contributors:
         definition, output = task.definition, task.status.output
         if task is not me and output and output.effects:
             yield "effects of its parent", output.effects
-        read = definition.reads if definition.reads and definition.kind is not Kind.FAN_OUT else {}
+        read = definition.reads if definition.reads and not definition.kind.is_template else {}
         for name, other in (definition.needs | read).items():
             status = tasks[other].status
             identity = status.output if me.parent and me.definition.is_inside(other) else status.result

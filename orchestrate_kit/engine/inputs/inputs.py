@@ -7,20 +7,17 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.task import Fingerprint, Kind, Task, digest
+from orchestrate_kit.core.spec import is_frozen
+from orchestrate_kit.core.task import Kind, Task, digest
 from orchestrate_kit.core.wording import suggest
-from orchestrate_kit.engine.define.counting import table_for
-from orchestrate_kit.engine.inputs.fingerprints import fingerprint_of
+from orchestrate_kit.engine.inputs.rows import row_identity, table_for
 from orchestrate_kit.engine.inputs.scope import LazyInput, Scope, plan_context
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceSpec, folder_of, matching, workspace_at
-from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.values.rows import Row, Table, fields_of
-from orchestrate_kit.engine.values.text import FOLDER_COLUMN, Images
-from orchestrate_kit.store.values import is_frozen
+from orchestrate_kit.engine.values.text import Images
 from orchestrate_kit.workers.snapshots import file_hash
 
 FILE = "file:"  # how the label of an input file starts, in a fingerprint
@@ -35,15 +32,6 @@ class Inputs:
         self.contributors = [task, *task.contributing_ancestors()] if task.parent else [task]
         self.scope = Scope(task, context)
         self._arguments: dict[tuple[Function, bool], dict[str, LazyInput]] = {}
-
-    @lazy
-    def fingerprint(self) -> Fingerprint:
-        return fingerprint_of(self)
-
-    @lazy
-    def key(self) -> str:
-        """What its outputs are filed under."""
-        return key_of(self.task.definition, self.fingerprint)
 
     @property
     def models(self) -> list[str]:
@@ -91,16 +79,16 @@ class Inputs:
     # Files
 
     @lazy
-    def place(self) -> WorkspaceSpec:
+    def workspace(self) -> WorkspaceSpec:
         """A subtask works where its parent did. Below a group with a workspace, each task has that workspace."""
         state = self.context.state
-        for task in self.contributors if self.kind is not Kind.FAN_OUT else ():
+        for task in self.contributors if not self.kind.is_template else ():
             written, output = task.spec.workspace, task.status.output
             if task is not self.task and output and output.files:
                 folder = state.path(output.files.folder)
                 if written or folder.is_relative_to(state.home):
                     return WorkspaceSpec(folder)
-            if written and task.definition.kind is not Kind.FAN_OUT:  # a fan-out's rows have its keys
+            if written and not task.definition.kind.is_template:  # a fan-out's rows have its keys
                 [path] = task.spec.templates("workspace")
                 scope = self.scope if task is self.task else Scope(task, self.context)
                 return workspace_at(scope.path(path), isinstance(written, dict), state)
@@ -126,10 +114,10 @@ class Inputs:
         """The subtasks that an agent spawns are given that agent's."""
         parent, definition = self.task.parent, self.task.definition
         if self.spec.files:
-            base = self.place.base
+            base = self.workspace.base
             patterns = [path for template in self.spec.files for path in self.scope.paths(template, base)]
             return matching(patterns, base, self.context.state, "There is no file `{pattern}` in {base}.", hidden)
-        if parent and parent.definition.kind is Kind.AGENT and definition.spawned and not definition.implied:
+        if parent and parent.definition.kind is Kind.AGENT and definition.spawned and definition.has_own_keys:
             return Inputs(parent, self.context)._files(hidden)
         return {}
 
@@ -153,7 +141,7 @@ class Inputs:
         own = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
         for task in reversed(self.contributors):
             definition = task.definition
-            is_templated = definition.reads and definition.kind in (Kind.AGENT, Kind.FAN_OUT)
+            is_templated = definition.reads and (definition.kind is Kind.AGENT or definition.kind.is_template)
             read = own.union(definition.reads.values()) if is_templated else own
             for name, other in definition.needs.items():
                 if other not in read:
@@ -164,22 +152,16 @@ class Inputs:
     def attached(self) -> dict[str, LazyInput]:
         """What an agent is shown beside its prompt."""
         attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
-        has_output = parent and parent.status.output and parent.definition.kind is not Kind.FAN_OUT
+        has_output = parent and parent.status.output and not parent.definition.kind.is_template
         if parent and has_output and parent.id not in definition.reads.values():
             attached = {
                 f"output of {parent.definition.name}": scope.result("its parent's output", parent.id),
                 **attached,
             }
-        if parent and definition.is_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
-            item = scope.row[parent.spec.each]
-            read = item
-            if (
-                self.context.state.has_moved
-                and isinstance(item, Row)
-                and isinstance(dict.get(item, FOLDER_COLUMN), str)
-            ):
-                read = Row(Row.to_dict(item) | {FOLDER_COLUMN: self.context.state.before_moving(item[FOLDER_COLUMN])})
-            attached[parent.spec.each] = LazyInput({f"row:{parent.spec.each}": hash_value(read).digest}, lambda: item)
+        is_a_row = parent and parent.definition.kind.is_template
+        if parent and is_a_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
+            item = scope.row[name := parent.spec.each]  # the prompt does not mention the row, so all of it is shown
+            attached[name] = LazyInput({f"row:{name}": row_identity(item, self.context.state)}, lambda: item)
         return attached
 
     @lazy
@@ -228,7 +210,7 @@ class Inputs:
 
     def _argument(self, name: str, value: Any) -> LazyInput:
         names, label = self.context.names, f"argument:{name}"
-        owner = self.task.definition.template_id or self.task.definition.stable_id
+        owner = self.task.definition.shared_id
         parts = names.fingerprint(label, names.codec.thaw(value), owner) if is_frozen(value) else {label: digest(value)}
         return LazyInput(parts, partial(names.codec.thaw, value))
 

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.task import Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.results import has_result
 from orchestrate_kit.engine.values.text import as_text
 
 BEST_MATCHES = 3
@@ -25,20 +25,20 @@ def look_up(request: str, asker: Task, context: RunContext) -> Found:
     tasks = [
         task
         for task in context.state.machine.tasks.values()
-        if task is not asker and task.definition.kind is not Kind.CHECK and not asker.definition.is_inside(task.id)
+        if task is not asker and task.definition.kind.has_result and not asker.definition.is_inside(task.id)
     ]
-    nearby = [task for task in tasks if task.definition.row in (None, asker.definition.row)]
+    nearby = [task for task in tasks if fan_outs.is_visible_from(task.definition, asker.definition)]
     named = [task for task in tasks if _mentions(request, task.id)]
     named += [task for task in nearby if task not in named and _mentions(request, task.definition.name)]
     sections, consulted = [], {}
     for task in named or _described(request, nearby):
-        if task.status.result and has_result(task):
+        if task.status.result and task.has_result:
             consulted[task.id] = task.status.result.digest
             sections.append(f"Result of {task.id}:\n{_bounded(as_text(context.results.of(task)))}")
         else:
             sections.append(f"{task.id} has no result yet.")
     outline = [
-        f"- {task.id} ({'finished' if has_result(task) else 'not finished'}): {_about(task)}"
+        f"- {task.id} ({'finished' if task.has_result else 'not finished'}): {_about(task)}"
         for task in nearby[:OUTLINE_TASKS]
     ]
     sections = sections or ["No result in the plan matches this request."]
@@ -69,7 +69,7 @@ def _described(request: str, tasks: list[Task]) -> list[Task]:
     shared = {
         task: wanted & _words(f"{task.id} {_about(task)} {task.status.output.preview if task.status.output else ''}")
         for task in tasks
-        if has_result(task)
+        if task.has_result
     }
     frequency = Counter(word for words in shared.values() for word in words)
     scores = {task: sum(1 / frequency[word] for word in words) for task, words in shared.items() if words}

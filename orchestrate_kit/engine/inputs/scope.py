@@ -9,7 +9,7 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Output, Result, Task, digest
-from orchestrate_kit.engine.define.counting import names_of_row
+from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.values import templates
@@ -29,24 +29,14 @@ class Scope:
 
     def __init__(self, task: Task, context: RunContext) -> None:
         self._task, self._context, self._tasks = task, context, context.state.machine.tasks
-        self.owner = task.parent if task.definition.implied and task.parent else task
-        """A closing child works to its parent's words, and its checks see its parent's names."""
-        self.row = self._row_names()
+        self.owner = task.owner
+        self.row = names_from_rows(task, context) if task.definition.template_id else {}
         """The names that its rows give it, the innermost winning."""
         self.sources: dict[str, str] = {}
         """The hashes of what its templates have drawn on so far."""
         self.images: Images = {}
         """The images that its templates have inserted so far."""
         self._results: dict[tuple[str, str], LazyInput] = {}
-
-    def _row_names(self) -> dict[str, Any]:
-        names: dict[str, Any] = {}
-        row = self._task.definition.row
-        while row and (fan_out := self._tasks[row].parent) and fan_out.status.output:
-            item = self._context.results.table(fan_out.status.output.record).items[self._tasks[row].definition.order]
-            names = names_of_row(fan_out.spec, item) | names
-            row = fan_out.definition.row
-        return names
 
     def result(self, name: str, task: str) -> LazyInput:
         """Another task's result or, for an ancestor, that task's own output."""
@@ -146,7 +136,7 @@ class Scope:
     @property
     def prompt_pieces(self) -> list[tuple[str, bool]]:
         """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
-        reads, inside = self._task.definition.reads, f"{self._task.definition.row}/"
+        reads, inside = self._task.definition.reads, path_of_row(self._task)
         texts, values = self.pieces(self._task.spec.prompt or "")
         pieces = [(texts[0], False)]
         for expression, value, text in zip(

@@ -1,34 +1,44 @@
-"""Free attempts: taking a stored output, applying an override, and expanding a fan-out."""
+"""Ends a task's attempt without doing its work, where that is possible.
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
-from typing import Any
+Theory of operation
 
-from orchestrate_kit.core.attempt import Ending, Failure
+A task's *fingerprint* has a hash for each thing that its result depends on. Every output is stored under a *key*, made
+from the task's stable id and the `work` part of that fingerprint. Checks are left out of the key: each output has its
+own verdict under each set of checks, so an edited check is tried on the stored output before any work is paid for.
+
+Reuse takes two steps. When a run starts, `staleness.py` compares each task's stored fingerprint with the one that it
+would have now. A task that differs is reset, with all that depends on it. A reset deletes nothing, so it can be
+generous. Then, as each task's turn comes, `resolve` looks up its key. A dependent whose inputs came out the same as
+before finds its old output there, and so does a task whose edit has been undone. Nothing is ever found by position or by
+the order of calls.
+
+An output that is found may still be unusable for a reason that is not in its key, such as a file that has been changed
+since. Those reasons are `staleness.RULES`, which both steps use.
+"""
+
+from collections.abc import Sequence
+
+from orchestrate_kit.core.attempt import OVERRIDDEN, OVERRIDE_OUTDATED, Ending, Failure, Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import MAX_TASKS
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
-from orchestrate_kit.engine.define.counting import tasks_below, too_many
-from orchestrate_kit.engine.define.spawns import children_from, rows_from
+from orchestrate_kit.core.events import Began, Event, Stopped, Succeeded
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.task import Definition, Fingerprint, Output, Task, digest
+from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.inputs.inputs import Inputs
-from orchestrate_kit.engine.reuse.staleness import changed_during_run, consulted_differs, finished_run
+from orchestrate_kit.engine.kinds.registry import KINDS
+from orchestrate_kit.engine.reuse.staleness import why_unusable
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.folders import modified_file
-from orchestrate_kit.engine.state.index import checks_of, conditions_of
+from orchestrate_kit.engine.state.index import checks_of, conditions_of, key_of
 from orchestrate_kit.engine.state.plan_state import output_of
-from orchestrate_kit.engine.values import rows
-from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from
+from orchestrate_kit.engine.values.calling import UnvalidatedOutput
 from orchestrate_kit.engine.values.hashing import hash_value
-from orchestrate_kit.engine.values.identity import identify
-from orchestrate_kit.reports.overview import OVERRIDDEN, OVERRIDE_OUTDATED
-from orchestrate_kit.store.records import AttemptRecord, OutputRecord
-
-TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for in
+from orchestrate_kit.store.records import AttemptRecord, Verdict
 
 
 class Resolved(Record, frozen=True):
+    """The task has its output already."""
+
     ending: Ending
     output: Output
     fingerprint: Fingerprint | None = None
@@ -37,136 +47,110 @@ class Resolved(Record, frozen=True):
     note: str = ""
 
 
-class Unchecked(Record, frozen=True):
-    """A stored output that has yet to meet the task's present checks."""
+class Earlier(Record, frozen=True):
+    """A stored output that an attempt has to confirm.
+
+    With `unvalidated`, it has yet to meet the task's present checks. Otherwise the work has to be done again, for the
+    sake of effects that we cannot see. If that gives the same output, this one stands, and so does all built on it.
+    """
 
     output: Output
-    draft: UnvalidatedOutput
+    unvalidated: UnvalidatedOutput | None = None
 
 
-class Redo(Record, frozen=True):
-    """The work has to be done again, for the sake of effects that we cannot see. If it gives the same output as it
-    did before, that output stands, and so does what was built on it."""
+class DueTask:
+    """A task whose turn has come. Any member may raise MissingName, or PlanError if it cannot be given its inputs."""
 
-    output: Output
+    def __init__(self, task: Task, context: RunContext) -> None:
+        self.task, self.context, self.state = task, context, context.state
+        self.inputs, self.kind = Inputs(task, context), KINDS[task.definition.kind]
 
+    @lazy
+    def fingerprint(self) -> Fingerprint:
+        return self.kind.fingerprint(self.inputs)
 
-class StillBlocked(Record, frozen=True):
-    """The task failed, or asked a question, under the very conditions that hold now."""
+    @lazy
+    def key(self) -> str:
+        return key_of(self.task.definition, self.fingerprint)
 
-    attempt: AttemptRecord
-    fingerprint: Fingerprint
-
-
-def find(inputs: Inputs) -> Resolved | StillBlocked | Unchecked | Redo | None:
-    """The way to end a task's attempt without doing its work, if there is one."""
-    definition, state = inputs.task.definition, inputs.context.state
-    if override := state.override(definition):
-        return _override(inputs, override)
-    if inputs.kind is Kind.FAN_OUT:
-        return _expansion(inputs)
-    blocked = state.reuse.blocked.get(definition.stable_id)
-    if blocked and blocked.blocks == conditions_of(definition, inputs.fingerprint):
-        return StillBlocked(blocked, inputs.fingerprint)
-    return _stored(inputs)
-
-
-def _override(inputs: Inputs, record: int) -> Resolved:
-    task, context = inputs.task, inputs.context
-    if task.spec.output:
-        try:
-            context.output_type(task.spec.output).from_value(context.results.stored(record))
-        except Failure as failure:
-            raise PlanError(f"Its override no longer fits. {failure.detail}") from None
-    said = context.state.decisions(task.definition)
-    note = OVERRIDDEN if said.override_inputs in ("", given_digest(task, context)) else OVERRIDE_OUTDATED
-    return Resolved(Ending.OVERRIDDEN, context.state.output(record), cost=said.override_cost, note=note)
-
-
-def given_digest(task: Task, context: RunContext) -> str:
-    """Stands for a task's row and its dependencies' results, by which an override may become outdated."""
-    inputs = Inputs(task, context)
-    return digest([given.parts for given in inputs.dependencies.values()], hash_value(inputs.scope.row).digest)
-
-
-def _stored(inputs: Inputs) -> Resolved | Unchecked | Redo | None:
-    task, state, fingerprint = inputs.task, inputs.context.state, inputs.fingerprint
-    key, checks = inputs.key, checks_of(fingerprint)
-    candidate = state.reuse.find(key, checks) or state.reuse.inherit(
-        key, checks, state.machine.stable_ids, inputs.context.untried
-    )
-    if candidate is None:
-        return None
-    record, value = state.stored(candidate.output)
-    output = output_of(candidate.output, record, value)
-    if (
-        (not task.spec.reuse and output.run <= finished_run(state))
-        or changed_during_run(state, output.run, fingerprint).intersection(fingerprint.work)
-        or consulted_differs(state, output)
-        or (output.files and modified_file(output.files, output, task.definition.stable_id, state))
-    ):
-        return None
-    latest = state.reuse.newest(state.reuse.latest_key.get(task.definition.stable_id, key))
-    if latest != output.record and (output.has_effects or _met_other_effects(inputs, latest)):
-        return Redo(output) if candidate.passed and not record.spawns else None
-    if not (candidate.passed or record.spawns or not task.spec.validates):
-        return (
-            Unchecked(
-                output, UnvalidatedOutput(value, record.digest, record.preview, files=record.files, text=record.text)
-            )
-            if inputs.kind is not Kind.CHECK
-            else None
+    @property
+    def override_inputs(self) -> str:
+        """A hash of its row and its dependencies' results. An override is flagged when this changes."""
+        return digest(
+            [given.parts for given in self.inputs.dependencies.values()], hash_value(self.inputs.scope.row).digest
         )
-    try:
-        children = children_from(task, record.spawns, inputs.context, stored=output.record)
-    except PlanError:  # the plan around them has changed too much
-        return None
-    return Resolved(Ending.REUSED, output, fingerprint, children, candidate.cost)
 
+    def resolve(self) -> Resolved | AttemptRecord | Earlier | None:
+        """An AttemptRecord is that of a failure or a question, under the very conditions that hold now."""
+        definition = self.task.definition
+        if override := self.state.override(definition):
+            return self._overridden(override)
+        if output := self.kind.output_at_once(self.inputs, self.fingerprint, self.key):
+            children = children_from(self.task, {}, self.context, output.record)
+            return Resolved(Ending.EXPANDED, output, self.fingerprint, children)
+        blocked = self.state.reuse.blocked.get(definition.stable_id)
+        return blocked if blocked and blocked.blocks == conditions_of(definition, self.fingerprint) else self._stored()
 
-def _met_other_effects(inputs: Inputs, latest: int | None) -> bool:
-    """Whether a function last ran after other commands than now. These have then been run again since its stored
-    output was made, and may have left something else for it to find."""
-    now = {label: part for label, part in inputs.fingerprint.work.items() if label.startswith("effects")}
-    if not now or not latest or inputs.kind is Kind.AGENT:
-        return False
-    then = inputs.context.state.stored(latest)[0].fingerprint
-    return bool(then and not now.items() <= then.work.items())
+    def _overridden(self, record: int) -> Resolved:
+        if written := self.task.spec.output:
+            try:
+                self.context.output_type(written).from_value(self.context.results.stored(record))
+            except Failure as failure:
+                raise PlanError(f"Its override no longer fits. {failure.detail}") from None
+        said = self.state.decisions(self.task.definition)
+        note = OVERRIDDEN if said.override_inputs in ("", self.override_inputs) else OVERRIDE_OUTDATED
+        return Resolved(Ending.OVERRIDDEN, self.state.output(record), cost=said.override_cost, note=note)
 
+    def _stored(self) -> Resolved | Earlier | None:
+        task, state, checks = self.task, self.state, checks_of(self.fingerprint)
+        candidate = state.reuse.find(self.key, checks) or state.reuse.inherit(
+            self.key, checks, state.machine.stable_ids, self.context.untried
+        )
+        if candidate is None:
+            return None
+        record, value = state.stored(candidate.output)
+        output = output_of(candidate.output, record, value)
+        if why_unusable(task, output, self.fingerprint, state, is_held=False):
+            return None
+        if self._effects_were_replaced(output):
+            return Earlier(output) if candidate.passed and not record.spawns else None
+        if not candidate.passed and not record.spawns and task.spec.validates:
+            made = UnvalidatedOutput(value, record.digest, record.preview, files=record.files, text=record.text)
+            return Earlier(output, made) if task.definition.kind.has_own_result else None
+        try:
+            children = children_from(task, record.spawns, self.context, output.record)
+        except PlanError:  # the plan around them has changed too much
+            return None
+        return Resolved(Ending.REUSED, output, self.fingerprint, children, candidate.cost)
 
-def _expansion(inputs: Inputs) -> Resolved:
-    task, context, state = inputs.task, inputs.context, inputs.context.state
+    def _effects_were_replaced(self, output: Output) -> bool:
+        """Whether another version of this task has run since it made this output, and either had unseen effects of its
+        own, or came after other commands than now, which may have left something else for it to find."""
+        reuse = self.state.reuse
+        latest = reuse.newest(reuse.latest_key.get(self.task.definition.stable_id, self.key))
+        if latest == output.record or output.has_effects:
+            return latest != output.record
+        now = {label: part for label, part in self.fingerprint.work.items() if label.startswith("effects")}
+        then = self.state.stored(latest)[0].fingerprint if now and latest and not self.kind.is_paid else None
+        return bool(then and not now.items() <= then.work.items())
 
-    def value_of(name: str) -> Any:
-        """A fan-out knows what its rows read by id, which for a top-level task is `/name`."""
-        other = task.definition.reads.get(f"/{name}")
-        return inputs.scope.result(name, other).load() if other else inputs.scope.value(name)
-
-    count = len(state.machine.tasks) + tasks_below(inputs.spec, inputs.table, value_of, context.names.codec)
-    if count > MAX_TASKS:
-        raise PlanError(f"With its rows, {too_many(count)}")
-    key = inputs.key
-    seq = state.reuse.newest(key)
-    if seq is None:
-        table = _named_table(inputs)
-        draft = output_from(table.stored(), context.names.codec)
-        record = OutputRecord(key, draft.value.codec, inputs.fingerprint.work["rows"], f"{len(table.names):,} rows")
-        seq = state.add_output(task.id, record, draft.value).record
-    children = rows_from(task, context.results.table(seq), context)
-    return Resolved(Ending.EXPANDED, state.output(seq), inputs.fingerprint, children)
-
-
-def _named_table(inputs: Inputs) -> rows.Table:
-    spec, context = inputs.spec, inputs.context
-    table = inputs.table
-    table.names, table.key = rows.name_rows(table, spec.key, spec.each), spec.key
-    if spec.output:
-        table.fields = context.output_type(spec.output).fields
-
-    def earlier() -> Iterator[rows.Table]:
-        for record in islice(reversed(context.state.reuse.tables[inputs.task.definition.stable_id]), TABLES_CONSULTED):
-            with suppress(PlanError):  # its items' class may be gone
-                yield context.results.table(record)
-
-    table.row_ids = identify(table, earlier())
-    return table
+    def end_at_once(self, ending: Resolved | AttemptRecord | Stop, run: int) -> list[Event]:
+        """Logs an attempt that does no work, and gives its events. A Stop is for a task that cannot be given its
+        inputs, which a retry would not mend."""
+        task, serial = self.task.id, self.state.next_serial()
+        record = AttemptRecord(serial, run, ending.ending, stable_id=self.task.definition.stable_id)
+        fingerprint, ended = None, list[Event]()
+        if isinstance(ending, Resolved):
+            ended.append(Succeeded(task, serial, ending.output, ending.children, ending.cost, ending.note))
+            if fingerprint := ending.fingerprint:
+                verdict = Verdict(ending.output.record, checks_of(fingerprint), passed=True)
+                record = replace(record, key=self.key, verdict=verdict, spent=ending.cost)
+        elif isinstance(ending, AttemptRecord):
+            why, fingerprint = Stop(Ending.BLOCKED, ending.reason, ending.detail), self.fingerprint
+            ended.append(Stopped(task, serial, why, ending.spent, is_final=True, is_news=False))
+            record = replace(ending, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0)
+        else:
+            ended.append(Stopped(task, serial, ending, is_final=True))
+            record = replace(record, reason=ending.reason, detail=ending.detail)
+        self.state.add_attempt(task, record)
+        return [Began(task, serial, fingerprint, is_free=True), *ended]

@@ -1,11 +1,13 @@
-"""Finds the tasks whose results no longer match what they would be given now."""
+"""Finds the tasks whose results no longer match what they would be given now. `resolving.py` has the theory."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
 from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
+from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import left_by_plan, modified_file
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -18,33 +20,23 @@ _OLDER_RULES = (
 
 def stale_tasks(context: RunContext) -> Iterator[tuple[Task, str]]:
     """Each stale task with the reason. The caller may reset tasks as it goes."""
-    machine, last_finish = context.state.machine, finished_run(context.state)
+    machine = context.state.machine
     for task in list(machine.tasks.values()):
-        if machine.holds(task) and (reason := _staleness(task, context, last_finish)):
+        if machine.holds(task) and (reason := _staleness(task, context)):
             yield task, reason
 
 
-def finished_run(state: PlanState) -> int:
-    """Work that runs every time is not repeated while a plan is only being continued."""
-    return max((run.number for run in state.runs.values() if run.outcome == Outcome.FINISHED), default=0)
+def reset_stale_tasks(context: RunContext) -> dict[str, str]:
+    """Returns the reasons. What is downstream is reset too, and costs nothing unless its inputs turn out different."""
+    reasons = {}
+    for task, reason in stale_tasks(context):
+        reasons[task.id] = reason
+        context.state.machine.reset(task)
+    context.state.machine.settle()
+    return reasons
 
 
-def changed_during_run(state: PlanState, run: int, fingerprint: Fingerprint) -> set[str]:
-    """The parts of a fingerprint that changed during the run that used them."""
-    changed = state.runs[run].changed if run in state.runs else ()
-    return {label for label in changed if label in fingerprint.work or label in fingerprint.checks}
-
-
-def consulted_differs(state: PlanState, output: Output) -> str | None:
-    """A task whose result the agent asked for, and which has another result now."""
-    for other, digest in output.consulted.items():
-        task = state.machine.tasks.get(other)
-        if task is None or (task.status.result and task.status.result.digest != digest):
-            return other
-    return None
-
-
-def _staleness(task: Task, context: RunContext, last_finish: int) -> str | None:
+def _staleness(task: Task, context: RunContext) -> str | None:
     state, status = context.state, task.status
     if status.given or state.override(task.definition) or task.definition.kind is Kind.GROUP:
         return None
@@ -54,7 +46,7 @@ def _staleness(task: Task, context: RunContext, last_finish: int) -> str | None:
         return None
     inputs = Inputs(task, context)
     try:
-        now = inputs.fingerprint
+        now = KINDS[inputs.kind].fingerprint(inputs)
     except MissingName as missing:  # that is never an edit, but files can be checked without it
         if not (reason := _changed_file(inputs, status.fingerprint)) and status.output:
             context.unchecked[task.id] = missing.name
@@ -62,19 +54,62 @@ def _staleness(task: Task, context: RunContext, last_finish: int) -> str | None:
     except PlanError as error:
         return str(error)
     run = status.output.run if status.output and status.output.run else status.run
-    shaky = changed_during_run(state, run, status.fingerprint)
-    if reason := difference(status.fingerprint, now, shaky | _rewritten(inputs), state.had_older_rules(run)):
+    ignored = _changed_during(state, run) | _rewritten(inputs)
+    if reason := difference(status.fingerprint, now, ignored, state.had_older_rules(run)):
         return reason
-    if reason := _modified_file(task, state):
-        return reason
-    if status.output and status.output.run <= last_finish and task.definition.kind is not Kind.FAN_OUT:
-        if not task.spec.reuse:
-            return "it has `reuse: false`"
-        if shaky.intersection(now.work):
-            return f"{_named(min(shaky))} changed while it ran"
-    if status.output and (other := consulted_differs(state, status.output)):
-        return f"`{other}` changed"
-    return None
+    output = None if inputs.kind.holds_tasks else status.output
+    return why_unusable(task, output, now, state, is_held=True) if output else None
+
+
+# The reasons why an output with the right fingerprint may still not be used. Each gives words, or None.
+
+
+class Case(NamedTuple):
+    task: Task
+    output: Output
+    fingerprint: Fingerprint
+    state: PlanState
+    is_held: bool  # it is the task's result now, rather than one that was found under its key
+
+    @property
+    def is_from_an_earlier_round(self) -> bool:
+        """Whether the plan has finished since it was made. Until then, a run only continues the one that made it."""
+        return any(
+            run.outcome == Outcome.FINISHED and run.number >= self.output.run for run in self.state.runs.values()
+        )
+
+
+def file_was_modified(case: Case) -> str | None:
+    files, stable_id = case.output.files, case.task.definition.stable_id
+    name = files and modified_file(files, case.output, stable_id, case.state)
+    return f"`{name}` is not as the plan left it" if name else None
+
+
+def reuse_is_off(case: Case) -> str | None:
+    return "it has `reuse: false`" if not case.task.spec.reuse and case.is_from_an_earlier_round else None
+
+
+def global_changed_during_run(case: Case) -> str | None:
+    """Then we cannot know which value the work saw. The output is used for the rest of that round, and never again."""
+    changed = _changed_during(case.state, case.output.run).intersection(case.fingerprint.work)
+    applies = changed and (not case.is_held or case.is_from_an_earlier_round)
+    return f"{_named(min(changed))} changed while it ran" if applies else None
+
+
+def lookup_changed(case: Case) -> str | None:
+    return f"`{other}` changed" if (other := case.state.machine.changed_lookup(case.output)) else None
+
+
+RULES = (file_was_modified, reuse_is_off, global_changed_during_run, lookup_changed)
+
+
+def why_unusable(task: Task, output: Output, fingerprint: Fingerprint, state: PlanState, is_held: bool) -> str | None:
+    case = Case(task, output, fingerprint, state, is_held)
+    return next(filter(None, (rule(case) for rule in RULES)), None)
+
+
+def _changed_during(state: PlanState, run: int) -> set[str]:
+    return set(state.runs[run].changed) if run in state.runs else set()
 
 
 def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
@@ -85,19 +120,14 @@ def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
         return None
     except PlanError as error:
         return str(error)
-    return changed or _modified_file(inputs.task, inputs.context.state)
-
-
-def _modified_file(task: Task, state: PlanState) -> str | None:
-    output = task.status.output
-    name = output and output.files and modified_file(output.files, output, task.definition.stable_id, state)
-    return f"`{name}` is not as the plan left it" if name else None
+    task, output = inputs.task, inputs.task.status.output
+    return changed or (file_was_modified(Case(task, output, before, inputs.context.state, True)) if output else None)
 
 
 def _rewritten(inputs: Inputs) -> set[str]:
     """Input files that the task itself, or a later one, went on to change. That is no edit."""
     output, state = inputs.task.status.output, inputs.context.state
-    if not output or inputs.kind is Kind.FAN_OUT:
+    if not output or inputs.kind.holds_tasks:
         return set()
     files = zip(inputs.readable_files.values(), inputs.file_parts.items(), strict=True)
     return {label for path, (label, part) in files if left_by_plan(path, part, output.record, state)}

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.state.results import Results
+from orchestrate_kit.engine.state.results import Assembler, Results
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.outputs import OutputType
 from orchestrate_kit.engine.values.text import Images
@@ -19,12 +20,17 @@ IMAGE_CHARACTERS = 2_000_000  # what an image counts as
 
 class RunContext:
     def __init__(
-        self, state: PlanState, namespace: Mapping[str, Any], client: Any = None, cluster: Cluster | None = None
+        self,
+        state: PlanState,
+        namespace: Mapping[str, Any],
+        kinds: Mapping[Kind, Assembler],
+        client: Any,
+        cluster: Cluster | None,
     ) -> None:
         self.state = state
         self.cluster = cluster
         self.names = Names(namespace, first_details=state.first_details)
-        self.results = Results(state, self.names.codec)
+        self.results = Results(state, self.names.codec, kinds)
         self.connection = Connection(client)
         self._texts: dict[object, tuple[str, Images]] = {}
         self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit

@@ -16,7 +16,7 @@ from orchestrate_kit.store.records import AttemptRecord
 
 def key_of(definition: Definition, fingerprint: Fingerprint) -> str:
     """Rows of one fan-out that do the same work share the part before the colon."""
-    work = digest(definition.template_id or definition.stable_id, sorted(fingerprint.work.items()))
+    work = digest(definition.shared_id, sorted(fingerprint.work.items()))
     return f"{work}:{definition.stable_id}" if definition.template_id else work
 
 

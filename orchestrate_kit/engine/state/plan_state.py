@@ -11,7 +11,7 @@ from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Budget, Document, Settings
-from orchestrate_kit.core.task import Definition, Kind, Output
+from orchestrate_kit.core.task import Definition, Output
 from orchestrate_kit.engine.state import loading
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.store.journal import Journal
@@ -275,7 +275,7 @@ class PlanState:
 
     def override(self, definition: Definition) -> int | None:
         """An override lapses if its task is edited into one whose result is assembled from others."""
-        is_assembled = definition.subtasks or definition.kind is Kind.FAN_OUT
+        is_assembled = definition.subtasks or definition.kind.is_template
         return None if is_assembled else self.decisions(definition).override
 
 

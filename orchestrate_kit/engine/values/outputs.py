@@ -14,12 +14,11 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from orchestrate_kit.agent.replies import json_in, without_sources
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.core.spec import Reference, is_frozen
 from orchestrate_kit.core.task import Reason, digest
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.models.schemas import with_capitals_mended
-from orchestrate_kit.store.values import is_frozen
 
 BUILT_IN_TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple, datetime.date)},

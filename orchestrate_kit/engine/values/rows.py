@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.spec import CHECKER, MAX_TASKS
+from orchestrate_kit.core.spec import MAX_TASKS, RESERVED_NAME
 from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values import foreign
 from orchestrate_kit.engine.values.text import COST_COLUMN, as_text, is_missing
@@ -182,5 +182,5 @@ def _key(item: Any, key: str, each: str, place: int) -> str:
 
 def _safe(label: str) -> str:
     """A label as the last part of an id."""
-    pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(CHECKER)}$)."
+    pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(RESERVED_NAME)}$)."
     return re.sub(pattern, lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", label)) or "%"

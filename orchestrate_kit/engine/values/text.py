@@ -151,3 +151,11 @@ def preview(value: Any) -> str:
         return printable(shorten(value if isinstance(value, str) else repr(value), 160))
     except Exception:
         return type(value).__name__
+
+
+def as_any_data(value: Any) -> Any:
+    """Like `as_data`, but it never refuses: a function, say, is given as its repr."""
+    try:
+        return as_data(value)
+    except PlanError:
+        return repr(value)

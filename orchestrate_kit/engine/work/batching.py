@@ -6,7 +6,7 @@ results are read, and each request is on record until an attempt has used its re
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.context import AttemptContext, Inbox
 from orchestrate_kit.models.messages import Fault, Finish, Remedy, Reply, Request
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.provider import BatchResults
@@ -37,13 +37,8 @@ class _Gathered:
 
 
 class Batching:
-    def __init__(
-        self,
-        context: Callable[[], RunContext],
-        commit: Callable[[Callable[[], object]], Awaitable[None]],
-        wake: Callable[[], None],
-    ) -> None:
-        self._context, self._state, self._commit, self._wake = context, context().state, commit, wake
+    def __init__(self, context: Callable[[], RunContext], inbox: Inbox) -> None:
+        self._context, self._state, self._commit, self._wake = context, inbox.state, inbox.commit, inbox.wake
         self.trouble = ""  # why a batch cannot be collected
         self._gathered: list[_Gathered] = []
         self._collectors: dict[str, asyncio.Task[BatchResults | Fault]] = {}

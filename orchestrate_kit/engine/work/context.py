@@ -1,44 +1,83 @@
-"""An attempt that is under way: its clock, its spending and its transcript."""
+"""How an attempt that is under way reaches the loop: it leaves messages in an inbox, and never touches the state."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.attempt import Stop, Transcript
+from orchestrate_kit.core.events import WantsMoney
 from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.clock import Clock
 
 
-class Request(NamedTuple):
-    flight: "AttemptContext"
-    quote: Quote
-    granted: asyncio.Future[Call]
+class Ended(NamedTuple):
+    task: str
+    stop: Stop | None  # None if its work is done and valid
+
+
+class Inbox:
+    """Holds, until the next tick, news for the scheduler and records that are to be written."""
+
+    def __init__(self, state: PlanState, wake: Callable[[], None]) -> None:
+        self.state, self.wake = state, wake
+        self._items: list[WantsMoney | Ended | Callable[[], object]] = []
+        self.after_commit: list[Callable[[], object]] = []
+
+    def write(self, item: WantsMoney | Ended | Callable[[], object]) -> None:
+        self._items.append(item)
+        self.wake()
+
+    def ended(self, task: str, stop: Stop | None) -> None:
+        self.write(Ended(task, stop))
+
+    def commit(self, write: Callable[[], object]) -> asyncio.Future[None]:
+        """Like `write`, with a future that is done once the records are committed."""
+        done: asyncio.Future[None] = asyncio.Future()
+        self.write(write)
+        self.write(lambda: self.after_commit.append(lambda: None if done.cancelled() else done.set_result(None)))
+        return done
+
+    def take(self) -> Iterator[WantsMoney | Ended]:
+        """Makes the writes and gives the news, in the order in which they came."""
+        items, self._items = self._items, []
+        for item in items:
+            if callable(item):
+                item()
+            else:
+                yield item
+
+    def committed(self) -> None:
+        actions, self.after_commit = self.after_commit, []
+        for action in actions:
+            action()
 
 
 class AttemptContext(Struct, eq=False):
-    """It is the attempt's `Account`. All that it wants of the state goes through the loop's inbox."""
+    """An attempt's clock, spending and transcript. It is the `Account` through which its model calls are paid."""
 
     task: str
     stable_id: str
-    serial: int
-    number: int
-    post: Callable[[Request | Call], None]
-    commit: Callable[[Callable[[], object]], Awaitable[None]]  # makes a change, and returns once it is stored
+    serial: int  # among all the plan's attempts
+    number: int  # among its task's attempts
+    inbox: Inbox
     transcript: Transcript = field(default_factory=Transcript)
     clock: Clock = field(default_factory=Clock)
     started: float = field(default_factory=time.monotonic)
     cost: float = 0.0
     waiting: bool = False
     batched: str = ""  # the key of the batch request whose reply it took
+    _granted: asyncio.Future[Call] | None = None
 
     async def reserve(self, quote: Quote) -> Call:
-        granted: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
-        self.post(Request(self, quote, granted))
+        granted = self._granted = asyncio.Future()
+        self.inbox.write(WantsMoney(self.task, quote))
         try:
             with self.off_the_clock():
                 return await granted
@@ -47,10 +86,22 @@ class AttemptContext(Struct, eq=False):
                 self.charge(granted.result(), Cost())  # reserved, but never sent
             raise
 
+    def grant(self, call: Call) -> None:
+        """Called by the loop in a tick. The call goes ahead once its reservation is committed."""
+        if (granted := self._granted) is not None and not granted.cancelled():
+            self.inbox.state.add_call(call)
+            self.inbox.after_commit.append(
+                lambda: self.charge(call, Cost()) if granted.cancelled() else granted.set_result(call)
+            )
+
+    def deny(self, why: Stop) -> None:
+        if self._granted is not None and not self._granted.cancelled():
+            self._granted.set_exception(why)
+
     def charge(self, call: Call, cost: Cost | None) -> None:
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
         self.cost += call.cost.usd
-        self.post(call)
+        self.inbox.write(partial(self.inbox.state.add_call, call))
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:

@@ -5,27 +5,31 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrate_kit.core.attempt import Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.folders import NOWHERE
 from orchestrate_kit.engine.work.workspaces import snapshots_of
 
 
-def set_aside(inputs: Inputs) -> None:
-    """For a task that has failed, whose old files would pass for its result. They are kept beside the store."""
-    task, state = inputs.task, inputs.context.state
-    folder, moved = snapshots_of(state).root / "replaced" / str(task.status.attempt), []
+def set_aside(inputs: Inputs, failure: Stop) -> Stop:
+    """For a task that has failed, whose old files would pass for its result. They are kept beside the store.
+
+    Returns the failure, with a note of where they are.
+    """
+    if not inputs.spec.produces:
+        return failure
+    state = inputs.context.state
+    folder, moved = snapshots_of(state).root / "replaced" / str(state.journal.next_seq), []
     with suppress(PlanError, OSError):  # it may have failed because its paths cannot be filled in
         for path in _made_earlier(inputs):
             kept = folder / (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.name)
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, kept)
             moved.append(kept.relative_to(folder).as_posix())
-    if moved:
-        note = f"What an earlier result left in {listing(moved)} has been moved to {folder}."
-        state.machine.annotate(task, detail=f"{task.status.detail}\n{note}")
+    note = f"What an earlier result left in {listing(moved)} has been moved to {folder}."
+    return Stop(failure.ending, failure.reason, f"{failure.detail}\n{note}") if moved else failure
 
 
 def _made_earlier(inputs: Inputs) -> Iterator[Path]:
@@ -34,7 +38,7 @@ def _made_earlier(inputs: Inputs) -> Iterator[Path]:
     Globs and folders are passed over, since other tasks may be writing there too. So is a file that the task reads.
     """
     state, stable_id = inputs.context.state, inputs.task.definition.stable_id
-    if inputs.place != NOWHERE or inputs.kind is Kind.CHECK:
+    if inputs.workspace != NOWHERE or not inputs.kind.has_own_result:
         return
     read: Collection[Path] = ()
     with suppress(PlanError):  # one of them is missing

@@ -49,16 +49,16 @@ class Workspace:
         is_ours = far.is_relative_to(self._state.home) and not near.is_relative_to(self._state.home)
         return far.is_relative_to(near) and not is_ours
 
-    async def enter(self, flight: AttemptContext) -> None:
+    async def enter(self, attempt: AttemptContext) -> None:
         """Returns once the checkpoint is committed."""
         if folder := self.folder:
             state = self._state
             self._before = await in_thread(lambda: self._prepare(folder))
             self.is_copying = False
             checkpoint = Checkpoint(
-                flight.serial, self._stable_id, state.portable(folder), self._before, self._place.private
+                attempt.serial, self._stable_id, state.portable(folder), self._before, self._place.private
             )
-            await flight.commit(lambda: state.set_checkpoint(flight.task, checkpoint))
+            await attempt.inbox.commit(lambda: state.set_checkpoint(attempt.task, checkpoint))
 
     def _prepare(self, folder: Path) -> str:
         if self._place.private and (source := self._place.folder):

@@ -1,29 +1,27 @@
 """Two runs side by side. The journal is append-only, so the tree at the end of any run can be read back."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Kind, Task
-from orchestrate_kit.core.wording import counted
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.loading import load_tree
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.state.results import Results, has_result
-from orchestrate_kit.reports.explain import dollars
-from orchestrate_kit.store.values import Codec
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-COLUMNS = ["change", "before", "after", "cost_before", "cost_after"]
 
 
-def compare(state: PlanState, codec: Codec, before: int | None, after: int | None) -> "pd.DataFrame":
-    """A row for each task whose result differs. `attrs["summary"]` has the totals."""
-    import pandas as pd
+class Comparison(Record, frozen=True):
+    runs: list[int]
+    rows: list[tuple[Any, ...]]  # for each task that differs: its id, the change, both results and both costs
+    results: int  # how many there are in either run
+    worth: list[float]  # what each run's results cost to make
+    spent: list[float]  # by each run itself
 
+
+def compare(context: RunContext, before: int | None, after: int | None) -> Comparison:
+    state, results, rows = context.state, context.results, []
     runs = _chosen(state, before, after)
     old, new = (_results_at(state, run) for run in runs)
-    results, ids, rows = Results(state, codec), [], []
 
     def value(task: Task | None) -> Any:
         try:
@@ -34,18 +32,11 @@ def compare(state: PlanState, codec: Codec, before: int | None, after: int | Non
     for stable_id, task in (old | new).items():
         pair = old.get(stable_id), new.get(stable_id)
         if len({one.status.result.digest if one and one.status.result else None for one in pair}) > 1:
-            ids.append(task.id)
             change = "changed" if all(pair) else "added" if stable_id in new else "removed"
-            rows.append((change, *map(value, pair), *(one.status.cost if one else None for one in pair)))
-    table = pd.DataFrame(rows, pd.Index(ids, name="id"), COLUMNS)
+            rows.append((task.id, change, *map(value, pair), *(one.status.cost if one else None for one in pair)))
     spent = dict(state.journal.query("SELECT run, sum(cost) FROM attempts GROUP BY run"))
-    worth = [dollars(sum(task.status.cost for task in tasks.values())) for tasks in (old, new)]
-    table.attrs["summary"] = (
-        f"Run {runs[0]} → run {runs[1]}: {len(table):,} of {counted(len(new | old), 'result')} differ. "
-        f"The results cost {worth[0]} → {worth[1]} to make; the runs themselves spent "
-        f"{dollars(spent.get(runs[0], 0))} and {dollars(spent.get(runs[1], 0))}."
-    )
-    return table
+    worth = [sum(task.status.cost for task in tasks.values()) for tasks in (old, new)]
+    return Comparison(runs, rows, len(new | old), worth, [spent.get(run, 0) for run in runs])
 
 
 def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int]:
@@ -63,10 +54,10 @@ def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int
 
 
 def _results_at(state: PlanState, run: int) -> dict[str, Task]:
-    """The tasks that have a result of their own, by stable_id, so that a row that moved is matched with itself."""
+    """The tasks that have a result of their own, by stable id, so that a row that moved is matched with itself."""
     [(end,)] = state.journal.query(
         "SELECT max(seq) FROM journal WHERE kind = 'run' AND (data->>'number') = ?", str(run)
     )
-    tasks = load_tree(state.journal, end).snapshot().values()
-    own = (task for task in tasks if not task.children and task.definition.kind not in (Kind.FAN_OUT, Kind.CHECK))
-    return {task.definition.stable_id: task for task in own if has_result(task)}
+    tasks = load_tree(state.journal, end).in_order()
+    own = (task for task in tasks if not task.children and task.definition.kind.has_own_result)
+    return {task.definition.stable_id: task for task in own if task.has_result}

@@ -1,25 +1,27 @@
-"""Counts the tasks that a fan-out will make before any is made, so that one which is too large is refused at once."""
+"""What a task gets from the rows around it, and how many tasks a fan-out will make."""
 
 import math
 from collections.abc import Callable, Mapping, Sized
 from functools import cache, partial
 from typing import Any
 
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.spec import MAX_TASKS, Spec
-from orchestrate_kit.engine.define.linking import factors
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.rows import Row, Table, table_of
+from orchestrate_kit.engine.values.text import FOLDER_COLUMN
 from orchestrate_kit.store.values import Codec
 
 ValueOf = Callable[[str], Any]  # gives the value of a name, and raises if that is not known yet
 
 
-def too_many(count: int) -> PlanError:
-    return PlanError(
-        f"that makes at least {count:,} tasks, which is over the limit of {MAX_TASKS:,} tasks. "
-        "Give each task several rows, or split the plan."
-    )
+def too_many(count: int) -> str:
+    limit = f"which is over the limit of {MAX_TASKS:,} tasks"
+    return f"that makes at least {count:,} tasks, {limit}. Give each task several rows, or split the plan."
 
 
 def table_for(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Table:
@@ -33,15 +35,37 @@ def _source(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Code
             return codec.thaw(written)
         return templates.slot(templates.source_expression(written), tasks).evaluate(value_of)
 
-    return {name: evaluated(written) for name, written in factors(spec).items()} or evaluated(spec.for_each)
+    return {name: evaluated(written) for name, written in spec.factors.items()} or evaluated(spec.for_each)
 
 
 def names_of_row(spec: Spec, item: Any) -> dict[str, Any]:
-    return {spec.each: item, **(Row.to_dict(item) if factors(spec) else {})}
+    return {spec.each: item, **(Row.to_dict(item) if spec.factors else {})}
+
+
+def names_from_rows(task: Task, context: RunContext) -> dict[str, Any]:
+    """Where two rows around a task give the same name, the inner one wins."""
+    names: dict[str, Any] = {}
+    for fan_out, row in fan_outs.around(task, context.state.machine.tasks):
+        if output := fan_out.status.output:
+            names = names_of_row(fan_out.spec, context.results.table(output.record).items[row.definition.order]) | names
+    return names
+
+
+def path_of_row(task: Task) -> str:
+    """How the ids of all that is inside the task's row start."""
+    return f"{task.definition.row}/"
+
+
+def row_identity(item: Any, state: PlanState) -> str:
+    """A hash of a whole row, which stays the same if the row names a task's folder and the project is moved."""
+    if state.has_moved and isinstance(item, Row) and isinstance(dict.get(item, FOLDER_COLUMN), str):
+        item = Row(Row.to_dict(item) | {FOLDER_COLUMN: state.before_moving(item[FOLDER_COLUMN])})
+    return hash_value(item).digest
 
 
 def tasks_below(spec: Spec, table: Table, value_of: ValueOf, codec: Codec) -> int:
-    """At least how many tasks a fan-out's rows make, at every depth. It stops counting at the limit."""
+    """At least how many tasks a fan-out's rows make, at every depth. It counts before any is made, so that a
+    fan-out that is too large is refused at once, and it stops at the limit."""
     return _Counter(codec).below(spec, lambda: table, len(table.source), value_of)
 
 
@@ -50,7 +74,7 @@ class _Counter:
         self._codec = codec
 
     def below(self, fan_out: Spec, table: Callable[[], Table], rows: int, value_of: ValueOf) -> int:
-        row_names, asked = {fan_out.each, *factors(fan_out)}, set[str]()
+        row_names, asked = fan_out.row_names, set[str]()
 
         def in_row(place: int, name: str) -> Any:
             asked.add(name)

@@ -1,0 +1,103 @@
+"""How a task's children are defined, and how its result is identified by theirs.
+
+Two children are *implied*: the engine adds them, after all the others. When an agent splits its task, `combine` writes
+the final result. When a group or a spawning function has checks, `(check)` applies them to the assembled result.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec
+from orchestrate_kit.core.task import Definition, Kind, Output, Result, Task, digest, kind_of
+
+ANY_ROW = "*"  # stands for a row's name where all rows are meant
+INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools")
+"""The keys that the subtasks of an agent take over from it."""
+
+
+def declare(
+    name: str, written: Spec, parent: Definition | None, defaults: Spec | None, order: int, **how: Any
+) -> Iterator[Definition]:
+    """A task and the subtasks that are written below it, parents first, with their names not yet resolved.
+
+    `how` sets further fields of the first. If it holds a `row_id`, that task is a row with this lasting identity.
+    """
+    spec = written.over(defaults) if written.has_work else written
+    if parent and parent.spec.done:
+        spec = spec.model_copy(update={"done": True})
+    kind, row_id = kind_of(spec), how.pop("row_id", None)
+    children = {} if kind.is_template else spec.tasks or {}
+    task = f"{parent.id}/{name}" if parent else name
+    definition = Definition(
+        task,
+        kind,
+        spec if kind.is_template else spec.without("tasks"),
+        stable_id=digest(parent.stable_id if parent else "", row_id or name),
+        order=order,
+        subtasks=tuple(children),
+        template_id=digest(parent.shared_id, ANY_ROW if row_id else name) if parent and (row_id or parent.row) else "",
+        row=task if row_id else parent.row if parent else None,
+        **how,
+    )
+    yield definition
+    for place, (child, child_spec) in enumerate(children.items()):
+        yield from declare(child, child_spec, definition, defaults, place)
+    if kind is Kind.GROUP and not spec.done:
+        yield from checker(definition, list(children), spawned=False)
+
+
+def checker(parent: Definition, siblings: list[str], spawned: bool = True) -> list[Definition]:
+    """The child that holds a parent's assembled result to the parent's checks, if it has any."""
+    spec = Spec.model_construct(**parent.spec.pick("check", "success", "output", "produces", "timeout", "retries"))
+    return [_implied(parent, CHECKER, Kind.CHECK, spec, siblings, spawned)] if parent.spec.validates else []
+
+
+def combiner(parent: Definition, siblings: list[str]) -> list[Definition]:
+    """The child that takes over the goal, the output type and the checks of an agent that has split its task."""
+    if COMBINE in siblings:
+        raise PlanError(f"The name `{COMBINE}` is taken: duplicate names are refused.")
+    keys = parent.spec.pick(*INHERITED, "output", "check", "success", "produces", "estimate")
+    spec = Spec(prompt=parent.spec.prompt, decompose=Decompose(depth=0)).model_copy(update=keys)
+    return [_implied(parent, COMBINE, Kind.AGENT, spec, siblings, spawned=True)]
+
+
+def _implied(parent: Definition, name: str, kind: Kind, spec: Spec, siblings: list[str], spawned: bool) -> Definition:
+    return Definition(
+        f"{parent.id}/{name}",
+        kind,
+        spec,
+        stable_id=digest(parent.stable_id, name),
+        order=len(siblings),
+        spawned=spawned,
+        implied=True,
+        row=parent.row,
+        needs={sibling: f"{parent.id}/{sibling}" for sibling in siblings},
+        template_id=parent.template_id and digest(parent.template_id, name),
+    )
+
+
+def result_parts(parent: Task) -> list[Task]:
+    """The children whose values are needed for `assembled`."""
+    return [parent.children[final]] if (final := f"{parent.id}/{COMBINE}") in parent.children else parent.parts()
+
+
+def assembled(values: Mapping[str, Any]) -> Any:
+    """A parent's result, from the values of its `result_parts` by name."""
+    return values.get(COMBINE, values)
+
+
+def result_of(task: Task, output: Output | None) -> Result:
+    """The identity of a task's result, from its own output and its children's results."""
+    if not task.children and output:
+        return Result(output.digest, origin=str(output.record), effects=output.effects)
+    parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
+    values = [(name, part.digest) for name, part in parts.items()]
+    if task.definition.kind.is_template:  # order counts, and a failure that was tolerated goes no further up
+        value, error = digest(output and output.digest, values), ""
+    else:
+        value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
+        error = next((part.error for part in parts.values() if part.error), "")
+    origins = sorted(part.origin for part in parts.values())
+    effects = sorted(filter(None, (output.effects if output else "", *(part.effects for part in parts.values()))))
+    return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)

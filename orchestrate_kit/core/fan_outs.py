@@ -1,0 +1,89 @@
+"""The scheduling rules that are special to a fan-out and its rows."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from orchestrate_kit.core.children import declare
+from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import Definition, Task
+
+_OWN_KEYS = ("for_each", "each", "key", "tolerate", "needs", "gate", "concurrency")  # all others apply to each row
+
+
+def declare_rows(fan_out: Definition, rows: Iterable[tuple[str, str]], defaults: Spec | None) -> list[Definition]:
+    """The tasks for these rows, each of which is given as its name and its lasting identity."""
+    spec = fan_out.spec.without(*_OWN_KEYS)
+    return [
+        one
+        for place, (name, row_id) in enumerate(rows)
+        for one in declare(name, spec, fan_out, defaults, place, spawned=True, row_id=row_id)
+    ]
+
+
+def around(task: Task, tasks: Mapping[str, Task]) -> Iterator[tuple[Task, Task]]:
+    """Each fan-out that a task is inside of, with the row that leads to the task, from the innermost outwards."""
+    row = task.definition.row
+    while row and (fan_out := tasks[row].parent):
+        yield fan_out, tasks[row]
+        row = fan_out.definition.row
+
+
+def row_names(definition: Definition, known: Mapping[str, Definition]) -> set[str]:
+    """The names that the rows around a task give it, such as `item`."""
+    names: set[str] = set()
+    while definition.row:
+        definition = known[definition.row.rpartition("/")[0]]
+        names |= definition.spec.row_names
+    return names
+
+
+def written_as(task: Task, tasks: Mapping[str, Task]) -> tuple[Task, int]:
+    """The task that stands for this one on the critical path, and the place of its row there. That is the outermost
+    fan-out around it, or else the task itself."""
+    found = (task, 0)
+    for fan_out, row in around(task, tasks) if task.definition.row else ():
+        found = (fan_out, row.definition.order)
+    return found
+
+
+def is_in_sample(task: Task, tasks: Mapping[str, Task], sample: int | None) -> bool:
+    return sample is None or all(row.definition.order < sample for _, row in around(task, tasks))
+
+
+def is_visible_from(other: Definition, asker: Definition) -> bool:
+    """What is inside a row is found by name only from inside that row."""
+    return other.row in (None, asker.row)
+
+
+def peer_group(definition: Definition) -> tuple[str, str]:
+    """What a task shares with its counterparts in the other rows: their fan-out, and their path inside a row. For a
+    task that is in no row, it is that task's id."""
+    row = definition.row
+    return (row.rpartition("/")[0], definition.id.removeprefix(row)) if row else (definition.id, "")
+
+
+def is_peer(task: str, definition: Definition) -> bool:
+    """Whether an id is that of this task or of a counterpart, even one that is no longer in the plan."""
+    fan_out, inside = peer_group(definition)
+    if not definition.row:
+        return task == definition.id
+    return task.startswith(f"{fan_out}/") and task[len(fan_out) + 1 :].partition("/")[2] == inside[1:]
+
+
+def rows_to_tolerate(fan_out: Task) -> list[Task]:
+    """The failed rows of a fan-out that has nothing else left to do, if there are no more than its `tolerate`."""
+    allowed = fan_out.spec.tolerated(len(fan_out.children))
+    if len(fan_out.pending) > allowed or not all(row.is_stuck for row in reversed(fan_out.pending.values())):
+        return []
+    results = (row.status.result for row in fan_out.children.values())
+    tolerated_before = sum(bool(result and result.error) for result in results)
+    return [
+        fan_out.pending[row] for row in sorted(fan_out.pending) if len(fan_out.pending) + tolerated_before <= allowed
+    ]
+
+
+def tolerant_of(failed: Iterable[Task], tasks: Mapping[str, Task]) -> set[str]:
+    """The fan-outs that can still finish although some of these tasks are in their rows."""
+    rows: dict[str, set[str]] = {}
+    for row in filter(None, (task.definition.row for task in failed)):
+        rows.setdefault(row.rpartition("/")[0], set()).add(row)
+    return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(len(tasks[one].children))}

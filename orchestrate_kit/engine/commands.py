@@ -1,0 +1,113 @@
+"""Commands are the only way in to a session. Each is plain data, and its type says what the reply is.
+
+Those here define a plan and control its runs. `decisions.py` has what a person says about a task, and `queries.py` has
+the commands that only read.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from dataclasses import replace as replace_fields
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from orchestrate_kit.core.events import Options
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.spec import Document
+from orchestrate_kit.core.task import Task, find_task
+from orchestrate_kit.engine.define.written import Edit, define, merged
+from orchestrate_kit.engine.kinds.registry import context_for
+from orchestrate_kit.engine.recovery import Recovery
+from orchestrate_kit.engine.replays import Replays
+from orchestrate_kit.engine.snapshots import Snapshot
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.readers.native import Source
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+
+
+@dataclass
+class CommandContext:
+    """What a command may use."""
+
+    state: PlanState
+    namespace: Mapping[str, Any]  # of whoever sent the command
+    replays: Replays
+    discard: Callable[[str], None]  # gives up a task's attempt under way, if it has one
+    snapshot: Callable[[], Snapshot]
+
+    @lazy
+    def tools(self) -> RunContext:
+        return context_for(self.state, self.namespace)
+
+    def task(self, name: str) -> Task:
+        return find_task(self.state.machine.tasks, name)
+
+
+class Command(Record, Generic[T], frozen=True, tag=True):
+    writes: ClassVar[bool] = False  # what it changes is committed. If it raises, it must not have changed anything.
+    reads_journal: ClassVar[bool] = False  # it needs more of the store than the state in memory points to
+
+    def carry_out(self, context: CommandContext) -> T:
+        """Runs on the engine's thread. The session itself carries out the commands that do not override this."""
+        raise NotImplementedError
+
+
+class Define(Command[Edit], frozen=True):
+    """Defines or updates the plan. That pauses a run. A first definition that is refused leaves no store behind."""
+
+    writes = True
+    source: Source
+    settings: Document | None = None  # plan keys to add to those of `source`
+    is_addition: bool = False  # merge it into the plan as it stands
+
+    def carry_out(self, context: CommandContext) -> Edit:
+        document = self.source.document
+        if self.is_addition:
+            document = merged(context.state.document(), document)
+        elif self.source.is_imported:  # reading the file again must not take away what the plan was given
+            document = merged(context.state.document().model_copy(update={"tasks": {}, "context": ""}), document)
+        if settings := self.settings:
+            defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
+            document = merged(document, settings.model_copy(update=defaults))
+        edit = define(context.tools, replace_fields(self.source, document=document))
+        if not self.is_addition:
+            context.replays.start_again()
+        return edit
+
+
+class Start(Command[None], frozen=True):
+    """Starts a run in the background. With no options, it goes on within the limits that the last run was given."""
+
+    writes = True
+    options: Options | None = None
+
+
+class Pause(Command[None], frozen=True):
+    why: str
+    now: bool = False
+
+
+class Wait(Command[Snapshot], frozen=True):
+    """Blocks until the latest run has ended, and gives the plan as that run left it."""
+
+
+class TakeSnapshot(Command[Snapshot], frozen=True):
+    first: int = 0
+    count: int | None = None  # by default, all the tasks from `first` on
+
+
+class TakeRecovery(Command[Recovery], frozen=True):
+    """What recovery has changed since this was last asked. With `peek`, it will be reported again."""
+
+    writes = True
+    peek: bool = False
+
+
+class Sql(Command[Any], frozen=True):
+    """Gives a DataFrame. It runs on the sender's own thread, so that a slow query does not hold up a run."""
+
+    query: str

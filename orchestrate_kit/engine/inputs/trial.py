@@ -1,0 +1,62 @@
+"""Tries a task's templates on the notebook's variables as they are when it is defined, to catch mistakes early."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from orchestrate_kit.core.errors import Mistake, PlanError
+from orchestrate_kit.core.task import Definition
+from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.names import Names
+
+
+class _NotYet(Exception):
+    """The value comes from a task or a row, so it is not known before the run."""
+
+
+def known_values(definition: Definition, names: Names) -> Callable[[str], Any]:
+    def value_of(name: str) -> Any:
+        is_the_plans = name in definition.reads or f"/{name}" in definition.reads
+        if is_the_plans or (name not in names and name not in templates.BUILTINS):
+            raise _NotYet
+        return names[name] if name in names else templates.BUILTINS[name]
+
+    return value_of
+
+
+@contextmanager
+def blaming(definition: Definition, key: str) -> Iterator[None]:
+    """Turns an error into a Mistake in this key. A value that is not known yet just ends the block."""
+    try:
+        yield
+    except _NotYet:
+        pass
+    except PlanError as error:
+        raise Mistake(definition.id, key, str(error)) from None
+
+
+def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str, Any]] = ()) -> None:
+    """A slot that fails on some of the example `rows` is those rows' problem. One that fails on all is the plan's."""
+    spec, value_of = definition.spec, known_values(definition, names)
+
+    def in_row(row: dict[str, Any], name: str) -> Any:
+        if name in spec.row_names and name not in row:
+            raise _NotYet
+        return row[name] if name in row else value_of(name)
+
+    for key, template in () if spec.literal else spec.pick("prompt", "shell").items():
+        for expression in templates.split(template)[1]:
+            with blaming(definition, key):
+                _on_any(templates.slot(expression, definition.reads), [partial(in_row, row) for row in rows or [{}]])
+
+
+def _on_any(slot: templates.Slot, scopes: list[Callable[[str], Any]]) -> None:
+    errors = []
+    for value_of in scopes:
+        try:
+            slot.evaluate(value_of)
+            return
+        except PlanError as error:
+            errors.append(error)
+    raise errors[0]

@@ -1,0 +1,125 @@
+"""What the engine asks of a kind of task: its dependencies, its fingerprint, how it starts, its next children and its
+result. The defaults here suit a task that does some work of its own, so a new kind needs only `work_parts` and `start`.
+
+A kind has no state. One instance serves every task of that kind.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from orchestrate_kit.core import children
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import TEMPLATED, Spec
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
+from orchestrate_kit.engine.inputs import fingerprints
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.scope import LazyInput
+from orchestrate_kit.engine.inputs.trial import try_templates
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.results import Results
+from orchestrate_kit.engine.values.calling import UnvalidatedOutput
+from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.work.job import Job, Work
+
+
+class Sources(NamedTuple):
+    """Where a task names other things. Each task that is named there becomes a dependency, beside its `needs`."""
+
+    keys: Sequence[str] = (*TEMPLATED, "python", "args", "output", "tools")
+    expressions: Sequence[tuple[str, str]] = ()  # Jinja expressions, each after the key that holds it
+    children: Sequence[Definition] = ()  # like those that it will make; it waits for all that they will need
+
+
+class TaskKind:
+    kind: ClassVar[Kind]
+    gives_text: ClassVar[bool] = (
+        False  # its work gives text, which is stored so that an edited class can parse it again
+    )
+    default_timeout: ClassVar[float | None] = None
+    is_paid: ClassVar[bool] = False  # its work costs money, so it is never done again just to be safe
+
+    def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
+        return Sources()
+
+    def try_out(self, definition: Definition, names: Names, room: int) -> int:
+        """Looks for mistakes when the plan is defined, and raises Mistake. Returns how many tasks this one is known
+        to be going to make. Over `room`, it need look no further."""
+        try_templates(definition, names)
+        return 0
+
+    def fingerprint(self, inputs: Inputs) -> Fingerprint:
+        """All that the result depends on. It is made from the very inputs that the attempt is given."""
+        work, checks, spec = self.work_parts(inputs), {}, inputs.spec
+        for given in self.other_inputs(inputs).values():
+            work |= given.parts
+        work = fingerprints.with_surroundings(work, inputs)
+        if spec.check or spec.produces or spec.success:
+            checks = fingerprints.of_checks(inputs)
+        if spec.output:
+            output = inputs.context.output_type(spec.output)
+            work |= {"output type": digest(output.schema)} if self.gives_text else output.fingerprint
+            checks |= output.fingerprint if self.gives_text else {}
+        return Fingerprint(work, checks, inputs.scope.sources)
+
+    def work_parts(self, inputs: Inputs) -> dict[str, str]:
+        """A hash of each thing that says what the work is, under a label that `why` can show: "the LABEL changed"."""
+        return {}
+
+    def other_inputs(self, inputs: Inputs) -> dict[str, LazyInput]:
+        """The results that it is given without naming them."""
+        return inputs.needed()
+
+    def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output | None:
+        """For a kind whose own output takes no work. It is then never asked to `start`."""
+        return None
+
+    def start(self, job: Job) -> Work:
+        """Gathers what the work needs, and returns the coroutine function that does it. That runs on the engine's
+        event loop and must not read the plan's state. It raises Failure to fail the attempt."""
+        raise NotImplementedError
+
+    def parse(self, job: Job, text: str) -> UnvalidatedOutput:
+        """For a kind that `gives_text`: the output that this text stands for, under the task's `output` type."""
+        return job.parsed(text, is_reply=text.lstrip().startswith("```"))
+
+    def may_have_effects(self, output: UnvalidatedOutput) -> bool:
+        """Whether the work may have changed things that we cannot see."""
+        return False
+
+    def next_children(
+        self, task: Task, context: RunContext, spawns: Mapping[str, Spec], stored: int | None
+    ) -> list[Definition]:
+        """The children that follow from the task's own output. Raises PlanError to refuse them.
+
+        `stored` is the record of that output, if it is being reused. Spawns that a person dropped from it stay dropped.
+        """
+        parent, state = task.definition, context.state
+        if twice := spawns.keys() & parent.subtasks:
+            raise PlanError(f"`{task.id}` already has a subtask `{min(twice)}`: duplicate names are refused.")
+        declared, siblings = list[Definition](), list(parent.subtasks)
+        for place, (name, spec) in enumerate(spawns.items(), len(parent.subtasks)):
+            subtree = children.declare(name, spec, parent, state.settings.defaults, place, spawned=True)
+            declared += (kept := list(_not_dropped(subtree, context, stored)))
+            siblings += [name] if kept else []
+        return declared + self.last_children(parent, siblings) if spawns else []
+
+    def last_children(self, parent: Definition, siblings: list[str]) -> list[Definition]:
+        """What is to run after the subtasks that it spawned."""
+        return children.checker(parent, siblings)
+
+    def result_parts(self, task: Task) -> list[Task]:
+        """The children whose results `result` needs."""
+        return [] if task.status.given else children.result_parts(task)
+
+    def result(self, task: Task, parts: Mapping[str, Any], results: Results) -> Any:
+        """The value that a reader gets, given the results of its `result_parts` by name."""
+        return children.assembled(parts) if parts else results.own(task)
+
+
+def _not_dropped(subtree: Iterator[Definition], context: RunContext, stored: int | None) -> Iterator[Definition]:
+    dropped: list[str] = []
+    for one in subtree:
+        if stored and context.state.decisions(one).dropped == stored:
+            dropped.append(one.id)
+        elif not any(map(one.is_inside, dropped)):
+            yield one

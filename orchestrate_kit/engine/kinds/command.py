@@ -1,0 +1,27 @@
+"""A task with `shell`."""
+
+from orchestrate_kit.core.task import Kind, digest
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.kinds.base import TaskKind
+from orchestrate_kit.engine.values.calling import UnvalidatedOutput
+from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.job import Job, Work
+
+
+class Command(TaskKind):
+    kind = Kind.SHELL
+    gives_text = True
+
+    def work_parts(self, inputs: Inputs) -> dict[str, str]:
+        return {"command": digest(inputs.scope.pieces(inputs.spec.shell or "", missing="", portable=True))}
+
+    def start(self, job: Job) -> Work:
+        run = job.runner(job.inputs.scope.command(job.spec.shell or "")(""))
+
+        async def work(attempt: AttemptContext) -> UnvalidatedOutput:
+            return self.parse(job, await run(attempt))
+
+        return work
+
+    def may_have_effects(self, output: UnvalidatedOutput) -> bool:
+        return True

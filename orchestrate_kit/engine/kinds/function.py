@@ -1,0 +1,40 @@
+"""A task with `python`."""
+
+from functools import partial
+
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.engine.inputs import fingerprints
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.scope import LazyInput
+from orchestrate_kit.engine.kinds.base import TaskKind
+from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from, perform
+from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.workers.functions import call
+from orchestrate_kit.workers.threads import in_thread
+
+
+class Function(TaskKind):
+    kind = Kind.PYTHON
+
+    def work_parts(self, inputs: Inputs) -> dict[str, str]:
+        return fingerprints.of_call(inputs, inputs.context.names.function(inputs.spec.python or ""))
+
+    def start(self, job: Job) -> Work:
+        function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type
+        code = job.for_the_worker(LazyInput(function.fingerprint, lambda: function.call))
+        run = job.runner(partial(perform, code, *job.arguments(function, job.for_the_worker), codec))
+
+        def typed(made: UnvalidatedOutput) -> UnvalidatedOutput:
+            value = call(partial(codec.unpack, made.value))  # proves that it can be read back
+            return output_from(output.from_value(value), codec) if output and not made.spawns else made
+
+        async def work(attempt: AttemptContext) -> UnvalidatedOutput:
+            made: UnvalidatedOutput = await run(attempt)
+            return await in_thread(partial(typed, made)) if output or made.value.codec == "pickle" else made
+
+        return work
+
+    def may_have_effects(self, output: UnvalidatedOutput) -> bool:
+        """A function that returns nothing can only have been called for its effects."""
+        return output.is_none and not output.spawns

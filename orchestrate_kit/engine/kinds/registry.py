@@ -1,0 +1,22 @@
+"""Every kind of task. A new one is added to this list, and to `Kind` and `Spec` in `core`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrate_kit.engine.kinds.agent import Agent
+from orchestrate_kit.engine.kinds.check import Check
+from orchestrate_kit.engine.kinds.command import Command
+from orchestrate_kit.engine.kinds.fan_out import FanOut
+from orchestrate_kit.engine.kinds.function import Function
+from orchestrate_kit.engine.kinds.group import Group
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.workers.cluster import Cluster
+
+KINDS = {one.kind: one for one in (Agent(), Function(), Command(), Group(), FanOut(), Check())}
+
+
+def context_for(
+    state: PlanState, namespace: Mapping[str, Any], client: Any = None, cluster: Cluster | None = None
+) -> RunContext:
+    return RunContext(state, namespace, KINDS, client, cluster)

@@ -1,0 +1,110 @@
+"""The commands that only read."""
+
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.events import Options
+from orchestrate_kit.core.spec import Document
+from orchestrate_kit.engine.commands import Command, CommandContext
+from orchestrate_kit.engine.comparison import Comparison, compare
+from orchestrate_kit.engine.contents import Contents, contents_of
+from orchestrate_kit.engine.define.notebook_names import missing_names
+from orchestrate_kit.engine.dry_run import DryRun, dry_run
+from orchestrate_kit.engine.history import History, history_of
+from orchestrate_kit.engine.reuse.staleness import stale_tasks
+from orchestrate_kit.engine.snapshots import TaskState, tree_from
+from orchestrate_kit.engine.state.folders import folder_of
+from orchestrate_kit.engine.work import workspaces
+
+
+class NoResult(PlanError):
+    """Its argument is the task's id."""
+
+
+class ReadResult(Command[Any], frozen=True):
+    """A task's result. That of a fan-out can be read while some of its rows are still to run."""
+
+    task: str
+
+    def carry_out(self, context: CommandContext) -> Any:
+        task = context.task(self.task)
+        if not task.has_result and not (task.definition.kind.is_template and task.status.output):
+            raise NoResult(task.id)
+        return context.tools.results.of(task)
+
+
+class ReadPastResult(Command[Any], frozen=True):
+    """The result that a task had in a snapshot, from its own state there and then those of its descendants."""
+
+    subtree: list[TaskState]
+
+    def carry_out(self, context: CommandContext) -> Any:
+        return context.tools.results.of(next(iter(tree_from(self.subtree).values())))
+
+
+class HasTask(Command[bool], frozen=True):
+    id: str
+
+    def carry_out(self, context: CommandContext) -> bool:
+        return self.id in context.state.machine.tasks
+
+
+class FindFolder(Command[Path | None], frozen=True):
+    task: str
+
+    def carry_out(self, context: CommandContext) -> Path | None:
+        return folder_of(context.task(self.task), context.state)
+
+
+class ReadHistory(Command[History], frozen=True):
+    task: str
+
+    def carry_out(self, context: CommandContext) -> History:
+        return history_of(context.state, context.task(self.task))
+
+
+class ReadDocument(Command[Document], frozen=True):
+    def carry_out(self, context: CommandContext) -> Document:
+        return context.state.document()
+
+
+class FindStale(Command[tuple[dict[str, str], dict[str, str]]], frozen=True):
+    """The stale tasks with the reasons, and the tasks that cannot be checked with the name that each one lacks."""
+
+    def carry_out(self, context: CommandContext) -> tuple[dict[str, str], dict[str, str]]:
+        return {task.id: reason for task, reason in stale_tasks(context.tools)}, context.tools.unchecked
+
+
+class FindLooseEnds(Command[tuple[list[str], list[str]]], frozen=True):
+    """After a restart: the files that the next run will roll back, and the names that it needs and does not have."""
+
+    is_running: bool
+
+    def carry_out(self, context: CommandContext) -> tuple[list[str], list[str]]:
+        undone = [] if self.is_running else workspaces.awaiting_rollback(context.state)
+        return undone, missing_names(context.state, context.namespace)
+
+
+class RunDry(Command[DryRun], frozen=True):
+    reads_journal = True
+    options: Options
+
+    def carry_out(self, context: CommandContext) -> DryRun:
+        return dry_run(context.state, context.namespace, self.options.resolved(context.state.machine.tasks))
+
+
+class Compare(Command[Comparison], frozen=True):
+    reads_journal = True
+    before: int | None
+    after: int | None
+
+    def carry_out(self, context: CommandContext) -> Comparison:
+        return compare(context.tools, self.before, self.after)
+
+
+class ReadContents(Command[Contents], frozen=True):
+    reads_journal = True
+
+    def carry_out(self, context: CommandContext) -> Contents:
+        return contents_of(context.tools, context.snapshot())

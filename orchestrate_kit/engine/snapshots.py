@@ -1,0 +1,76 @@
+"""A plan at one moment, as plain data that any thread may read and that could be sent to another process."""
+
+from collections.abc import Iterable
+
+from orchestrate_kit.core.attempt import Outcome, Transcript
+from orchestrate_kit.core.ledger import Ledger
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.task import Definition, State, Status, Task
+from orchestrate_kit.store.records import Tally
+
+
+class TaskState(Record, frozen=True):
+    definition: Definition
+    status: Status
+    unmet: int  # dependencies that do not yet let it start
+
+
+class Live(Record, frozen=True):
+    """An attempt under way."""
+
+    seconds: float
+    number: int
+    model: str | None
+    transcript: Transcript
+    waits_for: str
+
+
+class Activity(Record, frozen=True):
+    """The run under way."""
+
+    elapsed: float
+    concurrency: int
+    stopping: bool
+    trouble: str
+    held: dict[str, str]
+    live: dict[str, Live]
+
+
+class Ended(Record, frozen=True):
+    """The run that has just ended."""
+
+    outcome: Outcome
+    why: str
+    held: dict[str, str]
+    warnings: list[str]
+
+
+class Snapshot(Record, frozen=True):
+    """One page of the tasks, each parent before its children, with the totals of the whole plan."""
+
+    tasks: list[TaskState]
+    total: int  # the number of tasks on all pages
+    version: int  # changes whenever a task is added, edited or removed
+    tallies: dict[str, Tally]  # by stable id, for the tasks on this page
+    budget: Budget
+    ledger: Ledger
+    activity: Activity | None
+    ended: Ended | None
+
+
+def states_of(tasks: Iterable[Task]) -> list[TaskState]:
+    return [TaskState(task.definition, task.status, task.unmet) for task in tasks]
+
+
+def tree_from(states: Iterable[TaskState]) -> dict[str, Task]:
+    """The tasks by id, linked to those of their parents and children that are among them."""
+    tasks: dict[str, Task] = {}
+    for one in states:
+        parent = tasks.get(one.definition.parent or "")
+        task = tasks[one.definition.id] = Task(one.definition.id, one.definition, one.status, parent, {}, {}, one.unmet)
+        if parent:
+            parent.children[task.id] = task
+            if one.status.state is not State.COMPLETED:
+                parent.pending[task.id] = task
+    return tasks

@@ -1,0 +1,123 @@
+"""A job is all that an attempt needs. It is gathered before the attempt starts, so that the attempt never reads the
+plan's state, which may be edited while it runs."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+from orchestrate_kit.agent.replies import without_sources
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import Files, Task
+from orchestrate_kit.engine.inputs.briefing import Briefing
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.scope import LazyInput
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.folders import NOWHERE, WorkspaceSpec
+from orchestrate_kit.engine.values.calling import TaskHandle, UnvalidatedOutput, output_from
+from orchestrate_kit.engine.values.names import HANDLE, Function
+from orchestrate_kit.engine.work.batching import Batching
+from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.workspaces import Workspace
+from orchestrate_kit.models.calls import Caller
+from orchestrate_kit.workers.cluster import Cluster
+from orchestrate_kit.workers.remote import Parcel
+from orchestrate_kit.workers.work_items import WorkItem
+
+Work = Callable[[AttemptContext], Awaitable[UnvalidatedOutput]]
+
+
+class Unavailable(PlanError):
+    """Something outside the plan is missing. The task waits for it, and uses no retry."""
+
+
+class Services(NamedTuple):
+    """What the loop does for a job."""
+
+    batching: Batching
+    pledged: Callable[[Task], int]  # counts the subtasks that attempts under way have asked for below a task
+    vet: Callable[[Task, Mapping[str, Spec], RunContext], object]  # raises PlanError if these spawns would be refused
+
+
+class Job:
+    """A kind's `start` uses its methods, and may set the attributes that are listed here.
+
+    Any method raises MissingName or Unavailable if the task has to wait, and PlanError if it cannot be run at all.
+    """
+
+    model: str | None = None  # for the log
+    is_batched = False  # it waits for a batch, so it does not count towards the plan's concurrency
+    validates_others = False  # `subject` is not its own output, so a failed validation is never retried
+    spawns_under: Task | None = None  # the task whose cap on subtasks its `spawns` count against
+    cluster: Cluster | None = None  # that its work is sent to
+    sources = ""  # what a typed reply cites, for which its value has no place
+
+    def __init__(self, inputs: Inputs, key: str, number: int, services: Services, made_in: Files | None) -> None:
+        """`number` counts the task's attempts. `made_in` is for a stored output, which is checked where it was made."""
+        self.inputs, self.task, self.spec, self.context = inputs, inputs.task, inputs.spec, inputs.context
+        self.key, self.number, self.services, self.codec = key, number, services, inputs.context.names.codec
+        self.output_type = self.context.output_type(self.spec.output) if self.spec.output else None
+        self.spawns: dict[str, Spec] = {}
+        state, place = self.context.state, inputs.workspace
+        place = WorkspaceSpec(state.path(made_in.folder)) if made_in and place != NOWHERE else place
+        self.workspace = Workspace(place, inputs.produces, self.task, state)
+        # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
+        self._cluster = self.context.cluster if place.private or not place.folder else None
+        self._parcels: list[Parcel] = []
+        self.subject: Callable[[UnvalidatedOutput], Any] | None = None
+        """Gives the value that checks are applied to, if that is not just the output."""
+
+    @lazy
+    def briefing(self) -> Briefing:
+        return Briefing(self.inputs)
+
+    def caller(self, model: str) -> Callable[[AttemptContext], Caller]:
+        connection = self.context.connection
+        try:
+            pricing = self.context.pricing(model)
+            connection.provider()
+        except PlanError as error:
+            raise Unavailable(str(error)) from None
+        return lambda attempt: Caller(connection, pricing, attempt)
+
+    def parsed(self, text: str, is_reply: bool) -> UnvalidatedOutput:
+        """Raises Failure if the text does not fit the task's `output`. In a reply, the JSON may stand among prose."""
+        if not (output := self.output_type):
+            return output_from(text, self.codec)
+        self.sources = without_sources(text)[1] if is_reply and output.schema else ""
+        value = output.from_reply(text) if is_reply else output.from_text(text)
+        return replace(output_from(value, self.codec), text=text.encode(errors="replace").decode())
+
+    def arguments(
+        self, function: Function, load: Callable[[LazyInput], Any], is_check: bool = False
+    ) -> tuple[list[Any], dict[str, Any], TaskHandle | None]:
+        """What a function is called with: by position, by name, and the handle that is among them, if it takes one."""
+        inputs, task, handle = self.inputs, self.task, None
+        values = {name: load(given) for name, given in inputs.arguments(function, is_check).items()}
+        if inputs.takes_handle(function):
+            results = {name: values[name] if name in values else load(one) for name, one in inputs.dependencies.items()}
+            taken, feedback = None if is_check else task.definition.subtasks, "\n\n".join(self.briefing.feedback)
+            folders = inputs.folders if function.may_use(HANDLE, "folders") else {}
+            values[HANDLE] = handle = TaskHandle(task.id, self.number, feedback, results, folders, self.codec, taken)
+        by_position = [one for one in function.fillable[is_check] if one.kind is one.POSITIONAL_ONLY]
+        return [values.pop(one.name, one.default) for one in by_position], values, handle
+
+    def runner(self, work: Callable[[], Any] | str) -> Callable[[AttemptContext], Awaitable[Any]]:
+        """Runs a function or a script in the task's workspace: on the cluster if there is one, and otherwise here."""
+        item, cluster, parcels = WorkItem(work, self.spec.timeout, self.workspace.folder), self._cluster, self._parcels
+        self.cluster = cluster
+        if cluster is None:
+            return lambda attempt: item.run(attempt.transcript, attempt.clock)
+
+        async def send(attempt: AttemptContext) -> Any:
+            with attempt.clock.stopped():  # the worker keeps the time
+                return await cluster.run(item, parcels, attempt.transcript)
+
+        return send
+
+    def for_the_worker(self, given: LazyInput) -> Any:
+        """The value, or what stands for it on its way to the cluster."""
+        if self._cluster is None:
+            return given.load()
+        return self._cluster.pack(tuple(given.parts.items()), given.load, self._parcels)

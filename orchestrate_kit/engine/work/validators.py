@@ -1,0 +1,59 @@
+"""A task's checks and its judge. Each raises Failure unless the value passes."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from orchestrate_kit.agent.judge import judge
+from orchestrate_kit.agent.replies import SOURCES
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.core.task import Reason
+from orchestrate_kit.engine.inputs.briefing import media_of
+from orchestrate_kit.engine.values.calling import apply_check
+from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.job import Job
+from orchestrate_kit.workers.shell import run_command
+from orchestrate_kit.workers.threads import in_thread
+from orchestrate_kit.workers.work_items import WorkItem
+
+Validator = Callable[[AttemptContext, Any], Awaitable[None]]
+
+
+def validators_for(job: Job) -> list[Validator]:
+    """The judge comes last, since it is the only one that costs money."""
+    checks = [_check(job, reference) for reference in job.spec.check]
+    return [*checks, _judge(job)] if job.spec.success and job.inputs.success else checks
+
+
+def _check(job: Job, reference: Reference) -> Validator:
+    if isinstance(reference, dict) and "shell" in reference:
+        return partial(_by_command, job, job.inputs.scope.command(reference["shell"], is_check=True))
+    function = job.context.names.function(reference)
+    args, keywords, _ = job.arguments(function, lambda given: given.load(), is_check=True)
+
+    async def check(attempt: AttemptContext, value: Any) -> None:
+        checking = partial(apply_check, function.name, partial(function.call, value, *args, **keywords))
+        if warning := await WorkItem(checking, folder=job.workspace.folder).run(attempt.transcript, attempt.clock):
+            job.context.names.warnings[warning] = None
+
+    return check
+
+
+async def _by_command(job: Job, script: Callable[[Any], str], attempt: AttemptContext, value: Any) -> None:
+    try:
+        await run_command(script(value), attempt.transcript, job.workspace.folder)
+    except Failure as failure:
+        raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
+
+
+def _judge(job: Job) -> Validator:
+    caller, brief = job.caller("judge"), job.briefing.brief
+
+    async def ask(attempt: AttemptContext, value: Any) -> None:
+        result = as_text(value, images=(images := Images())) + (job.sources and SOURCES + job.sources)
+        files = await in_thread(job.workspace.texts)
+        await judge(caller(attempt), brief.with_media(media_of(images)), result, files, job.spec.max_tokens)
+
+    return ask
