@@ -1,9 +1,13 @@
+import compileall
+import gc
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from kernels import Kernel
 
+import orchestrate_kit
 from orchestrate_kit import Plan
 from orchestrate_kit.models import connection
 from orchestrate_kit.testing import ScriptedAPI
@@ -12,6 +16,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Two savings of time. Every kernel and child process would otherwise compile the package again where Python is
+    told to write no bytecode, and every garbage collection would walk all the libraries that the tests import."""
+    compileall.compile_dir(Path(orchestrate_kit.__file__).parent, quiet=2)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

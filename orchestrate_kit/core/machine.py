@@ -2,15 +2,16 @@
 
 Theory of operation
 
-Each task is in one state, and `transitions.py` lists every way in which that can change. Changes have two sources.
-Some are *reported*: an attempt began or ended, or a person accepted, answered or reset something. Callers report these
-with `fire` and `reset`. The others are *derived* from the state of the tree: a task whose dependencies have finished may
+Each task is in one state, and `transitions.py` lists every way in which that can change. Changes have two sources. Some
+are *reported*: an attempt began or ended, or a person accepted, answered or reset something. Callers report these with
+`fire` and `reset`. The others are *derived* from the state of the tree: a task whose dependencies have finished may
 start, and a parent whose children have all completed is finished.
 
-`fire` makes one transition and notes which tasks it may have affected: the task itself, its parent, its children and its
-dependents. `settle` works through those notes and fires what follows from them, which adds more notes, until none is
-left. So a change at any depth travels as far as it must, without recursion. `settle` looks only at the present state and
-never at how it came about, so recovery can call it on a tree that a crash left half-way, and calling it twice is safe.
+`fire` makes one transition and notes which tasks it may have affected: the task itself, its parent, its children and
+its dependents. `settle` works through those notes and fires what follows from them, which adds more notes, until none
+is left. So a change at any depth travels as far as it must, without recursion. `settle` looks only at the present state
+and never at how it came about, so recovery can call it on a tree that a crash left half-way, and calling it twice is
+safe.
 
 Two counters keep each rule quick. `Task.unmet` counts the dependencies that do not yet let a task start, and
 `Task.pending` holds the children that have not completed.

@@ -9,7 +9,8 @@ drivers: the loop, which does real work, and the dry run behind `preview`, which
 The scheduler cannot tell whether a task needs work, since that takes fingerprints, files and stored results. So it
 asks: `Prepare` names the task that should go next. The driver may answer that an attempt `Began`, which takes a slot
 until it has `Succeeded` or `Stopped`. Or the task is reused, and it begins and ends in one answer. What comes next
-depends on that answer, so each call gives at most one `Prepare`. The same holds for `Reserve`, which changes the ledger.
+depends on that answer, so each call gives at most one `Prepare`. The same holds for `Reserve`, which changes the
+ledger.
 
 A run stops for the first of these reasons: a person pauses it, the budget runs low, an attempt meets a problem that no
 task could get past, or most of the critical path is blocked. From then on nothing new starts, and the attempts under

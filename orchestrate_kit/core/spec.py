@@ -188,6 +188,11 @@ class Spec(Keys):
         return self.for_each if isinstance(self.for_each, dict) and not is_frozen(self.for_each) else {}
 
     @property
+    def row_expressions(self) -> list[str]:
+        """The expressions that a fan-out's rows come from; empty for any other task."""
+        return [one for one in self.factors.values() or [self.for_each] if isinstance(one, str)]
+
+    @property
     def row_names(self) -> set[str]:
         """The names under which a fan-out's rows are known to the tasks inside it; empty for any other task."""
         return set() if self.for_each is None else {self.each, *self.factors}

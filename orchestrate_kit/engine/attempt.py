@@ -99,7 +99,7 @@ class Attempt:
             return replace(made, digest=digest(made.digest, self.context.serial))
 
     def _store(self) -> None:
-        """A stored output that has been parsed, checked or made again is stored anew only if it came out differently."""
+        """An output that has been parsed, checked or made again is stored anew only if it came out differently."""
         made, stored, due = self._made, self._output, self._due
         is_same = made and stored and not made.spawns and (stored.digest, stored.files) == (made.digest, made.files)
         if not made or self.is_unwanted or is_same:

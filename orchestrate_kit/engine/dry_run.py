@@ -1,8 +1,8 @@
 """What a run would do, found by driving the scheduler over a copy of the plan that is never committed.
 
-Whatever can be reused really is. Where work would be needed, the task is given its last output or a stand-in, so that we
-can see what would come after it. All that follows from such a task is then *in doubt*: it would be reused if the work
-gave the same result again, and would run if not.
+Whatever can be reused really is. Where work would be needed, the task is given its last output or a stand-in, so that
+we can see what would come after it. All that follows from such a task is then *in doubt*: it would be reused if the
+work gave the same result again, and would run if not.
 """
 
 from collections.abc import Mapping

@@ -61,8 +61,8 @@ class Run:
         ended = replace(self.record, seconds=self.elapsed, outcome=outcome, changed=changed, cut_off=self.cut_off)
         self.context.state.set_run(ended)
         unsteady = (
-            f"`{label.partition(':')[2]}` changed during the run, so results that depend on it are used but will not be "
-            "reused."
+            f"`{label.partition(':')[2]}` changed during the run, "
+            "so results that depend on it are used but will not be reused."
             for label in changed
         )
         return Ended(

@@ -205,7 +205,7 @@ def test_an_edit_gives_what_a_fresh_plan_gives(source, more, monkeypatch):
 
 
 def test_a_class_that_a_hint_names_as_text_counts():
-    source = "import dataclasses\nclass I: k = §\n@dataclasses.dataclass\nclass O:\n i: 'list[I]'\n def m(self): pass\ndef work(): return O"
+    source = "class I: k = §\nclass O:\n i: 'list[I]'\n def m(self): pass\ndef work(): return O"
     assert fingerprint(source.replace("§", "1")) != fingerprint(source.replace("§", "2"))
 
 

@@ -134,7 +134,9 @@ class _Scope:
         for parameter in function.fillable[key == "check"]:
             name = parameter.name
             filled = name in args or name == HANDLE or self._bind(name)
-            if not filled and parameter.default is parameter.empty and not self._definition.row:  # else a column
+            if (
+                not filled and parameter.default is parameter.empty and not self._definition.template_id
+            ):  # else a column
                 hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 

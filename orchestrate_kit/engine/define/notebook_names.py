@@ -85,10 +85,9 @@ def _code_in(spec: Spec) -> Iterator[str]:
 def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     yield from _code_in(spec)
     with suppress(PlanError):
-        sources = [source for source in spec.factors.values() or [spec.for_each] if isinstance(source, str)]
         texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
         expressions = [
-            *map(templates.source_expression, sources),
+            *map(templates.source_expression, spec.row_expressions),
             *(one for text in texts for one in templates.split(text)[1]),
         ]
         yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)

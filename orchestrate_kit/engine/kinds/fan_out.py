@@ -32,8 +32,7 @@ class FanOut(TaskKind):
     kind = Kind.FAN_OUT
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
-        sources = definition.spec.factors.values() or [definition.spec.for_each]
-        expressions = [("for_each", one) for one in sources if isinstance(one, str)]
+        expressions = [("for_each", one) for one in definition.spec.row_expressions]
         return Sources((), expressions, fan_outs.declare_rows(definition, [(ANY_ROW, ANY_ROW)], defaults))
 
     def try_out(self, definition: Definition, names: Names, room: int) -> int:

@@ -9,8 +9,8 @@ own verdict under each set of checks, so an edited check is tried on the stored 
 Reuse takes two steps. When a run starts, `staleness.py` compares each task's stored fingerprint with the one that it
 would have now. A task that differs is reset, with all that depends on it. A reset deletes nothing, so it can be
 generous. Then, as each task's turn comes, `resolve` looks up its key. A dependent whose inputs came out the same as
-before finds its old output there, and so does a task whose edit has been undone. Nothing is ever found by position or by
-the order of calls.
+before finds its old output there, and so does a task whose edit has been undone. Nothing is ever found by position or
+by the order of calls.
 
 An output that is found may still be unusable for a reason that is not in its key, such as a file that has been changed
 since. Those reasons are `staleness.RULES`, which both steps use.
