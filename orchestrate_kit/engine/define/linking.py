@@ -48,8 +48,11 @@ class Linker:
     defaults: Spec | None
 
     def link(self, definition: Definition, before: Definition | None = None) -> Definition:
-        """Raises Mistake. With `before`, the same task as it was linked earlier, a notebook name may be
-        missing: after a restart that is no mistake, and the earlier links stand."""
+        """Returns the definition with its `needs` and `reads` resolved to task ids. Raises Mistake.
+
+        `before` is the same task as it was linked earlier. If it is given, a notebook name may be missing: that is
+        normal after a restart, and the earlier links are kept.
+        """
         if not definition.has_own_keys:
             return definition
         scope = _Scope(self, definition, before)
@@ -57,7 +60,7 @@ class Linker:
         return replace(definition, needs=needs, reads=scope.read_all())
 
     def reads_of(self, definition: Definition) -> dict[str, str]:
-        """What a task that is already linked would read now."""
+        """The `reads` that an already linked task would have if it were linked again now."""
         return _Scope(self, definition, definition).read_all() if definition.has_own_keys else definition.reads
 
 
@@ -74,7 +77,7 @@ class _Scope:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
     def _matches(self, name: str) -> Iterator[Definition]:
-        """Siblings first, then further out. Rows are found only by their full id."""
+        """The tasks that a name could mean: a sibling first, then further out. Rows are found only by their full id."""
         scope = self._definition.id
         while scope:
             scope = scope.rpartition("/")[0]
@@ -83,7 +86,7 @@ class _Scope:
                 yield found
 
     def _visible(self) -> list[str]:
-        """For suggestions: each task by the name that would find it."""
+        """The name by which this task could refer to each other task, for "did you mean" hints."""
         me = self._definition
         near = (one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values())
         return [name for name in near if name != me.name]
@@ -105,6 +108,7 @@ class _Scope:
         return self._task_for(str(name)) is not None
 
     def _task_for(self, name: str) -> str | None:
+        """The id of the task that a name reads. It skips this task and enclosing groups and fan-outs."""
         me = self._definition
         for match in self._matches(name):
             has_no_output = me.is_inside(match.id) and match.kind.holds_tasks
@@ -113,6 +117,7 @@ class _Scope:
         return None
 
     def _bind(self, name: str) -> bool:
+        """Whether a name comes from a row or is a task. If it is a task, it is added to `reads`."""
         if name in self._row_names:
             return True
         if task := self._task_for(name):
@@ -120,6 +125,7 @@ class _Scope:
         return task is not None
 
     def _undefined(self, key: str, name: str, what: str) -> None:
+        """Raises Mistake for an unknown name, unless the task was linked before and the name was not a task then."""
         if self._before is None or name in self._before.reads:
             hint = self._names.suggest(name, [*self._visible(), *self._row_names, *BUILT_IN_TOOLS * (key == "tools")])
             raise self._mistake(key, f"`{name}` is not {what}.{hint or ' Define it first.'}")
@@ -136,7 +142,7 @@ class _Scope:
             filled = name in args or name == HANDLE or self._bind(name)
             if (
                 not filled and parameter.default is parameter.empty and not self._definition.template_id
-            ):  # else a column
+            ):  # inside a fan-out, a column of the row may fill it
                 hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 
@@ -184,6 +190,7 @@ class _Scope:
             raise self._mistake(key, str(error)) from None
 
     def read_all(self) -> dict[str, str]:
+        """Finds the tasks that this one reads, through its templates and its functions' parameters, as name -> id."""
         me, linker = self._definition, self._linker
         if me.spec.done:
             return {}
