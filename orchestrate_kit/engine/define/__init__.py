@@ -1,1 +1,1 @@
-"""From a plan as it is written, or from what an attempt spawned, to tasks in the tree."""
+"""Turns a written plan, or the subtasks that an attempt spawned, into tasks in the tree."""

@@ -21,7 +21,7 @@ from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
 
 
 def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:
-    """Stores which globals the plan's functions and classes read, since after a restart they cannot be asked."""
+    """Stores which globals the plan's functions and classes read, since they cannot be inspected after a restart."""
     specs = {id(task.spec): task.spec for task in state.machine.tasks.values() if not task.definition.template_id}
     names = {name for spec in specs.values() for name in _code_in(spec)}
     state.set_plan(replace(state.plan, globals_read=_globals_read(sorted(names), namespace, state.plan.globals_read)))
@@ -39,7 +39,10 @@ def missing_names(state: PlanState, namespace: Mapping[str, Any]) -> list[str]:
 def _globals_read(
     names: Iterable[str], namespace: Mapping[str, Any], earlier: Mapping[str, list[str]]
 ) -> dict[str, list[str]]:
-    """What each name's code reads, and what those read in turn. For a name that is not defined, `earlier` says."""
+    """Maps each name to the globals that its code reads, and does the same for those globals in turn.
+
+    For a name that is not defined now, the answer is taken from `earlier`.
+    """
     found: dict[str, list[str]] = {}
     waiting = list(names)
     for name in waiting:  # grows while we read it

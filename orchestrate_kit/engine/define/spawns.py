@@ -15,9 +15,10 @@ from orchestrate_kit.engine.state.context import RunContext
 def children_from(
     task: Task, spawns: Mapping[str, Spec], context: RunContext, stored: int | None = None
 ) -> list[Definition]:
-    """Raises PlanError for an unknown dependency, a duplicate name or a cycle.
+    """The linked definitions of the children that a task's output calls for.
 
-    `stored` is the record of an output that is being reused. Its children may use notebook names that are missing now.
+    Raises PlanError for an unknown dependency, a duplicate name or a cycle. `stored` is the record of an output that is
+    being reused. Its children may use notebook names that are missing now.
     """
     if not (declared := KINDS[task.definition.kind].next_children(task, context, spawns, stored)):
         return []

@@ -1,4 +1,4 @@
-"""Brings the tree into line with a plan as it is written, disturbing as little as possible."""
+"""Updates the task tree to match the written plan, resetting as few tasks as possible."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ from orchestrate_kit.models.prices import DEFAULT_MODELS
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import dump
 
-# Keys that have no bearing on any attempt, and keys that have none on an attempt that succeeded.
+# Editing a _SCHEDULING key affects no attempt. Editing a _LIMITS key does not affect an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}
 _LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch"}
 
@@ -31,14 +31,14 @@ class Edit:
     changed: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     settings_changed: bool = False
-    cycles: list[str] = field(default_factory=list)  # of the plan as it now stands, in words
+    cycles: list[str] = field(default_factory=list)  # a description of each cycle in the edited plan
 
     def __bool__(self) -> bool:
         return bool(self.added or self.changed or self.dropped or self.settings_changed)
 
 
 def define(context: RunContext, source: Source) -> Edit:
-    """Raises PlanError, having changed nothing, if the plan has a mistake."""
+    """Applies a written plan and says what changed. Raises PlanError, having changed nothing, if it has a mistake."""
     state, document = context.state, source.document
     if not document.tasks:
         raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
@@ -105,7 +105,7 @@ def _has_spawned(task: Task) -> bool:
 
 
 def written_tasks(machine: Machine) -> Iterator[Task]:
-    """The tasks that stand in the plan's text, parents first."""
+    """The tasks that are written in the plan's text, as opposed to spawned, parents first."""
     tasks = [task for task in machine.tasks.values() if not task.parent]
     for task in tasks:
         yield task
@@ -113,6 +113,10 @@ def written_tasks(machine: Machine) -> Iterator[Task]:
 
 
 def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
+    """Adds, edits and drops tasks to match `definitions`, then resets those that the edits invalidate.
+
+    A dropped task becomes dormant: it leaves the tree but keeps its status, in case it is written into the plan again.
+    """
     machine = state.machine
     edit = Edit(dropped=[task.id for task in written_tasks(machine) if task.id not in definitions])
     for dropped in edit.dropped:
@@ -126,7 +130,7 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
             edit.added.append(definition.id)
             task = _wake(machine, definition.id, asleep)
         if task and definition.spec.done and task.status.finished and not (task.spec.done or task.definition.spawned):
-            continue  # ticking off what has been run keeps its result
+            continue  # marking a task `done` after it has run keeps its result
         if task and (task.definition.spawned or task.spec.done != definition.spec.done):
             edit.changed.append(task.id)
             machine.reset(task)
@@ -140,7 +144,7 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
             machine.edit(task, definition)
     for task in stale:
         said = state.decisions(task.definition)
-        if task.status.finished and (said.answers or said.rejections):  # that was about the task as it was
+        if task.status.finished and (said.answers or said.rejections):  # they were about the task before the edit
             state.decide(task.definition, answers=(), rejections=())
     _reset_invalidated_tasks(machine, stale)
     return edit
@@ -166,6 +170,7 @@ def _wake(machine: Machine, task: str, asleep: Mapping[str | None, list[Definiti
 
 
 def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
+    """Whether a task must be reset now that it has this definition. `keys` are the spec keys that changed."""
     before, status = task.definition, task.status
     if status.given:
         return False
@@ -180,7 +185,7 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
 
 
 def _reset_invalidated_tasks(machine: Machine, stale: list[Task]) -> None:
-    """Resets what was edited, and whatever has got ahead of its dependencies or its parent."""
+    """Resets the `stale` tasks, and any task that has started although its dependencies or its parent are not ready."""
     for task in stale:
         machine.reset(task)
     for task in list(machine.tasks.values()):
@@ -197,6 +202,7 @@ def _reset_invalidated_tasks(machine: Machine, stale: list[Task]) -> None:
 
 
 def _is_ahead(task: Task, machine: Machine) -> bool:
+    """Whether a task should not have started: its parent's own work is not done, or a dependency is unfinished."""
     parent = task.parent
     if parent and not (parent.status.waiting or parent.status.finished):
         return True
@@ -205,8 +211,10 @@ def _is_ahead(task: Task, machine: Machine) -> bool:
 
 
 def relink(context: RunContext) -> Callable[[], None]:
-    """A function's parameters may have changed since the plan was defined. Raises PlanError for a mistake
-    in a written task, and otherwise returns the step that applies the new links."""
+    """Works out tasks' links again, since a function's parameters may have changed after the plan was defined.
+
+    Raises PlanError for a mistake in a written task. Otherwise it returns a function that applies the new links.
+    """
     state, machine = context.state, context.state.machine
     linker = Linker(Definitions(machine.tasks), context.names, state.settings.defaults)
     changed = {}
@@ -229,7 +237,9 @@ def relink(context: RunContext) -> Callable[[], None]:
 
 
 def merged(document: Document, addition: Document) -> Document:
-    """`addition`'s tasks replace those of the same name. One that has only `tasks` adds to its namesake."""
+    """Returns `document` with `addition` merged in. An added task replaces the task of the same name, unless its only
+    key is `tasks`: then its subtasks are merged into that task's.
+    """
     keys = {key: getattr(addition, key) for key in addition.model_fields_set}
     return document.model_copy(update={**keys, "tasks": _merged_tasks(document.tasks, addition.tasks)})
 

@@ -32,11 +32,11 @@ REJECTED = "The researcher rejected an earlier result: "
 class Briefing:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._task, self._context = inputs, inputs.task, inputs.context
-        self.consulted: dict[str, str] = {}  # the results that its `need_context` requests were answered from
+        self.consulted: dict[str, str] = {}  # id -> digest of each result used to answer `need_context`
 
     @lazy
     def _decisions(self) -> list[Decisions]:
-        """What a person said about it and its ancestors, outermost first."""
+        """A person's decisions about the task and its ancestors, outermost first."""
         state, task = self._context.state, self._task
         return (
             [state.decisions(one.definition) for one in (task, *task.ancestors())][::-1] if state.has_decisions else []
@@ -82,7 +82,10 @@ class Briefing:
         return brief.with_media(media_of(images))
 
     def _sharing(self) -> dict[str, Any]:
-        """What it has in common with its counterparts in other rows."""
+        """The `Brief` fields that tell the parts of the prompt that belong to this row from those that all rows share.
+
+        There are none unless the task is inside a fan-out with several rows.
+        """
         inputs = self._inputs
         fan_out, _ = next(fan_outs.around(self._task, self._context.state.machine.tasks), (None, None))
         if not fan_out or len(fan_out.children) < 2 or not self._task.definition.has_own_keys:
@@ -97,12 +100,13 @@ class Briefing:
 
     @lazy
     def _reads_in_parts(self) -> bool:
+        """Whether the input files are so large that the agent is given their paths to `read`, not their content."""
         sizes = (path.stat().st_size for path in self._inputs.files.values())
         return "read" in self._inputs.spec.tools and sum(sizes) > READ_IN_PARTS_ABOVE
 
     @lazy
     def _produced(self) -> dict[Task, list[Path]]:
-        """The files of the tasks that it depends on."""
+        """The files produced by the dependencies of the task and of its ancestors, and by their subtasks."""
         state, found = self._context.state, {}
         others = (other for task in (self._task, *self._task.ancestors()) for other in task.definition.dependencies)
         for task in (one for other in dict.fromkeys(others) for one in state.machine.tasks[other].subtree()):
@@ -120,7 +124,7 @@ class Briefing:
         return given + first_few(produced, MOST_FILES_NAMED, "and {:,} more")
 
     def tools(self, folder: Path | None) -> Callable[[Transcript], AbstractAsyncContextManager[list[Tool]]]:
-        """All but the control tools and web search."""
+        """Returns a function that opens the agent's tools for an attempt, except the control tools and web search."""
         written, state, names = self._inputs.spec.tools, self._context.state, self._context.names
         servers = [tool["mcp"] for tool in written if isinstance(tool, dict) and "mcp" in tool]
         functions = [names.function(tool).as_tool for tool in self._inputs.spec.function_tools]

@@ -1,4 +1,4 @@
-"""The parts of a fingerprint that several kinds of task share. Their labels are stored, and are never respelt."""
+"""The parts of a fingerprint that several kinds of task share. Their labels are stored, so never change one."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from orchestrate_kit.engine.values.names import HANDLE, Function
 
 
 def with_surroundings(work: dict[str, str], inputs: Inputs) -> dict[str, str]:
-    """Adds what a task finds around it: its files, its workspace, and the effects of work upstream."""
+    """Adds to `work` the hashes of the task's input files, its workspace, and the side effects of upstream tasks."""
     for label, effects in _effects(inputs):
         work[label] = digest(work[label], effects) if label in work else effects
     work |= inputs.file_parts
@@ -19,7 +19,7 @@ def with_surroundings(work: dict[str, str], inputs: Inputs) -> dict[str, str]:
 
 
 def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[str, str]:
-    """A function's code, and what it is called with."""
+    """The fingerprint parts for a function call: the function's code, and what it is called with."""
     parts = dict(function.fingerprint)
     for given in inputs.arguments(function, is_check).values():
         parts |= given.parts
@@ -48,7 +48,10 @@ def of_checks(inputs: Inputs) -> dict[str, str]:
 
 
 def _effects(inputs: Inputs) -> Iterator[tuple[str, str]]:
-    """Work upstream that may have changed what a task finds, whatever that work returned."""
+    """Yields a label and a hash for each upstream task with side effects, such as files that it wrote.
+
+    These can change what this task finds, even if the upstream task returned the same value as before.
+    """
     me, tasks = inputs.task, inputs.context.state.machine.tasks
     for task in inputs.contributors:
         definition, output = task.definition, task.status.output

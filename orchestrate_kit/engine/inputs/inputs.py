@@ -24,7 +24,10 @@ FILE = "file:"  # how the label of an input file starts, in a fingerprint
 
 
 class Inputs:
-    """Any property may raise MissingName, or PlanError if the task cannot be given what it asks for."""
+    """Works out one task's inputs, each when it is first asked for.
+
+    Any property may raise MissingName, or PlanError if the task cannot be given what it asks for.
+    """
 
     def __init__(self, task: Task, context: RunContext) -> None:
         self.task, self.context = task, context
@@ -61,7 +64,7 @@ class Inputs:
 
     @lazy
     def goals(self) -> list[tuple[str, str]]:
-        """The prompts of its ancestors, outermost first."""
+        """The id and the prompt of each agent among the task's ancestors, outermost first."""
         goals, context = [], self.context
         for ancestor in self.scope.owner.contributing_ancestors():
             if ancestor.definition.kind is Kind.AGENT:
@@ -80,7 +83,7 @@ class Inputs:
 
     @lazy
     def workspace(self) -> WorkspaceSpec:
-        """A subtask works where its parent did. Below a group with a workspace, each task has that workspace."""
+        """Where the task works. A subtask works where its parent did, and a group's workspace applies to all in it."""
         state = self.context.state
         for task in self.contributors if not self.kind.is_template else ():
             written, output = task.spec.workspace, task.status.output
@@ -101,17 +104,18 @@ class Inputs:
 
     @lazy
     def files(self) -> dict[str, Path]:
-        """Its input files by name. An agent is shown these, so the hidden files of a folder are not among them: one
-        may hold a secret."""
+        """The task's input files by name. An agent is shown these, so for an agent the hidden files of a folder are
+        left out: one may hold a secret.
+        """
         return self._files(hidden=self.kind is not Kind.AGENT)
 
     @lazy
     def readable_files(self) -> dict[str, Path]:
-        """The input files that it can read, which for an agent with tools includes hidden ones."""
+        """The input files that the task can read, which for an agent with tools includes hidden ones."""
         return self._files(hidden=True) if self.kind is Kind.AGENT and self.spec.tools else self.files
 
     def _files(self, hidden: bool) -> dict[str, Path]:
-        """The subtasks that an agent spawns are given that agent's."""
+        """The files that match the task's `files`. A subtask spawned by an agent gets the agent's if it names none."""
         parent, definition = self.task.parent, self.task.definition
         if self.spec.files:
             base = self.workspace.base
@@ -123,20 +127,20 @@ class Inputs:
 
     @lazy
     def file_parts(self) -> dict[str, str]:
-        """What its input files add to its fingerprint."""
+        """What the input files add to the task's fingerprint."""
         before_moving = self.context.state.before_moving
         return {f"{FILE}{before_moving(name)}": file_hash(path) for name, path in self.readable_files.items()}
 
     @property
     def folders(self) -> dict[str, Path]:
-        """Where its dependencies' files are."""
+        """The folder that holds each dependency's files, by the name that the task uses for that dependency."""
         state, named = self.context.state, (self.task.definition.needs | self.task.definition.reads).items()
         return {name: folder for name, other in named if (folder := folder_of(state.machine.tasks[other], state))}
 
     # Other tasks' results
 
     def needed(self) -> dict[str, LazyInput]:
-        """What it and its ancestors list under `needs`, except where a prompt already says what it wants."""
+        """The results that the task and its ancestors list under `needs`, less those that a prompt inserts."""
         needed: dict[str, LazyInput] = {}
         own = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
         for task in reversed(self.contributors):
@@ -166,7 +170,7 @@ class Inputs:
 
     @lazy
     def dependencies(self) -> dict[str, LazyInput]:
-        """Its own dependencies, by the names that it uses for them."""
+        """The results of the task's own dependencies, by the names that it uses for them."""
         definition = self.task.definition
         named = dict(definition.needs)
         for name, other in definition.reads.items():
@@ -215,7 +219,7 @@ class Inputs:
         return LazyInput(parts, partial(names.codec.thaw, value))
 
     def _row_argument(self, name: str, item: Any, function: Function) -> LazyInput:
-        """A function that only takes certain columns from its row is unaffected by the others."""
+        """An argument taken from the row. If the function reads only some columns, only those are fingerprinted."""
         uses, read = function.uses(name), item
         if isinstance(item, dict) and uses is not None and uses <= set(item):
             calls_a_method = not isinstance(item, Row) and not uses.isdisjoint(dir(dict))
@@ -230,5 +234,5 @@ class Inputs:
 
     @lazy
     def table(self) -> Table:
-        """The rows that a fan-out would have now, not yet named."""
+        """The rows that this fan-out would have now. They have not been given names yet."""
         return table_for(self.spec, self.scope.value, self.task.definition.reads, self.context.names.codec)

@@ -25,7 +25,7 @@ def too_many(count: int) -> str:
 
 
 def table_for(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Table:
-    """The rows that a fan-out would have now, not yet named."""
+    """Evaluates a fan-out's `for_each` to the rows that it would have now. They have not been given names yet."""
     return table_of(_source(spec, value_of, tasks, codec))
 
 
@@ -39,11 +39,12 @@ def _source(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Code
 
 
 def names_of_row(spec: Spec, item: Any) -> dict[str, Any]:
+    """The names that one row defines: the `each` name, and one for each factor if the rows are combinations."""
     return {spec.each: item, **(Row.to_dict(item) if spec.factors else {})}
 
 
 def names_from_rows(task: Task, context: RunContext) -> dict[str, Any]:
-    """Where two rows around a task give the same name, the inner one wins."""
+    """The names defined by all the rows that a task is inside. If two rows define a name, the inner one wins."""
     names: dict[str, Any] = {}
     for fan_out, row in fan_outs.around(task, context.state.machine.tasks):
         if output := fan_out.status.output:
@@ -52,7 +53,7 @@ def names_from_rows(task: Task, context: RunContext) -> dict[str, Any]:
 
 
 def path_of_row(task: Task) -> str:
-    """How the ids of all that is inside the task's row start."""
+    """The prefix shared by the ids of all the tasks inside this task's row."""
     return f"{task.definition.row}/"
 
 
@@ -64,8 +65,11 @@ def row_identity(item: Any, state: PlanState) -> str:
 
 
 def tasks_below(spec: Spec, table: Table, value_of: ValueOf, codec: Codec) -> int:
-    """At least how many tasks a fan-out's rows make, at every depth. It counts before any is made, so that a
-    fan-out that is too large is refused at once, and it stops at the limit."""
+    """A lower bound on how many tasks a fan-out's rows make, at every depth.
+
+    They are counted before any is made, so that a fan-out that is too large is refused at once. Counting stops when it
+    passes MAX_TASKS.
+    """
     return _Counter(codec).below(spec, lambda: table, len(table.source), value_of)
 
 

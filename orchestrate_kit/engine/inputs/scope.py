@@ -18,24 +18,24 @@ from orchestrate_kit.workers import quoting
 
 
 class LazyInput(Record, frozen=True):
-    """A value that is known by its hashes, and is loaded only if the work has to be done."""
+    """An input's fingerprint parts, with a function that loads its value. It is loaded only if work has to be done."""
 
     parts: dict[str, str]
     load: Callable[[], Any]
 
 
 class Scope:
-    """Any method may raise MissingName, or PlanError for a template that cannot be filled."""
+    """Fills in one task's templates. Any method may raise MissingName, or PlanError if a template cannot be filled."""
 
     def __init__(self, task: Task, context: RunContext) -> None:
         self._task, self._context, self._tasks = task, context, context.state.machine.tasks
         self.owner = task.owner
         self.row = names_from_rows(task, context) if task.definition.template_id else {}
-        """The names that its rows give it, the innermost winning."""
+        """The names defined by the rows that the task is inside. The innermost row wins."""
         self.sources: dict[str, str] = {}
-        """The hashes of what its templates have drawn on so far."""
+        """The hashes of the values that the task's templates have used so far."""
         self.images: Images = {}
-        """The images that its templates have inserted so far."""
+        """The images that the task's templates have inserted so far."""
         self._results: dict[tuple[str, str], LazyInput] = {}
 
     def result(self, name: str, task: str) -> LazyInput:
@@ -102,7 +102,7 @@ class Scope:
         return templates.join(*self.pieces(template))
 
     def path(self, template: str) -> str:
-        """Raises PlanError where a blank value would make it the path of another folder."""
+        """Fills in a path. Raises PlanError if a blank value leaves a part of it empty, making it another folder's."""
         texts, values = self.pieces(template)
         path, shape = templates.join(texts, values), templates.join(texts, ["x"] * len(values))
         with_blanks = templates.join(texts, ["x" if value.strip() else "" for value in values])
@@ -150,7 +150,7 @@ class Scope:
         return pieces
 
     def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
-        """A function from the result that is being checked, if any, to the script."""
+        """Returns a function that builds the shell script. Its argument is the result being checked, if any."""
         texts, values = self.pieces(template, "", templates.RESULT if is_check else "")
         if any(name in value for name in self.images for value in values):
             raise PlanError("An image cannot be put in a command. Save it to a file, and insert the file's path.")

@@ -16,6 +16,8 @@ class _NotYet(Exception):
 
 
 def known_values(definition: Definition, names: Names) -> Callable[[str], Any]:
+    """Returns a lookup of the names that have values before the run. It raises `_NotYet` for any other name."""
+
     def value_of(name: str) -> Any:
         is_the_plans = name in definition.reads or f"/{name}" in definition.reads
         if is_the_plans or (name not in names and name not in templates.BUILTINS):
@@ -37,7 +39,11 @@ def blaming(definition: Definition, key: str) -> Iterator[None]:
 
 
 def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str, Any]] = ()) -> None:
-    """A slot that fails on some of the example `rows` is those rows' problem. One that fails on all is the plan's."""
+    """Evaluates each `{{ }}` in a task's prompt or command, and raises Mistake if one fails.
+
+    With example `rows`, a slot is a mistake only if it fails on all of them. If it fails on some, the fault is in those
+    rows and not in the plan.
+    """
     spec, value_of = definition.spec, known_values(definition, names)
 
     def in_row(row: dict[str, Any], name: str) -> Any:

@@ -1,1 +1,1 @@
-"""What is known of a plan, in memory, and its way to and from the journal."""
+"""A plan's state in memory, and the code that loads it from the journal and saves it there."""

@@ -1,4 +1,4 @@
-"""What the tasks of one run draw on, with caches that last as long as the run."""
+"""What all the tasks of one run share: the plan's state, the notebook's names, and caches that last for the run."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000
-IMAGE_CHARACTERS = 2_000_000  # what an image counts as
+IMAGE_CHARACTERS = 2_000_000  # how many characters one image counts as, against that limit
 
 
 class RunContext:

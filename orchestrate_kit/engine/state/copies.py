@@ -20,7 +20,10 @@ _IMMUTABLE = (str, bytes, int, float, type(None), PurePath, date, Enum)
 
 
 def copier(value: Any, codec: Codec) -> Callable[[], Any]:
-    """Each copy can be changed freely, down to the lists in a table's cells, and no other copy is affected."""
+    """Returns a function that makes a new copy of `value` on each call.
+
+    Each copy can be changed freely, down to the lists in a table's cells, and no other copy is affected.
+    """
     import pandas as pd
 
     if type(value) is dict and any(isinstance(part, pd.DataFrame) for part in value.values()):
@@ -45,8 +48,12 @@ def copier(value: Any, codec: Codec) -> Callable[[], Any]:
 
 
 class _Cells:
-    """A column of lists, dicts or objects. Building these takes far longer than checking that nobody has changed
-    them, so those of a table that is no longer in use are lent again."""
+    """Supplies copies of a column that holds lists, dicts or other mutable objects.
+
+    Building such cells takes far longer than checking that nobody has changed them. So when a table is garbage
+    collected its cells come back here, and are lent to another table if they are unchanged. Only cells that are stored
+    as JSON are reused in this way.
+    """
 
     def __init__(self, cells: list[Any], codec: Codec) -> None:
         self._codec, self._packed = codec, codec.pack(cells)

@@ -18,14 +18,14 @@ _KEPT_BY_TOOLS = re.compile(r"\.(git|hg|svn|orchestrate|ipynb_checkpoints|DS_Sto
 
 
 class WorkspaceSpec(Record, frozen=True):
-    """With neither field, a task works in the notebook's folder and nothing is checkpointed."""
+    """Which folder a task works in. With neither field set, it is the notebook's, and nothing is checkpointed."""
 
-    folder: Path | None = None  # worked in as it is, or copied
-    private: bool = False  # it gets a folder of its own: a copy of `folder`, or an empty one
+    folder: Path | None = None  # the task works in this folder, or in a copy of it if `private`
+    private: bool = False  # the task gets a folder of its own: a copy of `folder`, or an empty one
 
     @property
     def base(self) -> Path:
-        """Where its `files` are looked for."""
+        """The folder in which the task's `files` patterns are looked up."""
         return self.folder or Path.cwd()
 
 
@@ -50,10 +50,10 @@ def folder_of(task: Task, state: PlanState) -> Path | None:
 def matching(
     patterns: Iterable[str], base: Path, state: PlanState, absent: str, hidden: bool = True
 ) -> dict[str, Path]:
-    """The files that the patterns name, a folder shown for all in it, and for its hidden files if `hidden`.
+    """The files that the patterns match, by name. A folder stands for every file in it, hidden ones only if `hidden`.
 
-    Raises PlanError with `absent` for a pattern that names none. The store is never among them: opening it here would
-    drop our lock.
+    Raises PlanError with the message `absent` for a pattern that matches nothing. The store's own file is never
+    returned, because opening it here would drop our lock on it.
     """
     found: dict[str, Path] = {}
     for pattern in map(os.path.expanduser, patterns):
@@ -79,7 +79,10 @@ def _inside(folder: str, base: Path, state: PlanState, hidden: bool) -> Iterator
 
 
 def modified_file(files: Files, output: Output, stable_id: str, state: PlanState) -> str | None:
-    """A file that is neither as this output left it nor as a later task of the plan did."""
+    """The name of one of an output's files that has been changed since, or None.
+
+    A change does not count if another task of the plan made it later.
+    """
     for name, expected in files.hashes.items():
         path = state.path(files.folder) / name
         now = file_hash(path)
@@ -89,5 +92,9 @@ def modified_file(files: Files, output: Output, stable_id: str, state: PlanState
 
 
 def left_by_plan(path: Path, content: str, since: int, state: PlanState, but_not: str = "") -> bool:
+    """Whether `content` is the hash of what the plan last wrote at `path`, in the output record `since` or a later one.
+
+    A write by the task whose stable id is `but_not` does not count.
+    """
     left = state.reuse.files_left.get(state.portable(path))
     return left is not None and left.content == content and left.output >= since and left.stable_id != but_not

@@ -1,6 +1,6 @@
 """Which stored output, if any, a task can take instead of doing its work.
 
-Outputs are filed under a key made of the task's stable_id and its fingerprint, never under the order of
+Outputs are filed under a key made of the task's stable id and its fingerprint, never under the order of
 calls. Checks are not part of the key: each output has its own verdict under each set of checks.
 """
 
@@ -15,7 +15,10 @@ from orchestrate_kit.store.records import AttemptRecord
 
 
 def key_of(definition: Definition, fingerprint: Fingerprint) -> str:
-    """Rows of one fan-out that do the same work share the part before the colon."""
+    """The key that a task's output is stored under.
+
+    Inside a fan-out it is `work:stable id`, and rows that do the same work share the part before the colon.
+    """
     work = digest(definition.shared_id, sorted(fingerprint.work.items()))
     return f"{work}:{definition.stable_id}" if definition.template_id else work
 
@@ -25,7 +28,9 @@ def checks_of(fingerprint: Fingerprint) -> str:
 
 
 def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
-    """All that bears on whether a task fails. While it is the same, a failed task is left alone."""
+    """A hash of everything that can affect whether a task fails. A failed task is not run again while this is
+    unchanged.
+    """
     spec = definition.spec
     limits = (spec.timeout, spec.retries, spec.max_tokens, repr(spec.decompose))
     return digest(key_of(definition, fingerprint), checks_of(fingerprint), limits)
@@ -33,31 +38,33 @@ def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
 
 class Candidate(NamedTuple):
     output: int
-    passed: bool  # otherwise it has yet to meet these checks
+    passed: bool  # if False, the current checks have yet to be run on the output
     cost: float = 0.0
 
 
 class Left(NamedTuple):
+    """What the plan last wrote to a file: the content's hash, the output record, and the task that wrote it."""
+
     content: str
     output: int
     stable_id: str
 
 
 class ReuseIndex:
-    """It is told of records in the journal's order, whether they are new or being loaded."""
+    """Finds stored outputs by key. Records must be added in journal order, whether they are new or being loaded."""
 
     def __init__(self) -> None:
-        self.latest_key: dict[str, str] = {}  # by stable_id: what it last worked on
-        self.blocked: dict[str, AttemptRecord] = {}  # by stable_id: the attempt that left it failed or asking
-        self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by stable_id: its rows, the latest last
+        self.latest_key: dict[str, str] = {}  # by stable id: the key of the task's latest attempt that had one
+        self.blocked: dict[str, AttemptRecord] = {}  # by stable id: the attempt that left the task failed or asking
+        self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by stable id: row tables, latest last
         self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
-        self._files: dict[int, Files] = {}  # by output, until it has passed
+        self._files: dict[int, Files] = {}  # by output record, until that output passes its checks
         self._newest: dict[str, int] = {}
         self._void_before: dict[str, int] = {}
         self._passed: dict[tuple[str, str], Candidate] = {}
         self._failed: set[tuple[int, str]] = set()
         self._kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the keys of rows that did the same work
-        self._holder: dict[int, str] = {}  # the stable_id of the row that last used an output
+        self._holder: dict[int, str] = {}  # the stable id of the row that last used an output
 
     def add_output(self, key: str, record: int, files: Files | None) -> None:
         self._newest[key] = record
@@ -94,7 +101,7 @@ class ReuseIndex:
         self.blocked.pop(stable_id, None)
 
     def void(self, key: str, record: int) -> None:
-        """A person wants a new attempt, so nothing stored under this key until now is to be used again."""
+        """Stops the outputs stored so far under this key from being reused, because a person wants a new attempt."""
         self._void_before[key] = record
         self._holder.pop(self._newest.get(key, 0), None)
 
@@ -102,6 +109,11 @@ class ReuseIndex:
         return self._newest.get(key)
 
     def find(self, key: str, checks: str) -> Candidate | None:
+        """The output to reuse for a key, if there is one. Outputs from before a `void` are ignored.
+
+        An output that has passed these checks is preferred. Otherwise the newest is offered for checking, unless it has
+        already failed them.
+        """
         floor = self._void_before.get(key, 0)
         if (passed := self._passed.get((key, checks))) and passed.output > floor:
             return passed
@@ -109,9 +121,11 @@ class ReuseIndex:
         return Candidate(newest, False) if newest > floor and (newest, checks) not in self._failed else None
 
     def inherit(self, key: str, checks: str, live: Container[str], untried: dict[str, list[str]]) -> Candidate | None:
-        """For a row with no output of its own: that of a row that did the same work and is gone.
+        """For a row that has no output of its own, finds the output of a deleted row with the same fingerprint.
 
-        `untried` lasts for a run, so that each earlier row is considered once.
+        It never takes the output of a row whose stable id is in `live`: identical rows are independent samples.
+        `untried` holds the keys that have not been considered yet. It lasts for a run, so that each earlier row is
+        considered once.
         """
         work = key.partition(":")[0]
         if work not in self._kin or key in self._newest or key in self._void_before:

@@ -19,7 +19,7 @@ def newest(journal: Journal, kind: str) -> str | None:
 
 
 def _newest_of_each_task(journal: Journal, kind: str, until: int) -> Iterator[tuple[str, str]]:
-    """In the order in which they were written."""
+    """Each task's newest record of this kind up to the record `until`, as (task, data), in journal order."""
     return journal.stream(
         """SELECT task, data FROM journal WHERE seq IN (
                SELECT max(seq) FROM journal WHERE kind = ? AND seq <= ? GROUP BY task) ORDER BY seq""",
@@ -28,7 +28,7 @@ def _newest_of_each_task(journal: Journal, kind: str, until: int) -> Iterator[tu
 
 
 def load_tree(journal: Journal, until: int) -> Machine:
-    """The tree as it stood at a record."""
+    """The task tree as it was just after the record numbered `until`."""
     machine, queued = Machine(), Status()
     statuses = {task: parse(StatusRecord, data).status for task, data in _newest_of_each_task(journal, "status", until)}
     records = {task: parse(TaskRecord, data) for task, data in _newest_of_each_task(journal, "task", until)}
@@ -43,7 +43,7 @@ def load_tree(journal: Journal, until: int) -> Machine:
 
 
 def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
-    """The ledger, each lineage's tally, and the highest serial number of any attempt."""
+    """The ledger, the tally for each stable id, and the highest serial number of any attempt."""
     ledger, tallies, serial = Ledger(), {}, 0
     costs: dict[str, float] = {}
     for (data,) in journal.stream(

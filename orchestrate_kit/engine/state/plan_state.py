@@ -1,4 +1,4 @@
-"""All that is known about a plan, in memory, and its way to and from the journal."""
+"""Everything that is known about a plan, held in memory. It is loaded from the journal, and changes are saved there."""
 
 import json
 import os
@@ -48,13 +48,14 @@ class PlanState:
         self.plan = PlanRecord(Settings(), {})
         self.machine = Machine()
         self.ledger = Ledger()
-        self.tallies: dict[str, Tally] = {}  # by stable_id, so that they follow a row that moves
+        self.tallies: dict[str, Tally] = {}  # by stable id, so that they follow a row that moves
         self.runs: dict[int, RunRecord] = {}
-        self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # by attempt, each with its task
+        self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # attempt serial -> (task id, checkpoint)
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
         self.first_details: dict[str, str] | None = None
-        """Only for a store that was run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
+        """The `details` hashes as they were first seen, by label: see `Names._digest`. It is None unless the store was
+        run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
         self._serial = 0
         self._reuse: ReuseIndex | None = None
         if journal.next_seq > 1:
@@ -88,7 +89,7 @@ class PlanState:
 
     @property
     def reuse(self) -> ReuseIndex:
-        """It takes the whole history to build, so that waits until a task is about to start."""
+        """The index of stored outputs. Building it reads the whole history, so that is put off until it is needed."""
         if self._reuse is None:
             self._reuse = loading.load_reuse(self.journal)
         return self._reuse
@@ -99,6 +100,7 @@ class PlanState:
 
     @property
     def budget(self) -> Budget:
+        """The budget that applies: one given with `--budget`, until the budget written in the plan is changed."""
         plan = self.plan
         stands = plan.budget_for and vars(plan.budget_for) == vars(plan.settings.budget)
         return plan.budget if plan.budget and stands else plan.settings.budget
@@ -112,6 +114,7 @@ class PlanState:
         return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
 
     def portable(self, path: Path) -> str:
+        """A path in the form that is stored: relative to the store's folder, unless it is on another drive."""
         same_drive = path.anchor == self.home.anchor
         return Path(os.path.relpath(path, self.home) if same_drive else path).as_posix()
 
@@ -123,8 +126,11 @@ class PlanState:
         return self.plan.home not in ("", str(self.home))
 
     def before_moving(self, text: str) -> str:
-        """The text with its paths into the project as they were when the plan was first run. Fingerprints use this,
-        so that moving the project's folder is no edit."""
+        """Rewrites the paths in `text` that lead into the project, to where the project was when the plan was first
+        run.
+
+        Fingerprints use this, so that moving the project's folder does not count as an edit.
+        """
         if not self.has_moved:
             return text
         first, now = Path(self.plan.home), self.home
@@ -146,7 +152,7 @@ class PlanState:
             del self.open_checkpoints[checkpoint.serial]
 
     def checkpoints(self, definition: Definition) -> list[Checkpoint]:
-        """A task's checkpoints, each as it last was, oldest first."""
+        """The latest version of each of a task's checkpoints, oldest checkpoint first."""
         rows = self.journal.query(
             "SELECT data FROM journal WHERE kind = 'checkpoint' AND contains(data, ?) ORDER BY seq",
             definition.stable_id,
@@ -158,7 +164,7 @@ class PlanState:
         return self._serial
 
     def commit(self) -> None:
-        """An event and all that `settle` derives from it are stored together."""
+        """Lets the state machine settle, then commits. So an event and all its consequences are stored together."""
         machine, stage = self.machine, self.journal.stage
         machine.settle()
         if self.first_details and len(self.first_details) > len(self.plan.first_details):
@@ -257,13 +263,13 @@ class PlanState:
         return self._decisions.get(definition.stable_id, NO_DECISIONS)
 
     def decisions_before(self, definition: Definition, seq: int) -> list[Decisions]:
-        """Each stage of what a person had said about a task when that record was written, the latest last."""
+        """Each version of a person's decisions about a task before record `seq`, from no decisions to the latest."""
         sql = "SELECT data FROM journal WHERE kind = 'decisions' AND seq < ? AND (data->>'lineage') = ? ORDER BY seq"
         rows = self.journal.query(sql, seq, definition.stable_id) if definition.stable_id in self._decisions else []
         return [NO_DECISIONS, *(parse(DecisionsRecord, data).decisions for (data,) in rows)]
 
     def decide(self, definition: Definition, **decided: Any) -> None:
-        """Any decision about a task, even one that changes no field, lets it be tried again after a failure."""
+        """Updates a person's decisions about a task. Even a call that changes no field lets a failed task run again."""
         record = DecisionsRecord(definition.stable_id, replace(self.decisions(definition), **decided))
         self._take_decisions(record)
         self.journal.stage("decisions", definition.id, dump(record))
@@ -274,7 +280,10 @@ class PlanState:
             self._reuse.unblock(record.stable_id)
 
     def override(self, definition: Definition) -> int | None:
-        """An override lapses if its task is edited into one whose result is assembled from others."""
+        """The output record that a person put in place of the task's own, if any.
+
+        An override stops applying if the task is edited into one whose result is assembled from other tasks' results.
+        """
         is_assembled = definition.subtasks or definition.kind.is_template
         return None if is_assembled else self.decisions(definition).override
 

@@ -24,7 +24,7 @@ class Assembler(Protocol):
 
 
 class Results:
-    """Every reader gets a value of its own, so that none can change what another one gets."""
+    """Gives tasks' results. Each caller gets its own copy, so that none can change what another one gets."""
 
     def __init__(self, state: PlanState, codec: Codec, kinds: Mapping[Kind, Assembler]) -> None:
         self.state, self._codec, self._kinds = state, codec, kinds
@@ -35,11 +35,12 @@ class Results:
         return self._codec.unpack(self.state.stored(record)[1])
 
     def own(self, task: Task) -> Any:
+        """The value of the task's own output, without its children's results. None if it has no output."""
         output = task.status.output
         return None if not output else json.decode(output.json) if output.json else self.stored(output.record)
 
     def table(self, record: int) -> Table:
-        """Unlike other values it is shared, so what is taken from it must be copied."""
+        """A fan-out's stored rows. Unlike other values the table is shared, so copy whatever you take from it."""
         if record not in self._tables:
             if len(self._tables) >= TABLES_KEPT:
                 del self._tables[next(iter(self._tables))]
@@ -47,6 +48,7 @@ class Results:
         return self._tables[record]
 
     def of(self, root: Task) -> Any:
+        """A task's result. A parent's is assembled from its children's, and is cached from its second reading on."""
         if not root.children or not root.status.result:
             return self._assembled(root)
         # Each row of one fan-out may read the whole of another, and a copy costs far less than assembling it again.

@@ -127,6 +127,7 @@ def _note_imports(reading: Reading, steps: list[dis.Instruction]) -> None:
 
 
 def _taken(following: list[dis.Instruction]) -> Uses:
+    """The attribute or key that these instructions take from the value just loaded. None if it is used whole."""
     match [(step.opname, step.argrepr if step.opname == "BINARY_OP" else step.argval) for step in following]:
         case [("LOAD_ATTR" | "LOAD_METHOD", str(name)), *_]:
             return frozenset([name])
@@ -142,7 +143,7 @@ def _merge(into: dict[str, Uses], more: Iterable[tuple[str, Uses]]) -> None:
 
 
 def parameter_uses(function: Callable[..., Any], name: str) -> Uses:
-    """What a function takes from one of its parameters. When in doubt, it is all of it."""
+    """The attributes and keys that a function takes from a parameter. None means all of it, or that we cannot tell."""
     code = getattr(function, "__code__", None)
     if not isinstance(code, CodeType) or name not in (reading := read(code)).steps[0]:
         return None

@@ -28,7 +28,7 @@ class UnvalidatedOutput(Record, frozen=True):
     spawns: dict[str, Spec] = {}
     files: Files | None = None
     text: str | None = None  # what the value was parsed from
-    holds_code: bool = False  # then `digest` has yet to take in what that code reads
+    holds_code: bool = False  # if so, `Names.with_code` has yet to add what that code reads to `digest`
 
     @property
     def is_none(self) -> bool:
@@ -93,7 +93,11 @@ class TaskHandle:
 
 
 def apply_check(name: str, check: Callable[[], Any]) -> str | None:
-    """Raises Failure if it fails. Returns a warning if it may have been meant to."""
+    """Runs a check, and raises Failure if it fails.
+
+    Returns a warning if the check returned a string or an int. That counts as a pass, but may have been meant as a
+    failure.
+    """
     verdict = call(check, Reason.VALIDATION)
     if verdict is False or (getattr(verdict, "dtype", None) == "bool" and not verdict.all(axis=None)):  # numpy's False
         raise Failure(f"The check `{name}` returned False.", Reason.VALIDATION)

@@ -53,7 +53,7 @@ def records_of(table: Any) -> list[dict[str, Any]] | None:
 
 
 def cells_of(column: Any) -> list[Any] | None:
-    """The same, for a single column."""
+    """A column's cells as Python values, or None if it is not a polars or Arrow column."""
     if is_a(column, "polars", "Series"):
         return list(column.to_list())
     return list(column.to_pylist()) if is_a(column, "pyarrow", "Array", "ChunkedArray") else None
@@ -64,7 +64,7 @@ def is_image(value: object) -> bool:
 
 
 def image_bytes(image: Any) -> bytes:
-    """As PNG, which loses nothing. A photograph that would be too large for the API in that form is given as JPEG."""
+    """Encodes an image as PNG, which is lossless, or as JPEG if the PNG would be too large for the API."""
     from PIL import ImageOps
 
     image = ImageOps.exif_transpose(image)  # a phone stores a photograph on its side, with a tag that we would lose

@@ -33,7 +33,7 @@ class Hash:
     digest: str = ""
     details: str = ""  # empty for plain data
     globals: list[reach.Global] = field(default_factory=list)
-    opaque: set[str] = field(default_factory=set)  # words for what could not be looked into
+    opaque: set[str] = field(default_factory=set)  # descriptions of what could not be looked into
     docstrings: set[str] = field(default_factory=set)  # they count only if some code reads docstrings
     reads_docstrings: bool = False
 
@@ -63,14 +63,17 @@ def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 class _Hasher:
-    """A small value is hashed in full each time that it is met, so that a copy hashes as its original does. A large
-    one is hashed once, or objects that refer to each other would take exponential time."""
+    """Walks a value and feeds its parts into one hash.
+
+    A small value is hashed in full each time that it is met, so that a copy hashes as its original does. A large one is
+    hashed once, or objects that refer to each other would take exponential time.
+    """
 
     def __init__(self, found: Hash) -> None:
         self.found = found
         self._state = hashlib.blake2b(digest_size=10)
         self._details: list[str] = []
-        self._known: dict[int, tuple[int, object]] = {}  # what we are inside of, and the large values so far
+        self._known: dict[int, tuple[int, object]] = {}  # by id: values being walked, and large ones seen
         self._steps = self._sets = 0
         self._in_a_detail = False
 
@@ -123,7 +126,10 @@ class _Hasher:
             self._feed_object(value)
 
     def _apart(self, value: object) -> tuple[str, str]:
-        """A set's order differs between processes, so its members must not know of each other."""
+        """Hashes one member of a set with a separate hasher.
+
+        A set's order differs between processes, so a member's hash must not depend on which members came before it.
+        """
         if self._sets == _DEEPEST_SETS:
             raise RecursionError
         hasher = _Hasher(self.found)
@@ -133,8 +139,11 @@ class _Hasher:
         return hasher.digests()
 
     def _feed_detail(self, value: object) -> None:
-        """Classes in a detail are known by name, and nothing in one is followed or warned of. A type hint only
-        names a class: if the code uses that class, it is reached in another way."""
+        """Adds a value to the `details` hash instead of the main digest.
+
+        Here classes are hashed by name, no global is followed, and nothing is reported as opaque. A type hint only
+        names a class: if the code uses that class, it is reached in another way.
+        """
         if not self._in_a_detail:
             hasher = _Hasher(Hash())
             hasher._in_a_detail = True

@@ -1,7 +1,7 @@
-"""Which earlier row each row of a fan-out is, so that a person's decisions about it stay with it.
+"""Matches a fan-out's rows to its earlier rows, so that a person's decisions about a row stay with it.
 
-A row is known by its key. Without one it is known by its cells, wherever it has moved to, when columns
-come and go, and when a few of its cells have been corrected.
+Rows are matched by their `key` column. Without one they are matched by their cells, which still works when a row has
+moved, when columns come and go, and when a few of its cells have been corrected.
 """
 
 from collections import Counter, defaultdict, deque
@@ -16,7 +16,10 @@ Cells = dict[str, str]  # column -> hash
 
 
 def identify(table: Table, earlier: Iterable[Table]) -> list[str]:
-    """A lasting identity for each row. `earlier` gives the fan-out's past tables, the latest first."""
+    """The row id of each row: that of the earlier row that it matches, or else a new one.
+
+    `earlier` gives the fan-out's past tables, the latest first.
+    """
     cells = cache(partial(_cells, table))
     row_ids: dict[int, str] = {}
     taken: set[str] = set()
@@ -49,7 +52,7 @@ def _cells(table: Table) -> list[Cells]:
 
 
 def _alike(new: dict[int, Cells], old: dict[int, Cells]) -> Iterator[tuple[int, int]]:
-    """Pairs of places: first rows that agree in every column that both tables have, then corrected rows."""
+    """The (new, old) positions of matching rows: first those equal in all shared columns, then corrected rows."""
     columns = sorted({name for row in new.values() for name in row} & {name for row in old.values() for name in row})
     if not columns:
         return

@@ -17,7 +17,7 @@ from orchestrate_kit.engine.values.hashing import Hash, hash_value, hints_of
 from orchestrate_kit.engine.values.reach import Global, members_read
 from orchestrate_kit.store.values import Codec
 
-HANDLE = "task"  # the parameter through which a function learns of its task
+HANDLE = "task"  # the name of the parameter that receives a `TaskHandle`
 _ABSENT = object()
 
 
@@ -37,7 +37,7 @@ class Function:
         listed = list(self.parameters.values())
         self.takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in listed)
         self.fillable = {False: _named(listed), True: _named(listed[1:])}
-        """The parameters that are filled by name, by whether it is a check, whose first parameter is the result."""
+        """The parameters to fill by name, keyed by `is_check`. A check's first parameter takes the result instead."""
         self.uses = cache(partial(parameter_uses, call))
 
     def may_use(self, parameter: str, attribute: str) -> bool:
@@ -50,12 +50,15 @@ class Function:
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
-        """Its code, and each helper and global that it reads. Raises MissingName."""
+        """Hashes of the function's code, and of each helper and global that it reads. Raises MissingName."""
         return self._names.fingerprint(f"code:{self.name}", self.call)
 
     @cached_property
     def tool_fingerprint(self) -> dict[str, str]:
-        """A model is also shown a tool's docstring, and the classes in its hints, which validate its arguments."""
+        """The function's fingerprint when it is an agent's tool.
+
+        This adds its docstring, which the model is shown, and the classes in its hints, which validate its arguments.
+        """
         parts = self.fingerprint | {f"tool:{self.name}": digest(self.call.__doc__)}
         hints = [hint for name, hint in hints_of(self.call).items() if name != "return"]
         if classes := [hint for hint in hints if hash_value(hint).docstrings]:  # only the user's classes have these
@@ -92,7 +95,7 @@ class Names:
         return suggest(name, [*others, *(known for known in list(self.namespace) if known[:1] != "_")])
 
     def resolve(self, reference: Reference) -> Any:
-        """A notebook name, perhaps with attributes; `module:name`; or an object that was packed."""
+        """The object that a reference means: a notebook name (perhaps dotted), `module:name`, or a packed value."""
         if not isinstance(reference, str):
             return self.codec.thaw(reference)
         module, _, path = reference.strip().rpartition(":")
@@ -147,8 +150,11 @@ class Names:
         return parts
 
     def with_code(self, content: str, value: object, owner: str) -> str:
-        """Adds to the digest of a result what the user's functions and classes in it read. A fitted model may be
-        the same object as before, and yet predict something else because a global has changed."""
+        """Extends a result's digest, `content`, with the globals that the user's functions and classes in the result
+        read.
+
+        A fitted model may be the same object as before, and yet predict something else because a global has changed.
+        """
         own = hash_value(value)
         parts = {
             f"global:{found.label}": self._digest(f"global:{found.label}", one) for found, one in self._reached(own)
@@ -158,7 +164,7 @@ class Names:
         return digest(content, sorted(parts.items())) if parts else content
 
     def _reached(self, start: Hash) -> Iterator[tuple[Global, Hash]]:
-        """Each global that a hash stopped at, then each that those stop at, and so on."""
+        """Yields each global that `start` refers to, with its hash, then the globals that those refer to, and so on."""
         seen, waiting = set(), list(start.globals)
         while waiting:
             found = waiting.pop()
@@ -181,8 +187,11 @@ class Names:
             yield found, hashed
 
     def _digest(self, label: str, hashed: Hash) -> str:
-        """The first release did not hash `details`, such as type hints. So that the results which it stored are not
-        bought again, details are left out in such a store for as long as they are as we first saw them."""
+        """The hash to put in a fingerprint under `label`, which normally includes `details`, such as type hints.
+
+        A store that was run under older fingerprint rules holds results whose hashes lack details. So that those need
+        not be paid for again, in such a store details are left out for as long as they are as we first saw them.
+        """
         if self._first_details is None or not hashed.details:
             return hashed.whole
         return (

@@ -62,7 +62,7 @@ class OutputType:
 
     @property
     def fields(self) -> list[str]:
-        """The names of its parts, if it is a record."""
+        """The type's field names, if it is a dataclass, a pydantic model or a schema with `properties`."""
         if dataclasses.is_dataclass(self._type):
             return [field.name for field in dataclasses.fields(self._type)]
         return list((self._schema or {}).get("properties") or getattr(self._type, "model_fields", ()))
@@ -158,7 +158,7 @@ def _validated(validate: typing.Callable[[Any], Any], value: Any) -> Any:
 
 
 def _evaluate(node: ast.expr, names: Names) -> Any:
-    """A type expression, and nothing else: no call is ever made."""
+    """Evaluates a type expression such as `list[str] | None`. Any other syntax, such as a call, is a SyntaxError."""
     match node:
         case ast.Name(id=name):
             return BUILT_IN_TYPES[name] if name in BUILT_IN_TYPES else names[name]

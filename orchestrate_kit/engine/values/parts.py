@@ -44,8 +44,11 @@ class Detail(tuple[Any, ...]):
 
 
 def is_library_class(cls: type) -> bool:
-    """A class that a library builds at the user's request, as `make_dataclass` does, can name that library as its
-    module. It is still the user's."""
+    """Whether a class is a library's rather than the user's.
+
+    A class that a library builds at the user's request, as `make_dataclass` does, can name that library as its module.
+    It is still the user's.
+    """
     if not is_library(cls.__module__):
         return False
     is_built = cls.__module__ in ("types", "abc", "enum", "dataclasses", "pydantic.main")
@@ -104,6 +107,7 @@ def named_in_hints(cls: type) -> Iterator[Global]:
 
 
 def _member_parts(cls: type, name: str, member: Any) -> Iterator[Any]:
+    """The values to hash for one member of a class, such as a method, a property or a class attribute."""
     code = member.func if isinstance(member, cached_property) else None
     code = code or next(filter(None, (getattr(member, part, None) for part in ("__func__", "fget"))), member)
     if isinstance(code, FunctionType) and not is_library(inspect.unwrap(code).__globals__.get("__name__", None)):

@@ -36,7 +36,7 @@ class Global:
 
     scope: dict[str, Any]
     name: str
-    reader: Reading | None = None  # the function that reads it, if that may take only a part of it
+    reader: Reading | None = None  # the function that reads it, to tell which members of a module are used
 
     @property
     def label(self) -> str:
@@ -64,7 +64,7 @@ def _is_installed(file: str) -> bool:
 
 
 def is_only_added_to(value: object, uses: Uses) -> bool:
-    """A list that a function only appends to, as to a log, cannot change what it returns."""
+    """Whether a function only adds to this list, set or deque, as to a log. If so, it cannot affect the result."""
     return type(value) in (list, set, deque) and uses is not None and uses <= _ADDING
 
 
@@ -84,7 +84,7 @@ def globals_read(reading: Reading, scope: dict[str, Any]) -> Iterator[Global]:
 
 
 def unfollowed(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
-    """Words for each way in which a function reads things that cannot be known before it runs."""
+    """Describes each way in which a function reads things that cannot be known before it runs, such as `eval`."""
     calls = (_UNFOLLOWED_GLOBALS & reading.globals.keys() - scope.keys()) | (_UNFOLLOWED_NAMES & reading.names)
     yield from (f"call of {name}()" for name in calls)
     if {"sys", "modules"} <= reading.names:

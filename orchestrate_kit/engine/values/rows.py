@@ -1,4 +1,4 @@
-"""The rows of a fan-out: their values, their names, and which earlier row each of them is."""
+"""The rows of a fan-out: their values, names and row ids."""
 
 import dataclasses
 import math
@@ -48,8 +48,8 @@ class Table:
     row_ids: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
     key: str | None = None
     combinations: bool = False
-    fields: list[str] = dataclasses.field(default_factory=list)  # of the output, for while no row has a result
-    index: Any = None  # that of a Series, whose values are in `source`
+    fields: list[str] = dataclasses.field(default_factory=list)  # the output type's; used if no row has a result
+    index: Any = None  # if the rows came from a Series: its index (its values are in `source`)
 
     @cached_property
     def items(self) -> list[Any]:
@@ -70,7 +70,10 @@ class Table:
 
 
 def _cells(column: Any) -> list[Any]:
-    """One missing value makes pandas turn whole numbers into floats, which would change every other row."""
+    """A column's cells as a list, with whole numbers restored to ints if a missing value made pandas use floats.
+
+    Otherwise one missing value would change every other row.
+    """
     cells: list[Any] = column.tolist()
     if column.dtype == "float64" and column.hasnans and all(cell != cell or cell.is_integer() for cell in cells):
         return [int(cell) if cell == cell else cell for cell in cells]
@@ -87,7 +90,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def table_of(value: Any) -> Table:
-    """Raises PlanError for a value that has no rows to speak of."""
+    """Makes a Table from the value of `for_each`. Raises PlanError if that cannot be read as rows."""
     pandas = if_imported("pandas")
     foreign.refuse_if_unread(value)
     if pandas and isinstance(value, pandas.Series):
@@ -132,7 +135,7 @@ def _check_count(rows: int) -> None:
 
 
 def name_rows(table: Table, key: str | None, each: str) -> list[str]:
-    """Raises PlanError if `key` does not name every row once."""
+    """Each row's name, which is the last part of its task id. Raises PlanError if `key` is missing or repeated."""
     if key is None:
         seen: Counter[str] = Counter()
         names = []
@@ -163,7 +166,9 @@ def _label(value: Any) -> str:
 
 
 def _factor_labels(name: str, values: list[Any]) -> list[str]:
-    """Values that would not read well in an id, such as rows of a table, go by their place in the list."""
+    """A `name=value` label for each row. Values that would not read well in an id, such as rows of a table, are
+    numbered instead.
+    """
     if all(isinstance(value, str | int | float) and len(str(value)) <= 40 for value in values):
         return [f"{name}={value}" for value in values]
     places: dict[int, int] = {}
@@ -181,6 +186,6 @@ def _key(item: Any, key: str, each: str, place: int) -> str:
 
 
 def _safe(label: str) -> str:
-    """A label as the last part of an id."""
+    """Percent-encodes a label so that it can be the last part of an id."""
     pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(RESERVED_NAME)}$)."
     return re.sub(pattern, lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", label)) or "%"

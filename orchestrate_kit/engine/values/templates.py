@@ -1,4 +1,4 @@
-"""`{{ }}`. We find the slots ourselves, so all other text is plain; Jinja's sandbox evaluates them."""
+"""Parses and evaluates `{{ }}` slots. We find them ourselves, so other text stays plain; Jinja's sandbox runs them."""
 
 import re
 import unicodedata
@@ -31,7 +31,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._field(obj, argument, super().getitem)
 
     def _field(self, obj: Any, name: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
-        """A key comes before a method, so that columns can be called `items` or `values`."""
+        """Looks up a field. A key wins over a method, so that columns can be called `items` or `values`."""
         if not isinstance(obj, Mapping):
             return otherwise(obj, name)
         if name in obj:
@@ -81,7 +81,11 @@ def join(texts: Sequence[str], values: Sequence[str]) -> str:
 
 
 def slot(expression: str, tasks: Container[str]) -> Slot:
-    """A task's name need not be an identifier (`lit-review`, `report/methods`, `1.10`) if it comes first."""
+    """Compiles the expression inside one `{{ }}`.
+
+    It may start with the name of one of `tasks` even if that is not an identifier (`lit-review`, `report/methods`,
+    `1.10`).
+    """
     if folder := re.fullmatch(r"([^\s|]+)\s*\|\s*folder", expression):
         return replace(slot(folder[1], tasks), wants_folder=True)
     head = _HEAD.match(expression)
@@ -104,6 +108,6 @@ def _compile(expression: str, odd_name: str) -> Slot:
 
 
 def source_expression(written: str) -> str:
-    """`for_each` takes a bare expression, but people also write it in braces."""
+    """The expression in a `for_each`, which may be written bare or inside `{{ }}`."""
     texts, expressions = split(written)
     return expressions[0] if expressions and not "".join(texts).strip() else written.strip()

@@ -137,7 +137,7 @@ def _as_pandas(value: Any) -> Any:
 
 
 def _is_numbered(table: Any) -> bool:
-    """Whether its index says nothing about its rows."""
+    """Whether a table's index is only unnamed integers, and so says nothing about its rows."""
     return bool(table.index.names == [None] and table.index.dtype.kind in "iu")
 
 

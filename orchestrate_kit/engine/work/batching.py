@@ -44,14 +44,16 @@ class Batching:
         self._collectors: dict[str, asyncio.Task[BatchResults | Fault]] = {}
         self._waiting: dict[int, AttemptContext] = {}  # by reservation
         self._submissions: set[asyncio.Task[Any]] = set()
-        self._unasked: set[str] = set()  # batches of earlier runs that we have yet to ask about
+        self._unasked: set[str] = set()  # batches of earlier runs that have not been polled yet
         for batch in {one.batch for one in self._state.batched.values() if one.call.number in self._state.ledger.open}:
             self._unasked.add(batch)
             self._collector(batch)
 
     @property
     def is_busy(self) -> bool:
-        """Whether the loop must stay, for an id that has yet to be stored or a batch that may have ended."""
+        """Whether the loop must keep running: a new batch's id is not stored yet, or an earlier run's batch has not
+        been polled and may have ended.
+        """
         return bool(self._submissions or self._unasked)
 
     def close(self) -> None:
@@ -165,6 +167,7 @@ class Batching:
                 self._close(call, Pricing(call.model, state.settings.prices, batched=True).cost(reply.usage))
 
     def _close(self, call: Call, cost: Cost | None) -> None:
+        """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
         if attempt := self._waiting.get(call.number):  # it may not be the attempt that sent the request
             attempt.cost += call.cost.usd

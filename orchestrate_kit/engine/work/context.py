@@ -23,7 +23,7 @@ class Ended(NamedTuple):
 
 
 class Inbox:
-    """Holds, until the next tick, news for the scheduler and records that are to be written."""
+    """Holds events for the scheduler, and functions that write records, until the loop's next tick."""
 
     def __init__(self, state: PlanState, wake: Callable[[], None]) -> None:
         self.state, self.wake = state, wake
@@ -45,7 +45,7 @@ class Inbox:
         return done
 
     def take(self) -> Iterator[WantsMoney | Ended]:
-        """Makes the writes and gives the news, in the order in which they came."""
+        """Empties the inbox in order of arrival: calls each function that writes records, and yields each event."""
         items, self._items = self._items, []
         for item in items:
             if callable(item):
@@ -99,12 +99,14 @@ class AttemptContext(Struct, eq=False):
             self._granted.set_exception(why)
 
     def charge(self, call: Call, cost: Cost | None) -> None:
+        """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
         self.cost += call.cost.usd
         self.inbox.write(partial(self.inbox.state.add_call, call))
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
+        """Marks the attempt as waiting, and pauses its timeout, for the length of the block."""
         self.waiting = True
         try:
             with self.clock.stopped():

@@ -1,4 +1,4 @@
-"""The files that an earlier result of a task left behind, where no workspace looks after them."""
+"""Moves away the files that a failed task produced earlier, if it has no workspace to manage them."""
 
 import shutil
 from collections.abc import Collection, Iterator
@@ -14,7 +14,7 @@ from orchestrate_kit.engine.work.workspaces import snapshots_of
 
 
 def set_aside(inputs: Inputs, failure: Stop) -> Stop:
-    """For a task that has failed, whose old files would pass for its result. They are kept beside the store.
+    """Moves a failed task's old `produces` files to a folder beside the store, so they are not taken for its result.
 
     Returns the failure, with a note of where they are.
     """
@@ -33,7 +33,7 @@ def set_aside(inputs: Inputs, failure: Stop) -> Stop:
 
 
 def _made_earlier(inputs: Inputs) -> Iterator[Path]:
-    """The files named under `produces` that this task wrote before, or that a row which is gone did.
+    """The files named under `produces` that this task wrote before, or that a deleted row wrote.
 
     Globs and folders are passed over, since other tasks may be writing there too. So is a file that the task reads.
     """

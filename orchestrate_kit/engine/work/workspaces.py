@@ -41,7 +41,10 @@ class Workspace:
             self.folder = snapshots_of(state).root / "work" / uuid.uuid4().hex[:10]
 
     def is_in_the_way(self, of: WorkspaceSpec) -> bool:
-        """Tasks that share a workspace run one at a time, and none changes a folder while it is being copied."""
+        """Whether a task whose workspace is `of` must wait for this attempt.
+
+        Tasks that share a workspace run one at a time, and none may change a folder while it is being copied.
+        """
         mine, theirs = self._place.folder, of.folder
         if not mine or not theirs or (self._place.private and (of.private or not self.is_copying)):
             return False
@@ -50,7 +53,7 @@ class Workspace:
         return far.is_relative_to(near) and not is_ours
 
     async def enter(self, attempt: AttemptContext) -> None:
-        """Returns once the checkpoint is committed."""
+        """Prepares the folder, if there is one, and takes a checkpoint of it. Returns once that is committed."""
         if folder := self.folder:
             state = self._state
             self._before = await in_thread(lambda: self._prepare(folder))
@@ -69,7 +72,10 @@ class Workspace:
         return snapshots_of(self._state).take(folder)
 
     def _not_copied(self, parent: str, names: list[str]) -> list[str]:
-        """A `.git` that is not a folder points at the user's own repository."""
+        """The names to leave out of a private copy: the store's folder, and any `.git` that is a file or a link.
+
+        Such a `.git` points at the user's own repository.
+        """
         paths = (Path(parent, name) for name in names)
         return [
             path.name
@@ -89,7 +95,7 @@ class Workspace:
         return self.files
 
     def texts(self) -> dict[str, str]:
-        """What the attempt wrote, for the judge, as far as there is room."""
+        """The text of each file that the attempt wrote, for the judge, up to JUDGED_BYTES in all."""
         found, room = {}, JUDGED_BYTES
         for name in self.files.hashes if self.files else ():
             path = (self.folder or Path.cwd()) / name
@@ -149,7 +155,11 @@ def close(task: str, checkpoint: Checkpoint, state: PlanState, keep: bool) -> No
 
 
 def _roll_back(task: str, checkpoint: Checkpoint, state: PlanState) -> Checkpoint:
-    """A person may have edited there too, so what is undone is committed first. A private folder is just left."""
+    """Puts a folder back as it was at the checkpoint. A private folder is left as it is.
+
+    A person may have edited files there too, so a snapshot of what will be undone is committed before any file is
+    touched.
+    """
     try:
         now, changes = undone_by(checkpoint, state)
         if changes:
