@@ -22,7 +22,7 @@ _SIGNATURES = {
 
 
 def media_type(data: bytes) -> str | None:
-    """By content, since the API refuses an image whose bytes are not of the stated type, and names often lie."""
+    """The media type, from the content. File names can be wrong, and the API refuses an image of the wrong type."""
     return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
 
 
@@ -56,7 +56,7 @@ def block_of(data: bytes, name: str) -> Media:
 
 
 def _longest_side(image: bytes) -> int:
-    """0 if its header cannot be read. The API then has the last word."""
+    """An image's longest side in pixels, or 0 if its header cannot be read, which leaves the check to the API."""
     import imagesize
 
     try:

@@ -27,7 +27,7 @@ _SPAWN_KEYS = {
 
 
 def control_tools(spawn: Spawn | None) -> list[Tool]:
-    """Without `spawn`, the agent has to do the work itself."""
+    """The tools that end an attempt, and `spawn_subtask` if `spawn` is given."""
     tools = [_ending_tool(name, *ending) for name, ending in _ENDINGS.items()]
     return [_spawn_tool(spawn), *tools] if spawn else tools
 

@@ -35,7 +35,7 @@ class Folder:
         return function_tool(described(getattr(self, name), name), lambda content: content, transcript, name == "read")
 
     def _find(self, written: str, writing: bool = False) -> Path:
-        """Links and `..` are followed first, so neither leads outside."""
+        """Resolves a path, and raises PlanError if it is off limits. Links and `..` are followed before the check."""
         path = (self._root / written).resolve()
         for root in (self._root,) if writing else (self._root, *self._readable):
             if path.is_relative_to(root):

@@ -38,7 +38,7 @@ def described(function: Callable[..., Any], name: str) -> Described:
 def function_tool(
     described: Described, present: Callable[[Any], Content], transcript: Transcript, concurrent: bool = True
 ) -> Tool:
-    """An exception goes back to the model as a tool error."""
+    """Makes a tool that runs a function in a thread. An exception goes back to the model as a tool error."""
     spec, validated = described
 
     async def run(arguments: dict[str, Any]) -> Content:

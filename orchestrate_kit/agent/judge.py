@@ -1,4 +1,4 @@
-"""A separate call that holds a result to its task's `success` criterion."""
+"""A separate model call that decides whether a result meets its task's `success` criterion."""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.messages import Request
 
-FEWEST_TOKENS = 16_000  # thinking counts towards it
+FEWEST_TOKENS = 16_000  # the judge's lowest `max_tokens`; the model's thinking counts towards it
 _VERDICT = {
     "type": "object",
     "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
@@ -20,7 +20,10 @@ _VERDICT = {
 
 
 async def judge(caller: Caller, brief: prompts.Brief, result: str, files: Mapping[str, str], max_tokens: int) -> None:
-    """Returns only on a pass. No verdict is an error, never a pass. `max_tokens` is the task's own."""
+    """Asks the judge, and raises Failure unless it passes the result. A reply with no verdict also raises.
+
+    `max_tokens` is the task's own limit.
+    """
     content, room = prompts.judge_content(brief, result, files), max(max_tokens, FEWEST_TOKENS)
     try:
         request = Request(caller.pricing.model, prompts.JUDGE, [content], room, schema=_VERDICT)

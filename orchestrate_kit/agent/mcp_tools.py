@@ -29,7 +29,10 @@ def require_mcp() -> None:
 
 @asynccontextmanager
 async def served_by(command: str) -> AsyncIterator[list[Tool]]:
-    """The session lives in a task of its own, so that our errors never pass through its task groups."""
+    """Starts an MCP server, and yields its tools until the block ends.
+
+    The MCP session runs in an asyncio task of its own, so that our errors never pass through its task groups.
+    """
     ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
     with tempfile.TemporaryFile("w+", errors="replace") as errors, processes.marked() as mark:
         session = asyncio.create_task(_hold(command, mark, errors, ready))
@@ -48,7 +51,7 @@ async def served_by(command: str) -> AsyncIterator[list[Tool]]:
 
 
 def words_of(command: str, windows: bool = sys.platform == "win32") -> list[str]:
-    """On Windows a backslash is part of a path, and escapes nothing."""
+    """Splits a command into words as a shell would. On Windows a backslash is part of a path, and escapes nothing."""
     words = shlex.shlex(command, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", "" if windows else "\\"
     return list(words)
@@ -107,6 +110,9 @@ def _readable(part: Any) -> str | Media:
 
 
 def _is_repeated(structured: Any, texts: list[str]) -> bool:
-    """Servers often give their structured result as text too, and wrap a plain value as `{"result": value}`."""
+    """Whether a tool's structured result is already in its text.
+
+    Servers often give both, and wrap a plain value as `{"result": value}`.
+    """
     shown = [*texts, *(json.loads(one) for text in texts for one in json_in(text))]
     return any(structured in (value, {"result": value}) for value in shown)

@@ -102,7 +102,7 @@ class Brief:
     lookups: Sequence[tuple[str, str]] = ()  # its `need_context` requests, and what was found
     answers: Sequence[tuple[str, str]] = ()
     feedback: Sequence[str] = ()
-    has_siblings: bool = False  # whether other rows are told much the same
+    has_siblings: bool = False  # whether other rows of its fan-out get a similar prompt
     pieces: Sequence[tuple[str, bool]] = ()  # its text in parts, each marked if it is this row's own
     own: Container[str] = ()  # the goals, inputs and media that are this row's own
 
@@ -141,7 +141,11 @@ def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[T
 
 
 def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
-    """What a fan-out's rows share comes first and is marked for the cache. For any other task, the context is."""
+    """Builds the message, and marks a prefix of it for the prompt cache.
+
+    In a fan-out, the prefix is what all the rows share, which is put first. For any other task it is the plan's
+    context, if that is long enough.
+    """
     context = [_tag("plan_context", brief.context)] if brief.context.strip() else []
     start, rest, values = _task_text(brief)
     task_id = f'<task id="{escape(brief.task)}"/>'
@@ -162,8 +166,11 @@ def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
 
 
 def _task_text(brief: Brief) -> tuple[str, str, list[str]]:
-    """The task in its tag, split where rows begin to differ. If much that they share comes after that, the row's
-    own values are moved behind it."""
+    """The tagged prompt, split where rows begin to differ: (shared start, the rest, values that were moved).
+
+    If much shared text comes after that point, the row's own values are replaced by placeholders and returned
+    separately, so that the shared text can be cached too.
+    """
     pieces, values = list(brief.pieces or [(brief.text, False)]), list[str]()
     first = next((place for place, (_, own) in enumerate(pieces) if own), len(pieces))
     if brief.has_siblings and sum(len(text) for text, own in pieces[first:] if not own) > WORTH_CACHING:
@@ -190,7 +197,7 @@ def _learned(brief: Brief) -> Iterable[str]:
 
 
 def _tag(tag: str, text: str, /, **attributes: str) -> str:
-    """Text cannot close the tag that holds it."""
+    """Wraps text in an XML tag. A closing tag inside the text is escaped, so that the text cannot end the tag early."""
     opening = " ".join([tag, *(f'{name}="{escape(value)}"' for name, value in attributes.items())])
     body = re.sub(rf"</(?=\s*{tag}\b)", r"<\\/", text.strip("\n"), flags=re.IGNORECASE)
     return f"<{opening}>\n{body}\n</{tag}>".encode(errors="replace").decode()

@@ -30,13 +30,13 @@ class Tool:
         return ToolSpec(self.name, self.description, tool_input(self.schema)[0])
 
     async def call(self, arguments: dict[str, Any]) -> Content:
-        """Takes arguments under the names that the model was given for them."""
+        """Runs the tool, after mapping the argument names that the model was shown back to the originals."""
         originals = tool_input(self.schema)[1]
         return await self.run({originals.get(name, name): value for name, value in arguments.items()})
 
 
 def cut(text: str) -> str:
-    """Keeps both ends, since errors and summaries tend to come last."""
+    """Shortens a long text by dropping its middle. The end is kept, since errors and summaries tend to come last."""
     text, half = text.encode(errors="replace").decode(), MAX_CHARACTERS // 2
     if len(text) <= MAX_CHARACTERS:
         return text
@@ -58,7 +58,7 @@ class Toolbox:
             raise Failure(f"Two of its tools are called `{twice[0]}`.")
 
     async def answer(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
-        """In order, except that neighbouring calls that are safe together run together."""
+        """Runs a turn's tool calls in order, except that neighbouring calls to `concurrent` tools run together."""
         results = []
         for concurrent, group in groupby(
             calls, lambda call: call.name in self._tools and self._tools[call.name].concurrent

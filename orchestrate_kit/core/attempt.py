@@ -56,7 +56,7 @@ class Stop(Exception):
         self.detail = printable(detail)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that one can come back from another process."""
+        """Lets a Stop be pickled, so that it can be sent back from another process."""
         return Stop, (self.ending, self.reason, self.detail)
 
 

@@ -63,7 +63,10 @@ def _as_networkx(successors: Mapping[Node, list[Node]]) -> nx.DiGraph[Node]:
 
 
 def awaited(tasks: Mapping[str, Task], goals: Iterable[Node], known: set[Node]) -> Iterator[Task]:
-    """The tasks that must still start or finish for `goals` to be reached. Extends `known`."""
+    """Yields the tasks that must still start or finish for `goals` to be reached.
+
+    Nodes in `known` are skipped, and each node that is visited is added to it.
+    """
     stack = list(goals)
     while stack:
         node = stack.pop()
@@ -101,6 +104,7 @@ def cycles(definitions: Mapping[str, Definition]) -> list[Cycle]:
 
 
 def _knots(graph: nx.DiGraph[Node]) -> list[set[Node]]:
+    """The strongly connected components that hold a cycle, which this module calls knots."""
     return [nodes for nodes in nx.strongly_connected_components(graph) if len(nodes) > 1]
 
 
@@ -109,8 +113,14 @@ def _dependency_edges(edges: Iterable[tuple[Node, Node]]) -> list[tuple[Node, No
 
 
 def _shortest_cycle(knot: nx.DiGraph[Node], rank: Mapping[str, int]) -> Cycle:
+    """Finds a short cycle in a knot, and the dependency to suggest removing.
+
+    `rank` is each task's position in the plan. In a huge knot only the most suspicious edges are tried, so the cycle
+    may not be the shortest. A dependency whose removal leaves the whole knot without cycles is preferred.
+    """
+
     def suspicion(edge: tuple[Node, Node]) -> tuple[int, int]:
-        """A task that needs one written far below it is the likeliest mistake."""
+        """A sort key, likeliest mistake first: that is a task which needs one written far below it."""
         return rank[edge[1][0]] - rank[edge[0][0]], rank[edge[1][0]]
 
     tries = max(1, SEARCH_STEPS // knot.size() // 10)
@@ -126,7 +136,7 @@ def _shortest_cycle(knot: nx.DiGraph[Node], rank: Mapping[str, int]) -> Cycle:
 
 
 def _in_order(graph: Mapping[Node, list[Node]]) -> list[Node]:
-    """Topological order, less the nodes on or behind a cycle. Every edit pays for this, so it is on plain lists."""
+    """Topological order, less the nodes on or behind a cycle. Every edit runs this, so it uses plain lists."""
     before = Counter(chain.from_iterable(graph.values()))
     order = [node for node in graph if node not in before]
     for node in order:  # grows while we read it
@@ -173,7 +183,7 @@ class Schedule:
 
     @cached_property
     def _longest_paths(self) -> dict[Node | None, list[Node]]:
-        """The next nodes along every longest path, in topological order. None leads to their first nodes."""
+        """Maps each node on a longest path to the next nodes on one, in topological order. None maps to the first."""
         later = set(chain.from_iterable(self._graph.values()))
         firsts = [node for node in self._order if node not in later]
         onward: dict[Node | None, list[Node]] = {None: self._longest(firsts)}
@@ -201,7 +211,7 @@ class Schedule:
     def mostly_blocked(self, blocked: Collection[str]) -> bool:
         """Whether every longest path has over half of its childless tasks in `blocked`."""
         parents = {definition.parent for definition in self._definitions.values()}
-        margin: dict[Node | None, int] = {}  # blocked less unblocked, along the least blocked way on
+        margin: dict[Node | None, int] = {}  # blocked minus unblocked tasks, on the least blocked path from a node
         for node, onward in reversed(self._longest_paths.items()):
             margin[node] = min((margin[after] for after in onward), default=0)
             if node and node[1] == START and node[0] not in parents:
@@ -229,9 +239,9 @@ class Shape:
         return wait_graph(self.definitions)
 
     def behind(self, obstacles: Iterable[Node], passes: Callable[[str], bool]) -> dict[str, str]:
-        """Maps each task that cannot finish while the obstacles stand to one of them.
+        """Maps each task that cannot finish because of `obstacles` to the task id of one such obstacle.
 
-        A task that `passes` is not held up, and shields those after it.
+        A task for which `passes` is true is not held up, and the search does not go on through it.
         """
         cause = {node: node[0] for node in obstacles}
         frontier = list(cause)

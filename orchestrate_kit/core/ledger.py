@@ -7,9 +7,9 @@ import msgspec
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
 
-STOP_BELOW = 0.1  # the share of a budget at which no more attempts start
+STOP_BELOW = 0.1  # no more attempts start once less than this share of a budget is left
 FEWEST_USEFUL_TOKENS = 512
-SHARE_AT_RISK = 0.5  # of what is left, that calls under way may hold
+SHARE_AT_RISK = 0.5  # the share of the remaining budget that calls under way may reserve
 SHARE_FOR_ONE_CALL = 0.8  # the same for a lone call whose `max_tokens` has to be lowered, until a call has been lost
 
 
@@ -41,7 +41,7 @@ class Quote(Record, frozen=True):
     usd_per_output_token: float
     max_tokens: int
     batched: bool = False
-    cut_at: int = 0  # if the budget has cut its reply short before: after how many tokens
+    cut_at: int = 0  # if the budget cut this call's reply short on an earlier try, the tokens that it was allowed
 
     def worst(self, max_tokens: int) -> Cost:
         return Cost(self.input_usd + max_tokens * self.usd_per_output_token, self.input_tokens, max_tokens)
@@ -74,7 +74,11 @@ class Ledger:
         return self._sum(batched=False) + self._sum(batched=True)
 
     def _sum(self, batched: bool) -> Cost:
-        """Of the open calls. It is added up again after a call closes, since subtracting would gather errors."""
+        """The total reserved by the open calls that are, or are not, batched.
+
+        The total is cached. It is added up again after a call closes, since subtracting would accumulate rounding
+        errors.
+        """
         if batched not in self._held:
             self._held[batched] = sum((call.cost for call in self.open.values() if call.batched == batched), Cost())
         return self._held[batched]
@@ -112,7 +116,7 @@ class Ledger:
         return int(max(fewest, self._room(budget, quote, share)))
 
     def _room(self, budget: Budget, quote: Quote, share: float) -> float:
-        """The output tokens that fit, if calls under way may hold this share of what is left."""
+        """How many output tokens the call can afford, if calls under way may reserve `share` of what is left."""
         gone, held = self.spent + self._sum(batched=True), self._sum(batched=False) + quote.worst(0)
         room = float(quote.max_tokens)
         if budget.tokens is not None:

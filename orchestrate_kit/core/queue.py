@@ -1,4 +1,4 @@
-"""Which runnable task goes next, and which tasks a run is about."""
+"""Chooses which runnable task starts next, and limits a run with `until` to the tasks that it needs."""
 
 import heapq
 from collections import defaultdict
@@ -15,7 +15,7 @@ Entry = tuple[float, int, int, Task]
 
 
 class Queue:
-    """Longest remaining path first, then in the order of rows, then first come."""
+    """The runnable tasks, in priority order: longest remaining path first, then by row, then by arrival."""
 
     def __init__(self, machine: Machine, options: Options) -> None:
         self._machine, self._options = machine, options
@@ -23,12 +23,12 @@ class Queue:
         self._queued: set[Task] = set()
         self._arrivals = count()
         self._remaining: dict[graph.Node, float] = {}
-        self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # by the lane that has no slot
+        self._parked: defaultdict[str, list[Entry]] = defaultdict(list)  # tasks waiting for a slot, by the full lane
         self._goals: set[graph.Node] | None = set() if options.until else None
         self._open = False
 
     def fill(self) -> None:
-        """Takes in the tasks that can start now. A single pass takes no others after that."""
+        """Queues the tasks that can start now. In a single-pass run, no other task is queued after this."""
         self._remaining, self._open = dict(self._machine.shape.schedule.remaining), True
         if self._options.until:
             self._aim_at([self._options.until])
@@ -54,7 +54,10 @@ class Queue:
             self._aim_at(child.id for child in children)
 
     def push(self, tasks: Iterable[Task], again: bool = False) -> None:
-        """`again` is for a task that was popped but could not start, which even a single pass takes back."""
+        """Queues those of `tasks` that can start.
+
+        `again` is for a task that was popped but could not start. It is put back even in a single-pass run.
+        """
         for task in tasks if self._open or again else ():
             is_due = task.runnable and task.definition.kind is not Kind.GROUP and self._machine.holds(task)
             if is_due and task not in self._queued and self.wants(task):
@@ -64,7 +67,7 @@ class Queue:
                 heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
 
     def pop(self, slots: Slots) -> Task | None:
-        """The best task that has a slot."""
+        """Removes and returns the highest-priority task that has a free slot, if there is one."""
         if self._parked:
             self._unpark(slots)
         while self._heap or self._unpark(slots):

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 from orchestrate_kit.core.task import Kind, Task
 
-# A lane is a parent's id or one of these, which no id can be.
+# A lane is a set of attempts that share a limit. Its name is a parent's id, or one of these, which no id can be.
 _HERE, _CLUSTER = "/here", "/cluster"
 
 
 class Slots:
-    """It outlives a run whose attempts another run takes over."""
+    """Counts the attempts under way in each lane. It outlives a run if another run takes over that run's attempts."""
 
     def __init__(self, tasks: Mapping[str, Task]) -> None:
         self._tasks = tasks
@@ -18,7 +18,7 @@ class Slots:
         self.cluster_size: int | None = None  # a cluster's slots come on top of `concurrency`, which is for all else
         self.running: dict[str, list[str]] = {}  # the lanes of each attempt under way, by task
         self._busy: Counter[str] = Counter()
-        self._counted: set[str] = set()  # those that count towards the total
+        self._counted: set[str] = set()  # the tasks whose attempts count towards `total`
 
     @property
     def total(self) -> int:
@@ -29,14 +29,14 @@ class Slots:
         return len(self._counted) >= self.total
 
     def full_lane(self, task: Task) -> str | None:
-        """What keeps the task from starting now, if anything does."""
+        """A full lane that keeps the task from starting now, or None."""
         return next(filter(self.is_full, self._lanes(task)), None)
 
     def is_full(self, lane: str) -> bool:
         return self._busy[lane] >= self._width(lane)
 
     def take(self, task: Task, batched: bool) -> None:
-        """An attempt that waits for a batch counts only against its parents."""
+        """Takes a slot in each of the task's lanes. A batched attempt counts only against its parents' limits."""
         self.running[task.id] = lanes = self._lanes(task)
         for lane in lanes:
             self._busy[lane] += 1
@@ -56,6 +56,6 @@ class Slots:
 
     def _width(self, lane: str) -> int:
         if lane == _CLUSTER:
-            return self.cluster_size or 1  # work that waits is what makes an empty cluster grow
+            return self.cluster_size or 1  # an empty cluster scales up only if it is sent some work
         parent = self._tasks.get(lane)
         return (parent.spec.concurrency if parent else None) or self.concurrency

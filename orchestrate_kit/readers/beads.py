@@ -9,7 +9,7 @@ from orchestrate_kit.readers.imported import Imported, Item
 
 
 def _issues(text: str) -> list[tuple[int, Any]]:
-    """Each with its line, or with 0 in an array."""
+    """Each issue with its line number, which is 0 if the file is one JSON array."""
     if text.lstrip().startswith("["):
         return [(0, issue) for issue in records.decode(text)]
     return [(number, records.decode(line, number)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]

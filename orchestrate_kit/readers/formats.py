@@ -38,7 +38,7 @@ FORMATS = ("native", *_MARKDOWN, "taskmaster", "beads", "crewai")
 def read(
     source: str | Mapping[str, Any], freezer: Freezer, variables: Container[str], format: str | None = None
 ) -> Source:
-    """Every format gives the same definitions as the plan language would."""
+    """Reads a plan in any format, detected unless given. All give the same definitions as the plan language would."""
     if not isinstance(source, str) or len(source) > MAX_TEXT_BYTES:
         return read_plan(source, freezer)
     text = markdown.unwrapped(source.removeprefix("\ufeff"))
@@ -65,7 +65,7 @@ def read(
 
 
 def _refuse_too_many(text: str) -> None:
-    """Counts the plainest forms of task without parsing, which for so many would be slow."""
+    """Raises PlanError if a quick count finds too many tasks. Parsing a text with so many would be slow."""
     if text.count("\n") >= MAX_TASKS:
         margin = re.search(r"^tasks:\s*?\n( +)\S", text, re.MULTILINE)
         task = rf"\n{margin[1]}[^\s#]" if margin else r'(?m)^(?:[ \t]*+[-*] \[[ xX]\]|#+ Task |\{"id")'

@@ -16,7 +16,7 @@ from orchestrate_kit.readers.limits import too_deep
 
 MAX_DEPENDENCIES = 2 * MAX_TASKS
 MOST_SECOND_LOOKS = 300
-PARENT_CHARACTERS = 4000  # of a parent's text, which each of its leaves is told
+PARENT_CHARACTERS = 4000  # how much of a parent's text goes into the prompt of each task below it
 
 
 @dataclass(eq=False)
@@ -45,11 +45,11 @@ class Imported:
     context: str = ""
     in_order: bool = False  # whether a task that names no dependency follows the one before it
     warnings: list[str] = field(default_factory=list)
-    canonical: Callable[[str], str] = str.casefold  # ids that differ only in spelling
+    canonical: Callable[[str], str] = str.casefold  # maps different spellings of an id to one form
 
 
 def escaped(text: str) -> str:
-    """Text that a template gives back unchanged."""
+    """Escapes `{{`, so that the text comes out unchanged when it is used as a template."""
     return re.sub(r"\{\{+", lambda braces: f"{{{{ '{braces[0]}' }}}}", text)
 
 
@@ -92,6 +92,7 @@ def _walk(items: list[Item], prefix: str) -> Iterator[tuple[Item, str]]:
 
 
 def _written(imported: Imported, ids: dict[Item, str]) -> dict[Item, dict[Item, None]]:
+    """Each item's explicit dependencies, with ranges expanded. An unknown id adds a warning; a duplicate raises."""
     tasks = [item for item in ids if not item.is_phase]
     places: dict[str, int] = {}
     for place, item in enumerate(tasks):
@@ -113,7 +114,10 @@ def _written(imported: Imported, ids: dict[Item, str]) -> dict[Item, dict[Item, 
 
 
 def _implied(items: list[Item]) -> Iterator[tuple[Item, Item]]:
-    """Pairs of a task and one that it follows. Parallel neighbours all follow the last task that was not."""
+    """The dependencies that the order of the document implies, as (task, task that it follows).
+
+    Neighbours that are marked parallel all follow the last task that was not.
+    """
     barrier: list[Item] = []
     since: list[Item] = []
     for item in items:
@@ -122,12 +126,12 @@ def _implied(items: list[Item]) -> Iterator[tuple[Item, Item]]:
             yield from ((item, other) for other in (barrier if item.parallel else barrier + since))
         if item.needs is not None or item.parallel:
             since.append(item)
-        else:  # one that is done holds nothing back, so what is still open before it has to
+        else:  # a done task delays nothing, so later tasks must also wait for the open tasks before it
             barrier, since = [*(other for other in barrier + since if item.done and not other.done), item], []
 
 
 def _add_implied(items: list[Item], ids: dict[Item, str], needs: dict[Item, dict[Item, None]]) -> None:
-    """Adds the order of the document, except where that would close a cycle with what is written."""
+    """Adds to `needs` the dependencies implied by order, except those that would make a cycle with explicit ones."""
     blank = Spec()
     definitions = {
         task: Definition(task, Kind.AGENT, blank, "", needs={ids[other]: ids[other] for other in needs[item]})

@@ -41,7 +41,7 @@ def read(lines: list[Line]) -> Imported:
 
 
 def _waves(lines: list[Line]) -> list[list[str]]:
-    """From a footer such as `{"waves": [{"id": 0, "tasks": ["1.1", "1.5"]}]}`."""
+    """The task ids of each wave, from a footer such as `{"waves": [{"id": 0, "tasks": ["1.1", "1.5"]}]}`."""
     code = "\n".join(line.text for line in lines if line.is_code)
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         waves = json.JSONDecoder(parse_float=str).raw_decode(code, code.index("[", code.index('"waves"')))[0]

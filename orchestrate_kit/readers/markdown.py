@@ -48,7 +48,7 @@ def scan(text: str) -> list[Line]:
 
 
 def unwrapped(text: str) -> str:
-    """Without a fence that encloses all of the text, as when a plan is copied from a chat. Lines keep their numbers."""
+    """Removes a code fence around the whole text, as when a plan is copied from a chat. Lines keep their numbers."""
     first, _, rest = text.strip().partition("\n")
     inside, _, last = rest.rpartition("\n")
     if not (fence := _FENCE.match(first.rstrip())) or last.strip() != fence[1]:
@@ -59,7 +59,11 @@ def unwrapped(text: str) -> str:
 
 
 def _fenced(texts: list[str], nesting: bool) -> list[bool] | None:
-    """With `nesting`, a fence that names a language opens a block even inside another. None if that leaves one open."""
+    """For each line, whether it is part of a fenced code block.
+
+    With `nesting`, a fence that names a language opens a block even inside another, and the result is None if that
+    leaves a block open.
+    """
     code, fences = [], list[str]()
     for text in texts:
         fence = _FENCE.match(text)

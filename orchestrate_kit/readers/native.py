@@ -80,7 +80,7 @@ def read_plan(source: str | Mapping[str, Any], freezer: Freezer) -> Source:
 
 
 def read_task(name: str, keys: Mapping[str, Any], freezer: Freezer) -> tuple[str, Spec]:
-    """A task that is spawned, checked as one in a plan would be."""
+    """Reads the name and keys of a spawned task, with the same checks as for a task written in a plan."""
     [(name, spec)] = read_plan({"tasks": {name: keys}}, freezer).document.tasks.items()
     return name, spec
 
@@ -105,7 +105,7 @@ def _place(lines: Mapping[str, int], task: str, key: str) -> str:
 
 
 def _check_size(data: Mapping[str, Any]) -> None:
-    """Counts tasks and values as aliases would expand, without expanding them."""
+    """Raises PlanError if the plan is too large or too deep. YAML aliases count in full, but are not expanded."""
     sizes: dict[int, tuple[int, int, int]] = {}
 
     def size(value: dict[Any, Any] | list[Any], level: int) -> tuple[int, int, int]:

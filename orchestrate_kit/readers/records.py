@@ -10,7 +10,7 @@ DONE = ("done", "completed", "complete", "closed", "cancelled", "canceled")
 
 
 def decode(text: str, first_line: int = 1) -> Any:
-    """Numbers stay as they were typed, so that the id 31.10 is not 31.1."""
+    """Parses JSON, keeping numbers as the text that was typed, so that the id 31.10 does not become 31.1."""
     try:
         return json.loads(text, parse_float=str, parse_int=str, strict=False)
     except json.JSONDecodeError as error:

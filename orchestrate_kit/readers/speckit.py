@@ -66,7 +66,10 @@ def _task(head: Line, body: list[Line]) -> Item:
 def _read_dependencies(
     lines: list[Line], heads: list[Line], owned: set[int], items: dict[str, Item], imported: Imported
 ) -> None:
-    """On a task's own lines the task is the subject. Elsewhere the subject stands before the verb."""
+    """Adds the dependencies that are stated in prose, such as "T003 depends on T001".
+
+    On a task's own lines, that task is the subject of the sentence. Elsewhere the subject is the ids before the verb.
+    """
     starts, order = {head.number: markdown.number_of(markdown.id_in(head, _TASK)) for head in heads}, list(items)
     places = {task: place for place, task in enumerate(order)}
 
@@ -91,8 +94,10 @@ def _read_dependencies(
 
 
 def _lists_packages(before: str, verb: str, after: str) -> bool:
-    """As in "Install dependencies: numpy, pandas". A field of its own, `Dependencies: ...`, is about other work unless
-    it holds nothing but code or names with versions."""
+    """Whether a clause is about software packages and not tasks, as in "Install dependencies: numpy, pandas".
+
+    A field of its own, `Dependencies: ...`, is about tasks unless it holds nothing but code or names with versions.
+    """
     if not verb.startswith("dependenc"):
         return False
     is_a_field = not re.search(r"[^\W_]\W*$", re.split(r"[(|\u2013\u2014]| - ", before)[-1])
@@ -101,6 +106,7 @@ def _lists_packages(before: str, verb: str, after: str) -> bool:
 
 
 def _clauses(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yields (text before, verb, text after) for each dependency verb in a line that is not negated."""
     for clause in re.split(r";|\.\s", text):
         parts = _VERB.split(clause)
         subject = parts[0]

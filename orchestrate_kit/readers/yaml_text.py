@@ -44,7 +44,7 @@ class _Open:
 
 
 def parse(text: str) -> Any:
-    """Lines, lists and strings. An alias gives the same object again, never a copy."""
+    """Parses YAML into `Lines` mappings, lists and strings. An alias gives the same object again, never a copy."""
     builder = _Builder(re.split("\r\n|[\n\r\x85\u2028\u2029]", text))
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
@@ -124,8 +124,11 @@ class _Builder:
 
 
 def _odd_space(lines: list[str], first: int = 1, column: int | None = None) -> PlanError | None:
-    """Web pages and word processors put no-break spaces where YAML needs plain ones, and they look the same. With
-    `column`, only a line whose first word starts there counts: elsewhere, such a space is just a part of some text."""
+    """An error for the first no-break space that stands where YAML needs a plain one, or None.
+
+    Web pages and word processors put them there, and they look the same. With `column`, only a line whose first word
+    starts there counts: elsewhere, such a space is just a part of some text.
+    """
     for number, text in enumerate(lines, first):
         found = re.match(rf" *(?:- +)?()(?:-|[\w.-]+:)?{_ODD_SPACE}", text)
         if found and column in (None, found.start(1)):

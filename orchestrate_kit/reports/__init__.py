@@ -1,1 +1,1 @@
-"""A plan as a person would want it told. Nothing here changes it."""
+"""Describes a plan for people: summaries, explanations, tables and exports. Nothing here changes the plan."""

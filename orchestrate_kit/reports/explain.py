@@ -13,7 +13,7 @@ from orchestrate_kit.core.wording import counted, first_few, listing, sentence, 
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 MOST_LISTED = 12
-MOST_UNSTARTED = 3  # more than these share one line
+MOST_UNSTARTED = 3  # if more tasks than this have not started, they are listed on one line
 
 
 class Text(str):
@@ -24,7 +24,7 @@ class Text(str):
 
 
 def dollars(amount: float) -> str:
-    """Cents, or two significant digits for less than ten of them."""
+    """Formats an amount to the cent, or to two significant digits if it is under $0.10 and not whole cents."""
     if amount >= 0.1 or not amount or amount == round(amount, 2):
         return f"${amount:,.2f}"
     return f"${amount:.{min(6, 1 - int(f'{amount:e}'.partition('e')[2]))}f}"
@@ -49,6 +49,7 @@ def spending(overview: Overview) -> str:
 
 
 def progress(overview: Overview) -> tuple[int, int]:
+    """How many tasks are done, and how many there are in all."""
     counts = overview.counts
     return counts[DisplayStatus.READY] + counts[DisplayStatus.COMPLETED] + counts[
         DisplayStatus.TOLERATED
@@ -184,6 +185,7 @@ def next_step(overview: Overview, outcome: Outcome | None) -> str:
 
 
 def _doubled(budget: Budget) -> str:
+    """The value to suggest for `--budget`: twice each current cap."""
     if budget.tokens is None and budget.time is None:
         return f"{max(2 * (budget.usd or 0), 1):g}"
     caps = budget.model_dump(exclude_none=True)

@@ -38,7 +38,10 @@ In the CSV files, a text that a spreadsheet would take for a formula has an apos
 
 
 def export(contents: Contents, overview: Overview, folder: Path) -> Path:
-    """Every file is made before any is written, so a result that cannot be read leaves the folder as it was."""
+    """Writes the export to `folder`.
+
+    Every file is built in memory before any is written, so a result that cannot be read leaves the folder as it was.
+    """
     files = {name: text.encode(errors="backslashreplace") for name, text in _files(contents, overview)}
     files[MANIFEST] = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items()).encode()
     try:

@@ -1,4 +1,4 @@
-"""What is left of a plan in time and money, going by what like tasks have taken so far."""
+"""Estimates the time and money that the rest of a plan will take, from what similar tasks have taken so far."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -12,7 +12,7 @@ from orchestrate_kit.store.records import Tally
 
 
 def peer_groups(definition: Definition) -> list[Hashable]:
-    """The kinds of task that this one is like, the closest first."""
+    """Keys for the groups of similar tasks that this one belongs to, the most similar first."""
     spec = definition.spec
     alike: list[Hashable] = [(definition.kind, str(spec.python), spec.model or spec.complexity)]
     return [fan_outs.peer_group(definition), *alike]
@@ -32,18 +32,18 @@ class Experience:
         self._means = {group: (fmean(costs), fmean(self._seconds[group])) for group, costs in self._costs.items()}
 
     def typical(self, definition: Definition) -> tuple[float, float] | None:
-        """Dollars and seconds."""
+        """The mean dollars and seconds of the most similar tasks that have run, or None if none has."""
         return next((self._means[group] for group in peer_groups(definition) if group in self._means), None)
 
 
 @dataclass(frozen=True)
 class Forecast:
     seconds: float
-    usd: float | None  # None until some agent like each of those that are left has finished
+    usd: float | None  # None if some remaining agent task has no similar finished task to estimate from
 
 
 def forecast(overview: Overview, concurrency: int) -> Forecast:
-    """It leaves out what is stuck, and cannot know of subtasks and rows that do not exist yet."""
+    """Estimates what is left. It leaves out tasks that are stuck, and subtasks and rows that do not exist yet."""
     experience, live = (
         Experience(overview.tasks.values(), overview.tallies),
         overview.activity.live if overview.activity else {},

@@ -1,4 +1,4 @@
-"""A plan at one moment, as a person would want it told: where each task stands, and why."""
+"""Works out, from a snapshot of a plan, each task's display status and the reason for it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -49,6 +49,7 @@ class Overview:
 
     @cached_property
     def held(self) -> Mapping[str, str]:
+        """Task id -> why the run could not start it, for tasks that are otherwise ready to run."""
         run = self.activity or self.ended
         held = run.held.items() if run else ()
         return {task: why for task, why in held if task in self.tasks and self.tasks[task].runnable}
@@ -64,7 +65,9 @@ class Overview:
 
     @cached_property
     def obstacles(self) -> dict[str, str]:
-        """Maps each task that something holds up to the task at the root of that."""
+        """Maps each task that is held up to the root cause: a task that failed, asks, is a gate, is held or is in a
+        cycle.
+        """
         tasks, shape = self.tasks, self.shape
         asking = [task.id for task in self.unfinished if task.status.reason is Reason.QUESTION]
         found: dict[str, str] = {}
@@ -106,11 +109,13 @@ class Overview:
 
     @cached_property
     def counts(self) -> Counter[DisplayStatus]:
-        """Of the tasks that are work in themselves, so that a parent is not counted with its children."""
+        """How many tasks have each display status. Only units count (see `is_unit`), not a parent as well as its
+        children.
+        """
         return Counter(self.statuses[task.id] for task in self.tasks.values() if is_unit(task))
 
     def cause(self, task: Task) -> str:
-        """In a line, why a task is where it is."""
+        """One line that says why a task has its display status. It may be empty."""
         status, shown = task.status, self.statuses[task.id]
         headline = status.detail.strip().partition("\n")[0]
         if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
@@ -150,6 +155,7 @@ _OBSTACLES = {
 
 
 def is_unit(task: Task) -> bool:
+    """Whether a task counts as one piece of work: it has no children, or its own work is still to be done."""
     return not task.children or (
         not task.definition.kind.holds_tasks and not (task.status.waiting or task.status.finished)
     )

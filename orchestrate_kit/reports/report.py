@@ -101,7 +101,7 @@ class Report:
         return self._why == Limit.STEP
 
     def _since(self, before: Overview) -> "Report":
-        """Makes the text say what has changed since then."""
+        """Makes the report's text also say what has changed since `before`."""
         self._before = before
         return self
 

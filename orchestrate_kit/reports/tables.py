@@ -22,7 +22,7 @@ def task_table(overview: Overview) -> "pd.DataFrame":
     slack, rows = dict(overview.shape.schedule.slack), []
     for task in overview.tasks.values():
         definition, status, tally = task.definition, task.status, overview.tally(task)
-        if definition.parent and task.id not in slack:  # it is made from its parent's template, and shares its slack
+        if definition.parent and task.id not in slack:  # a task inside a fan-out has its parent's slack
             slack[task.id] = slack[definition.parent]
         reason = status.reason.value if status.reason else None
         where = (task.id, definition.parent, definition.kind.value, status.state.value, reason)

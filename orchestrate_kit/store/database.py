@@ -56,7 +56,7 @@ def failure_of(path: Path, error: Exception) -> StoreError:
 
 def connect(path: Path) -> duckdb.DuckDBPyConnection:
     """Opens and locks the store, creating or migrating it if need be."""
-    # This mark stands beside a store until it is whole, so that a kill while it is made is not taken for damage.
+    # This marker file exists until a new store is complete, so that one left half made is not taken for damaged.
     unborn = path.with_name(path.name + ".new")
     try:
         if not path.exists() or (unborn.exists() and path.stat().st_size < HEADER_BYTES):
@@ -79,7 +79,7 @@ def connect(path: Path) -> duckdb.DuckDBPyConnection:
 
 
 def leave_untouched(db: duckdb.DuckDBPyConnection) -> None:
-    """Closing would otherwise write the log into the file."""
+    """Stops DuckDB from writing its write-ahead log into the store's file when the connection is closed."""
     with suppress(duckdb.Error):
         db.execute("PRAGMA disable_checkpoint_on_shutdown")
 
@@ -133,7 +133,7 @@ def _log_of(path: Path) -> Path:
 
 
 def stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
-    """Differs whenever the store was written to. It must not open the file: that would drop our lock."""
+    """A value that changes whenever the store is written to. It must not open the file: that would drop our lock."""
     found = []
     for file in (path, _log_of(path)):
         try:

@@ -107,8 +107,11 @@ class Journal:
         self._staged.clear()
 
     def _grow(self, size: int) -> None:
-        """DuckDB merges the runs of rows that were saved at different times, which keeps a small file tidy. But it
-        does so in memory, so in a large file that would make memory and time grow with all that is stored."""
+        """Adds `size` to the store's estimated size, and turns off DuckDB's merging of rows once the store is large.
+
+        DuckDB merges rows that were saved at different times, which keeps a small file tidy. But it does so in memory,
+        so in a large file that would make memory and time grow with all that is stored.
+        """
         before, self._size = self._size, self._size + size
         if before <= MERGED_UP_TO_BYTES < self._size:
             self.query("SET max_vacuum_tasks = 0")
@@ -172,8 +175,10 @@ class Journal:
             self._trim()
 
     def _trim(self) -> None:
-        """DuckDB keeps what it has read, up to most of the machine's memory. A lasting limit would refuse one large
-        result, so we lower the limit for a moment, which makes it let go."""
+        """Makes DuckDB free the data that it has cached, which can grow to most of the machine's memory.
+
+        A permanent memory limit would refuse one large result, so we lower the limit only for a moment.
+        """
         self._read_bytes = 0
         [(usual,)] = self.query("SELECT current_setting('memory_limit')")
         with suppress(duckdb.Error):  # a query may be using more

@@ -14,15 +14,15 @@ from orchestrate_kit.core.transitions import Event, Phase
 
 R = TypeVar("R")
 
-FINGERPRINT_RULES = 2  # raised when fingerprints come to cover more
+FINGERPRINT_RULES = 2  # a version number: increase it when fingerprints start to cover more
 
 
 class PlanRecord(Record, frozen=True):
     settings: Settings
     models: dict[str, str]  # the default model ids at the time of the first definition
     budget: Budget | None = None  # set by `--budget`
-    budget_for: Budget | None = None  # the written budget that it stands in for
-    globals_read: dict[str, list[str]] = {}  # by the notebook's name for a function or a class
+    budget_for: Budget | None = None  # the budget that was written in the plan when `budget` was set
+    globals_read: dict[str, list[str]] = {}  # the name of a notebook function or class -> the globals that it reads
     home: str = ""  # where the store was when it was first run
     first_details: dict[str, str] = {}  # only in a store that was run under older rules: see `Names._digest`
 
@@ -41,7 +41,7 @@ class StatusRecord(Record, frozen=True):
 class OutputRecord(Record, frozen=True):
     """What some work gave, valid or not. The value is the record's blob."""
 
-    key: str  # its task's stable_id and fingerprint
+    key: str  # its task's stable id and fingerprint
     codec: str
     digest: str
     preview: str
@@ -57,7 +57,7 @@ class OutputRecord(Record, frozen=True):
 
 class Verdict(Record, frozen=True):
     output: int
-    checks: str  # the fingerprint of the checks that it was given to
+    checks: str  # the fingerprint of the checks that were run on the output
     passed: bool
 
 
@@ -85,7 +85,7 @@ class AttemptRecord(Record, frozen=True):
     key: str = ""
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
-    blocks: str = ""  # if it left its task failed or asking: the conditions under which it did
+    blocks: str = ""  # if it left its task failed or asking: the task's `conditions_of` hash at the time
     tally: Tally = Tally()  # with this attempt counted, so that opening a plan need not add them all up
 
 
@@ -121,7 +121,7 @@ class RunRecord(Record, frozen=True):
     outcome: str | None = None
     changed: tuple[str, ...] = ()  # notebook names that changed while it ran
     rules: int = 1  # the value of FINGERPRINT_RULES in the version that ran it
-    cut_off: tuple[int, ...] = ()  # the attempts that its process's exit cancelled, until recovery has reported them
+    cut_off: tuple[int, ...] = ()  # attempts cancelled when the process exited; kept until recovery reports them
 
 
 class Decisions(Record, frozen=True):
@@ -141,7 +141,7 @@ class DecisionsRecord(Record, frozen=True):
 
 
 def _written(keys: Keys) -> dict[str, Any]:
-    """A plan key that is written with its default value still overrides `defaults`, so it must be kept."""
+    """The keys to store: those that were written, even with their default value, since that overrides `defaults`."""
     values = vars(keys)
     return {key: values[key] for key in sorted(keys.model_fields_set)}
 
@@ -152,7 +152,7 @@ def _keys(kind: type[Keys], written: object) -> Keys:
 
 @lru_cache(maxsize=64)
 def _shared(kind: type[Keys], written: bytes) -> Keys:
-    """The rows of a fan-out all have the same spec, which need be in memory only once."""
+    """Parses stored keys through a cache, so that the rows of a fan-out share one spec in memory."""
     return kind.model_validate(json.decode(written))
 
 

@@ -86,7 +86,7 @@ class Codec:
             raise PlanError(f"A stored value cannot be read: {type(error).__name__}: {error}") from error
 
     def freeze(self, value: object) -> Any:
-        """A value as JSON, for a place in a task's definition."""
+        """A value as JSON, for a task's definition. One that is not plain JSON is packed and base64-encoded."""
         if is_json(value) and not is_frozen(value):
             return value
         codec, data = self.pack(value)
@@ -127,7 +127,7 @@ def _importable(definition: Any) -> bool:
 
 
 def _from_notebook(name: str) -> Any:
-    """Stands in a pickle for a lookup in the namespace, which `_Unpickler` makes. Stores refer to it."""
+    """A placeholder in a pickle, which `_Unpickler` replaces with a lookup in the notebook. Stores hold its name."""
     raise MissingName(name)
 
 

@@ -1,1 +1,1 @@
-"""The widget tree, the text tree and the charts. They read, and call Plan to act."""
+"""The widget tree, the text tree and the charts. They draw snapshots, and act by sending commands to the plan."""

@@ -55,7 +55,7 @@ class Board:
         self._pane.update(overview, overview.tasks.get(self._chosen or ""))
 
     def _update_cards(self, overview: Overview) -> None:
-        """A task keeps its card, so that half-typed words never end up under another task."""
+        """Gives cards to the questions and gates. A task keeps its card, so half-typed text never moves to another."""
         asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
         wanting = {task.id: task for task in (*asking, *overview.gates)}
         kept = [wanting.pop(card.task or "", None) for card in self._cards]
@@ -89,7 +89,7 @@ class Board:
         return True
 
     def _decide(self, decision: Callable[[], object]) -> bool:
-        """A run that stopped only for want of a person goes on once that person has clicked."""
+        """Carries out a person's decision, and resumes a run that had stopped only because it needed a person."""
 
         def decide() -> None:
             decision()

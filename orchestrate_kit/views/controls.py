@@ -40,8 +40,11 @@ def button(label: str, on_click: Callable[[], object], style: str = "") -> Butto
 
 
 class RowWindow:
-    """A widget for each row would take seconds to draw, so all rows are one piece of HTML, under a fixed
-    grid of see-through buttons."""
+    """The visible rows of the tree.
+
+    A widget for each row would take seconds to draw, so all rows are one piece of HTML, under a fixed grid of
+    transparent buttons.
+    """
 
     def __init__(self, on_click: Callable[[Row | Gap, bool], None]) -> None:
         self._window: Sequence[Row | Gap] = ()
@@ -67,7 +70,10 @@ class RowWindow:
 
 
 def _insist(plan: Plan, command: type[Answer | Reject], task: str, text: str) -> None:
-    """A click is never a notebook being run again, so words that were taken for that are said once more."""
+    """Sends an answer or a rejection, and sends it again if the session ignored it as a repeat.
+
+    The session takes repeated words for a notebook cell that is being run again. A click is never that.
+    """
     session = session_of(plan)
     if session.send(command(task, text)) and (unchanged := session.send(command(task, text))):
         raise PlanError(unchanged)
@@ -143,7 +149,10 @@ class Card:
 
 
 class Pane:
-    """The chosen task in full. What streams is apart from what does not, which keeps its folds."""
+    """The details of the selected task.
+
+    Streaming output has a widget of its own, so that updating it does not reset which other sections are unfolded.
+    """
 
     def __init__(self, plan: Plan, decide: Decide) -> None:
         self._plan = plan

@@ -37,7 +37,7 @@ def live_part(overview: Overview, task: Task) -> Part | None:
 
 
 def settled_parts(task: Task, history: History) -> list[Part]:
-    """The task as it stands, then its past attempts with the newest first."""
+    """The sections that do not stream: the task's current state, then its past attempts with the newest first."""
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
     now += [("result", history.result)] if history.result is not None and status.finished else []

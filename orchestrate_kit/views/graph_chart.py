@@ -67,7 +67,10 @@ def graph_chart(overview: Overview) -> Chart:
 
 
 def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
-    """Opens parents level by level while there is room. A fan-out is always one node."""
+    """The tasks to draw, and how many top-level tasks did not fit.
+
+    Parents are expanded level by level while there is room. A fan-out is always one node.
+    """
     level = [task for task in overview.tasks.values() if not task.parent]
     if (left_out := len(level) - MOST_NODES) > 0:
         critical, urgency = set(overview.shape.schedule.critical_path), list(DisplayStatus).index
@@ -85,11 +88,12 @@ def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
 
 
 def _stand_in(task: Task, shown: dict[str, Task]) -> str | None:
+    """The id of the node that represents a task: its own if it is drawn, or else its nearest drawn ancestor's."""
     return task.id if task.id in shown else next((one.id for one in task.ancestors() if one.id in shown), None)
 
 
 def _edges(overview: Overview, shown: dict[str, Task]) -> nx.DiGraph[str]:
-    """A parent leads to its first children, and what needs the parent follows its last ones."""
+    """The graph to draw. A parent points to its first children, and its last children point to its dependents."""
     needs = {
         (before, after)
         for task in overview.tasks.values()

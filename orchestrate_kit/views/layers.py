@@ -34,7 +34,7 @@ def arrange(graph: nx.DiGraph[str]) -> Layers:
     routed: nx.DiGraph[Hashable] = nx.DiGraph()
     routed.add_nodes_from(graph)
     for one, other in forward.edges:
-        waypoints = [(one, level) for level in range(depth[one] + 1, depth[other])]  # shared by one's edges
+        waypoints = [(one, level) for level in range(depth[one] + 1, depth[other])]  # shared by all edges from `one`
         for waypoint in waypoints:
             layers[waypoint[1]] += [] if waypoint in routed else [waypoint]
         routes[one, other] = [one, *waypoints, other]
@@ -46,7 +46,7 @@ def arrange(graph: nx.DiGraph[str]) -> Layers:
 
 
 def _untangle(layers: list[list[Hashable]], graph: nx.DiGraph[Hashable]) -> None:
-    """Moves each node towards the middle of those that lead to it."""
+    """Reduces crossings, by sorting each layer by the mean position of each node's predecessors."""
     for before, layer in pairwise(layers):
         place = {node: (index + 0.5) / len(nodes) for nodes in (before, layer) for index, node in enumerate(nodes)}
         pull = {node: fmean([place[other] for other in graph.predecessors(node)] or [place[node]]) for node in layer}

@@ -3,7 +3,7 @@
 Widgets die with their kernel, and JupyterLab then ignores their fallback. So the static copy is an
 output of its own, which a style rule inside the widget hides for as long as the widget lives.
 
-When a newer tree takes over, the copy goes back to how its own cell left the plan, so that a saved
+When a newer tree takes over, the copy goes back to showing the plan as it was when its own cell ended. So a saved
 notebook reads in order and each tree agrees with the report below it.
 """
 
@@ -56,7 +56,7 @@ class LiveTree:
         self._due.set()
 
     def paint(self) -> None:
-        with self._painting, suppress(PlanError):  # the run or the command reports a store that fails
+        with self._painting, suppress(PlanError):  # a store error is reported by the run or the command
             if self._retired:
                 return
             self._running = False

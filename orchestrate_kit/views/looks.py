@@ -1,4 +1,4 @@
-"""How each status looks. The glyphs differ as well as the colours, which suit light and dark pages."""
+"""How each display status looks. The glyphs differ as well as the colours, which suit light and dark pages."""
 
 from typing import NamedTuple
 

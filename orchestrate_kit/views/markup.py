@@ -137,7 +137,7 @@ def _gap(gap: Gap) -> str:
 
 
 def request(overview: Overview, task: Task) -> str:
-    """What a task wants of a person."""
+    """The HTML for a card: the task's question, or its request to be accepted."""
     status, output = overview.statuses[task.id], task.source.status.output
     if status is DisplayStatus.QUESTION:
         words = f"asks: {_text(task.status.detail)}"

@@ -44,7 +44,7 @@ class Row:
     time: str
     cost: str
     note: str
-    is_quiet: bool  # whether the note only informs, as a result does
+    is_quiet: bool  # whether the note is only information, such as a result's preview, and so is dimmed
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Outline:
         self._critical = critical_tasks(overview)
 
     def _matching(self, query: str) -> set[Task] | None:
-        """Tasks whose id, status or error holds every word of the query, and their ancestors."""
+        """The tasks whose id, display status or error holds every word of the query, and their ancestors."""
         if not query:
             return None
         found: set[Task] = set()
@@ -185,5 +185,5 @@ def short_model(model: str | None) -> str:
 
 
 def critical_tasks(overview: Overview) -> set[str]:
-    """The critical path, while there is still something on it to wait for."""
+    """The tasks on the critical path, or none once the whole plan is finished."""
     return set(overview.shape.schedule.critical_path) if overview.unfinished else set()

@@ -7,7 +7,7 @@ REST_PER_SECOND_OF_WORK = 40
 
 
 class Pacer:
-    """Measures each paint that is made inside it, and says how long to rest before the next."""
+    """A context manager that times each repaint, and sets `rest` to the seconds to wait before the next one."""
 
     def __init__(self) -> None:
         self.rest = SHORTEST_REST

@@ -56,7 +56,7 @@ def _repeating(paint: Callable[[], None]) -> Iterator[None]:
     done, pacer = threading.Event(), Pacer()
 
     def repeat() -> None:
-        with suppress(PlanError):  # the run itself reports a store that fails
+        with suppress(PlanError):  # a store error is reported by the run itself
             while not done.wait(pacer.rest):
                 with pacer:
                     paint()
@@ -71,7 +71,7 @@ def _repeating(paint: Callable[[], None]) -> Iterator[None]:
 
 
 class _Log:
-    """A line for each task whose status is news."""
+    """Prints a line whenever a task reaches one of the display statuses in `_NEWS`, or does so in a new attempt."""
 
     def __init__(self, overview: Overview, console: Console) -> None:
         self._seen = self._marks(overview)
@@ -90,5 +90,5 @@ class _Log:
 
 
 def _latest_attempt(overview: Overview, task: str) -> tuple[int, int]:
-    """Puts a parent that has finished after its children."""
+    """A sort key that orders tasks by their latest attempt, and puts a finished parent after its children."""
     return max(one.status.attempt for one in overview.tasks[task].subtree()), -task.count("/")

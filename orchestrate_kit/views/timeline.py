@@ -77,7 +77,7 @@ def timeline(plan: Plan) -> Chart:
 
 
 def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_of: Callable[[float], float]) -> float:
-    """Returns its height."""
+    """Draws one lane, and returns its height."""
     height = min(LANE - 6, max(60 / len(tracks), 0.5))
     chart.label(name if len(name) <= 27 else f"…{name[-26:]}", LEFT - 8, top + 11, text_anchor="end")
     for place, track in enumerate(tracks):

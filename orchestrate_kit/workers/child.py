@@ -20,7 +20,7 @@ T = TypeVar("T")
 async def run_in_child(
     work: Callable[[], T], transcript: Transcript, on_start: Callable[[], object], cwd: Path | None
 ) -> T:
-    """`on_start` is called once the child has its imports done and begins the work itself."""
+    """Runs `work` in a new Python process. `on_start` is called once its imports are done and the work has begun."""
     printed = transcript.add("printed").append
     with processes.scratch_folder() as folder:
         await in_thread(lambda: _send(work, folder))

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Clock:
-    """A timeout that stands still while the attempt waits for reasons that are not its own."""
+    """A timeout that is paused while the attempt waits for something outside its control, such as budget."""
 
     def __init__(self) -> None:
         self._timeout: asyncio.Timeout | None = None

@@ -56,7 +56,11 @@ class Cluster:
         """Keeps `size` current, until it is cancelled."""
 
     def pack(self, key: Hashable, load: Callable[[], Any], into: list[Parcel]) -> Any:
-        """What stands for a value in an item. A large one is loaded and pickled once for all that share its `key`."""
+        """Returns what to put in a work item in place of a value: a `Parcel`, which unpickles as that value.
+
+        A large value is loaded and pickled once for all the work items that share its `key`, and is added to `into` to
+        be sent separately.
+        """
         parcel = self._parcels.pop(key, None) or _parcel(_pickled(load()))
         if parcel.digest:
             into.append(parcel)
@@ -74,7 +78,10 @@ class Cluster:
         return answer.value
 
     async def _send(self, item: WorkItem, parcels: list[Parcel]) -> Answer:
-        """A plain executor cannot say which worker has what. So we send a parcel only to a worker that asks."""
+        """Submits a work item, and submits it again with its parcels' bytes if the worker turns out to lack them.
+
+        A plain executor cannot say which worker has which parcel, so the first try names them without sending them.
+        """
         data = _pickled((item, self.pack("cells", notebook_cells, parcels)))
         answer = await self._submit(partial(self._serve, data, parcels, self._first_offer))
         answer = answer or await self._submit(partial(self._serve, data, parcels, lambda parcel: parcel.data))
@@ -86,6 +93,7 @@ class Cluster:
         return self._executor.submit(remote.serve_pickled, data, offered, self._folder)
 
     def _first_offer(self, parcel: Parcel) -> object:
+        """What to send for a parcel on the first try. None tells the worker to use the copy that it may have."""
         return None
 
     def _forget(self, parcel: Parcel) -> None:
@@ -115,7 +123,7 @@ class Cluster:
 
 
 class _Threads(Cluster):
-    """Its workers share our memory, so nothing is pickled."""
+    """A thread pool. Its workers share our memory, so nothing is pickled."""
 
     def pack(self, key: Hashable, load: Callable[[], Any], into: list[Parcel]) -> Any:
         return load()
@@ -139,13 +147,13 @@ class _DaskCluster(Cluster):
     async def follow_size(self, on_change: Callable[[], None]) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            with suppress(Exception):  # a scheduler that is gone shows in the work items
+            with suppress(Exception):  # if Dask's scheduler is gone, the work items will report it
                 if (size := await in_thread(self._threads)) != self.size:
                     self.size = size
                     on_change()
 
     def _first_offer(self, parcel: Parcel) -> object:
-        """A task that gives the bytes, rather than `scatter`, whose data would be lost with its worker."""
+        """A Dask future for the parcel's bytes. We avoid `scatter`, whose data would be lost with its worker."""
         import dask
 
         with _offering, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):

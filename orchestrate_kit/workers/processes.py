@@ -79,8 +79,11 @@ def marked() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """`TemporaryDirectory` is deleted as soon as the interpreter starts to exit, which fails a program that is still
-    using it."""
+    """A temporary folder that lasts until the block ends.
+
+    `TemporaryDirectory` will not do: it is deleted as soon as the interpreter starts to exit, which fails a program
+    that is still using it.
+    """
     folder = Path(tempfile.mkdtemp(prefix="orchestrate-"))
     try:
         yield folder

@@ -58,6 +58,7 @@ def _kept_apart(script: str, quotes: Quotes) -> str:
 
 
 def _can_be_written_in(value: str, hole: Hole, before: str, after: str) -> bool:
+    """Whether a value can go straight into the command, with no variable, and not be taken for shell syntax."""
     line = before.rpartition("\n")[2] + value + after.partition("\n")[0]
     if not _PLAIN.fullmatch(value) or hole.quotes is Quotes.ESCAPING or line.strip("\t\0") == hole.end_word:
         return False

@@ -22,7 +22,10 @@ POLL_SECONDS = 0.25
 
 
 def kill(prefix: str, groups: Collection[int] = ()) -> None:
-    """All are frozen before any is killed. A shell that outlived its child would go on to its next line."""
+    """Kills the processes in `groups`, those whose mark starts with `prefix`, and all their descendants.
+
+    All are suspended before any is killed, because a shell that outlived its child would go on to its next line.
+    """
     if hasattr(os, "killpg"):
         for group in groups:
             _signal(group, signal.SIGSTOP)
@@ -80,7 +83,7 @@ def _watch(prefix: str, parent: int) -> None:
     # The pipe stays open after the parent's death if a child that it forked still holds it.
     while listener.is_alive() and (os.name == "nt" or os.getppid() == parent):
         listener.join(POLL_SECONDS)
-        # The number of a group that has ended may be given to a stranger, so it is forgotten at once.
+        # The number of a group that has ended may go to an unrelated process, so it is forgotten at once.
         ended = (one for one in list(groups) if not (_signal(one, 0) if os.name != "nt" else psutil.pid_exists(one)))
         groups.difference_update(list(ended))
     kill(prefix, set(groups))

@@ -26,10 +26,10 @@ class Answer(NamedTuple):
 
 
 class Parcel(NamedTuple):
-    """A value that has been pickled. Inside an item, it arrives as the value itself."""
+    """A pickled value. When a work item that holds a parcel is unpickled, the parcel turns into the value itself."""
 
     data: bytes
-    digest: str = ""  # only if it is large, and so travels apart
+    digest: str = ""  # set only for a large value, which is sent separately from the work item
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (_open, (self.digest,)) if self.digest else (pickle.loads, (self.data,))
@@ -52,7 +52,11 @@ def serve(item: WorkItem, notebook_folder: Path) -> Answer:
 
 
 def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_folder: Path) -> Answer | None:
-    """A parcel is None if we may have it already. If we do not, nothing is done and the answer is None."""
+    """Unpickles a work item and runs it.
+
+    `parcels` maps each digest to its bytes, or to None if this worker may have them already. If it does not, nothing is
+    run and None is returned, so that the caller can send the bytes.
+    """
     _at_hand.parcels = {digest: _keep(digest, sent) for digest, sent in parcels.items()}
     try:
         if None in _at_hand.parcels.values():

@@ -22,5 +22,5 @@ def pickled(value: object) -> bytes:
 
 
 def notebook_cells() -> dict[str, object]:
-    """Cells are not files, so the other process needs their text from us, for its `linecache`."""
+    """The `linecache` entries of the notebook's cells. Cells are not files, so another process cannot read them."""
     return {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}

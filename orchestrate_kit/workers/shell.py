@@ -13,8 +13,11 @@ SHOWN_LINES = 40
 
 
 def find_shell(windows: bool = sys.platform == "win32") -> str:
-    """On Windows, the `bash` in the system's own folders is WSL's, which cannot open Windows paths. Git brings one
-    that can, beside the folder that it puts on the PATH."""
+    """The path of `bash`, or else of `sh`.
+
+    On Windows, the `bash` in the system's own folders is WSL's, which cannot open Windows paths. Git brings one that
+    can, beside the folder that it puts on the PATH.
+    """
     folders = os.get_exec_path()
     if windows:
         folders = [one for one in folders if Path(one).name.lower() not in ("system32", "sysnative", "windowsapps")]
@@ -29,7 +32,7 @@ def find_shell(windows: bool = sys.platform == "win32") -> str:
 async def execute(
     script: str, output: list[str], errors: list[str], cwd: Path | None, environment: Mapping[str, str] | None = None
 ) -> int:
-    """Appends what it prints to the two lists, and returns its exit status."""
+    """Runs a script, appends what it prints to `output` and `errors`, and returns its exit status."""
     shell = find_shell()
     with processes.scratch_folder() as folder:
         file = Path(folder, "command")  # a file, because an argument may not be longer than 128 KB
@@ -40,7 +43,7 @@ async def execute(
 
 
 async def run_command(script: str, transcript: Transcript, cwd: Path | None) -> str:
-    """Returns its standard output less the final newline. A non-zero exit is a Failure."""
+    """Runs a script and returns its standard output, less the final newline. A non-zero exit raises Failure."""
     transcript.add("command", script)
     output, errors = transcript.add("printed"), transcript.add("standard error")
     status = await execute(script, output, errors, cwd)

@@ -1,4 +1,7 @@
-"""Finds out what each `{{ }}` of a command stands inside of. It knows only as much of bash as that takes."""
+"""Finds the shell context of each `{{ }}` in a command, such as quotes, arithmetic or a here-document.
+
+The caller replaces each `{{ }}` with HOLE. Only as much of bash is parsed as this takes.
+"""
 
 import re
 from enum import Enum
@@ -150,8 +153,11 @@ class _Scanner:
 
 
 def _is_reread(before: str, after: str) -> bool:
-    """A value that is the whole of what `eval` or `sh -c` reads is meant to be run, as when a plan runs the script
-    that an agent wrote. One that is only a part of it was meant as a word."""
+    """Whether a value between these two texts is only a part of a text that a shell will parse again.
+
+    A value that is the whole of what `eval` or `sh -c` reads is meant to be run, as when a plan runs the script that an
+    agent wrote. One that is only a part of it was meant as a word.
+    """
     stands_alone = bool(re.match(r"""["']?[ \t]*(?:$|[;&|)\n<>])""", after))
     if _PIPED_TO_A_SHELL.match(after) and (echoed := re.match(r"\s*(?:echo|printf(?:\s+\S*%s\S*)?)\s+(.*)", before)):
         return bool(echoed[1].strip("\"'")) or not stands_alone

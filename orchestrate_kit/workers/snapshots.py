@@ -42,7 +42,7 @@ def is_untouched(name: str) -> bool:
 
 
 def file_hash(path: Path) -> str:
-    """The id that git would give its content; empty if there is no such file."""
+    """The id that git would give the file's content; empty if there is no such file."""
     try:
         info = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -60,7 +60,10 @@ def _hash(path: Path, signature: str) -> str:
 
 
 def _signature(info: os.stat_result) -> str:
-    """Stands for a file's content, unless the file is so new that it could change within the same tick."""
+    """A string made from a file's metadata, which changes whenever its content does.
+
+    It is empty if the file is so new that it could be changed again without its timestamps changing.
+    """
     tick = COARSEST_CLOCK // 40 if info.st_mtime_ns % 1_000_000_000 else COARSEST_CLOCK
     is_settled = time.time_ns() - max(info.st_ctime_ns, info.st_mtime_ns) > tick
     return f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}" if is_settled else ""
@@ -73,7 +76,7 @@ class Snapshots:
         self._repository = root / "git"
 
     def take(self, folder: Path) -> str:
-        """Reads only the files that have changed since the folder's last snapshot."""
+        """Snapshots a folder and returns the snapshot's id. It reads only the files changed since the last snapshot."""
         self._create()
         memory = self.root / f"{hashlib.sha1(os.fsencode(folder)).hexdigest()}.json"
         known = json.loads(memory.read_bytes()) if memory.exists() else {}
@@ -114,7 +117,7 @@ class Snapshots:
         return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
     def put(self, folder: Path, wanted: Mapping[str, Entry | None]) -> None:
-        """Makes each of these paths as given, or removes it."""
+        """Sets each path in `wanted` to its entry's content and mode, or removes it if the entry is None."""
         for name in sorted(wanted, reverse=True):  # children first
             path, entry = folder / name, wanted[name]
             if any(parent.is_symlink() for parent in path.parents[: name.count("/")]):
@@ -143,7 +146,7 @@ class Snapshots:
 
     def _create(self) -> None:
         if not self._repository.exists():
-            draft = Snapshots(self.root / uuid.uuid4().hex)  # so that a kill or a sibling finds it whole
+            draft = Snapshots(self.root / uuid.uuid4().hex)  # renamed when done, so it is never seen half made
             draft.root.mkdir(parents=True)
             draft._git("init", "--template=", "--quiet", "--bare")
             with suppress(OSError):

@@ -44,8 +44,11 @@ class _Mailbox:
 
 
 class _Pool:
-    """A thread cannot be stopped, so one whose caller has given up must hold up neither another call nor
-    the interpreter's exit. The standard pool does both; this one has no upper size, and uses daemons."""
+    """A thread pool with no size limit, whose threads are daemons.
+
+    A thread cannot be stopped, so one whose caller has given up must hold up neither another call nor the interpreter's
+    exit. In the standard pool it would hold up both.
+    """
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any], _Mailbox]] = SimpleQueue()
@@ -77,7 +80,7 @@ class _Pool:
             answer = (future, Context().run(function), None)
         except BaseException as error:
             answer = (future, None, error)
-        self._idle.append(None)  # first, so that the call that this one makes way for needs no new thread
+        self._idle.append(None)  # before posting, so that a call that the answer triggers can reuse this thread
         mailbox.post(answer)
 
 
@@ -90,7 +93,7 @@ _mailbox = lru_cache(maxsize=8)(_Mailbox)
 
 
 def in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
-    """If the future is cancelled, the function is left to finish unheard."""
+    """Runs a function in a thread. If the future is cancelled, the function runs on and its result is discarded."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
     _pool(os.getpid()).submit(function, future, _mailbox(loop))

@@ -22,11 +22,11 @@ class WorkItem(Record, frozen=True):
 
     @property
     def _fits_a_thread(self) -> bool:
-        """A thread can be neither stopped nor given a folder of its own."""
+        """Whether the work can run in a thread, which can be neither stopped nor given a folder of its own."""
         return self.timeout is None and self.folder is None
 
     def run(self, transcript: Transcript, clock: Clock) -> Awaitable[Any]:
-        """The caller applies the timeout, through `clock`."""
+        """Runs the work on this machine. The caller applies the timeout, through `clock`."""
         if isinstance(self.work, str):
             return run_command(self.work, transcript, self.folder)
         if self._fits_a_thread:
@@ -39,7 +39,10 @@ class WorkItem(Record, frozen=True):
             return await run_in_child(work, transcript, starting.close, self.folder)
 
     def run_on_worker(self, transcript: Transcript, notebook_folder: Path) -> Any:
-        """Blocks, and applies the timeout itself, so that time spent in the cluster's queue does not count."""
+        """Runs the work on a cluster's worker, and blocks until it ends.
+
+        The timeout is applied here, so that time spent in the cluster's queue does not count.
+        """
         if self.folder and not self.folder.is_dir():
             raise Failure(f"The worker cannot see {self.folder}. A workspace needs a file system that both share.")
         if callable(self.work) and self._fits_a_thread:
