@@ -16,8 +16,9 @@ CHECKER = "(check)"
 RESERVED_NAME = CHECKER  # no task or row may have it
 BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
 
-WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the kind of task that it makes
-TEMPLATED = ("prompt", "shell", "success", "check", "files", "produces", "workspace")
+WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the value of its `Kind`
+WORK_TEXTS = {"prompt": "prompt", "shell": "command"}  # the work keys that hold text with `{{ }}`, and what we call it
+TEMPLATED = (*WORK_TEXTS, "success", "check", "files", "produces", "workspace")
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 

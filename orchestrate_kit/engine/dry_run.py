@@ -99,13 +99,22 @@ class _Driver:
 
     def step_of(self, task: Task) -> Step | None:
         status = task.status
-        if task.id in self._steps or (task.definition.kind.holds_tasks and (task.children or status.output)):
-            return self._steps.get(task.id)
+        step = self._steps.get(task.id)
+        if step and step.action in (RUN, CHECK) and (spawner := self._doubtful_spawner(task)):
+            return step._replace(action=MAYBE, reason=f"if `{spawner}` spawns it again", low=0)
+        if step or (task.definition.kind.holds_tasks and (task.children or status.output)):
+            return step
         if status.output or status.finished:
             return Step(REUSE)
         if status.reason:
             return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")
         return Step(SKIP, "held up, under way or not asked for")
+
+    def _doubtful_spawner(self, task: Task) -> str | None:
+        """An ancestor whose work may be done again, and may then not spawn this task."""
+        spawns = (one for one in (task, *task.ancestors()) if one.definition.spawned)
+        spawners = (one.parent for one in spawns if one.parent and not one.parent.definition.kind.holds_tasks)
+        return next((one.id for one in spawners if one.id in self._own_doubts), None)
 
     def _doubt(self, task: Task) -> str | None:
         found = [self._lookups.get(task.id)]

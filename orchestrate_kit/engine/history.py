@@ -30,7 +30,7 @@ class History:
 
 
 def history_of(state: PlanState, task: Task) -> History:
-    """Attempts are found by stable_id, so a row that has moved keeps its own."""
+    """Attempts are found by stable id, so a row that has moved keeps its own."""
     rows = state.journal.query(
         """SELECT data, blob, coalesce(sum(cost), 0),
                coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0)

@@ -15,6 +15,7 @@ from orchestrate_kit.core.spec import (
     MAX_TASKS,
     MAX_TEXT_BYTES,
     WORK_KEYS,
+    WORK_TEXTS,
     Budget,
     Decompose,
     Document,
@@ -30,7 +31,7 @@ from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20 * MAX_TASKS
-_PROSE = ("prompt", "shell", "success", "context")
+_PROSE = (*WORK_TEXTS, "success", "context")
 _NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "done")
 _KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price}
 _OTHER_WORDS = {
@@ -277,7 +278,7 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
     if len(work) > 1:
         return work[1], f"it has both `{work[0]}` and `{work[1]}`. Make them two tasks."
     if not (work or spec.tasks or spec.done):
-        return "", "it has nothing to do. Give it a `prompt`, `python`, `shell` or `tasks`."
+        return "", f"it has nothing to do. Give it a `{'`, `'.join(WORK_KEYS)}` or `tasks`."
     if spec.gate and "/" in task:
         return "gate", "only a top-level task can be a `gate`, since subtasks need no accept."
     if spec.args and spec.python is None and not spec.check:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import FAILURES, State, Task
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.history import History, PastAttempt
@@ -44,7 +45,7 @@ def settled_parts(task: Task, history: History) -> list[Part]:
     if (files := status.output.files if status.output else None) and files.hashes:
         now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
     if not history.attempts and status.state is not State.RUNNING:
-        written = {"prompt": spec.prompt, "command": spec.shell, "function": spec.python}
+        written = {label: getattr(spec, key) for key, label in WORK_TEXTS.items()} | {"function": spec.python}
         now += [(label, text) for label, text in written.items() if isinstance(text, str)]
     now += [("your answer", f"{question}\n→ {answer}") for question, answer in history.decisions.answers]
     now += [("your rejection", note) for note in history.decisions.rejections]

@@ -41,7 +41,7 @@ class Chart:
     @property
     def svg(self) -> str:
         size = f'width="{self.width:.0f}" height="{self.height:.0f}" viewBox="0 0 {self.width:.0f} {self.height:.0f}"'
-        font = 'font-template_id="system-ui, sans-serif" font-size="12"'
+        font = 'font-family="system-ui, sans-serif" font-size="12"'
         return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>{"".join(self.elements)}</svg>'
 
     def _repr_svg_(self) -> str:

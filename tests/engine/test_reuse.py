@@ -93,10 +93,18 @@ EDITS = st.lists(
 )
 
 
+def assert_as_previewed(plan, foreseen):
+    """A fan-out itself does no work. Tasks that "may run" can go either way, and new spawns cannot be foreseen."""
+    attempted, fan_outs = set(worked(plan)), set(plan.tasks.query("kind == 'fan-out'").index)
+    assert not set(foreseen.query("action in ('reuse', 'skip')").index) & attempted
+    assert set(foreseen.query("action == 'run'").index) - fan_outs <= attempted
+
+
 @settings(max_examples=15)
 @given(edits=EDITS)
+@example(edits=[{"parts": 1}, {"parts": 0, "context": "Setting"}])
 @example(edits=[{"prepare": "x"}, {"prepare": "y"}, {"prepare": "x"}])
-def test_after_any_edits_the_results_equal_a_clean_runs(edits, tmp_path_factory):
+def test_after_any_edits_the_run_is_as_previewed_and_the_results_equal_a_clean_runs(edits, tmp_path_factory):
     def run(home, names, rows, wording, scale, helper, context, keyed, parts, prepare, sample):
         code = f"""
 def measure(text): return {helper}(text)
@@ -125,7 +133,9 @@ def read(): return open(FILE).read()
         }
         api = ScriptedAPI(lambda request: request.prompt.replace(request.task, ""))
         plan = Plan({"tasks": tasks, "context": context}, "p", names, home, api.client)
+        foreseen = plan.preview(sample=sample).tasks
         results = plan.run(sample=sample).results
+        assert_as_previewed(plan, foreseen)
         return {
             task: list(value.result) if isinstance(value, pd.DataFrame) else value for task, value in results.items()
         }

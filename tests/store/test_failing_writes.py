@@ -1,9 +1,8 @@
 """Real failures only: a child process may not write past an offset in any file, and stores are damaged on disk."""
 
-import json
+import multiprocessing
+import os
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import duckdb
@@ -28,10 +27,12 @@ CHAIN = {
 RESULTS = {"first": "once", "short": "upon", "long": LONG, "last": len(LONG)}
 
 CHILD = """
-import json, resource, signal, sys
+import os, resource, signal
 from orchestrate_kit import Plan
 from orchestrate_kit import PlanError
 
+os.environ.clear()
+os.environ.update(environment)
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 _, MOST = resource.getrlimit(resource.RLIMIT_FSIZE)
 
@@ -46,43 +47,48 @@ def start():
 def measure(long):
     return len(long)
 
-for line in sys.stdin:
+while True:
     try:
-        reply = {"value": eval(line)}
+        reply = {"value": eval(pipe.recv())}
     except PlanError as error:
         reply = {"error": str(error)}
-    print(json.dumps(reply), file=sys.__stdout__, flush=True)
+    pipe.send(reply)
 """
+
+# Children are forked from a process that has done the slow imports once.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["anthropic", "pandas", "orchestrate_kit.plan"])
 
 
 class Child:
     """Evaluates expressions in another process. A PlanError is raised here, and any other error ends the child."""
 
     def __init__(self):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self.process = subprocess.Popen([sys.executable, "-c", CHILD], text=True, **pipes)
+        self.pipe, their_end = FORKS.Pipe()
+        names = {"__name__": "__main__", "pipe": their_end, "environment": dict(os.environ)}
+        self.process = FORKS.Process(target=exec, args=(CHILD, names))
+        self.process.start()
+        their_end.close()
 
     def __call__(self, expression):
-        print(expression, file=self.process.stdin, flush=True)
-        line = self.process.stdout.readline()
-        assert line, self.process.stderr.read()
-        reply = json.loads(line)
+        self.pipe.send(expression)
+        reply = self.pipe.recv()
         if "error" in reply:
             raise PlanError(reply["error"])
         return reply["value"]
 
     def define(self, tasks):
-        self(f"(plan := Plan({ {'tasks': tasks} }, 'p')).name")
+        self(f"(plan := Plan({ {'tasks': tasks} }, 'p', globals())).name")
 
     def recover(self):
-        self("(plan := Plan.recover('p')).name")
+        self("(plan := Plan.recover('p', globals())).name")
 
     def states(self):
         return self("plan.tasks.state.to_dict()")
 
     def kill(self):
-        with self.process:
-            self.process.kill()
+        self.process.kill()
+        self.process.join()
 
 
 @pytest.fixture

@@ -140,9 +140,8 @@ class _Scope:
         for parameter in function.fillable[key == "check"]:
             name = parameter.name
             filled = name in args or name == HANDLE or self._bind(name)
-            if (
-                not filled and parameter.default is parameter.empty and not self._definition.template_id
-            ):  # inside a fan-out, a column of the row may fill it
+            may_be_column = bool(self._definition.template_id)
+            if not filled and parameter.default is parameter.empty and not may_be_column:
                 hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
                 raise PlanError(f"nothing fills the parameter `{name}` of `{function.name}`.{hint}")
 

@@ -13,6 +13,7 @@ from orchestrate_kit.agent.tools import Tool, with_media
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
+from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -51,7 +52,8 @@ class Briefing:
     def brief(self) -> Brief:
         inputs, task, spec = self._inputs, self._task, self._inputs.spec
         if inputs.kind is not Kind.AGENT:
-            text = spec.shell or inputs.prompt or f"Produce the result of `{task.id}`."
+            as_written = next((getattr(spec, key) for key in WORK_TEXTS if key != "prompt" and getattr(spec, key)), "")
+            text = as_written or inputs.prompt or f"Produce the result of `{task.id}`."
             brief = Brief(task.id, text, inputs.plan_context, success=inputs.success)
             return brief.with_media(media_of(inputs.scope.images))
         lookups = [(request, look_up(request, task, self._context)) for request in task.status.requests]

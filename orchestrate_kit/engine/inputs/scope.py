@@ -99,6 +99,7 @@ class Scope:
         return context.rendered(key, lambda images: as_text(slot.evaluate(self.value), missing, images), self.images)
 
     def render(self, template: str) -> str:
+        """Fills in each `{{ }}` as for a prompt, where a missing value reads "(missing)"."""
         return templates.join(*self.pieces(template))
 
     def path(self, template: str) -> str:

@@ -62,7 +62,10 @@ class TaskKind:
         return Fingerprint(work, checks, inputs.scope.sources)
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
-        """A hash of each thing that says what the work is, under a label that `why` can show: "the LABEL changed"."""
+        """A hash of each thing that says what the work is, under a label that `why` can show: "the LABEL changed".
+
+        For text with `{{ }}`, use its label in `WORK_TEXTS`. `why` then names the value that changed, where it can.
+        """
         return {}
 
     def other_inputs(self, inputs: Inputs) -> dict[str, LazyInput]:
@@ -75,7 +78,11 @@ class TaskKind:
 
     def start(self, job: Job) -> Work:
         """Gathers what the work needs, and returns the coroutine function that does it. That runs on the engine's
-        event loop and must not read the plan's state. It raises Failure to fail the attempt."""
+        event loop and must not read the plan's state. It raises Failure to fail the attempt.
+
+        The coroutine applies the task's `output` type itself. If the work gives text, it returns `self.parse(job,
+        text)`. Otherwise it returns what `output_from` makes of the value, as `function.py` does.
+        """
         raise NotImplementedError
 
     def parse(self, job: Job, text: str) -> UnvalidatedOutput:

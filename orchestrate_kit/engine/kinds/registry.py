@@ -1,4 +1,4 @@
-"""Every kind of task. A new one is added to this list, and to `Kind` and `Spec` in `core`."""
+"""Every kind of task. `docs/architecture.md` lists the steps that add one."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
 from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
@@ -139,13 +140,13 @@ def difference(before: Fingerprint, now: Fingerprint, ignored: set[str], is_olde
         return None
     work = set(_differing(before.work, now.work)) - ignored
     checks = set(_differing(before.checks, now.checks)) - ignored
-    if work & {"prompt", "command"}:
+    if texts := work.intersection(WORK_TEXTS.values()):
         inserted = {
             label
             for label in _differing(before.sources, now.sources)
             if label in before.sources and label in now.sources
         }
-        work = work - {"prompt", "command"} | inserted if inserted else work
+        work = work - texts | inserted if inserted else work
     labels = sorted({_named(label) for label in work or checks})
     note = _OLDER_RULES if is_older and any(label.startswith(_NOW_COVER_MORE) for label in work or checks) else ""
     return f"{' and '.join(labels[:3])} changed{note}" if labels else None

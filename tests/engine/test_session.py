@@ -1,0 +1,48 @@
+"""Commands and snapshots, which are all that the views know of the engine."""
+
+import pytest
+
+from orchestrate_kit.core.events import Options
+from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.engine import commands, decisions, queries
+from orchestrate_kit.engine.snapshots import Snapshot
+from orchestrate_kit.plan import session_of
+from orchestrate_kit.store.records import dump, parse
+
+
+@pytest.fixture
+def session(make):
+    plan = make({"rows": {"for_each": list("abcde"), "prompt": "Rate {{ item }}"}, "last": "Sum {{ rows }}"})
+    plan.run()
+    return session_of(plan)
+
+
+def test_the_pages_of_a_snapshot_make_up_the_whole_and_each_has_the_plans_totals(session):
+    whole = session.send(commands.TakeSnapshot())
+    pages = [session.send(commands.TakeSnapshot(first, 3)) for first in (0, 3, 6, 9)]
+    assert [len(page.tasks) for page in pages] == [3, 3, 1, 0]
+    assert [task for page in pages for task in page.tasks] == whole.tasks
+    assert {key: tally for page in pages for key, tally in page.tallies.items()} == whole.tallies
+    assert {(page.total, page.ledger.spent) for page in pages} == {(7, whole.ledger.spent)}
+
+
+def test_a_snapshot_is_the_same_after_a_trip_through_json(session):
+    snapshot = session.send(commands.TakeSnapshot())
+    assert snapshot.ledger.spent.usd > 0
+    assert parse(Snapshot, dump(snapshot)) == snapshot
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        commands.Start(Options("last", 3, Budget(usd=2))),
+        commands.Pause("By you.", now=True),
+        commands.TakeSnapshot(10, 5),
+        commands.Sql("FROM tasks"),
+        decisions.Drop("rows/1"),
+        queries.ReadResult("last"),
+    ],
+    ids=lambda command: type(command).__name__,
+)
+def test_a_command_is_the_same_after_a_trip_through_json(command):
+    assert parse(type(command), dump(command)) == command
