@@ -7,7 +7,7 @@ the commands that only read.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.lazy import lazy
@@ -22,9 +22,6 @@ from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.readers.native import Source
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
