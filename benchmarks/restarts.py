@@ -35,8 +35,8 @@ def main() -> None:
                     time.sleep(0.01)
                 manager.restart_kernel()
                 client.wait_for_ready(timeout=60)
-                states = Plan.recover("p", {}).tasks.state.drop("t")
-                assert set(states) == {"QUEUED"}, states
+                plan = Plan.recover("p", {})
+                assert set(plan.tasks.state.drop("t")) == {"QUEUED"}, plan.why()
                 for mark in Path().glob("on*"):
                     mark.unlink()
         finally:

@@ -10,6 +10,7 @@ import codecs
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -108,6 +109,8 @@ async def run(
     """Returns the exit status. If we are cancelled, the program and all that it started are killed.
 
     Raises Stop if this process is exiting, since the program may then have been cut off and its status means nothing.
+    The same goes for a program that an interrupt ended. Interrupt and Restart Kernel signal the kernel's whole process
+    group, and a program that is just being started has not yet left that group.
     """
     watcher = _reaper()
     mark = watcher.new_mark()
@@ -135,6 +138,8 @@ async def run(
                     tail.read()
             if watcher.is_dismissed:
                 raise Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")
+            if exited.result() == -signal.SIGINT:
+                raise Stop(Ending.LOST, Reason.LOST, "It was ended by an interrupt.")
             return exited.result()
         except asyncio.CancelledError:
             reaper.kill(mark, [process.pid])

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import psutil
@@ -158,3 +159,10 @@ def test_on_windows_the_bash_of_wsl_is_passed_over_and_backslashes_are_kept(monk
     monkeypatch.setenv("PATH", "Windows/System32:Git/cmd")
     assert find_shell(windows=True) == "Git/bin/bash"
     assert words_of(r'C:\py\python.exe "D:\my files\s.py"', windows=True) == [r"C:\py\python.exe", r"D:\my files\s.py"]
+
+
+def test_a_command_that_an_interrupt_ends_has_not_failed_and_uses_no_retry(make):
+    interrupted = "import os, signal; signal.signal(2, signal.SIG_DFL); os.kill(os.getpid(), 2)"
+    once = f"test -e again || {{ touch again; exec {sys.executable} -c '{interrupted}'; }}; echo ok"
+    report = make({"a": {"shell": once, "retries": 0}}).run()
+    assert (dict(report.results), list(report.log.status)) == ({"a": "ok"}, ["LOST", "DONE"])
