@@ -8,8 +8,7 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -101,8 +100,7 @@ class Terminal:
         else:
             terminal.print_tree(plan, self._console)
 
-    @contextmanager
-    def watching(self, plan: Plan) -> Iterator[None]:
+    def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
         """When this process ends, so do its attempts. So a signal pauses the run, and we go on waiting."""
         signals, pid = 0, os.getpid()
 
@@ -118,7 +116,7 @@ class Terminal:
         usual = {number: signal.signal(number, pause) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             with terminal.watching(plan, self._console):
-                yield
+                return run()
         finally:
             for number, handler in usual.items():
                 signal.signal(number, handler)
@@ -263,6 +261,6 @@ def _report_data(report: Report) -> dict[str, Any]:
     names = ("outcome", "spent", "blocked", "tolerated", "remaining", "causes", "cycles")
     return {
         **{name: getattr(report, name) for name in names},
-        "warnings": report._overview.ended.warnings if report._overview.ended else [],
+        "warnings": report._overview.warnings,
         "results": {task: result(task) for task in report.results},
     }

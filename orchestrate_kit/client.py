@@ -62,7 +62,9 @@ class SessionClient:
 
     def wait(self) -> Report:
         try:
-            snapshot = self.send(Wait())
+            while not (snapshot := self.send(Wait(0.05))):
+                for watcher in list(self.watchers):
+                    watcher.keep_up()
         except KeyboardInterrupt as interrupt:
             return self.interrupt(interrupt)
         for warning in snapshot.ended.warnings if snapshot.ended else ():

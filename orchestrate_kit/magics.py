@@ -2,9 +2,9 @@
 
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
@@ -21,6 +21,9 @@ from orchestrate_kit.verbs.table import VERBS
 from orchestrate_kit.verbs.usage import Verb, option, switch
 from orchestrate_kit.views import terminal
 from orchestrate_kit.views.recovery import recovery_notice
+
+if TYPE_CHECKING:
+    from orchestrate_kit.views.live import LiveTree
 
 _RUN = switch("--run", "run it as well")
 _DEFINE = Verb(
@@ -52,7 +55,8 @@ class Notebook:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._plans: dict[str, Plan] = {}  # the one last used comes last
-        self._trees: dict[str, Any] = {}
+        self._trees: dict[str, LiveTree] = {}
+        self._reporting: LiveTree | None = None  # the tree in the running cell, if a report is to follow it
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -102,19 +106,26 @@ class Notebook:
 
         if earlier := self._trees.pop(plan.name, None):
             earlier.retire()
-        self._trees[plan.name] = LiveTree(plan)
+        self._trees[plan.name] = LiveTree(plan, self._shell.kernel)
 
-    @contextmanager
-    def watching(self, plan: Plan) -> Iterator[None]:
+    def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
         if not hasattr(self._shell, "kernel"):
             with terminal.watching(plan, Console()):
-                yield
-            return
+                return run()
         self.show_tree(plan)
+        self._reporting, report = self._trees[plan.name], None
         try:
-            yield
+            return (report := run())
         finally:
-            self._trees[plan.name].end_of_cell()
+            self._reporting.end_of_run(report)
+
+    def report_as_html(self, report: Report) -> str | None:
+        return self._reporting.report_as_html(report) if self._reporting else None
+
+    def after_cell(self, _: object = None) -> None:
+        self._reporting = None
+        for tree in self._trees.values():
+            tree.after_cell()
 
     def command(self, line: str) -> object:
         name, _, rest = line.strip().partition(" ")
@@ -258,4 +269,8 @@ def register(shell: Any) -> None:
     plan.__doc__, recover.__doc__ = manual(), usage.help_for(_RECOVER, "").strip()
     shell.register_magic_function(no_var_expand(plan), "line_cell")
     shell.register_magic_function(no_var_expand(recover), "line")
-    shell.Completer.custom_matchers.append(completion.matcher(notebook, {one.name: one for one in (_DEFINE, _RECOVER)}))
+    shell.events.register("post_run_cell", notebook.after_cell)
+    shell.display_formatter.formatters["text/html"].for_type(Report, notebook.report_as_html)
+    shell.Completer.custom_matchers.append(
+        completion.matcher(shell, notebook, {one.name: one for one in (_DEFINE, _RECOVER)})
+    )

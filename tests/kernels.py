@@ -1,9 +1,14 @@
 """A real IPython kernel, driven as a notebook would drive it."""
 
 import os
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from jupyter_client.manager import start_new_kernel
+
+# IPython, ipykernel and ipywidgets in the versions that Google Colab pins. `.ci/run` installs them here.
+OLD_PACKAGES = Path(sys.prefix, "old-kernel")
 
 
 @dataclass

@@ -244,6 +244,13 @@ class Task(Struct, eq=False):
         """The task whose prompt, checks and names it uses: itself, or its parent."""
         return self.parent if self.definition.implied and self.parent else self
 
+    @property
+    def version(self) -> str:
+        """Changes with each attempt, state and result, so that a click can say which of them the person saw."""
+        status = self.status
+        origin = status.result and status.result.origin
+        return digest(self.definition.stable_id, status.attempt, str(status.state), str(status.reason), origin)
+
     def is_running(self, serial: int) -> bool:
         return self.status.state is State.RUNNING and self.status.attempt == serial
 

@@ -47,7 +47,14 @@ def shorten(text: str, width: int) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
+_UNCHECKED = "may be out of date: that cannot be checked until you define"
+
+
+def is_unchecked_line(line: str) -> bool:
+    return _UNCHECKED in line
+
+
 def unchecked_lines(unchecked: Mapping[str, str]) -> list[str]:
     names = listing(dict.fromkeys(unchecked.values()), 3)
-    line = f"{listing(unchecked, 3)} may be out of date: that cannot be checked until you define {names}."
+    line = f"{listing(unchecked, 3)} {_UNCHECKED} {names}."
     return [line] if unchecked else []

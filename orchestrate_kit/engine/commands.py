@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from typing import Any, ClassVar, Generic, TypeVar
 
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
@@ -22,6 +23,7 @@ from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.readers.native import Source
+from orchestrate_kit.store.database import Stamp
 
 T = TypeVar("T")
 
@@ -40,8 +42,12 @@ class CommandContext:
     def tools(self) -> RunContext:
         return context_for(self.state, self.namespace)
 
-    def task(self, name: str) -> Task:
-        return find_task(self.state.machine.tasks, name)
+    def task(self, name: str, seen: str | None = None) -> Task:
+        """`seen` is the task's version as it was on a person's screen. It is refused if it has another one now."""
+        task = find_task(self.state.machine.tasks, name)
+        if seen not in (None, task.version):
+            raise PlanError(f"Nothing was done, because `{task.id}` has changed since you saw it. Look at it again.")
+        return task
 
 
 class Command(Record, Generic[T], frozen=True, tag=True):
@@ -88,8 +94,15 @@ class Pause(Command[None], frozen=True):
     now: bool = False
 
 
-class Wait(Command[Snapshot], frozen=True):
-    """Blocks until the latest run has ended, and gives the plan as that run left it."""
+class Wait(Command[Snapshot | None], frozen=True):
+    """Gives the plan as the latest run left it, or None if that run has not ended within so many seconds."""
+
+    seconds: float
+
+
+class LookAtFile(Command[Stamp | None], frozen=True):
+    """Gives None if the store is as this session left it, and otherwise the stamp of its files. It takes no
+    lock, so it never gets in the way of another process."""
 
 
 class TakeSnapshot(Command[Snapshot], frozen=True):

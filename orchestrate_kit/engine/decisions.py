@@ -24,8 +24,10 @@ from orchestrate_kit.store.records import OutputRecord
 T = TypeVar("T")
 
 
-class _Decision(Command[T], frozen=True):
+class _Decision(Command[T], frozen=True, kw_only=True):
     writes = True
+
+    seen: str | None = None  # for a click: the task's version on the screen. A click is never a cell being run again.
 
 
 class Accept(_Decision[list[str]], frozen=True):
@@ -36,7 +38,7 @@ class Accept(_Decision[list[str]], frozen=True):
     def carry_out(self, context: CommandContext) -> list[str]:
         state = context.state
         tasks = state.machine.tasks
-        chosen = list(map(context.task, self.tasks))
+        chosen = [context.task(name, self.seen) for name in self.tasks]
         for task in chosen:
             if not task.status.finished:
                 raise PlanError(f"`{task.id}` has no result to accept yet. See `%plan why {task.id}`.")
@@ -56,8 +58,8 @@ class Reject(_Decision[str | None], frozen=True):
 
     def carry_out(self, context: CommandContext) -> str | None:
         state, note = context.state, self.note
-        task = context.task(self.task)
-        if context.replays.is_old_rejection(state, task, printable(note)):
+        task = context.task(self.task, self.seen)
+        if context.replays.is_old_rejection(state, task, printable(note)) and not self.seen:
             led_to = "Its result was made with" if task.status.finished else "It has been rejected with"
             return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
         if not task.status.finished:
@@ -78,8 +80,8 @@ class Answer(_Decision[str | None], frozen=True):
     def carry_out(self, context: CommandContext) -> str | None:
         state, text = context.state, self.text
         tasks = state.machine.tasks
-        task = context.task(self.task)
-        if context.replays.is_old_answer(state, task, printable(text)):
+        task = context.task(self.task, self.seen)
+        if context.replays.is_old_answer(state, task, printable(text)) and not self.seen:
             asks = task.status.reason is Reason.QUESTION
             question = f" It now asks: {task.status.detail} If your answer to that is the same, give it again." * asks
             return f"`{task.id}` has had that answer already, so nothing has changed.{question}"
@@ -104,7 +106,9 @@ class Retry(_Decision[list[str]], frozen=True):
     def carry_out(self, context: CommandContext) -> list[str]:
         state, name = context.state, self.task
         machine = state.machine
-        roots = [context.task(name)] if name else [task for task in machine.tasks.values() if not task.parent]
+        roots = (
+            [context.task(name, self.seen)] if name else [task for task in machine.tasks.values() if not task.parent]
+        )
         if self.everything or (name and not roots[0].children):
             chosen = [task for task in roots if name or not task.status.given]
         else:

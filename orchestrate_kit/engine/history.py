@@ -52,11 +52,11 @@ def history_of(state: PlanState, task: Task) -> History:
     undone = {one.serial: one.changes for one in state.checkpoints(task.definition)}
     attempts = [replace(attempt, discarded=undone.get(attempt.record.serial, ())) for attempt in attempts]
     return History(
-        task.id, attempts, state.decisions(task.definition), folder_of(task, state), _result_text(state, task.source)
+        task.id, attempts, state.decisions(task.definition), folder_of(task, state), result_text(state, task.source)
     )
 
 
-def _result_text(state: PlanState, task: Task) -> str | None:
+def result_text(state: PlanState, task: Task) -> str | None:
     output = task.status.output
     if not output or task.children or not task.definition.kind.has_own_result:
         return None

@@ -5,16 +5,18 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
-from orchestrate_kit.core.spec import Document
+from orchestrate_kit.core.spec import Document, Spec
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.comparison import Comparison, compare
 from orchestrate_kit.engine.contents import Contents, contents_of
-from orchestrate_kit.engine.define.notebook_names import missing_names
+from orchestrate_kit.engine.define.notebook_names import missing_names, names_used
 from orchestrate_kit.engine.dry_run import DryRun, dry_run
-from orchestrate_kit.engine.history import History, history_of
+from orchestrate_kit.engine.history import History, history_of, result_text
+from orchestrate_kit.engine.paging import ResultPage, page_of
 from orchestrate_kit.engine.reuse.staleness import stale_tasks
 from orchestrate_kit.engine.snapshots import TaskState, tree_from
 from orchestrate_kit.engine.state.folders import folder_of
+from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.work import workspaces
 
 
@@ -62,6 +64,38 @@ class ReadHistory(Command[History], frozen=True):
 
     def carry_out(self, context: CommandContext) -> History:
         return history_of(context.state, context.task(self.task))
+
+
+class ReadResultPage(Command[ResultPage], frozen=True):
+    task: str
+    page: int  # from 0
+
+    def carry_out(self, context: CommandContext) -> ResultPage:
+        return page_of(context.task(self.task), context.tools.results, self.page)
+
+
+class ReadResultText(Command[str | None], frozen=True):
+    """A task's own result as text. Like `ReadHistory`, it runs no stored code."""
+
+    task: str
+
+    def carry_out(self, context: CommandContext) -> str | None:
+        return result_text(context.state, context.task(self.task).source)
+
+
+class FindNamesUsed(Command[set[str]], frozen=True):
+    """The notebook's names that the plan's results depend on."""
+
+    def carry_out(self, context: CommandContext) -> set[str]:
+        state = context.state
+        tasks = (task for task in state.machine.tasks.values() if not task.definition.template_id)
+        in_context = (
+            templates.split(state.settings.context)[1] if not (state.settings.defaults or Spec()).literal else ()
+        )
+        return {
+            *names_used(tasks, state, context.namespace),
+            *(name for one in in_context for name in templates.slot(one, ()).variables),
+        }
 
 
 class ReadDocument(Command[Document], frozen=True):

@@ -24,6 +24,7 @@ from orchestrate_kit.engine.commands import (
     Command,
     CommandContext,
     Define,
+    LookAtFile,
     Pause,
     Sql,
     Start,
@@ -38,12 +39,13 @@ from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.run import Run
 from orchestrate_kit.engine.snapshots import Activity, Ended, Live, Snapshot, states_of
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.thread import on_engine, result_of
+from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.selecting import select
 from orchestrate_kit.workers.cluster import Cluster, cluster_for
+from orchestrate_kit.workers.functions import describe
 
 T = TypeVar("T")
 
@@ -54,6 +56,9 @@ _registering = threading.Lock()
 class Watcher(Protocol):
     def notice(self) -> None:
         """Called on the engine's thread when a command has changed the plan or a run has begun or ended."""
+
+    def keep_up(self) -> None:
+        """Called several times a second by a thread that is waiting for a run to end."""
 
 
 def session_for(path: Path) -> "Session":
@@ -84,6 +89,7 @@ class Session:
         self._state: PlanState | None = None
         self._loop: Loop | None = None
         self._ended: Ended | None = None
+        self._failure = ""
         self._recovery = Recovery()
         self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
@@ -94,10 +100,13 @@ class Session:
     def _reply(self, command: Command[Any], sender: Sender) -> object:
         act: Callable[[PlanState], object] = partial(self._carry_out, command, sender)
         match command:
-            case Wait() if self.latest_run:
-                return result_of(self.latest_run)
+            case Wait(seconds) if run := self.latest_run:
+                has_ended = wait([run], seconds).done and run is self.latest_run  # a new run may have taken over
+                return run.result() if has_ended else None
             case Wait():
                 raise PlanError(f"`{self.path.stem}` has not been started here. Use `%plan run`.")
+            case LookAtFile():
+                return on_engine(self._journal.change_by_others)
             case Pause(why, now):
                 return on_engine(lambda: self._pause(why, now))
             case Sql(query):
@@ -136,8 +145,14 @@ class Session:
     def _use(self, function: Callable[[PlanState], T], *, writing: bool = False, lock: bool = False) -> T:
         try:
             state = self._current(lock or writing)
-            answer = function(state)
+            budget, answer = state.budget, function(state)
             if writing:
+                if (
+                    self._ended
+                    and state.has_changes
+                    and (self._ended.outcome != Outcome.BUDGET or state.budget != budget)
+                ):
+                    self._ended = replace(self._ended, is_outdated=True)
                 state.commit()
                 self._notify()
             return answer
@@ -205,7 +220,7 @@ class Session:
         if len(tasks) < len(machine.tasks):
             tallies = {one.definition.stable_id: state.tally(one.definition.stable_id) for one in tasks}
         totals = (dict(tallies), state.budget, state.ledger.copy(), activity, None if loop else self._ended)
-        return Snapshot(tasks, len(machine.tasks), machine.version, *totals)
+        return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self._unmet_options, self._failure)
 
     # Runs
 
@@ -223,6 +238,7 @@ class Session:
             self._loop.take_over(run)
         else:
             self._loop = Loop(state, run, self._on_end)
+        self._failure = ""
         self.latest_run, self._unmet_options = run.future, replace(options, budget=None, single_pass=False)
 
     def _pause(self, why: str, now: bool = False) -> None:
@@ -253,7 +269,9 @@ class Session:
             self._conclude(loop)
         except BaseException as problem:
             self._forget()
-            asyncio.get_running_loop().call_soon(loop.run.future.set_exception, _stopped_by(problem))
+            stopped = _stopped_by(problem)
+            self._failure = str(stopped) if isinstance(stopped, PlanError) else f"The run stopped: {describe(stopped)}"
+            asyncio.get_running_loop().call_soon(loop.run.future.set_exception, stopped)
         for context in loop.contexts:
             self._closing.add(closing := asyncio.ensure_future(context.connection.close()))
             closing.add_done_callback(self._closing.discard)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrate_kit.core.attempt import Outcome, Transcript
+from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Ledger
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
@@ -44,6 +45,7 @@ class Ended(Record, frozen=True):
     why: str
     held: dict[str, str]
     warnings: list[str]
+    is_outdated: bool = False  # an edit or a decision since then may have removed the reason why it ended
 
 
 class Snapshot(Record, frozen=True):
@@ -57,6 +59,8 @@ class Snapshot(Record, frozen=True):
     ledger: Ledger
     activity: Activity | None
     ended: Ended | None
+    limits: Options = Options()  # that a `Start` with no options would keep to
+    failure: str = ""  # the error that ended the latest run, if it did not end in an orderly way
 
 
 def states_of(tasks: Iterable[Task]) -> list[TaskState]:

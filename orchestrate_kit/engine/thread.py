@@ -37,10 +37,6 @@ def on_engine(function: Callable[[], T]) -> T:
     if threading.current_thread().name == "orchestrate_kit engine":
         return function()
     loop.call_soon_threadsafe(work, context=contextvars.Context())
-    return result_of(future)
-
-
-def result_of(future: "Future[T]") -> T:
     while not wait([future], timeout=0.2).done:  # on Windows, only a timed wait can be interrupted
         pass
     return future.result()

@@ -9,7 +9,15 @@ from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Reason, Task
-from orchestrate_kit.core.wording import counted, first_few, listing, sentence, shorten, unchecked_lines
+from orchestrate_kit.core.wording import (
+    counted,
+    first_few,
+    is_unchecked_line,
+    listing,
+    sentence,
+    shorten,
+    unchecked_lines,
+)
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 MOST_LISTED = 12
@@ -84,14 +92,14 @@ def remedy(overview: Overview, task: Task) -> str:
 
 
 def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
-    outcome, reason = (overview.ended.outcome, overview.ended.why) if overview.ended else (None, "")
     lines = [
-        reason,
+        overview.why_stopped,
         *_stale_lines(stale),
         *unchecked_lines(unchecked),
+        *(f"Warning: {one}" for one in overview.warnings if not is_unchecked_line(one)),
         *_override_lines(overview),
         *what_is_left(overview),
-        next_step(overview, outcome),
+        next_step(overview, overview.outcome),
     ]
     if stale and not overview.unfinished:
         lines.append("Bring the plan up to date with `%plan run`.")
@@ -136,7 +144,7 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked
     if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
         lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
     lines += unchecked_lines({one: unchecked[one] for one in upstream if one in unchecked})
-    return "\n".join(filter(None, [*lines, remedy(overview, task)]))
+    return "\n".join(filter(None, [*lines, "" if task.status.finished else overview.failure, remedy(overview, task)]))
 
 
 def what_is_left(overview: Overview) -> list[str]:

@@ -6,10 +6,11 @@ from enum import StrEnum
 from functools import cached_property
 
 from orchestrate_kit.core import graph
+from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.task import Reason, State, Task
 from orchestrate_kit.core.wording import counted, listing, shorten
 from orchestrate_kit.engine.snapshots import Snapshot, tree_from
-from orchestrate_kit.store.records import Tally
+from orchestrate_kit.store.records import NO_TALLY, Tally
 
 
 class DisplayStatus(StrEnum):
@@ -21,6 +22,7 @@ class DisplayStatus(StrEnum):
     HELD = "held"
     RUNNING = "running"
     STRANDED = "stranded"
+    STALE = "stale"
     WAITING = "waiting"
     READY = "ready"
     TOLERATED = "tolerated"
@@ -32,12 +34,52 @@ class Overview:
     """A snapshot, with what can be worked out from it. It may be read from any thread, and nothing in it changes."""
 
     def __init__(self, name: str, snapshot: Snapshot, shape: graph.Shape) -> None:
+        self._snapshot = snapshot
         self.name, self.tasks, self.shape = name, tree_from(snapshot.tasks), shape
         self.tallies, self.budget, self.ledger = snapshot.tallies, snapshot.budget, snapshot.ledger
         self.activity, self.ended = snapshot.activity, snapshot.ended
+        self.limits, self.failure = snapshot.limits, snapshot.failure
+        self.stale: dict[str, str] = {}  # the finished tasks that are known to be out of date, with the reason
+
+    def with_stale(self, reasons: Mapping[str, str]) -> "Overview":
+        """The same snapshot, in which these tasks and all that is made from them are out of date."""
+        marked = Overview(self.name, self._snapshot, self.shape)
+        behind = self.shape.behind(((task, graph.FINISH) for task in reasons), lambda _: False)
+        for task, source in behind.items():
+            if self.tasks[task].status.finished or task == source:
+                marked.stale[task] = reasons.get(task) or f"it is made from `{source}`, which is stale"
+        return marked
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How the plan stands now, which after a decision or an edit is not how its last run ended. It is None if
+        there is work that could start, and nothing is known to have stopped it."""
+        if self.activity:
+            return Outcome.RUNNING
+        if not self.unfinished:
+            return Outcome.FINISHED
+        if self.ended and not self.ended.is_outdated and self.ended.outcome is not Outcome.FINISHED:
+            return self.ended.outcome
+        if self.can_go_on:
+            return None
+        is_blocked = any(task.status.failed for task in self.unfinished)
+        return Outcome.DEADLOCK if self.cycles else Outcome.BLOCKED if is_blocked else Outcome.WAITING
+
+    @cached_property
+    def can_go_on(self) -> bool:
+        return bool(self.stale) or any(task.runnable for task in self.unfinished)
+
+    @property
+    def why_stopped(self) -> str:
+        """Why the latest run stopped, if that still holds."""
+        return self.failure or (self.ended.why if self.ended and not self.ended.is_outdated else "")
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.ended.warnings if self.ended else []
 
     def tally(self, task: Task) -> Tally:
-        return self.tallies.get(task.definition.stable_id, Tally())
+        return self.tallies.get(task.definition.stable_id, NO_TALLY)
 
     @property
     def seconds(self) -> float:
@@ -89,6 +131,8 @@ class Overview:
 
     def _status_of(self, task: Task) -> DisplayStatus:
         status = task.status
+        if task.id in self.stale and status.finished:
+            return DisplayStatus.STALE
         if status.state is State.COMPLETED:
             return DisplayStatus.TOLERATED if status.result and status.result.error else DisplayStatus.COMPLETED
         if status.state is State.READY:
@@ -122,6 +166,8 @@ class Overview:
             return f"{status.reason}: {headline}" if status.reason else "a subtask failed"
         if shown is DisplayStatus.QUESTION:
             return f"asks: {shorten(status.detail, 400)}"
+        if shown is DisplayStatus.STALE:
+            return self.stale[task.id]
         if shown is DisplayStatus.HELD:
             return self.held[task.id]
         if shown is DisplayStatus.DEADLOCKED:
@@ -151,6 +197,7 @@ _OBSTACLES = {
     DisplayStatus.QUESTION: "which has a question for you",
     DisplayStatus.READY: "which awaits your accept",
     DisplayStatus.HELD: "which cannot start",
+    DisplayStatus.STALE: "which is stale",
 }
 
 

@@ -23,6 +23,9 @@ _NEW_FILE = {"storage_compatibility_version": "v1.2.0", "default_block_size": 16
 _DAMAGE = re.compile("corrupt|checksum|not a valid DuckDB|could not read|serialization error", re.IGNORECASE)
 
 
+Stamp = tuple[tuple[int, int, int], ...]  # of a store's file, and then of its write-ahead log if it has one
+
+
 class StoreError(PlanError):
     """The store cannot be opened, read or written."""
 
@@ -132,7 +135,7 @@ def _log_of(path: Path) -> Path:
     return path.with_name(path.name + ".wal")
 
 
-def stamp(path: Path) -> tuple[tuple[int, int, int], ...]:
+def stamp(path: Path) -> Stamp:
     """A value that changes whenever the store is written to. It must not open the file: that would drop our lock."""
     found = []
     for file in (path, _log_of(path)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from orchestrate_kit.store.database import StoreError, connect, failure_of, leave_untouched, stamp
+from orchestrate_kit.store.database import Stamp, StoreError, connect, failure_of, leave_untouched, stamp
 
 CACHE_BYTES = 32 * 2**20
 READ_AHEAD = 4096  # records; a query costs as much as hundreds of small rows
@@ -33,7 +33,7 @@ class Journal:
         self._read_bytes = 0
         self._size = 0  # roughly, of the file with its log
         self._last: tuple[int, float] | None = None  # the newest record that we know of
-        self._stamp: object = None
+        self._left_as: Stamp | None = None
 
     @property
     def db(self) -> duckdb.DuckDBPyConnection:
@@ -48,7 +48,11 @@ class Journal:
 
     def looks_untouched(self) -> bool:
         """A cheap sign that nobody has written since we did."""
-        return self._db is not None or self._stamp == stamp(self.path)
+        return self._db is not None or (self._last is not None and self._left_as == stamp(self.path))
+
+    def change_by_others(self) -> Stamp | None:
+        """The stamp of the store's files, if they are not as we last left them."""
+        return None if self._db is not None or (now := stamp(self.path)) == self._left_as else now
 
     def catch_up(self) -> bool:
         """Takes the lock, and says whether the store holds anything that we have not seen."""
@@ -63,13 +67,13 @@ class Journal:
         """Drops all that is staged or cached, so that the next `catch_up` starts afresh."""
         self._staged.clear()
         self._cache.clear()
-        self._cached_bytes, self._last, self._stamp = 0, None, None
+        self._cached_bytes, self._last = 0, None
 
     def close(self) -> None:
         if self._db is not None:
             db, self._db, self._appender = self._db, None, None
             db.close()
-            self._stamp = stamp(self.path) if self._last else None
+            self._left_as = stamp(self.path)
 
     def for_dry_run(self) -> "Journal":
         """A journal that reads what this one has committed, and whose own records are never to be committed."""

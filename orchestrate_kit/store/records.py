@@ -70,6 +70,9 @@ class Tally(Record, frozen=True):
     cost: float = 0.0
 
 
+NO_TALLY = Tally()
+
+
 class AttemptRecord(Record, frozen=True):
     """An attempt that has ended. Its transcript is the record's blob."""
 
@@ -86,7 +89,7 @@ class AttemptRecord(Record, frozen=True):
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
     blocks: str = ""  # if it left its task failed or asking: the task's `conditions_of` hash at the time
-    tally: Tally = Tally()  # with this attempt counted, so that opening a plan need not add them all up
+    tally: Tally = NO_TALLY  # with this attempt counted, so that opening a plan need not add them all up
 
 
 class Checkpoint(Record, frozen=True):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
 
-from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+from IPython.core import completer
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Reason, State, Status
@@ -26,24 +26,32 @@ _FITS: dict[str, Callable[[Status], bool]] = {
 }
 
 
-def matcher(door: Door, others: Mapping[str, Verb]) -> Any:
+def matcher(shell: Any, door: Door, others: Mapping[str, Verb]) -> Any:
     """`others` are the magics that take no verb, by name."""
 
-    def complete(context: CompletionContext) -> Any:
-        line = re.fullmatch(r"\s*(?:\w+\s*=\s*)?(%%?plan|%recover)\s+(.*)", context.text_until_cursor)
+    def completions(text_until_cursor: str, token: str) -> list[str]:
+        line = re.fullmatch(r"\s*(?:\w+\s*=\s*)?(%%?plan|%recover)\s+(.*)", text_until_cursor)
         if not line:
-            return {"completions": []}
+            return []
         *words, fragment = re.split(r"\s+", line[2])
         found: list[str] = []
         with suppress(PlanError):
             choices = _choices(door, others.get(line[1]), words, fragment)
             found = list(islice((one for one in choices if one.startswith(fragment)), MOST))
         # IPython replaces only its own idea of the word, which stops at `-` and `/`.
-        typed = len(fragment) - len(context.token)
-        completions = [SimpleCompletion(printable(one[max(0, typed) :]), type="keyword") for one in found]
-        return {"completions": completions, "suppress": bool(found), "ordered": True}
+        return [printable(one[max(0, len(fragment) - len(token)) :]) for one in found]
 
-    return context_matcher(identifier="orchestrate_kit", priority=100)(complete)
+    def in_ipython_7(token: str) -> list[str]:
+        return completions(shell.Completer.text_until_cursor, token)
+
+    def complete(context: Any) -> Any:
+        found = completions(context.text_until_cursor, context.token)
+        typed = [completer.SimpleCompletion(one, type="keyword") for one in found]
+        return {"completions": typed, "suppress": bool(found), "ordered": True}
+
+    if not hasattr(completer, "context_matcher"):
+        return in_ipython_7
+    return completer.context_matcher(identifier="orchestrate_kit", priority=100)(complete)
 
 
 def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> Iterable[str]:

@@ -74,7 +74,7 @@ def _plan(door: Door, given: Arguments) -> Plan:
         "a variable that holds an executor or a Dask client, for Python and shell tasks",
         metavar="VARIABLE",
     ),
-    switch("--background", "return at once, so that other cells and the tree's buttons work"),
+    switch("--background", "return at once, so that other cells can run"),
 )
 def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
@@ -91,8 +91,7 @@ def _run(door: Door, given: Arguments) -> Report | None:
 
 def waited(door: Door, plan: Plan) -> Report:
     try:
-        with door.watching(plan):
-            return plan.wait()
+        return door.watch(plan, plan.wait)
     except KeyboardInterrupt as interrupt:  # it may have come while the tree was being drawn
         return session_of(plan).interrupt(interrupt)
 
@@ -107,11 +106,14 @@ def _step(door: Door, given: Arguments) -> Report:
         raise PlanError("The number of passes must be 1 or more, as in `%plan step 3`.")
     plan = _plan(door, given)
     before = session_of(plan).overview()
-    with door.watching(plan):
+
+    def steps() -> Report:
         for _ in range(int(passes)):
             if not (report := plan.step())._can_step:
                 break
-    return report._since(before)
+        return report._since(before)
+
+    return door.watch(plan, steps)
 
 
 @verb(NAME, switch("--now", "also cancel the attempts under way"))

@@ -4,7 +4,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
@@ -12,6 +12,7 @@ from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.home import Home
 from orchestrate_kit.plan import Plan
+from orchestrate_kit.reports.report import Report
 
 Arguments = argparse.Namespace
 
@@ -43,8 +44,8 @@ class Door(Protocol):
 
     def show_tree(self, plan: Plan) -> None: ...
 
-    def watching(self, plan: Plan) -> AbstractContextManager[None]:
-        """Shows progress while the block runs."""
+    def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
+        """Calls `run`, and shows the plan's progress until it returns."""
 
 
 @dataclass(frozen=True)

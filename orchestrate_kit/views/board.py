@@ -1,113 +1,162 @@
-"""The live tree's widgets, put together: the header, the controls, the rows and the detail pane."""
+"""The kernel's side of the live tree's conversation with browsers. `tree.js` is the other side.
 
-from collections.abc import Callable, Iterator
-from importlib.resources import files
+A tree can be on several screens at once, and each of these views has an id. Its messages are numbered, because one may
+reach us twice (see `listening.py`). A view says what it `Wants` to show, and from then on is sent each section of that
+whenever it changes. A `Click` carries all that the command needs, and is answered when it has been carried out or
+refused.
 
-from ipywidgets import HTML, HBox, Text, VBox, Widget
+A page that is closed or reloaded does not say so. So when a new view appears we forget the others, and call the roll.
+"""
 
+import threading
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import convert
+
+from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Reason
-from orchestrate_kit.engine.commands import Start
-from orchestrate_kit.plan import Plan, session_of
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.commands import Command, Pause, Start
+from orchestrate_kit.engine.decisions import Accept, Answer, Reject, Retry
 from orchestrate_kit.reports.overview import Overview
-from orchestrate_kit.views import markup
-from orchestrate_kit.views.controls import WINDOW, Card, Pane, RowWindow, button, show, styled
-from orchestrate_kit.views.outline import MORE_AT_A_TIME, Folds, Gap, Outline, Row
+from orchestrate_kit.views.header import header
+from orchestrate_kit.views.looks import LOOKS
+from orchestrate_kit.views.outline import Outline
+from orchestrate_kit.views.panel import Panel, Wanted
 
-CARDS = 3
+
+class Message(Record, frozen=True, tag=str.lower):
+    view: str
+    number: int
+
+
+class Wants(Message, frozen=True):
+    wanted: Wanted
+    everything: bool = False  # it has missed a message, so send the sections that have not changed too
+
+
+class Click(Message, frozen=True):
+    action: Literal["pause", "resume", "accept", "reject", "answer", "retry"]
+    seen: str  # the version of the task, or the limits of the run, that were on the screen
+    task: str = ""
+    text: str = ""
+
+
+class Scene(Record, frozen=True):
+    """All that there is to show at one moment."""
+
+    outline: Outline
+    doubt: str = ""  # why the outline may no longer be true
+    notices: tuple[str, ...] = ()
+    saved: int = 0  # counts the versions of the static copy, so that a browser can tell when its own is behind
+    report_is_old: bool = False
+
+
+class _View:
+    def __init__(self, panel: Panel) -> None:
+        self.panel = panel
+        self.sent: dict[str, Any] = {}
+        self.messages = 0
 
 
 class Board:
-    """`repaint` is called when a click has changed what should be shown."""
+    """`refresh` is called after a click, and must call `show` with the plan as it then is."""
 
-    def __init__(self, plan: Plan, repaint: Callable[[], None], extra_css: str = "") -> None:
-        self._plan, self._repaint = plan, repaint
-        self._folds = Folds()
-        self._chosen: str | None = None
-        self._header, self._refusal = HTML(), HTML()
-        self._pause = button("Pause", lambda: self._act(plan.pause))
-        self._resume = button("Resume", lambda: self._act(self._go_on), "primary")
-        self._filter = styled(Text(placeholder="Filter by name, state or error"), "ok-filter")
-        self._filter.observe(self._on_filter, "value")
-        self._cards = [Card(plan, self._decide) for _ in range(CARDS)]
-        self._rows = RowWindow(self._on_row)
-        self._pane = Pane(plan, self._decide)
-        css = files(__package__).joinpath("tree.css").read_text("utf-8")
-        style = HTML(f"<style>{css}{extra_css}</style>")
-        show(style, False)
-        controls = styled(HBox([self._pause, self._resume, self._filter]), "ok-controls")
-        cards = (card.widget for card in self._cards)
-        self.widget = styled(
-            VBox([style, self._header, controls, self._refusal, *cards, self._rows.widget, self._pane.widget]),
-            "ok-root",
-        )
+    def __init__(
+        self, session: SessionClient, scene: Scene, send: Callable[[dict[str, Any]], None], refresh: Callable[[], None]
+    ) -> None:
+        self._session, self._scene, self._send, self._refresh = session, scene, send, refresh
+        self._header: tuple[Scene, dict[str, Any]] | None = None
+        self._views: dict[str, _View] = {}
+        self._heard: dict[str, int] = {}  # by view: the number of its latest message
+        self._sending = threading.Lock()
 
-    def update(self, overview: Overview) -> None:
-        running = overview.activity and not overview.activity.stopping
-        self._header.value = markup.header(overview)
-        show(self._pause, running)
-        can_go_on = overview.activity or any(task.runnable for task in overview.unfinished)
-        show(self._resume, can_go_on and not running)
-        self._resume.description = "Resume" if overview.tallies else "Run"
-        self._rows.update(Outline(overview, self._folds, WINDOW).window(), self._chosen)
-        self._update_cards(overview)
-        self._pane.update(overview, overview.tasks.get(self._chosen or ""))
+    def show(self, scene: Scene) -> None:
+        if self._views:
+            self._header_of(scene)  # slow for a large plan, so it is done before requests have to wait for us
+        with self._sending:
+            self._scene = scene
+            for name in self._views:
+                self._update(name)
 
-    def _update_cards(self, overview: Overview) -> None:
-        """Gives cards to the questions and gates. A task keeps its card, so half-typed text never moves to another."""
-        asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
-        wanting = {task.id: task for task in (*asking, *overview.gates)}
-        kept = [wanting.pop(card.task or "", None) for card in self._cards]
-        others = iter(wanting.values())
-        for card, task in zip(self._cards, kept, strict=True):
-            card.update(overview, task or next(others, None))
+    def beat(self) -> None:
+        """Tells the views that the kernel is alive."""
+        if self._views:
+            self._send({})
 
-    def _on_filter(self, change: dict[str, str]) -> None:
-        self._folds.query, self._folds.first = change["new"], 0
-        self._repaint()
+    def receive(self, content: object) -> None:
+        message: Wants | Click = convert(content, Wants | Click)
+        name, is_new = message.view, message.view not in self._heard
+        if message.number <= self._heard.get(name, 0):
+            return
+        self._heard[name] = message.number
+        if isinstance(message, Click):
+            refusal = self._carry_out(message)
+            self._refresh()
+            self._send({"view": name, "answers": message.number, "refusal": printable(refusal)})
+            return
+        with self._sending:
+            if is_new and self._views:
+                self._views.clear()
+                self._send({"rollCallBy": name})
+            if name not in self._views or message.everything:
+                self._views[name] = _View(Panel(self._session))
+            self._views[name].panel.wanted = message.wanted
+            self._update(name, answers=message.number)
 
-    def _on_row(self, row: Row | Gap, on_arrow: bool) -> None:
-        if isinstance(row, Gap) and row.parent:
-            self._folds.extra[row.parent] += MORE_AT_A_TIME
-        elif isinstance(row, Gap):
-            self._folds.first = row.scroll
-        elif on_arrow and row.is_open is not None:
-            self._folds.opened[row.task] = not row.is_open
-            del self._folds.extra[row.task]
-        else:
-            self._chosen = None if row.task == self._chosen else row.task
-        self._repaint()
+    def _header_of(self, scene: Scene) -> dict[str, Any]:
+        if not (made := self._header) or made[0] is not scene:
+            top = header(scene.outline.overview, scene.doubt)
+            made = self._header = (scene, top | {"messages": [*top["messages"], *scene.notices]})
+        return made[1]
 
-    def _act(self, action: Callable[[], object]) -> bool:
+    def _update(self, name: str, answers: int = 0) -> None:
+        view, scene = self._views[name], self._scene
+        sections = {
+            "looks": {status: look._asdict() for status, look in LOOKS.items()},
+            "header": self._header_of(scene),
+            "outputs": {"saved": scene.saved, "reportIsOld": scene.report_is_old},
+            **view.panel.sections(scene.outline, can_read=not scene.doubt),
+        }
+        changed = {key: value for key, value in sections.items() if view.sent.get(key, ...) != value}
+        if changed or answers:
+            view.sent, view.messages = sections, view.messages + 1
+            self._send({"view": name, "number": view.messages, "answers": answers, "sections": _printable(changed)})
+
+    def _carry_out(self, click: Click) -> str:
+        """Returns the reason if it is refused. A decision resumes a run that had stopped only for want of a person."""
+        session, task, seen = self._session, click.task, click.seen
+        commands: dict[str, Command[Any]] = {
+            "pause": Pause("Paused."),
+            "resume": Start(),
+            "accept": Accept((task,), seen=seen),
+            "reject": Reject(task, click.text, seen=seen),
+            "answer": Answer(task, click.text, seen=seen),
+            "retry": Retry(task, everything=False, seen=seen),
+        }
         try:
-            action()
+            if click.action == "resume" and seen != repr(session.overview().limits):
+                return "Nothing was started, because the last run has changed since you saw it. Look at it again."
+            session.send(commands[click.action])
+            if task and _is_freed(session.overview()):
+                session.send(Start())
         except PlanError as error:
-            self._refusal.value = markup.refusal(str(error))
-            return False
-        self._refusal.value = ""
-        return True
+            return str(error)
+        return ""
 
-    def _decide(self, decision: Callable[[], object]) -> bool:
-        """Carries out a person's decision, and resumes a run that had stopped only because it needed a person."""
 
-        def decide() -> None:
-            decision()
-            overview = session_of(self._plan).overview()
-            if (
-                overview.ended
-                and overview.ended.outcome in (Outcome.WAITING, Outcome.BLOCKED)
-                and any(task.runnable for task in overview.unfinished)
-            ):
-                self._go_on()
+def _is_freed(overview: Overview) -> bool:
+    """Whether the last run stopped for want of a person, and could now go on."""
+    return bool(overview.ended and overview.ended.outcome in (Outcome.WAITING, Outcome.BLOCKED) and overview.can_go_on)
 
-        return self._act(decide)
 
-    def _go_on(self) -> None:
-        session_of(self._plan).send(Start())
-
-    def widgets(self) -> Iterator[Widget]:
-        found = [self.widget]
-        for widget in found:
-            found += getattr(widget, "children", ())
-            yield from filter(None, (widget, widget.layout, getattr(widget, "style", None)))
+def _printable(value: Any) -> Any:
+    """Spells out control characters and lone surrogates in every text, since the kernel could not send the latter."""
+    if isinstance(value, dict):
+        return {str(key): _printable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    return printable(str(value)) if isinstance(value, str) else value

@@ -37,11 +37,11 @@ def live_part(overview: Overview, task: Task) -> Part | None:
     return Part(" · ".join(filter(None, facts)), live.transcript.read())
 
 
-def settled_parts(task: Task, history: History) -> list[Part]:
+def settled_parts(task: Task, history: History, with_result: bool = True) -> list[Part]:
     """The sections that do not stream: the task's current state, then its past attempts with the newest first."""
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
-    now += [("result", history.result)] if history.result is not None and status.finished else []
+    now += [("result", history.result)] if with_result and history.result is not None and status.finished else []
     if (files := status.output.files if status.output else None) and files.hashes:
         now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
     if not history.attempts and status.state is not State.RUNNING:

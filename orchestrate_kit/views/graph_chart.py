@@ -1,124 +1,62 @@
-"""`%plan graph`: the dependencies in layers, coloured by state, with the critical path and cycles marked."""
+"""`%plan graph`: the dependencies in layers, coloured by state, with the critical path and cycles marked.
 
-from __future__ import annotations
+An edge bends only in the gaps between layers, and crosses a layer in a lane of its own. So it never meets a box.
+"""
 
+from collections import Counter
 from collections.abc import Hashable
 from itertools import pairwise
 
-import networkx as nx
+from rich.cells import cell_len, chop_cells
 
 from orchestrate_kit.core.task import Task
-from orchestrate_kit.core.wording import counted, shorten
+from orchestrate_kit.core.wording import counted, printable, shorten
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
-from orchestrate_kit.views.layers import Layers, arrange
+from orchestrate_kit.views.graph_choice import choose_tasks, cycle_edges, graph_of, stand_in
+from orchestrate_kit.views.layers import Edge, Layers, arrange
 from orchestrate_kit.views.looks import CRITICAL, GREY, LOOKS
-from orchestrate_kit.views.outline import LARGE, short_model
+from orchestrate_kit.views.outline import short_model
 from orchestrate_kit.views.svg import Chart
 
-MOST_NODES = 120
-NODE = (148.0, 42.0)  # width and height
+CELL = 7.3  # pixels. Names are in a fixed-width font, so that we know their width in any script.
+LINE = 15.0
+NAME_CELLS = (16, 26)  # the least and the most on one line
+MOST_LINES = 4
 MARGIN = 30.0
+GAP = 44.0  # between layers
 ACROSS_UP_TO = 6  # layers; a longer graph runs down the page
 _CYCLE = LOOKS[DisplayStatus.DEADLOCKED].colour
-
 Point = tuple[float, float]
 
 
 def graph_chart(overview: Overview) -> Chart:
-    shown, left_out = _choose(overview)
-    graph = _edges(overview, shown)
-    path = [
-        node
-        for node in dict.fromkeys(
-            _stand_in(overview.tasks[task], shown) for task in overview.shape.schedule.critical_path
-        )
-        if node
-    ]
-    arranged = arrange(graph)
-    across = len(arranged.layers) <= ACROSS_UP_TO or max(map(len, arranged.layers)) > len(arranged.layers)
-    centres = _centres(arranged, across)
-    width, height = (max(point[axis] for point in centres.values()) + NODE[axis] / 2 + MARGIN for axis in (0, 1))
-    chart = Chart(width, height + 20, _in_words(overview, arranged, path))
-    knots = {node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes}
+    cycles = cycle_edges(overview)
+    shown, left_out = choose_tasks(overview, cycles)
+    graph = graph_of(overview, shown, cycles)
+    drawn_path = (stand_in(overview.tasks[task], shown) for task in overview.shape.schedule.critical_path)
+    path = list(filter(None, dict.fromkeys(drawn_path)))
+    names, arranged = _wrapped_names(shown), arrange(graph, cycles)
+    drawing = _Drawing(arranged, names, _in_words(overview, arranged, path))
+
     critical = {node for task in path for node in (task, *(one.id for one in shown[task].ancestors()))}
-    colours = {
-        (one, other): _CYCLE
-        if knots[one] == knots[other] and overview.cycles
-        else CRITICAL
-        if _follows(one, other, path, critical)
-        else GREY
-        for one, other in graph.edges
-    }
-    for edge in sorted(colours, key=lambda edge: colours[edge] != GREY):  # marked edges go on top
-        points = [centres[node] for node in arranged.routes.get(edge, edge)]
-        _draw_edge(
-            chart, points, colours[edge], across, dashed=graph.edges[edge]["nested"], backward=edge in arranged.backward
-        )
+    colours = {edge: CRITICAL if _follows(*edge, path, critical) else GREY for edge in graph.edges}
+    colours |= dict.fromkeys(cycles, _CYCLE)
+    for edge in sorted(colours, key=lambda edge: [GREY, CRITICAL, _CYCLE].index(colours[edge])):  # marked ones on top
+        drawing.edge(edge, colours[edge], dashed=graph.edges[edge]["nested"])
     for task in shown.values():
-        _draw_node(
-            chart, overview, task, centres[task.id], task.id in path, folded=shown.keys().isdisjoint(task.children)
-        )
+        about = short_model(overview.tally(task).model) or task.definition.kind
+        if task.children and shown.keys().isdisjoint(task.children):
+            done = len(task.children) - len(task.pending)
+            about = f"{done:,} of {counted(len(task.children), task.definition.kind.child_noun)}"
+        drawing.node(task.id, overview.statuses[task.id], about, task.id in path)
+
     present = {overview.statuses[task] for task in shown}
-    legend = {LOOKS[one].words: LOOKS[one].colour for one in DisplayStatus if one in present} | {
-        "critical path": CRITICAL
-    }
-    chart.legend(legend | ({f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}), height + 8)
-    return chart
-
-
-def _choose(overview: Overview) -> tuple[dict[str, Task], int]:
-    """The tasks to draw, and how many top-level tasks did not fit.
-
-    Parents are expanded level by level while there is room. A fan-out is always one node.
-    """
-    level = [task for task in overview.tasks.values() if not task.parent]
-    if (left_out := len(level) - MOST_NODES) > 0:
-        critical, urgency = set(overview.shape.schedule.critical_path), list(DisplayStatus).index
-        level = sorted(level, key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))[
-            :MOST_NODES
-        ]
-    chosen = set(level)
-    while level:
-        parents = (task for task in level if not task.definition.kind.is_template and len(task.children) <= LARGE)
-        level = [child for task in parents for child in task.children.values()]
-        if len(chosen) + len(level) > MOST_NODES:
-            break
-        chosen.update(level)
-    return {task.id: task for task in overview.tasks.values() if task in chosen}, max(0, left_out)
-
-
-def _stand_in(task: Task, shown: dict[str, Task]) -> str | None:
-    """The id of the node that represents a task: its own if it is drawn, or else its nearest drawn ancestor's."""
-    return task.id if task.id in shown else next((one.id for one in task.ancestors() if one.id in shown), None)
-
-
-def _edges(overview: Overview, shown: dict[str, Task]) -> nx.DiGraph[str]:
-    """The graph to draw. A parent points to its first children, and its last children point to its dependents."""
-    needs = {
-        (before, after)
-        for task in overview.tasks.values()
-        for other in task.definition.dependencies
-        if other in overview.tasks
-        and (before := _stand_in(overview.tasks[other], shown))
-        and (after := _stand_in(task, shown))
-        and (before != after or other == task.id == before)
-    }
-    among_siblings = [(one, other) for one, other in needs if shown[one].parent is shown[other].parent]
-    leading, following = {one for one, _ in among_siblings}, {other for _, other in among_siblings}
-
-    def ends(task: str) -> list[str]:
-        children = [child for child in shown[task].children if child in shown]
-        return [
-            end for child in [one for one in children if one not in leading] or children for end in ends(child)
-        ] or [task]
-
-    graph: nx.DiGraph[str] = nx.DiGraph()
-    graph.add_nodes_from(shown)
-    graph.add_edges_from(
-        ((task.parent.id, task.id) for task in shown.values() if task.parent and task.id not in following), nested=True
+    legend = {LOOKS[one].words: LOOKS[one].colour for one in DisplayStatus if one in present}
+    legend |= {"critical path": CRITICAL} | (
+        {f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}
     )
-    graph.add_edges_from(((end, other) for one, other in sorted(needs) for end in ends(one)), nested=False)
-    return graph
+    drawing.chart.legend(legend, drawing.chart.height - 12)
+    return drawing.chart
 
 
 def _follows(one: str, other: str, path: list[str], critical: set[str]) -> bool:
@@ -128,76 +66,82 @@ def _follows(one: str, other: str, path: list[str], critical: set[str]) -> bool:
     return one in critical and other in critical
 
 
-def _centres(arranged: Layers, across: bool) -> dict[Hashable, Point]:
-    along, beside = NODE if across else NODE[::-1]
-    sizes = [[beside + 14 if isinstance(node, str) else 16 for node in layer] for layer in arranged.layers]
-    centres = {}
-    for level, (layer, widths) in enumerate(zip(arranged.layers, sizes, strict=True)):
-        position = MARGIN + (max(map(sum, sizes)) - sum(widths)) / 2
-        for node, width in zip(layer, widths, strict=True):
-            point = (MARGIN / 3 + along / 2 + level * (along + 40), position + width / 2)
-            centres[node] = point if across else point[::-1]
-            position += width
-    return centres
+def _wrapped_names(shown: dict[str, Task]) -> dict[str, list[str]]:
+    """Each name in lines. A very long one loses its middle, and is numbered if it would then look like another."""
+    by_name: dict[str, list[str]] = {}
+    seen: Counter[tuple[str, ...]] = Counter()
+    for name in dict.fromkeys(task.definition.name for task in shown.values()):
+        lines = by_name[name] = chop_cells(printable(name), NAME_CELLS[1])
+        if len(lines) > MOST_LINES:
+            seen[kept := (*lines[: MOST_LINES - 2], lines[-1])] += 1
+            lines[MOST_LINES - 2 : -1] = [f"… ({seen[kept]})" if seen[kept] > 1 else "…"]
+    return {task.id: by_name[task.definition.name] for task in shown.values()}
 
 
-def _draw_edge(chart: Chart, points: list[Point], colour: str, across: bool, dashed: bool, backward: bool) -> None:
-    along, beside = (size / 2 for size in (NODE if across else NODE[::-1]))
-    stops = [point if across else point[::-1] for point in points]
+class _Drawing:
+    """Positions here are (along, beside): along the direction in which the layers follow each other, and across it."""
 
-    def at(*turned: Point) -> str:
-        return " ".join(f"{x:.0f},{y:.0f}" for x, y in (point if across else point[::-1] for point in turned))
+    def __init__(self, arranged: Layers, names: dict[str, list[str]], words: str) -> None:
+        self._arranged, self._names, layers = arranged, names, arranged.layers
+        self._cells = max(NAME_CELLS[0], *(cell_len(line) for lines in names.values() for line in lines))
+        self._box = (34 + CELL * self._cells, 27 + LINE * max(map(len, names.values())))  # width and height
+        self._is_across = len(layers) <= ACROSS_UP_TO or max(map(len, layers)) > len(layers)
+        along, beside = self._turned(self._box)
+        sizes = [[beside + 14 if isinstance(node, str) else 16 for node in layer] for layer in layers]
+        breadth = max(map(sum, sizes))
+        self._centres: dict[Hashable, Point] = {}
+        for level, (layer, widths) in enumerate(zip(layers, sizes, strict=True)):
+            position = MARGIN / 3 + (breadth - sum(widths)) / 2
+            for node, width in zip(layer, widths, strict=True):
+                self._centres[node] = (MARGIN / 3 + along / 2 + level * (along + GAP), position + width / 2)
+                position += width
+        width, height = self._turned((len(layers) * (along + GAP), breadth + 2 * MARGIN / 3))
+        self.chart = Chart(width, height + 24, words)
 
-    (first, first_side), (last, last_side) = stops[0], stops[-1]
-    if backward:  # it leaves and arrives by the side
-        start, tip = (first + 10, first_side - beside), (last - 10, last_side - beside)
-        peak = min(start[1], tip[1]) - MARGIN
-        line = f"M{at(start)} C{at((start[0], peak), (tip[0], peak), (tip[0], tip[1] - 6))}"
-        head = at(tip, (tip[0] - 4, tip[1] - 8), (tip[0] + 4, tip[1] - 8))
-    else:
-        line, tip = f"M{at((first + along, first_side))}", (last - along, last_side)
-        for (level, side), (next_level, next_side) in pairwise(stops):
-            middle = (level + next_level) / 2
-            curve = at((middle, side), (middle - 4, next_side), (next_level - along - 6, next_side))
-            line += f" L{at((level + along, side))} C{curve}"
-        head = at(tip, (tip[0] - 8, tip[1] - 4), (tip[0] - 8, tip[1] + 4))
-    chart.add(
-        "path",
-        d=line,
-        fill="none",
-        stroke=colour,
-        stroke_width=1.2 if colour == GREY else 2.4,
-        stroke_dasharray="4 3" if dashed else "none",
-    )
-    chart.add("polygon", points=head, fill=colour)
+    def _turned(self, point: Point) -> Point:
+        """Between (along, beside) and (x, y), either way."""
+        return point if self._is_across else (point[1], point[0])
 
+    def _at(self, *points: Point) -> str:
+        return " ".join(f"{x:.0f},{y:.0f}" for x, y in map(self._turned, points))
 
-def _draw_node(chart: Chart, overview: Overview, task: Task, centre: Point, critical: bool, folded: bool) -> None:
-    look, kind = LOOKS[overview.statuses[task.id]], task.definition.kind
-    (width, height), (x, y) = NODE, (centre[0] - NODE[0] / 2, centre[1] - NODE[1] / 2)
-    if critical:
-        chart.add(
-            "rect",
-            x=x - 3,
-            y=y - 3,
-            width=width + 6,
-            height=height + 6,
-            rx=9,
-            fill="none",
-            stroke=CRITICAL,
-            stroke_width=2,
-        )
-    chart.add("rect", x=x, y=y, width=width, height=height, rx=6, fill="#ffffff")
-    chart.add(
-        "rect", x=x, y=y, width=width, height=height, rx=6, fill=look.colour, fill_opacity=0.16, stroke=look.colour
-    )
-    about = short_model(overview.tally(task).model) or kind
-    if task.children and folded:
-        done = len(task.children) - len(task.pending)
-        about = f"{done:,} of {counted(len(task.children), kind.child_noun)}"
-    chart.label(look.glyph, x + 14, y + 18, fill=look.colour, font_weight=700, text_anchor="middle")
-    chart.label(shorten(task.definition.name, 17), x + 26, y + 18, fill="#1f2328", font_weight=600)
-    chart.label(shorten(about, 22), x + 26, y + 33, fill="#57606a", font_size=11)
+    def edge(self, edge: Edge, colour: str, dashed: bool) -> None:
+        half, at = self._turned(self._box)[0] / 2, self._at
+        is_backward = edge in self._arranged.backward
+        stops = [self._centres[node] for node in self._arranged.routes.get(edge, edge)]
+        if is_backward:  # it has its own places on the boxes, to keep clear of an edge in the other direction
+            stops[0], stops[-1] = ((level, side + 12) for level, side in (stops[0], stops[-1]))
+        (first, first_side), (last, last_side) = stops[0], stops[-1]
+        line = f"M{at((first + half, first_side))}"
+        if edge[0] == edge[1]:
+            out = first + half + GAP * 0.7
+            line += f" C{at((out, first_side), (out, first_side - 24), (first + half, first_side - 24))}"
+        else:
+            for (level, side), (next_level, next_side) in pairwise(stops):
+                middle = (level + next_level) / 2
+                curve = at((middle, side), (middle, next_side), (next_level - half - 7, next_side))
+                line += f" L{at((level + half + 7, side))} C{curve}"
+            line += f" L{at((last - half, last_side))}"
+        tip, side, back = (first + half, first_side, 8) if is_backward else (last - half, last_side, -8)
+        width, dashes = 1.2 if colour == GREY else 2.4, "4 3" if dashed else "none"
+        ends = {"data_from": edge[0], "data_to": edge[1]}
+        self.chart.add("path", d=line, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dashes, **ends)
+        self.chart.add("polygon", points=at((tip, side), (tip + back, side - 4), (tip + back, side + 4)), fill=colour)
+
+    def node(self, task: str, status: DisplayStatus, about: str, is_critical: bool) -> None:
+        chart, look, (width, height), centre = self.chart, LOOKS[status], self._box, self._turned(self._centres[task])
+        x, y = centre[0] - width / 2, centre[1] - height / 2
+        if is_critical:
+            ring = {"x": x - 3, "y": y - 3, "width": width + 6, "height": height + 6}
+            chart.add("rect", "", **ring, rx=9, fill="none", stroke=CRITICAL, stroke_width=2)
+        box = {"x": x, "y": y, "width": width, "height": height, "rx": 6}
+        chart.add("rect", "", **box, fill="#ffffff", data_task=task)
+        chart.add("rect", "", **box, fill=look.colour, fill_opacity=0.16, stroke=look.colour)
+        y += (height - 27 - LINE * len(lines := self._names[task])) / 2 + 18
+        chart.label(look.glyph, x + 14, y, fill=look.colour, font_weight=700, text_anchor="middle")
+        for place, line in enumerate(lines):
+            chart.label(line, x + 26, y + place * LINE, fill="#1f2328", font_weight=600, font_family="monospace")
+        chart.label(shorten(about, self._cells + 4), x + 26, y + len(lines) * LINE, fill="#57606a", font_size=11)
 
 
 def _in_words(overview: Overview, arranged: Layers, path: list[str]) -> str:

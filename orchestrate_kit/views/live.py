@@ -1,7 +1,7 @@
-"""A plan's tree in a notebook: widgets that follow the plan, and a static copy for the saved file.
+"""A plan's tree in a notebook: one widget that follows the plan, and a static copy for the saved file.
 
-Widgets die with their kernel, and JupyterLab then ignores their fallback. So the static copy is an
-output of its own, which a style rule inside the widget hides for as long as the widget lives.
+A widget dies with its kernel, and JupyterLab then ignores its fallback. So the static copy is an output of its own,
+which the widget hides for as long as it hears from the kernel.
 
 When a newer tree takes over, the copy goes back to showing the plan as it was when its own cell ended. So a saved
 notebook reads in order and each tree agrees with the report below it.
@@ -10,86 +10,155 @@ notebook reads in order and each tree agrees with the report below it.
 import threading
 import time
 import uuid
-from contextlib import suppress
+from html import escape
+from importlib.resources import files
+from queue import SimpleQueue
+from typing import Any
 
+from anywidget import AnyWidget
 from IPython.display import display
+from traitlets import Unicode
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.plan import Plan, session_of
-from orchestrate_kit.reports.overview import Overview
-from orchestrate_kit.views import text
-from orchestrate_kit.views.board import Board
-from orchestrate_kit.views.looks import GREY
+from orchestrate_kit.reports.report import Report
+from orchestrate_kit.views import listening
+from orchestrate_kit.views.board import Board, Scene
+from orchestrate_kit.views.freshness import NotebookEdits, OtherProcesses
+from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.pacing import Pacer
+from orchestrate_kit.views.saved import StaticCopy
 
 STATIC_EVERY = 2.0  # seconds, while a run is under way
+LOOK_EVERY = 1.0  # seconds, for changes by other processes
+TRY_AGAIN_EVERY = 10.0  # seconds, to read a store that could not be read
 _NOTHING = {"text/plain": ""}
 
 
-class LiveTree:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._mark = f"ok-{uuid.uuid4().hex[:8]}"
-        self._painting = threading.Lock()
-        self._due = threading.Event()
-        self._retired = False
-        hide = f".{self._mark}, .jp-OutputArea-child:has(.{self._mark}) {{ display: none; }}"
-        self.board = Board(plan, self.notice, hide)
-        session_of(plan).watchers.add(self)
-        with (pacer := Pacer()):
-            overview = session_of(plan).overview()
-            self.board.update(overview)
-        self._running = overview.activity is not None
-        self._static, self._static_at = self._static_copy(overview), time.monotonic()
-        self._own, self._shows_own_run = self._static, self._running
-        self._widget_output = display(self.board.widget._repr_mimebundle_() | _NOTHING, raw=True, display_id=True)
-        self._static_output = display(self._static, raw=True, display_id=True)
-        threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
+class TreeWidget(AnyWidget):
+    _esm = files(__package__).joinpath("tree.js").read_text("utf-8")
+    _css = files(__package__).joinpath("tree.css").read_text("utf-8")
+    mark = Unicode().tag(sync=True)
 
-    def _static_copy(self, overview: Overview) -> dict[str, str]:
-        lines = text.tree_lines(overview)
-        if overview.activity:
-            lines.append([("Saved in mid-run. After a restart, %recover draws the plan as it is.", GREY)])
-        return {"text/plain": text.as_plain(lines), "text/html": text.as_html(lines, self._mark)}
+
+class LiveTree:
+    """It has two threads. One follows the plan, and the other answers browsers, so that scrolling never waits for a
+    snapshot."""
+
+    def __init__(self, plan: Plan, kernel: Any) -> None:
+        self._session, self._kernel = session_of(plan), kernel
+        self._painting, self._due, self._inbox = threading.Lock(), threading.Event(), SimpleQueue[object]()
+        self._is_retired = False
+        self._report: Report | None = None
+        self._session.watchers.add(self)
+        with (pacer := Pacer()):
+            self._scene = Scene(Outline(self._session.overview()))
+        self._others, self._edits = OtherProcesses(self._session), NotebookEdits(self._session, self._is_running)
+
+        self._widget = TreeWidget(mark=f"ok-{uuid.uuid4().hex[:8]}")
+        self._board = Board(self._session, self._scene, self._widget.send, self.paint)
+        self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
+        self._comm_id = self._widget.model_id
+        listening.listeners[self._comm_id] = self._inbox.put
+        listening.listen_in(kernel)
+
+        self._static = StaticCopy(self._session, self._widget.mark)
+        self._static.renew(self._scene)
+        self._static_at = time.monotonic()
+        self._own, self._shows_own_run = self._static.bundle, self._is_running
+        data, metadata = self._widget._repr_mimebundle_() or ({}, {})
+        self._widget_output = display(data | _NOTHING, metadata=metadata, raw=True, display_id=True)
+        self._static_output = display(self._static.bundle, raw=True, display_id=True)
+        threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
+        threading.Thread(target=self._answer, name="orchestrate_kit clicks", daemon=True).start()
+
+    @property
+    def _is_running(self) -> bool:
+        return self._scene.outline.overview.activity is not None and not self._scene.doubt
 
     def notice(self) -> None:
         self._due.set()
 
-    def paint(self) -> None:
-        with self._painting, suppress(PlanError):  # a store error is reported by the run or the command
-            if self._retired:
-                return
-            self._running = False
-            overview = session_of(self._plan).overview()
-            self._running = overview.activity is not None
-            self.board.update(overview)
-            if not self._running or time.monotonic() - self._static_at > STATIC_EVERY:
-                before, self._static, self._static_at = (self._static, self._static_copy(overview), time.monotonic())
-                if self._static != before:
-                    self._static_output.update(self._static, raw=True)
-            if self._shows_own_run:
-                self._own, self._shows_own_run = self._static, self._running
+    def keep_up(self) -> None:
+        listening.read_stream(self._kernel)
 
-    def end_of_cell(self) -> None:
-        self._shows_own_run = True
-        self.paint()
+    def paint(self, report: Report | None = None) -> None:
+        """`report` is one that has just been made, so its overview need not be worked out again."""
+        with self._painting:
+            if self._is_retired:
+                return
+            scene = self._look(report)
+            if scene.doubt or not scene.outline.overview.activity or time.monotonic() - self._static_at > STATIC_EVERY:
+                self._static_at = time.monotonic()
+                if self._static.renew(scene):
+                    self._static_output.update(self._static.bundle, raw=True)
+            self._scene = replace(scene, saved=self._static.version)
+            if self._shows_own_run:
+                self._own, self._shows_own_run = self._static.bundle, self._is_running
+            self._board.show(self._scene)
+
+    def _look(self, report: Report | None) -> Scene:
+        if doubt := self._others.doubt():
+            return replace(self._scene, doubt=doubt)
+        try:
+            overview = self._edits.marked(report._overview if report else self._session.overview())
+        except PlanError as error:
+            return replace(self._scene, doubt=str(error))
+        printed = self._report._overview if self._report else overview
+        is_old = printed is not overview and (printed.outcome, printed.statuses) != (
+            overview.outcome,
+            overview.statuses,
+        )
+        return Scene(Outline(overview), notices=self._edits.notices, report_is_old=is_old)
+
+    def end_of_run(self, report: Report | None) -> None:
+        """The cell that was waiting for a run has stopped waiting, and is about to print this report."""
+        self._report, self._shows_own_run = report, True
+        self.paint(report)
+
+    def report_as_html(self, report: Report) -> str | None:
+        """The report below the tree has a mark too, so that the widget can hide it once the plan has moved on."""
+        if report is not self._report:
+            return None
+        return f'<pre class="{self._widget.mark}-report tex2jax_ignore mathjax_ignore">{escape(repr(report))}</pre>'
+
+    def after_cell(self) -> None:
+        if not self._scene.doubt and self._edits.check(self._scene.outline.overview):
+            self.paint()
 
     def _follow(self, pacer: Pacer) -> None:
-        while not self._retired:
-            self._due.wait(pacer.rest if self._running else None)
-            self._due.clear()
-            with pacer:
-                self.paint()
-            time.sleep(pacer.rest / 10)  # a burst of commands shares one paint
+        painted = time.monotonic()
+        while not self._is_retired:
+            is_due = self._due.wait(min(pacer.rest, LOOK_EVERY) if self._is_running else LOOK_EVERY)
+            age = time.monotonic() - painted
+            if self._is_running:
+                is_due |= age >= pacer.rest
+                self._board.beat()
+            else:
+                is_due |= self._others.have_changed() or (bool(self._scene.doubt) and age > TRY_AGAIN_EVERY)
+            if is_due:
+                time.sleep(min(pacer.rest / 10, LOOK_EVERY))  # a burst of commands shares one paint
+                self._due.clear()
+                with pacer:
+                    self.paint()
+                painted = time.monotonic()
+
+    def _answer(self) -> None:
+        while (content := self._inbox.get()) is not None:
+            self._board.receive(content)
 
     def retire(self) -> None:
         """Leaves the static copy in the widget's place."""
         with self._painting:
-            self._retired = True
-        session_of(self._plan).watchers.discard(self)
+            self._is_retired = True
+        self._session.watchers.discard(self)
+        del listening.listeners[self._comm_id]
+        self._inbox.put(None)
         self.notice()
         self._widget_output.update(_NOTHING, raw=True)
-        if self._own != self._static:
+        if self._own != self._static.bundle:
             self._static_output.update(self._own, raw=True)
-        for widget in list(self.board.widgets()):
-            widget.close()
+        self._widget.send({"isRetired": True})
+        self._widget.layout.close()
+        self._widget.close()

@@ -21,6 +21,7 @@ LOOKS = {
     DisplayStatus.HELD: Look("‖", "#a68b2a", "cannot start"),
     DisplayStatus.RUNNING: Look("●", "#2f81f7", "running"),
     DisplayStatus.STRANDED: Look("⊘", "#d9730d", "stranded"),
+    DisplayStatus.STALE: Look("≠", "#c4703a", "stale"),
     DisplayStatus.WAITING: Look("◔", "#5f93b8", "waiting for subtasks"),
     DisplayStatus.READY: Look("◆", "#12a594", "ready"),
     DisplayStatus.TOLERATED: Look("!", "#b58a5a", "tolerated"),

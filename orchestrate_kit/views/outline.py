@@ -1,42 +1,53 @@
-"""Which rows of the tree to show, and what each says. Every view of the tree draws these."""
+"""Which rows the tree has, in what order, and what each says. Every view of the tree draws these."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
+from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.reports.explain import dollars, duration
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.looks import LOOKS
 
+SMALL = 36  # rows. A tree that is no larger starts unfolded, and keeps the order in which it was written.
 LARGE = 12  # a parent with more children shows only the first few, the most urgent first
 FIRST_FEW = 6
-MORE_AT_A_TIME = 30
+MOST_SAMPLED = 20  # finished rows that are shown of a fan-out which has stopped half-way
 MAX_INDENT = 10
-_URGENCY = {status: place for place, status in enumerate(DisplayStatus)}
-_GATE = _URGENCY[DisplayStatus.QUESTION]
-_ACTIVE = _URGENCY[DisplayStatus.RUNNING]
+_CALM = (DisplayStatus.WAITING, DisplayStatus.READY, DisplayStatus.QUEUED, DisplayStatus.COMPLETED)
+_URGENCY = {status: place for place, status in enumerate(DisplayStatus) if status not in _CALM}
+_NOT_URGENT = len(DisplayStatus)
+_KIND_WORDS: dict[Kind, str] = {kind: kind.value for kind in Kind if kind is not Kind.GROUP}
 
 
-@dataclass
-class Folds:
+class Folds(Record, frozen=True):
     """What a person has chosen to see."""
 
-    opened: dict[str, bool] = field(default_factory=dict)
-    extra: Counter[str] = field(default_factory=Counter)  # more children to show, by parent
+    opened: dict[str, bool] = {}
+    whole: frozenset[str] = frozenset()  # the large parents of which every child is wanted
     query: str = ""
-    first: int = 0  # the number of rows above the window
 
 
-@dataclass(frozen=True)
-class Row:
-    task: str
-    name: str
+class Line(NamedTuple):
+    """A place in the tree. It is cheap to make, since most are never on the screen."""
+
+    task: Task
     depth: int
+    place: int  # among its siblings, from 1
+    siblings: int
+    is_open: bool | None = None  # None if it has no children
+    left_out: list[Task] | None = None  # if set, the line stands for these children of `task`
+
+
+class Row(Record, frozen=True):
+    """What a line says."""
+
+    name: str
     status: DisplayStatus
-    is_open: bool | None  # None if it has no children
     critical: bool
     gate: bool  # whether others wait for a person to accept it
     model: str
@@ -47,143 +58,121 @@ class Row:
     is_quiet: bool  # whether the note is only information, such as a result's preview, and so is dimmed
 
 
-@dataclass(frozen=True)
-class Gap:
-    """Stands for rows that are not shown: a parent's other children, or those outside the window."""
-
-    depth: int
-    text: str
-    parent: str | None = None
-    scroll: int = 0
-
-
-def counts_text(statuses: Iterable[DisplayStatus]) -> str:
-    counts = Counter(statuses)
-    return ", ".join(f"{counts[status]:,} {LOOKS[status].words}" for status in DisplayStatus if counts[status])
-
-
 class Outline:
-    def __init__(self, overview: Overview, folds: Folds, limit: int) -> None:
-        self._overview, self._folds, self._limit = overview, folds, limit
-        statuses, gates = overview.statuses, set(overview.gates)
+    def __init__(self, overview: Overview) -> None:
+        self.overview = overview
+        self._roots = [task for task in overview.tasks.values() if not task.parent]
         self._urgency = {
-            task: _GATE if task in gates else _URGENCY[statuses[task.id]] for task in overview.tasks.values()
-        }
-        self._cost: Counter[Task] = Counter()
-        self._matches = self._matching(folds.query.strip().casefold())
-        for task in reversed(overview.tasks.values()):
-            if cost := overview.tally(task).cost:
-                self._cost[task] += cost  # type: ignore[assignment]
-            if parent := task.parent:
-                self._cost[parent] += self._cost[task]
-                self._urgency[parent] = min(self._urgency[parent], self._urgency[task])
-        self._critical = critical_tasks(overview)
+            overview.tasks[task]: _URGENCY[status] for task, status in overview.statuses.items() if status in _URGENCY
+        } | dict.fromkeys(overview.gates, _URGENCY[DisplayStatus.QUESTION])
+        self._sampled: dict[Task, int] = {}  # the fan-outs that have stopped half-way, and their ancestors
+        self._cost: dict[Task, float] = {}
+        self._summaries: dict[Task, str] = {}
+        for parent in (task for task in reversed(overview.tasks.values()) if task.children):
+            children = parent.children.values()
+            self._cost[parent] = overview.tally(parent).cost + sum(map(self._cost_of, children))
+            if urgencies := [self._urgency[one] for one in (parent, *children) if one in self._urgency]:
+                self._urgency[parent] = min(urgencies)
+            if parent.definition.kind.is_template and not overview.activity and 0 < len(parent.pending) < len(children):
+                self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: len(children) - len(parent.pending)}
 
-    def _matching(self, query: str) -> set[Task] | None:
-        """The tasks whose id, display status or error holds every word of the query, and their ancestors."""
-        if not query:
-            return None
-        found: set[Task] = set()
-        for task in reversed(self._overview.tasks.values()):
-            status = self._overview.statuses[task.id]
-            text = f"{task.id} {status} {LOOKS[status].words} {task.status.detail}".casefold()
-            if task in found or all(word in text for word in query.split()):
-                found.update(filter(None, (task, task.parent)))
+    def _cost_of(self, task: Task) -> float:
+        return self._cost[task] if task.children else self.overview.tally(task).cost
+
+    def lines(self, folds: Folds) -> Iterator[Line]:
+        matches = self._matching(folds.query.casefold().split()) if folds.query.strip() else None
+        is_small = next(islice(self._walk(folds, matches, all_open=True), SMALL, None), None) is None
+        return self._walk(folds, matches, all_open=is_small or matches is not None)
+
+    @cached_property
+    def _searched(self) -> list[tuple[Task, str]]:
+        statuses, words = self.overview.statuses, {status: f"{status} {look.words}" for status, look in LOOKS.items()}
+        return [
+            (task, f"{task.id} {words[statuses[task.id]]} {task.status.detail}".casefold())
+            for task in self.overview.tasks.values()
+        ]
+
+    def _matching(self, words: list[str]) -> set[Task]:
+        """The tasks whose id, display status or error holds every word, and their ancestors."""
+        left = self._searched
+        for word in words:
+            left = [entry for entry in left if word in entry[1]]
+        found = level = {task for task, _ in left}
+        while level := {task.parent for task in level if task.parent} - found:
+            found = found | level
         return found
 
-    def window(self) -> list[Row | Gap]:
-        """At most `limit` rows, however large the plan."""
-        everything = list(self._walk(all_open=True, most=self._limit + 1))
-        if len(everything) > self._limit:
-            everything = list(self._walk(all_open=False))
-        page = self._limit - 2
-        first = (
-            min(self._folds.first, max(0, len(everything) - 1) // page * page) if len(everything) > self._limit else 0
-        )
-        shown = everything[first : first + page] if len(everything) > self._limit else everything
-        below = [item[0] for item in everything[first + len(shown) :] if not isinstance(item, Gap)]
-        rows = [item if isinstance(item, Gap) else self._row(*item) for item in shown]
-        if first:
-            rows.insert(0, Gap(0, f"{first:,} more above", scroll=first - page))
-        if first + len(shown) < len(everything):
-            rows.append(Gap(0, self._more(below, "more below"), scroll=first + page))
-        return rows
+    def _walk(self, folds: Folds, matches: set[Task] | None, all_open: bool) -> Iterator[Line]:
+        def below(parent: Task | None, depth: int) -> Iterator[Line]:
+            tasks = list(parent.children.values()) if parent else self._roots
+            tasks = tasks if matches is None else [task for task in tasks if task in matches]
+            shown = count = len(tasks)
+            if count > (LARGE if parent else SMALL):
+                urgent = sorted(filter(self._urgency.__contains__, tasks), key=self._urgency.__getitem__)
+                tasks = urgent + [task for task in tasks if task not in self._urgency] if urgent else tasks
+                if parent and matches is None and parent.id not in folds.whole:
+                    shown = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED))
+            for place, task in enumerate(islice(tasks, shown), 1):
+                is_open = folds.opened.get(task.id, all_open or self._starts_open(task)) if task.children else None
+                yield Line(task, depth, place, count, is_open)
+            if parent and shown < count:
+                yield Line(parent, depth, shown + 1, count, left_out=tasks[shown:])
 
-    def _more(self, tasks: list[Task], words: str) -> str:
-        return (
-            f"{len(tasks):,} {words}: {counts_text(self._overview.statuses[task.id] for task in tasks)}"
-            if tasks
-            else words
-        )
+        stack = [below(None, 0)]
+        while stack:
+            for line in stack[-1]:
+                yield line
+                if line.is_open:
+                    stack.append(below(line.task, line.depth + 1))
+                    break
+            else:
+                stack.pop()
 
-    def _walk(self, all_open: bool, most: int | None = None) -> Iterator[tuple[Task, int, bool | None] | Gap]:
-        def walk() -> Iterator[tuple[Task, int, bool | None] | Gap]:
-            roots = self._ordered([task for task in self._overview.tasks.values() if not task.parent], self._limit)
-            stack: list[tuple[Task, int] | Gap] = [(task, 0) for task in reversed(roots)]
-            while stack:
-                if isinstance(item := stack.pop(), Gap):
-                    yield item
-                    continue
-                task, depth = item
-                by_default = all_open or self._matches is not None or self._urgency[task] <= _ACTIVE
-                is_open = self._folds.opened.get(task.id, by_default) if task.children else None
-                yield task, depth, is_open
-                if is_open:
-                    stack += reversed(self._children(task, depth + 1))
+    def _starts_open(self, task: Task) -> bool:
+        return self._urgency.get(task, _NOT_URGENT) <= _URGENCY[DisplayStatus.RUNNING] or task in self._sampled
 
-        return islice(walk(), most)
+    def more(self, tasks: list[Task]) -> str:
+        """The words that stand for tasks which are not shown."""
+        return f"{len(tasks):,} more: {self._counts(task.id for task in tasks)}"
 
-    def _ordered(self, tasks: list[Task], large: int) -> list[Task]:
-        tasks = tasks if self._matches is None else [task for task in tasks if task in self._matches]
-        return sorted(tasks, key=self._urgency.__getitem__) if len(tasks) > large else tasks
+    def _counts(self, tasks: Iterable[str]) -> str:
+        counts = Counter(map(self.overview.statuses.__getitem__, tasks))
+        return ", ".join(f"{counts[status]:,} {LOOKS[status].words}" for status in DisplayStatus if counts[status])
 
-    def _children(self, parent: Task, depth: int) -> list[tuple[Task, int] | Gap]:
-        children = self._ordered(list(parent.children.values()), LARGE)
-        shown = FIRST_FEW + self._folds.extra[parent.id] if len(children) > LARGE else len(children)
-        items: list[tuple[Task, int] | Gap] = [(child, depth) for child in children[:shown]]
-        if children[shown:]:
-            items.append(Gap(min(depth, MAX_INDENT), self._more(children[shown:], "more"), parent.id))
-        return items
-
-    def _row(self, task: Task, depth: int, is_open: bool | None) -> Row:
-        overview, tally, status = (self._overview, self._overview.tally(task), self._overview.statuses[task.id])
+    def row(self, task: Task) -> Row:
+        overview = self.overview
+        tally, status, cost = overview.tally(task), overview.statuses[task.id], self._cost_of(task)
         live = overview.activity.live.get(task.id) if overview.activity else None
-        attempts = live.number if live else tally.attempts
-        seconds = live.seconds if live else tally.seconds
+        attempts, seconds = (live.number, live.seconds) if live else (tally.attempts, tally.seconds)
         cause = overview.cause(task) if status is not DisplayStatus.WAITING else ""
-        note = cause.removeprefix("asks: ").removeprefix("error: ") or self._summary(task)
+        note = cause.removeprefix("asks: ").removeprefix("error: ").replace("`", "") or self._summary(task)
         return Row(
-            task.id,
             printable(task.definition.name),
-            min(depth, MAX_INDENT),
             status,
-            is_open,
             task.id in self._critical,
             status is DisplayStatus.READY and task.spec.gate,
             printable(short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")),
             f"×{attempts}" if attempts > 1 else "",
             duration(seconds) if attempts else "",
-            dollars(self._cost[task]) if self._cost[task] else "",
-            printable(shorten(note.replace("`", "") if cause else note, 240)),
+            dollars(cost) if cost else "",
+            printable(shorten(note, 240)),
             is_quiet=not cause or (status is DisplayStatus.QUEUED and task.id not in overview.obstacles),
         )
+
+    @cached_property
+    def _critical(self) -> set[str]:
+        return set(self.overview.shape.schedule.critical_path) if self.overview.unfinished else set()
 
     def _summary(self, task: Task) -> str:
         source = task.source if task.status.finished else task
         if source.children:
-            return counts_text(self._overview.statuses[child] for child in source.children)
+            if source not in self._summaries:
+                self._summaries[source] = self._counts(source.children)
+            return self._summaries[source]
         if task.status.given:
             return "marked done in the plan"
         return source.status.output.preview if source.status.output and source.definition.kind.has_result else ""
 
 
-_KIND_WORDS: dict[Kind, str] = {kind: kind.value for kind in Kind if kind is not Kind.GROUP}
-
-
 def short_model(model: str | None) -> str:
     return (model or "").rpartition("claude-")[2]
-
-
-def critical_tasks(overview: Overview) -> set[str]:
-    """The tasks on the critical path, or none once the whole plan is finished."""
-    return set(overview.shape.schedule.critical_path) if overview.unfinished else set()

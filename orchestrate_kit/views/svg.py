@@ -21,10 +21,8 @@ class Chart:
             (name.replace("_", "-"), round(value, 1) if isinstance(value, float) else value)
             for name, value in attributes.items()
         )
-        written = " ".join(f'{name}="{escape(str(value))}"' for name, value in pairs)
-        self.elements.append(
-            f"<{tag} {written}>{escape(printable(text)).translate({0xFFFE: None, 0xFFFF: None})}</{tag}>"
-        )
+        written = " ".join(f'{name}="{_escaped(str(value))}"' for name, value in pairs)
+        self.elements.append(f"<{tag} {written}>{_escaped(text)}</{tag}>")
 
     def label(self, text: str, x: float, y: float, **attributes: object) -> None:
         self.add("text", text, **{"x": x, "y": y, "fill": GREY, **attributes})
@@ -49,3 +47,7 @@ class Chart:
 
     def __repr__(self) -> str:
         return printable(self.words)
+
+
+def _escaped(text: str) -> str:
+    return escape(printable(text)).translate({0xFFFE: None, 0xFFFF: None})  # XML cannot hold these two

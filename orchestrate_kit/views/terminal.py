@@ -11,8 +11,9 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
-from orchestrate_kit.views import text
+from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.pacing import Pacer
+from orchestrate_kit.views.text import TextTree
 
 _NEWS = (
     DisplayStatus.RUNNING,
@@ -25,8 +26,8 @@ _NEWS = (
 
 
 def print_tree(plan: Plan, console: Console) -> None:
-    lines = text.tree_lines(session_of(plan).overview(), width=console.width if console.is_terminal else 160)
-    console.print(text.as_rich(lines)) if console.is_terminal else print(text.as_plain(lines), file=console.file)
+    tree = TextTree(Outline(session_of(plan).overview()))
+    console.print(tree.as_rich(console.width)) if console.is_terminal else print(tree.as_plain(160), file=console.file)
 
 
 @contextmanager
@@ -43,8 +44,8 @@ def watching(plan: Plan, console: Console) -> Iterator[None]:
     ) as live:
 
         def paint() -> None:
-            lines = text.tree_lines(session_of(plan).overview(), max(5, console.height - 3), console.width)
-            live.update(text.as_rich(lines), refresh=True)
+            tree = TextTree(Outline(session_of(plan).overview()), max(5, console.height - 3))
+            live.update(tree.as_rich(console.width), refresh=True)
 
         with _repeating(paint):
             yield

@@ -1,73 +1,116 @@
-"""The tree as lines of text: for terminals, and as the static copy that a notebook saves."""
+"""The tree as a table of text: for terminals, and as the static copy that a notebook saves."""
 
+from collections.abc import Callable, Sequence
 from html import escape
+from itertools import islice
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from orchestrate_kit.core.task import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.reports import explain
-from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.looks import GREY, LOOKS
-from orchestrate_kit.views.outline import Folds, Gap, Outline, Row
-
-Line = list[tuple[str, str]]  # pieces of text, each with its colour or ""
+from orchestrate_kit.views.outline import MAX_INDENT, Folds, Outline
 
 NAME_WIDTH = 40
+NARROWEST_NOTE = 20
+Piece = tuple[str, str]  # text, and its colour or ""
 
 
-def tree_lines(overview: Overview, limit: int = 60, width: int = 110) -> list[Line]:
-    done, total = explain.progress(overview)
-    lines: list[Line] = [
-        [(printable(overview.name), ""), (f" · {done:,} of {total:,} done · {explain.spending(overview)}", GREY)]
-    ]
-    window = Outline(overview, Folds(), limit).window()
-    cells = [_cells(row) for row in window if isinstance(row, Row)]
-    widths = [min(NAME_WIDTH, max(map(cell_len, column))) for column in zip(*cells, strict=True)]
-    for row in window:
-        indent = "  " * row.depth
-        if isinstance(row, Gap):
-            lines.append([(_fit(f"{indent}… {row.text}", width), GREY)])
-            continue
-        look, (name, status, *figures) = LOOKS[row.status], map(_padded, _cells(row), widths)
-        line = [
-            (f"{indent}{look.glyph}", look.colour),
-            (name[len(indent) + 1 :], ""),
-            (status, look.colour),
-            ("".join(figures), GREY),
+class Entry(NamedTuple):
+    """One line. It has no cells if it stands for tasks that are not shown."""
+
+    depth: int
+    glyph: Piece
+    cells: list[Piece]
+    note: Piece
+
+
+class TextTree:
+    """`whole_note` may give a longer note for a task than the one in its row. `remarks` go below the tasks."""
+
+    def __init__(
+        self,
+        outline: Outline,
+        limit: int = 60,
+        whole_note: Callable[[Task, str], str] = lambda task, note: note,
+        remarks: Sequence[str] = (),
+    ) -> None:
+        overview, lines = outline.overview, outline.lines(Folds())
+        done, total = explain.progress(overview)
+        self._name, self._remarks = printable(overview.name), list(map(printable, remarks))
+        self._facts = f" · {done:,} of {total:,} done · {explain.spending(overview)}"
+        self._entries: list[Entry] = []
+        for line in islice(lines, limit - 1):
+            depth = min(line.depth, MAX_INDENT)
+            if line.left_out:
+                self._entries.append(Entry(depth, ("…", GREY), [], (outline.more(line.left_out), GREY)))
+                continue
+            row = outline.row(line.task)
+            look, figures = LOOKS[row.status], ((text, GREY) for text in (row.model, row.attempts, row.time, row.cost))
+            cells = [(row.name, ""), (str(row.status), look.colour), *figures]
+            note = (whole_note(line.task, row.note), GREY if row.is_quiet else "")
+            self._entries.append(Entry(depth, (look.glyph, look.colour), cells, note))
+        if below := [task for line in lines for task in line.left_out or [line.task]]:
+            self._entries.append(Entry(0, ("…", GREY), [], (outline.more(below), GREY)))
+
+    def _lines(self, width: int | None) -> list[list[Piece]]:
+        """Pads the cells into columns. With a `width`, notes are cut to fit it."""
+        sizes = [
+            [cell_len(text) + (0 if place else 2 * entry.depth) for place, (text, _) in enumerate(entry.cells)]
+            for entry in self._entries
+            if entry.cells
         ]
-        room = max(20, width - sum(cell_len(text) for text, _ in line))
-        lines.append([*line, (_fit(row.note, room), GREY if row.is_quiet else "")])
-    return lines
+        widths = [min(NAME_WIDTH, max(column)) for column in zip(*sizes, strict=True)]
+        lines = [[(self._name, ""), (self._facts, GREY)]]
+        for depth, (glyph, colour), cells, (note, note_colour) in self._entries:
+            line = [(f"{'  ' * depth}{glyph} ", colour)]
+            for place, (text, colour) in enumerate(cells):
+                room = widths[place] - (0 if place else 2 * depth)
+                line.append((set_cell_size(_fit(text, room), room + 2) if room else "", colour))
+            taken = sum(cell_len(text) for text, _ in line)
+            note = _fit(note, max(NARROWEST_NOTE, width - taken)) if width else note.replace("\n", "\n" + " " * taken)
+            lines.append([*line, (note, note_colour)])
+        return lines + [[(remark, GREY)] for remark in self._remarks]
 
+    def as_plain(self, width: int | None = None) -> str:
+        return "\n".join("".join(text for text, _ in line).rstrip() for line in self._lines(width))
 
-def _cells(row: Row) -> list[str]:
-    return [f"{'  ' * row.depth}  {row.name}", str(row.status), row.model, row.attempts, row.time, row.cost]
+    def as_rich(self, width: int) -> Text:
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(Text.assemble(*line) for line in self._lines(width))
 
-
-def _padded(text: str, width: int) -> str:
-    return set_cell_size(_fit(text, width), width + 2) if width else ""
+    def as_html(self, css_class: str = "") -> str:
+        """A table, whose columns line up in any font and script. It uses only tags that sanitisers let through."""
+        rows, cell = [], "text-align:left;vertical-align:top;padding:2px 14px 2px 0;border:none;max-width:none"
+        for depth, glyph, cells, note in self._entries:
+            lead = "\N{EM SPACE}" * depth + _coloured(glyph) + "\N{NO-BREAK SPACE}"
+            if not cells:
+                rows.append(f'<td colspan="7" style="{cell}">{lead}{_coloured(note)}</td>')
+                continue
+            name, *facts = cells
+            wraps = "normal" if cell_len(name[0]) > NAME_WIDTH else "nowrap"
+            rows.append(
+                f'<td style="{cell};white-space:{wraps};overflow-wrap:anywhere">{lead}{_coloured(name)}</td>'
+                + "".join(f'<td style="{cell};white-space:nowrap">{_coloured(one)}</td>' for one in facts)
+                + f'<td style="{cell};white-space:pre-wrap;overflow-wrap:anywhere;min-width:14em">'
+                + f"{_coloured(note)}</td>"
+            )
+        body = "".join(f'<tr style="background:none;border:none">{row}</tr>' for row in rows)
+        return (
+            f'<div class="{css_class} tex2jax_ignore mathjax_ignore" style="font-size:13px;overflow-x:auto">'
+            f"<div><b>{escape(self._name)}</b>{_coloured((self._facts, GREY))}</div>"
+            f'<table style="margin:4px 0;font-size:13px;table-layout:auto">{body}</table>'
+            + "".join(f"<div>{_coloured((remark, GREY))}</div>" for remark in self._remarks)
+            + "</div>"
+        )
 
 
 def _fit(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
-def as_plain(lines: list[Line]) -> str:
-    return "\n".join("".join(text for text, _ in line).rstrip() for line in lines)
-
-
-def as_rich(lines: list[Line]) -> Text:
-    return Text("\n", no_wrap=True, overflow="ellipsis").join(Text.assemble(*line) for line in lines)
-
-
-def as_html(lines: list[Line], css_class: str = "") -> str:
-    """Only `pre` and `span`, which every notebook viewer's sanitiser lets through."""
-    body = "\n".join(
-        "".join(
-            f'<span style="color:{colour}">{escape(text)}</span>' if colour else escape(text) for text, colour in line
-        )
-        for line in lines
-    )
-    style = "white-space:pre;overflow-x:auto;line-height:1.4"
-    return f'<pre class="{css_class} tex2jax_ignore" style="{style}">{body}</pre>'
+def _coloured(piece: Piece) -> str:
+    text, colour = piece
+    return f'<span style="color:{colour}">{escape(text)}</span>' if colour and text else escape(text)

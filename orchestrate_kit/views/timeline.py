@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
-from rich.cells import set_cell_size
+from rich.cells import cell_len, set_cell_size
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import PlanError
@@ -17,7 +17,7 @@ from orchestrate_kit.views.svg import Chart
 
 MOST_BARS = 5000
 MOST_LANES = 40
-LEFT, WIDTH, LANE = 190.0, 680.0, 20.0
+LEFT, WIDTH, LANE = 196.0, 680.0, 20.0
 COLUMNS = 60  # of the text version
 _TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360))]
 _LOOKS = {
@@ -79,13 +79,17 @@ def timeline(plan: Plan) -> Chart:
 def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_of: Callable[[float], float]) -> float:
     """Draws one lane, and returns its height."""
     height = min(LANE - 6, max(60 / len(tracks), 0.5))
-    chart.label(name if len(name) <= 27 else f"…{name[-26:]}", LEFT - 8, top + 11, text_anchor="end")
+    chart.label(_end_of(name, 25), LEFT - 8, top + 11, text_anchor="end", font_family="monospace")
     for place, track in enumerate(tracks):
         for bar in track:
             x, colour = x_of(bar.start), LOOKS[_LOOKS[bar.ending][1]].colour
             width = max(1.5, x_of(bar.end) - x - 1)
             chart.add("rect", x=x, y=top + place * height, width=width, height=height * 0.9, rx=2, fill=colour)
     return max(LANE, len(tracks) * height + 6)
+
+
+def _end_of(name: str, cells: int) -> str:
+    return name if cell_len(name) <= cells else "…" + set_cell_size(name[::-1], cells - 1)[::-1]
 
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:

@@ -29,11 +29,16 @@ def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:
 
 def missing_names(state: PlanState, namespace: Mapping[str, Any]) -> list[str]:
     """The names that unfinished tasks use, themselves or through their functions, and that are not defined."""
-    tasks = (task for task in state.machine.tasks.values() if not task.status.finished and task.owner is task)
-    used = dict.fromkeys(name for task in tasks for name in _names_in(task.spec, _bound_in(task)))
+    tasks = (task for task in state.machine.tasks.values() if not task.status.finished)
+    return [name for name in names_used(tasks, state, namespace) if name not in namespace]
+
+
+def names_used(tasks: Iterable[Task], state: PlanState, namespace: Mapping[str, Any]) -> list[str]:
+    """The notebook's names that these tasks use, themselves or through their functions."""
+    used = dict.fromkeys(name for task in tasks if task.owner is task for name in _names_in(task.spec, _bound_in(task)))
     read = _globals_read(used, namespace, state.plan.globals_read)
     used |= dict.fromkeys(name for names in read.values() for name in names)
-    return [name for name in used if name not in namespace]
+    return list(used)
 
 
 def _globals_read(

@@ -17,6 +17,7 @@ from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     FINGERPRINT_RULES,
+    NO_TALLY,
     AttemptRecord,
     Batched,
     BatchedRecord,
@@ -35,7 +36,6 @@ from orchestrate_kit.store.records import (
 from orchestrate_kit.store.values import Packed
 
 SMALL_VALUE = 120  # bytes
-NO_TALLY = Tally()
 NO_DECISIONS = Decisions()
 
 

@@ -60,6 +60,11 @@ class Table:
         columns |= {name: _cells(column) for name, column in self.source.items() if name != COST_COLUMN}
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
+    def part(self, rows: slice) -> "Table":
+        source = self.source[rows] if isinstance(self.source, list) else self.source.iloc[rows].copy()
+        index = None if self.index is None else self.index[rows]
+        return dataclasses.replace(self, source=source, names=self.names[rows], row_ids=self.row_ids[rows], index=index)
+
     def stored(self) -> dict[str, Any]:
         fields = {_STORED_AS.get(one.name, one.name): getattr(self, one.name) for one in dataclasses.fields(self)}
         return {name: value for name, value in fields.items() if name != "index" or value is not None}

@@ -1,0 +1,93 @@
+"""Notices the two things that put a tree out of date without any command: another process, and the notebook's code."""
+
+from orchestrate_kit.client import SessionClient
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.wording import listing
+from orchestrate_kit.engine.commands import LookAtFile
+from orchestrate_kit.engine.queries import FindNamesUsed, FindStale
+from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.store.database import Stamp
+
+MOST_CHECKED = 5000  # finished tasks. Checking more would hold up the cell that defined a name again.
+
+
+class OtherProcesses:
+    """Reading the store locks it, so we wait until whoever has changed it has finished with it."""
+
+    def __init__(self, session: SessionClient) -> None:
+        self._session = session
+        self._before: Stamp | None = None  # at the previous look
+        self._shown: Stamp | None = None  # when the tree was last drawn
+
+    def have_changed(self) -> bool:
+        """Whether the tree should be drawn again. Call this about once a second."""
+        before, now = self._before, self._session.send(LookAtFile())
+        self._before = now
+        is_news = now != self._shown and (now == before or (_doubt_from(now) and not _doubt_from(self._shown)))
+        self._shown = now if is_news else self._shown
+        return bool(is_news)
+
+    def doubt(self) -> str:
+        """Why the store should not be read now, if there is a reason."""
+        return _doubt_from(self._session.send(LookAtFile()))
+
+
+def _doubt_from(stamp: Stamp | None) -> str:
+    """A store has a write-ahead log from its first commit until it is closed."""
+    if stamp == ():
+        return "The plan's store has been deleted or moved."
+    if stamp and len(stamp) > 1:
+        return "Another process is running this plan, or died while it was. `%plan status` tries to read it."
+    return ""
+
+
+class NotebookEdits:
+    """Finds the results that went stale when a name that the plan uses was defined again.
+
+    Checking evaluates the plan's expressions, so it is done between cells, and only when there is cause.
+    """
+
+    def __init__(self, session: SessionClient, is_checked: bool) -> None:
+        self.notices: tuple[str, ...] = ()
+        self._session, self._is_checked = session, is_checked
+        self._bound = self._bindings()
+        self._used: tuple[object, set[str]] = (None, set())
+        self._stale: dict[str, tuple[int, str]] = {}  # by task: the attempt that is stale, and why
+
+    def _bindings(self) -> dict[str, int]:
+        return {name: id(value) for name, value in list(self._session.namespace.items()) if name[:1] != "_"}
+
+    def check(self, overview: Overview) -> bool:
+        """Says whether it has found anything new."""
+        before, self._bound = self._bound, self._bindings()
+        rebound = {name for name, _ in self._bound.items() - before.items()}
+        is_due, self._is_checked = not self._is_checked, True
+        try:
+            if not overview.tallies or not (rebound or is_due):
+                return False
+            if self._used[0] is not overview.shape and rebound:
+                self._used = (overview.shape, self._session.send(FindNamesUsed()))
+            edited = sorted(rebound & self._used[1])
+            if len(overview.tasks) - len(overview.unfinished) > MOST_CHECKED:
+                if edited:
+                    self.notices = (f"{listing(edited)} changed, so results may be stale. `%plan why` finds out.",)
+                return bool(edited)
+            if not (edited or is_due):
+                return False
+            reasons, _ = self._session.send(FindStale())
+        except PlanError:  # the store is in use, and the tree says so already
+            return False
+        known, tasks = self._stale, overview.tasks
+        self._stale = {task: (tasks[task].status.attempt, why) for task, why in reasons.items() if task in tasks}
+        return self._stale != known
+
+    def marked(self, overview: Overview) -> Overview:
+        tasks = overview.tasks
+        if overview.activity:
+            self.notices = ()
+        reasons = {
+            task: why
+            for task, (attempt, why) in self._stale.items()
+            if task in tasks and tasks[task].status.attempt == attempt and not tasks[task].runnable
+        }
+        return overview.with_stale(reasons) if reasons else overview

@@ -1,0 +1,57 @@
+"""The static copy of a tree: what the notebook's file keeps, and what shows wherever the widget cannot."""
+
+from contextlib import suppress
+
+from orchestrate_kit.client import SessionClient
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.queries import ReadResultText
+from orchestrate_kit.reports.explain import word
+from orchestrate_kit.views.board import Scene
+from orchestrate_kit.views.text import TextTree
+
+LONGEST_RESULT = 1000  # characters
+
+
+class StaticCopy:
+    """`mark` is the CSS class by which the widget finds it on the page."""
+
+    def __init__(self, session: SessionClient, mark: str) -> None:
+        self.version = 0
+        self.bundle: dict[str, str] = {}
+        self._session, self._mark = session, mark
+        self._results: dict[int, str] = {}  # by output record
+
+    def renew(self, scene: Scene) -> bool:
+        """Says whether it has changed."""
+        overview = scene.outline.overview
+        remarks = {
+            "This copy was made in mid-run. After a restart, %recover draws the plan as it is.": overview.activity,
+            "The plan has moved on since the report below was printed.": scene.report_is_old,
+            overview.failure: overview.failure,
+            scene.doubt: scene.doubt,
+        }
+        can_read = not (overview.activity or scene.doubt)
+        tree = TextTree(
+            scene.outline,
+            whole_note=lambda task, note: self._whole_result(task, note, can_read),
+            remarks=[text for text, applies in remarks.items() if applies],
+        )
+        if (plain := tree.as_plain()) == self.bundle.get("text/plain"):
+            return False
+        self.version += 1
+        self.bundle = {"text/plain": plain, "text/html": tree.as_html(f"{self._mark} ok-version-{self.version}")}
+        return True
+
+    def _whole_result(self, task: Task, note: str, can_read: bool) -> str:
+        output = task.source.status.output
+        if not (output and note == output.preview and note.endswith("…")):
+            return note
+        if output.record not in self._results and can_read:
+            with suppress(PlanError):
+                text = printable(self._session.send(ReadResultText(task.id)) or note).strip()
+                if (over := len(text) - LONGEST_RESULT) > 0:
+                    text = f"{text[:LONGEST_RESULT]}… [{over:,} more characters: %plan show {word(task.id)}]"
+                self._results[output.record] = text
+        return self._results.get(output.record, note)
