@@ -86,6 +86,7 @@ def served(root, environment):
         [
             *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
             *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", "--LabApp.extension_manager=readonly"),
+            "--JupyterNotebookApp.expose_app_in_browser=True",
         ],
         env={**os.environ, **environment, **{name: str(state / folder) for name, folder in folders.items()}},
         cwd=root,

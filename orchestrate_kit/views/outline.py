@@ -73,8 +73,10 @@ class Outline:
             self._cost[parent] = overview.tally(parent).cost + sum(map(self._cost_of, children))
             if urgencies := [self._urgency[one] for one in (parent, *children) if one in self._urgency]:
                 self._urgency[parent] = min(urgencies)
-            if parent.definition.kind.is_template and not overview.activity and 0 < len(parent.pending) < len(children):
-                self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: len(children) - len(parent.pending)}
+            finished = len(children) - len(parent.pending)
+            can_be_sample = finished and parent.definition.kind.is_template and not overview.activity
+            if can_be_sample and any(row.runnable for row in parent.pending.values()):
+                self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: finished}
 
     def _cost_of(self, task: Task) -> float:
         return self._cost[task] if task.children else self.overview.tally(task).cost

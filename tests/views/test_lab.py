@@ -87,7 +87,8 @@ def test_typing_and_clicks_arrive_whole_while_the_cell_is_busy(opened, api, wher
         card(cell, "scope").get_by_role("textbox").press_sequentially("Adults aged 18 to 35")
         button(card(cell, "scope"), "Answer").click()
         expect(row(cell, "scope")).to_contain_class("ok-ready")
-        card(cell, "size").get_by_role("textbox").press_sequentially("00\n")
+        card(cell, "size").get_by_role("textbox").click()
+        lab.page.keyboard.type("00\n")
         expect(row(cell, "size")).to_contain_class("ok-ready")
         assert "Adults aged 18 to 35\n" in last_prompt(api, "scope")
         assert "Give 2500\n" in last_prompt(api, "size")
@@ -240,9 +241,9 @@ def test_the_tree_follows_an_edited_function_a_retry_and_another_process(opened)
     plan = """%%plan p --run
 tasks:
   made: {python: make}
-  check: {shell: test -e mended, retries: 0, estimate: 100}
+  check: {shell: test -e mended, retries: 0}
   gate: {shell: echo, gate: true}
-  after: {shell: echo, needs: [gate, check]}
+  after: {shell: echo, needs: [gate, check], estimate: 100}
 """
     cells = [f"{LOAD}\ndef make(): return 1", plan, "p.run(until='made');", "def make(): return 2", "p.run();"]
     with opened(cells) as lab:
@@ -278,7 +279,7 @@ def fill_the_disk():
     plan = "%%plan p\ntasks: {a: {shell: echo, check: lenient, gate: true}, b: {python: fill_the_disk, needs: a}}"
     with opened([code, plan, "%plan run --background", "%plan why"]) as lab:
         lab.run_to(2)
-        expect(lab.cell(2).locator(".ok-header")).to_contain_text("Warning: The check lenient returned")
+        expect(lab.cell(2).locator(".ok-header").first).to_contain_text("Warning: The check lenient returned")
         lab.run(3)
         expect(lab.cell(3)).to_contain_text("Warning: The check `lenient` returned")
         button(lab.cell(2), "Accept").click()

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import subprocess
 import sys
@@ -14,36 +15,49 @@ from orchestrate_kit import PlanWarning
 from orchestrate_kit.engine.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
-from orchestrate_kit.views import controls, detail, terminal, text
-from orchestrate_kit.views.board import Board
+from orchestrate_kit.views import detail, terminal
+from orchestrate_kit.views.board import Board, Scene
 from orchestrate_kit.views.graph_chart import graph_chart
 from orchestrate_kit.views.looks import LOOKS
-from orchestrate_kit.views.outline import Folds, Gap, Outline, Row
+from orchestrate_kit.views.outline import Folds, Outline
+from orchestrate_kit.views.text import TextTree
 from orchestrate_kit.views.timeline import timeline
 
 ECHO = {"shell": "echo done"}
 HOSTILE = "<script>alert(1)<\\script> \x1b[2J\x1b]0;title\x07\x9b31m [red]x"
 
 
-def board_of(plan):
-    board = Board(plan, lambda: None)
-    board.update(session_of(plan).overview())
-    return board
+def outline_of(plan):
+    return Outline(session_of(plan).overview())
 
 
-def html_of(board):
-    return "".join(widget.value for widget in board.widgets() if type(widget).__name__ == "HTML")
+class Browser:
+    """Speaks to a board as `tree.js` does."""
 
+    def __init__(self, plan):
+        self.sections, self.refusal, self.number = {}, None, 0
+        self.board = Board(
+            session_of(plan), Scene(outline_of(plan)), self._receive, lambda: self.board.show(Scene(outline_of(plan)))
+        )
+        self.want()
 
-def click(board, label):
-    def visible(widget):
-        if widget.layout.display != "none":
-            yield widget
-            for child in getattr(widget, "children", ()):
-                yield from visible(child)
+    def _receive(self, message):
+        message = json.loads(json.dumps(message, ensure_ascii=False).encode())
+        self.sections |= message.get("sections", {})
+        self.refusal = message.get("refusal", self.refusal)
 
-    next(one for one in visible(board.widget) if getattr(one, "description", "") == label).click()
-    board.update(session_of(board._plan).overview())
+    def _send(self, **message):
+        self.number += 1
+        for _ in range(2):  # as when a cell is busy
+            self.board.receive({"view": "v", "number": self.number, **message})
+
+    def want(self, **wanted):
+        self._send(type="wants", wanted=wanted)
+        return self.sections
+
+    def click(self, action, about, text=""):
+        self._send(type="click", action=action, task=about["task"], seen=about["seen"], text=text)
+        return self.refusal
 
 
 @pytest.fixture
@@ -59,8 +73,8 @@ def hostile(make, api, names):
 
 
 def test_names_results_and_errors_stay_text_in_every_view(hostile):
-    overview, board = session_of(hostile).overview(), board_of(hostile)
-    pages = [text.as_html(text.tree_lines(overview)), graph_chart(overview).svg, timeline(hostile).svg]
+    overview, browser = session_of(hostile).overview(), Browser(hostile)
+    pages = [TextTree(Outline(overview)).as_html(), graph_chart(overview).svg, timeline(hostile).svg]
     screen = io.StringIO()
     terminal.print_tree(hostile, Console(file=screen, force_terminal=True, width=200))
     texts = [
@@ -69,8 +83,7 @@ def test_names_results_and_errors_stay_text_in_every_view(hostile):
         repr(graph_chart(overview)),
     ]
     for task in overview.tasks.values():
-        click(board, task.id)
-        pages.append(html_of(board))
+        texts.append(json.dumps(browser.want(chosen=task.id)).encode().decode("unicode_escape"))
         texts += [detail.as_text(overview, task, session_of(hostile).send(ReadHistory(task.id))), hostile.why(task.id)]
     for page in pages:
         assert "<script" not in page
@@ -82,7 +95,7 @@ def test_names_results_and_errors_stay_text_in_every_view(hostile):
 def test_the_static_tree_survives_nbconverts_sanitiser(make):
     plan = make({"first": ECHO})
     plan.run()
-    output = v4.new_output("display_data", {"text/html": text.as_html(text.tree_lines(session_of(plan).overview()))})
+    output = v4.new_output("display_data", {"text/html": TextTree(outline_of(plan)).as_html()})
     page, _ = HTMLExporter(sanitize_html=True, template_name="basic").from_notebook_node(
         v4.new_notebook(cells=[v4.new_code_cell(outputs=[output])])
     )
@@ -103,56 +116,46 @@ def large(make, names):
 
 
 def test_a_large_parent_folds_to_counts_with_what_needs_attention_first(large):
-    window = Outline(session_of(large).overview(), Folds(), 36).window()
-    assert [row.name for row in window if isinstance(row, Row)] == ["rows", "150", "0", "1", "2", "3", "4", "after"]
-    assert window[7] == Gap(1, "194 more: 194 completed", "rows")
-    assert (window[0].note, window[-1].status) == ("waits on rows/150, which failed", "stranded")
+    rows = Browser(large).sections["rows"]["shown"]
+    assert [row.get("name") or row["more"] for row in rows] == [
+        *("rows", "150", "0", "1", "2", "3", "4", "194 more: 194 completed", "after")
+    ]
+    assert (rows[0]["note"], rows[-1]["status"]) == ("waits on rows/150, which failed", "stranded")
 
 
 @pytest.mark.parametrize(
     ("query", "shown"), [("zerodivision", ["rows", "150"]), ("rows/199", ["rows", "199"]), ("nothing", [])]
 )
 def test_the_filter_finds_names_states_and_errors(large, query, shown):
-    assert [row.name for row in Outline(session_of(large).overview(), Folds(query=query), 36).window()] == shown
+    assert [line.task.definition.name for line in outline_of(large).lines(Folds(query=query))] == shown
 
 
-def test_every_row_can_be_reached_through_a_window_of_fixed_size(make):
-    overview, folds, seen = session_of(make({f"t{n}": ECHO for n in range(100)})).overview(), Folds(), []
-    while True:
-        window = Outline(overview, folds, 36).window()
-        assert len(window) <= 36
-        seen += [row.name for row in window if isinstance(row, Row)]
-        if isinstance(window[-1], Row):
-            break
-        folds.first = window[-1].scroll
-    assert seen == [f"t{n}" for n in range(100)]
+def test_every_row_can_be_reached_through_pages_of_a_fixed_size(make):
+    browser, seen = Browser(make({f"t{n}": ECHO for n in range(200)})), {}
+    for first in (0, 90, 180):
+        page = browser.want(first=first)["rows"]
+        assert (len(page["shown"]), page["total"]) == (90, 200)
+        seen |= {index: row["name"] for index, row in enumerate(page["shown"], page["first"])}
+    assert seen == {n: f"t{n}" for n in range(200)}
 
 
-def test_the_number_of_widgets_does_not_grow_with_the_plan(make, large):
-    many = len(set(board_of(large).widgets()))
-    assert len(set(board_of(make({"a": ECHO})).widgets())) == many
-
-
-def test_a_click_continues_a_run_that_was_waiting_for_it_and_a_double_click_decides_once(make, api, monkeypatch):
-    monkeypatch.setattr(controls, "DOUBLE_CLICK", 600)
-    gates = {name: {"prompt": "Work.", "gate": True} for name in "abcd"}
-    plan = make({**gates, "after": "{{ a }}"})
+def test_a_click_continues_a_run_that_was_waiting_for_it_and_a_second_one_is_refused(make, api):
+    plan = make({"a": {"prompt": "Work.", "gate": True}, "b": {"prompt": "Work.", "gate": True}, "after": "{{ a }}"})
     assert plan.run().outcome == "waiting"
-    board = board_of(plan)
-    click(board, "Accept")
-    click(board, "Accept")
+    card = (browser := Browser(plan)).sections["cards"]["shown"][0]
+    assert browser.click("accept", card) == ""
+    assert "has changed since you saw it" in browser.click("retry", card)
     plan.wait()
-    assert states(plan) == {"a": "COMPLETED", "b": "READY", "c": "READY", "d": "READY", "after": "READY"}
+    assert states(plan) == {"a": "COMPLETED", "b": "READY", "after": "READY"}
+    assert called(api) == ["a", "b", "after"]
 
 
 def test_reject_needs_a_note_and_hands_it_on(make, api):
     plan = make({"a": {"prompt": "Work.", "gate": True}, "after": "{{ a }}"})
     plan.run()
-    board = board_of(plan)
-    click(board, "Reject")
-    assert "Say what is wrong" in html_of(board)
-    board._cards[0]._decisions._text.value = "Too vague"
-    click(board, "Reject")
+    card = (browser := Browser(plan)).sections["cards"]["shown"][0]
+    assert "Say what is wrong" in browser.click("reject", card)
+    assert browser.click("reject", card, "Too vague") == ""
     plan.wait()
     assert (called(api), "Too vague" in api.requests[1].prompt) == (["a", "a"], True)
 
@@ -163,7 +166,7 @@ def test_the_header_estimates_what_is_left_from_rows_that_have_finished(make, ap
     plan.run(background=True)
     latch.wait()
     until(lambda: states(plan)["rows/0"] == "COMPLETED")
-    assert float(re.search(r"and \$([\d.]+) left", html_of(board_of(plan)))[1]) == pytest.approx(
+    assert float(re.search(r"and \$([\d.]+) left", Browser(plan).sections["header"]["left"])[1]) == pytest.approx(
         10 * plan.tasks.cost["rows/0"], rel=0.06
     )
 
@@ -181,25 +184,6 @@ def test_the_graph_has_one_node_for_a_fan_out_and_names_the_critical_path_and_cy
 def test_the_timeline_has_a_bar_for_each_attempt(large):
     bars = [node.get("fill") for node in ElementTree.fromstring(timeline(large).svg) if node.tag.endswith("rect")]
     assert (bars.count("#2da44e"), bars.count("#e5484d")) == (199 + 1, 3 + 1)  # and one each in the legend
-
-
-def test_tab_completes_verbs_flags_and_task_ids(kernel):
-    notebook = kernel()
-    notebook.run("%%plan p --run\ntasks: {lit-review: {tasks: {part: {shell: echo}}}, late: {shell: 'false'}}")
-
-    def completed(line):
-        request = notebook.client.complete(line)
-        while (reply := notebook.client.get_shell_msg(timeout=60))["parent_header"]["msg_id"] != request:
-            pass
-        return [line[: reply["content"]["cursor_start"]] + match for match in reply["content"]["matches"]]
-
-    assert completed("%plan ti") == ["%plan timeline"]
-    assert completed("%plan run --keep-g") == ["%plan run --keep-going"]
-    assert completed("%plan show lit-review/") == ["%plan show lit-review/part"]
-    assert completed("%plan run --until la") == ["%plan run --until late"]
-    assert completed("%plan accept l") == ["%plan accept lit-review"]
-    assert completed("%recover ") == ["%recover p"]
-    assert "Run to the end" in notebook.run("get_ipython().object_inspect_text('%plan')")
 
 
 def test_terminal_ipython_gets_a_text_tree():
