@@ -83,7 +83,7 @@ class Outline:
 
     def lines(self, folds: Folds) -> Iterator[Line]:
         matches = self._matching(folds.query.casefold().split()) if folds.query.strip() else None
-        is_small = next(islice(self._walk(folds, matches, all_open=True), SMALL, None), None) is None
+        is_small = next(islice(self._walk(Folds(), None, all_open=True), SMALL, None), None) is None
         return self._walk(folds, matches, all_open=is_small or matches is not None)
 
     @cached_property

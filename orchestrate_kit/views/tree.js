@@ -12,6 +12,7 @@ const SETTLE = 500; // ms after a click or a move of the buttons, during which a
 const PATIENCE = 2500; // ms that the kernel has to answer
 const SILENCE = 20000; // ms without a word, during a run, after which we say so
 const MORE_CARDS = 10;
+const KEPT_END = 5; // characters
 const SAID_IN_THE_ROW = ["question", "failed", "deadlocked", "held", "stranded", "stale", "tolerated"];
 const BUSY = "A cell may be running, and this kernel holds clicks back until it ends. " +
   "`%plan run --background` leaves the kernel free.";
@@ -266,7 +267,7 @@ class Rows {
     const [word, like] = row.gate ? ["gate", "question"] : [SAID_IN_THE_ROW.includes(row.status) && row.status, row.status];
     return [
       h("span.ok-fold", {}, row.isOpen == null ? "" : row.isOpen ? "▾" : "▸"),
-      h("span.ok-name", { style, title: row.task }, this.tree.glyph(row.status), ` ${row.name}`),
+      h("span.ok-name", { style, title: row.task }, this.tree.glyph(row.status), halves(row.name)),
       h("span.ok-model", {}, row.model),
       h("span.ok-figure", {}, row.attempts),
       h("span.ok-figure.ok-time", {}, row.time),
@@ -354,6 +355,14 @@ class Rows {
 }
 
 const keyOf = (row) => `${row.more ? "more" : "task"} ${row.task}`;
+
+/** A name that does not fit loses its middle, since long names often differ only at the end. */
+function halves(name) {
+  const letters = [...name];
+  const end = letters.length > 2 * KEPT_END ? letters.splice(-KEPT_END) : [];
+  return [h("span.ok-start", {}, ` ${letters.join("")}`), h("span", {}, end.join(""))];
+}
+
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widthOf(text, element) {

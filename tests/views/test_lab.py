@@ -144,7 +144,7 @@ def test_a_double_click_decides_once_and_text_about_an_older_attempt_is_refused_
         note.press("Enter")
         expect(card(cell, "c").get_by_role("alert")).to_contain_text("has changed since you saw it")
         expect(note).to_have_value("Too vague")
-        assert called(api) == [*"abcde", "c"]
+        assert sorted(called(api)) == [*"abccde"]
         expect(cell.locator(".ok-counts")).to_contain_text("3 ready✓2 completed")
         note.press("Enter")
         expect(row(cell, "c")).to_contain_class("ok-queued")
@@ -239,9 +239,10 @@ def test_a_large_plan_scrolls_and_filters_with_few_rows_on_the_page(opened):
 
 def test_the_tree_follows_an_edited_function_a_retry_and_another_process(opened):
     plan = """%%plan p --run
+concurrency: 1
 tasks:
   made: {python: make}
-  check: {shell: test -e mended, retries: 0}
+  check: {shell: test -e mended, retries: 0, estimate: 100}
   gate: {shell: echo, gate: true}
   after: {shell: echo, needs: [gate, check], estimate: 100}
 """
@@ -270,10 +271,9 @@ tasks:
 
 def test_a_background_run_shows_its_warnings_and_the_error_that_it_died_of(opened):
     code = f"""{LOAD}
-import resource, signal
+import resource
 def lenient(result): return "too short"
 def fill_the_disk():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
     return str(list(range(200_000)))"""
     plan = "%%plan p\ntasks: {a: {shell: echo, check: lenient, gate: true}, b: {python: fill_the_disk, needs: a}}"

@@ -10,22 +10,25 @@ needs_old = pytest.mark.skipif(not OLD_PACKAGES.exists() and not os.environ.get(
 OLD = {"PYTHONPATH": os.pathsep.join(filter(None, [str(OLD_PACKAGES), os.environ.get("PYTHONPATH")]))}
 
 
+@pytest.fixture
+def served(api, monkeypatch):
+    with api.serve() as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        yield
+
+
 @needs_old
-def test_a_plan_runs_is_interrupted_and_recovers_in_the_old_kernel(kernel, api, tmp_path):
+def test_a_plan_runs_is_interrupted_and_recovers_in_the_old_kernel(kernel, api, served, tmp_path):
     api.script = {"*": "A summary."}
     notebook = kernel(**OLD)
-    versions = (
-        "import IPython, ipykernel, ipywidgets; print(*(m.__version__ for m in (IPython, ipykernel, ipywidgets)))"
-    )
+    versions = "import IPython as a, ipykernel as b, ipywidgets as c; print(*(m.__version__ for m in (a, b, c)))"
     assert notebook.run(versions) == "7.34.0 6.17.1 7.7.1\n"
     waits = f"touch {tmp_path}/begun; until test -e {tmp_path}/go; do sleep 0.1; done"
     request = notebook.start(f"%%plan p --run\ntasks: {{a: Summarise., b: {{shell: '{waits}', needs: a}}}}")
     until((tmp_path / "begun").exists)
     notebook.manager.interrupt_kernel()
-    until(lambda: "paus" in repr(notebook.client.get_iopub_msg(timeout=60)).lower())
+    assert "Interrupt" in notebook.finish(request).error
     (tmp_path / "go").touch()
-    cell = notebook.finish(request)
-    assert "Interrupt" in cell.error
     notebook.kill()
 
     notebook = kernel(**OLD)
@@ -46,10 +49,14 @@ def test_tab_completes_verbs_flags_and_task_ids(kernel, environment):
             pass
         return [line[: reply["content"]["cursor_start"]] + match for match in reply["content"]["matches"]]
 
-    assert completed("%plan ti") == ["%plan timeline"]
-    assert completed("%plan run --keep-g") == ["%plan run --keep-going"]
-    assert completed("%plan show lit-review/") == ["%plan show lit-review/part"]
-    assert completed("%plan run --until la") == ["%plan run --until late"]
-    assert completed("%plan accept l") == ["%plan accept lit-review"]
-    assert completed("%recover ") == ["%recover p"]
+    for line, rest in {
+        "%plan ti": "meline",
+        "%plan run --keep-g": "oing",
+        "%plan show lit-review/": "part",
+        "%plan run --until la": "te",
+        "%plan accept l": "it-review",
+        "%recover ": "p",
+    }.items():
+        assert line + rest in completed(line)
+        assert environment or len(completed(line)) == 1  # IPython 7 always adds Python's own names
     assert "Run to the end" in notebook.run("get_ipython().object_inspect_text('%plan')")

@@ -130,6 +130,12 @@ def test_the_filter_finds_names_states_and_errors(large, query, shown):
     assert [line.task.definition.name for line in outline_of(large).lines(Folds(query=query))] == shown
 
 
+def test_asking_for_the_rest_of_a_finished_fan_out_leaves_it_open(make, names):
+    names["same"] = lambda item: item
+    (plan := make({"rows": {"for_each": "range(50)", "python": "same"}})).run()
+    assert Browser(plan).want(folds={"whole": ["rows"]})["rows"]["total"] == 51
+
+
 def test_every_row_can_be_reached_through_pages_of_a_fixed_size(make):
     browser, seen = Browser(make({f"t{n}": ECHO for n in range(200)})), {}
     for first in (0, 90, 180):
