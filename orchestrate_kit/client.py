@@ -1,6 +1,5 @@
 """One user's connection to a plan's session. `Plan`, the verbs and the views all go through this."""
 
-import inspect
 import sys
 import warnings
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnap
 from orchestrate_kit.engine.queries import ReadPastResult
 from orchestrate_kit.engine.session import Sender, session_for
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
+from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.report import Report
@@ -30,8 +30,10 @@ class SessionClient:
     """It holds what cannot travel in a command: the user's namespace, and their client for the models' API."""
 
     def __init__(self, path: Path, namespace: Mapping[str, Any] | None, model_client: Any) -> None:
-        if model_client is not None and not inspect.iscoroutinefunction(getattr(model_client, "close", None)):
-            raise PlanError("`client` must be an async Anthropic client, such as `anthropic.AsyncAnthropic()`.")
+        if model_client is not None and not is_async_client(model_client):
+            raise PlanError(
+                "`client` must be an async Anthropic or OpenAI client, such as `anthropic.AsyncAnthropic()`."
+            )
         self.path, self.model_client = path, model_client
         self.namespace = vars(sys.modules["__main__"]) if namespace is None else namespace
         self._session = session_for(path)

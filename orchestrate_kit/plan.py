@@ -117,6 +117,7 @@ class Plan:
         keep_going: bool = False,
         background: bool = False,
         executor: Any = None,
+        offline: bool = False,
     ) -> Report:
         """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored. In a
         notebook it then stops the cell and those that are queued; in a script, `run` returns.
@@ -127,9 +128,16 @@ class Plan:
         keep_going: do not abort when most of the critical path is blocked.
         background: return at once, with the outcome `running`; `wait` gives the final report.
         executor: a `concurrent.futures.Executor` or a Dask client, for the Python and shell tasks.
+        offline: send no request. One that is not on record waits, and says how it differs from the nearest.
         """
         self._session.start(
-            executor, until=until, sample=sample, budget=budget, concurrency=concurrency, keep_going=keep_going
+            executor,
+            until=until,
+            sample=sample,
+            budget=budget,
+            concurrency=concurrency,
+            keep_going=keep_going,
+            offline=offline,
         )
         return self._session.report() if background else self._session.wait()
 
@@ -242,7 +250,7 @@ class Plan:
         return export(contents, self._session.overview(contents.snapshot), Path(folder))
 
     def sql(self, query: str) -> "pd.DataFrame":
-        """Queries the store's views: tasks, attempts, results, calls, events and runs."""
+        """Queries the store's views: tasks, attempts, results, calls, requests, events and runs."""
         return self._session.sql(query)
 
     def __reduce__(self) -> NoReturn:

@@ -28,7 +28,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has a folder of its own, a dummy key, and a base URL on loopback where nothing listens."""
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "ORCHESTRATE_"))]:
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "ORCHESTRATE_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")

@@ -5,7 +5,9 @@ import threading
 import time
 from pathlib import Path
 
+import anthropic
 import duckdb
+import httpx2
 
 from orchestrate_kit import Plan
 from orchestrate_kit.plan import session_of
@@ -48,6 +50,18 @@ def restarted(plan, names=None, client=None, keep=None):
         with duckdb.connect(copy) as db:
             db.execute(f"DELETE FROM journal WHERE NOT ({keep})")
     return Plan.recover(plan.name, names or {}, home, client)
+
+
+def real_client(api):
+    """A client that the engine takes for a real one, although `api` answers it. It is not told which task calls."""
+
+    async def handle(request):
+        response = await api._handle(request)
+        body = (await response.aread()).replace(b"_scripted_", b"_")
+        return httpx2.Response(response.status_code, content=body, headers=response.headers)
+
+    transport = httpx2.AsyncClient(transport=httpx2.MockTransport(handle))
+    return anthropic.AsyncAnthropic(api_key="dummy", base_url="http://127.0.0.1:9", http_client=transport)
 
 
 class Latch:

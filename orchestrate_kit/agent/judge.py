@@ -9,7 +9,7 @@ from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.models.calls import Caller
-from orchestrate_kit.models.messages import Request
+from orchestrate_kit.models.messages import Asker, Request
 
 FEWEST_TOKENS = 16_000  # the judge's lowest `max_tokens`; the model's thinking counts towards it
 _VERDICT = {
@@ -26,7 +26,9 @@ async def judge(caller: Caller, brief: prompts.Brief, result: str, files: Mappin
     """
     content, room = prompts.judge_content(brief, result, files), max(max_tokens, FEWEST_TOKENS)
     try:
-        request = Request(caller.pricing.model, prompts.JUDGE, [content], room, schema=_VERDICT)
+        request = Request(
+            caller.model.id, prompts.JUDGE, [content], room, schema=_VERDICT, asker=Asker(brief.task, is_judge=True)
+        )
         text = (await caller.ask(request, "judge")).text
     except Failure as failure:
         raise Failure(f"The judge gave no verdict. {failure.detail}") from None

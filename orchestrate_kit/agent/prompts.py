@@ -88,7 +88,7 @@ TOOLS = {
 class Brief:
     """All that a fresh agent is told about its task."""
 
-    task: str
+    task: str  # its id, which the model is never told
     text: str
     context: str = ""
     goals: Sequence[tuple[str, str]] = ()  # of its ancestors, outermost first
@@ -130,6 +130,19 @@ def worker_content(brief: Brief) -> list[Text | Media]:
     return _content(brief, sections)
 
 
+def bare_content(brief: Brief) -> str | list[Text | Media]:
+    """Only what the researcher wrote or attached: the plan's context, the files, then the prompt. An image stands where
+    the text inserts it."""
+    text = "\n\n".join(filter(str.strip, [brief.context, *(text for _, text in brief.inputs), brief.text]))
+    text, media = text.encode(errors="replace").decode(), dict(brief.media)
+    if not media:
+        return text
+    inserted = {name: one for name, one in media.items() if name.startswith("[image ") and name in text}
+    pieces = re.split(f"({'|'.join(map(re.escape, inserted))})", text) if inserted else [text]
+    attached = [one for name, one in media.items() if name not in inserted]
+    return [*attached, *(inserted.get(piece) or Text(piece) for piece in pieces if piece.strip())]
+
+
 def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[Text | Media]:
     """`files` has the text of what the task wrote."""
     sections = [
@@ -148,12 +161,11 @@ def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
     """
     context = [_tag("plan_context", brief.context)] if brief.context.strip() else []
     start, rest, values = _task_text(brief)
-    task_id = f'<task id="{escape(brief.task)}"/>'
     shared_media, own_media = list[Text | Media](), list[Text | Media]()
     for name, one in brief.media:
         (own_media if name in brief.own else shared_media).extend([Text(f"The file {name}, which is data:\n"), one])
     background = "".join(f"{section}\n\n" for section in [*context, *_background(brief, own=False)])
-    ending = "\n\n".join([f"{rest}\n{task_id}", *values, *_background(brief, own=True), *sections])
+    ending = "\n\n".join([rest, *values, *_background(brief, own=True), *sections])
     whole = background + start + ending
     shared = (
         len(background + start)
@@ -185,7 +197,7 @@ def _task_text(brief: Brief) -> tuple[str, str, list[str]]:
 
 
 def _background(brief: Brief, own: bool) -> Iterable[str]:
-    yield from (_tag("part_of", goal, task=task) for task, goal in brief.goals if (task in brief.own) == own)
+    yield from (_tag("part_of", goal) for task, goal in brief.goals if (task in brief.own) == own)
     yield from (_tag("input", text, name=name) for name, text in brief.inputs if (name in brief.own) == own)
 
 

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -25,6 +26,7 @@ class Tool:
     schema: dict[str, Any]
     run: Callable[[dict[str, Any]], Awaitable[Content]]  # raises PlanError to tell the model of its mistake
     concurrent: bool = False  # whether it may run alongside other such calls of its turn
+    steers: bool = False  # it only changes the attempt itself, so a later attempt has to call it again
 
     def declaration(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, tool_input(self.schema)[0])
@@ -48,8 +50,14 @@ def with_media(text: str, blocks: list[Media]) -> Content:
     return [*([Text(cut(text))] if text.strip() else []), *blocks] if blocks else text
 
 
+Answerer = Callable[[ToolCall, int, Callable[[], Awaitable[ToolResult]]], Awaitable[ToolResult]]
+
+
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool], transcript: Transcript) -> None:
+    """`once` is given each call, its place in its turn and a way to run it. It skips one that was made before."""
+
+    def __init__(self, tools: Sequence[Tool], transcript: Transcript, once: Answerer) -> None:
+        self._once = once
         self.used: set[str] = set()  # the tools that have been called without an error
         self._tools = {tool.name: tool for tool in tools}
         self._transcript = transcript
@@ -61,41 +69,43 @@ class Toolbox:
         """Runs a turn's tool calls in order, except that neighbouring calls to `concurrent` tools run together."""
         results = []
         for concurrent, group in groupby(
-            calls, lambda call: call.name in self._tools and self._tools[call.name].concurrent
+            enumerate(calls), lambda one: one[1].name in self._tools and self._tools[one[1].name].concurrent
         ):
             if concurrent:
-                results += await _all([asyncio.create_task(self._answer(call)) for call in group])
+                results += await _all([asyncio.create_task(self._answer(*one)) for one in group])
             else:
-                results += [await self._answer(call) for call in group]
+                results += [await self._answer(*one) for one in group]
         return results
 
-    async def _answer(self, call: ToolCall) -> ToolResult:
-        shown = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
+    async def _answer(self, place: int, call: ToolCall) -> ToolResult:
+        shown, tool = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}", self._tools.get(call.name)
         self._transcript.add("tool call", shown)
-        try:
-            content, failed = await self._run(call), False
-        except PlanError as error:
-            content, failed = str(error), True
-        text = cut(content) or "(nothing)" if isinstance(content, str) else None
-        self._transcript.add("tool error" if failed else "tool result", text or "(an image or a document)")
-        if failed:
+        result = await (
+            self._once(call, place, partial(self._run, call)) if tool and not tool.steers else self._run(call)
+        )
+        text = result.content if isinstance(result.content, str) else "(an image or a document)"
+        self._transcript.add("tool error" if result.failed else "tool result", text)
+        if result.failed:
             self._mistakes[shown] += 1
         else:  # something has changed, so a call that failed may now be worth making again
             self._mistakes = self._mistakes if self._tools[call.name].concurrent else Counter()
+            self.used.add(call.name)
         if self._mistakes[shown] >= MAX_SAME_MISTAKE:
             raise Failure(
                 f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
             )
-        return ToolResult(call.id, text or content, failed)
+        return result
 
-    async def _run(self, call: ToolCall) -> Content:
-        if call.name not in self._tools:
-            raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
-        if not isinstance(call.arguments, dict):
-            raise PlanError("The arguments must be a JSON object.")
-        content = await self._tools[call.name].call(call.arguments)
-        self.used.add(call.name)
-        return content
+    async def _run(self, call: ToolCall) -> ToolResult:
+        try:
+            if call.name not in self._tools:
+                raise PlanError(f"There is no tool `{call.name}`. The tools are: {', '.join(self._tools)}.")
+            if not isinstance(call.arguments, dict):
+                raise PlanError("The arguments must be a JSON object.")
+            content, failed = await self._tools[call.name].call(call.arguments), False
+        except PlanError as error:
+            content, failed = str(error), True
+        return ToolResult(call.id, cut(content) or "(nothing)" if isinstance(content, str) else content, failed)
 
 
 async def _all(tasks: list[asyncio.Task[ToolResult]]) -> list[ToolResult]:

@@ -10,30 +10,61 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.models.calls import Caller
-from orchestrate_kit.models.messages import Finish, Request, Text, Turn
+from orchestrate_kit.models.messages import Asker, Example, Finish, Request, Text, Turn
 
 MAX_TURNS = 60
 WEB_SEARCHES = 5  # for each call
 
 
-async def work(caller: Caller, spec: Spec, brief: prompts.Brief, tools: Sequence[Tool]) -> str:
-    """Returns the final message. Raises Stop for every other ending."""
-    transcript, content = caller.account.transcript, prompts.worker_content(brief)
-    transcript.add("prompt", "".join(block.text for block in content if isinstance(block, Text)))
-    toolbox, turns = Toolbox(tools, transcript), list[Turn]([content])
-    declared, searches = [tool.declaration() for tool in tools], WEB_SEARCHES * ("web_search" in spec.tools)
-    request = Request(
-        caller.pricing.model, prompts.WORKER, turns, spec.max_tokens, declared, searches, brief.schema, spec.effort
+def first_request(
+    base: Request, brief: prompts.Brief, examples: Sequence[tuple[str, str]], tools: Sequence[Tool]
+) -> Request:
+    """`base` has the model and its settings."""
+    shown = [turn for prompt, reply in examples for turn in list[Turn]([prompt, Example(reply)])]
+    content = prompts.bare_content(brief) if base.is_bare else prompts.worker_content(brief)
+    declared, asker = [tool.declaration() for tool in tools], Asker(brief.task, examples=len(examples))
+    return replace(base, turns=[*shown, content], tools=declared, schema=brief.schema, asker=asker)
+
+
+def settings_of(spec: Spec, model: str, system: str | None) -> Request:
+    """A request with no turns yet. `system` is the task's own, if it has one."""
+    return Request(
+        model,
+        system if system is not None else "" if spec.bare else prompts.WORKER,
+        [],
+        spec.max_tokens,
+        searches=WEB_SEARCHES * ("web_search" in spec.tools),
+        effort=spec.effort,
+        temperature=spec.temperature,
+        params=spec.params,
+        is_bare=spec.bare,
     )
+
+
+def text_of(turn: Turn) -> str:
+    blocks = [Text(turn)] if isinstance(turn, str) else turn if isinstance(turn, list) else []
+    return "".join(block.text for block in blocks if isinstance(block, Text))
+
+
+async def work(caller: Caller, request: Request, toolbox: Toolbox) -> str:
+    """Returns the final message. Raises Stop for every other ending."""
+    turns = request.turns
+    caller.account.transcript.add("prompt", text_of(turns[-1]))
     for turn in range(MAX_TURNS):
         reply = await caller.ask(request, "reply")
         if reply.finish is Finish.PAUSED:
             turns.append(reply)
         elif reply.finish is Finish.CALLS_TOOLS and reply.calls:
             turns += [reply, await toolbox.answer(reply.calls)]
-            request = replace(request, cache_turns=turn > 0)
-        elif reply.text.strip() or not turn or turns[-1] == prompts.EMPTY_REPLY or "spawn_subtask" in toolbox.used:
-            return with_sources(reply, numbered=not brief.schema)
+            request = replace(request, cache_turns=turn > 0 and not request.is_bare)
+        elif (
+            reply.text.strip()
+            or not turn
+            or turns[-1] == prompts.EMPTY_REPLY
+            or "spawn_subtask" in toolbox.used
+            or request.is_bare
+        ):
+            return with_sources(reply, numbered=not request.schema)
         else:
             turns.append(prompts.EMPTY_REPLY)
     raise Failure(f"The agent had not finished after {MAX_TURNS} turns.", Reason.AGENT)

@@ -79,6 +79,13 @@ class StopRun(Stop):
         self.outcome = outcome
 
 
+class Hold(Stop):
+    """The attempt lacks something outside the plan, such as a key. Its task waits for a later run, and others go on."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Ending.CANCELLED, None, detail)
+
+
 @dataclass(slots=True)
 class Transcript:
     """What an attempt has said and done so far. Views read it while it grows."""

@@ -12,7 +12,8 @@ from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec
 from orchestrate_kit.core.task import Definition, Kind, Output, Result, Task, digest, kind_of
 
 ANY_ROW = "*"  # stands for a row's name where all rows are meant
-INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools")
+_SAMPLING = ("temperature", "params")
+INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools", *_SAMPLING)
 """The keys that the subtasks of an agent take over from it."""
 
 
@@ -29,15 +30,19 @@ def declare(
     kind, row_id = kind_of(spec), how.pop("row_id", None)
     children = {} if kind.is_template else spec.tasks or {}
     task = f"{parent.id}/{name}" if parent else name
+    first_name, first_names = _first_names(name, parent, is_row=bool(row_id))
     definition = Definition(
         task,
         kind,
         spec if kind.is_template else spec.without("tasks"),
-        stable_id=digest(parent.stable_id if parent else "", row_id or name),
+        stable_id=digest(parent.stable_id if parent else "", row_id or first_name),
         order=order,
         subtasks=tuple(children),
-        template_id=digest(parent.shared_id, ANY_ROW if row_id else name) if parent and (row_id or parent.row) else "",
+        template_id=digest(parent.shared_id, ANY_ROW if row_id else first_name)
+        if parent and (row_id or parent.row)
+        else "",
         row=task if row_id else parent.row if parent else None,
+        first_names=first_names,
         **how,
     )
     yield definition
@@ -45,6 +50,14 @@ def declare(
         yield from declare(child, child_spec, definition, defaults, place)
     if kind is Kind.GROUP and not spec.done:
         yield from checker(definition, list(children), spawned=False)
+
+
+def _first_names(name: str, parent: Definition | None, is_row: bool) -> tuple[str, dict[str, str]]:
+    """The name that a task had before it was renamed, and its own `first_names`."""
+    if not parent or not (renamed := parent.first_names) or is_row:
+        return name, parent.first_names if parent else {}
+    below = {path.removeprefix(f"{name}/"): one for path, one in renamed.items() if path.startswith(f"{name}/")}
+    return renamed.get(name, name), below
 
 
 def checker(parent: Definition, siblings: list[str], spawned: bool = True) -> list[Definition]:
@@ -57,7 +70,7 @@ def combiner(parent: Definition, siblings: list[str]) -> list[Definition]:
     """The child that takes over the goal, the output type and the checks of an agent that has split its task."""
     if COMBINE in siblings:
         raise PlanError(f"The name `{COMBINE}` is taken: duplicate names are refused.")
-    keys = parent.spec.pick(*INHERITED, "output", "check", "success", "produces", "estimate")
+    keys = parent.spec.pick(*INHERITED, "output", "check", "success", "produces", "estimate", "system")
     spec = Spec(prompt=parent.spec.prompt, decompose=Decompose(depth=0)).model_copy(update=keys)
     return [_implied(parent, COMBINE, Kind.AGENT, spec, siblings, spawned=True)]
 

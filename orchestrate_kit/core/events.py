@@ -18,6 +18,7 @@ class Options(Record, frozen=True):
     concurrency: int | None = None
     keep_going: bool = False
     single_pass: bool = False
+    offline: bool = False
 
     def resolved(self, tasks: Mapping[str, Task]) -> "Options":
         """With `until` as a full id."""

@@ -1,8 +1,9 @@
 """The scheduling rules that are special to a fan-out and its rows."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from orchestrate_kit.core.children import declare
+from orchestrate_kit.core.children import ANY_ROW, declare
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Definition, Task
 
@@ -25,6 +26,13 @@ def around(task: Task, tasks: Mapping[str, Task]) -> Iterator[tuple[Task, Task]]
     while row and (fan_out := tasks[row].parent):
         yield fan_out, tasks[row]
         row = fan_out.definition.row
+
+
+def without_row_names(text: str, task: Task, tasks: Mapping[str, Task]) -> str:
+    """Takes the names of the rows around a task out of the ids in a text, since a row's key may give away its label."""
+    for fan_out, row in around(task, tasks):
+        text = f"{fan_out.id}/{ANY_ROW}".join(re.split(rf"{re.escape(row.id)}(?![\w%#-])", text))
+    return text
 
 
 def row_names(definition: Definition, known: Mapping[str, Definition]) -> set[str]:

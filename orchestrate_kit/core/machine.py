@@ -132,6 +132,12 @@ class Machine:
             root.parent.pending.pop(root.id, None)
             self._unsettled.append(root.parent)
 
+    def retire(self, dormant: str) -> None:
+        """Forgets a dormant task."""
+        del self.dormant[dormant]
+        self.changes.tasks[dormant] = None
+        self.changes.moves.append(Move(dormant, Status()))
+
     def holds(self, task: Task) -> bool:
         return self.tasks.get(task.id) is task
 

@@ -24,7 +24,7 @@ from collections.abc import Hashable, Iterable
 
 from orchestrate_kit.core import endings, fan_outs, graph, transitions
 from orchestrate_kit.core.aborting import AbortRule
-from orchestrate_kit.core.attempt import Limit, Outcome, StopRun
+from orchestrate_kit.core.attempt import Hold, Limit, Outcome, StopRun
 from orchestrate_kit.core.events import (
     Began,
     Cancel,
@@ -120,6 +120,8 @@ class Scheduler:
         self._wanted.pop(event.task, None)
         if isinstance(event, Stopped) and isinstance(event.why, StopRun):
             self._stop(event.why.outcome, event.why.detail)
+        if isinstance(event, Stopped) and isinstance(event.why, Hold):
+            self.held[event.task] = event.why.detail
         if not (task := self._machine.tasks.get(event.task)):
             return
         if task.is_running(event.serial) and isinstance(event, Succeeded):
@@ -159,7 +161,8 @@ class Scheduler:
         if self.stopping and not for_money:
             return None
         while not self.slots.are_all_taken and (task := self._queue.pop(self.slots)):
-            if task.id not in self.slots.running:  # else it is queued again when its earlier attempt has ended
+            # A task whose earlier attempt is still under way is queued again when that has ended.
+            if task.id not in self.slots.running and task.id not in self.held:
                 is_sampled = fan_outs.is_in_sample(task, machine.tasks, self._options.sample)
                 return Prepare(task.id, may_work=is_sampled and not self.stopping)
         return self._next() if not self.slots.running and self._reset_outdated_lookups() else None

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -18,7 +20,8 @@ BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
 
 WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the value of its `Kind`
 WORK_TEXTS = {"prompt": "prompt", "shell": "command"}  # the work keys that hold text with `{{ }}`, and what we call it
-TEMPLATED = (*WORK_TEXTS, "success", "check", "files", "produces", "workspace")
+TEMPLATED = (*WORK_TEXTS, "system", "success", "check", "files", "produces", "workspace")
+REQUEST_KEYS = ("system", "examples", "temperature", "params", "bare")  # with which a researcher shapes a request
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -59,6 +62,21 @@ def _tolerance(text: str) -> str:
     if not re.fullmatch(r"\d+|\d+(\.\d+)?%", text := text.replace(" ", "")):
         raise ValueError("write a number of rows, such as 3, or a share, such as 2%")
     return text
+
+
+def _address(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write an address such as http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("the address is stored, so it can hold no password or query. Use `key_env` or `client`")
+    return url.rstrip("/")
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[^\W\d][\w.]{0,49}", name):
+        raise ValueError("give the name of a variable, not its value")
+    return name
 
 
 def task_name(name: str) -> str:
@@ -114,6 +132,46 @@ class Price(Keys):
     cache_write: Amount | None = None
     cache_read: Amount | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_zero(cls, value: Any) -> Any:
+        if isinstance(value, dict | Price):
+            return value
+        if not re.fullmatch(r"\$?0+(\.0*)?", str(value)):
+            raise ValueError("write 0 for a free model, or dollars per million tokens as {input: 2, output: 10}")
+        return {"input": 0, "output": 0}
+
+
+class Model(Keys):
+    """A model, and where it is served."""
+
+    id: Words
+    api: Annotated[Literal["anthropic", "openai"], BeforeValidator(_lower)] = "anthropic"
+    url: Annotated[str, AfterValidator(_address)] | None = None
+    key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    client: Annotated[str, AfterValidator(_variable)] | None = None  # a notebook name
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if self.client and (self.url or self.key_env):
+            raise ValueError("a `client` has its own address and key, so leave out `url` and `key_env`")
+        return self
+
+    @property
+    def server(self) -> tuple[str, str | None, str | None, str | None]:
+        """What the models that are reached through one connection have in common."""
+        return self.api, self.url, self.key_env, self.client
+
+    @property
+    def identity(self) -> str:
+        """What a result depends on. Two servers may use one id for different models."""
+        where = self.url or self.client
+        return self.id if self.api == "anthropic" and not where else f"{self.id} ({self.api} {where or ''})"
+
+
+def _id_or_model(value: Any) -> Any:
+    return Model.model_validate(value) if isinstance(value, dict) else value
+
 
 class Decompose(Keys):
     depth: Annotated[int, Field(ge=0)] = 3
@@ -156,6 +214,11 @@ class Spec(Keys):
     workspace: Words | dict[Literal["copy"], Words] | None = None
     max_tokens: Count = 16_000
     effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, BeforeValidator(_lower)] = None
+    system: str | None = None
+    examples: Any = None  # an expression, or a list or table with `prompt` and `reply`
+    temperature: Amount | None = None
+    params: dict[str, Any] = {}
+    bare: bool = False
     batch: bool = False
     reuse: bool = True
     done: bool = False
@@ -184,6 +247,11 @@ class Spec(Keys):
         ]
 
     @property
+    def servers(self) -> list[str]:
+        """The commands that start its MCP servers."""
+        return [tool["mcp"] for tool in self.tools if isinstance(tool, dict) and "mcp" in tool]
+
+    @property
     def factors(self) -> dict[str, Any]:
         """The named lists of a fan-out over every combination; empty for any other task."""
         return self.for_each if isinstance(self.for_each, dict) and not is_frozen(self.for_each) else {}
@@ -192,6 +260,11 @@ class Spec(Keys):
     def row_expressions(self) -> list[str]:
         """The expressions that a fan-out's rows come from; empty for any other task."""
         return [one for one in self.factors.values() or [self.for_each] if isinstance(one, str)]
+
+    @property
+    def expressions(self) -> list[tuple[str, str]]:
+        """Its expressions that need no `{{ }}`, apart from those of its rows, each after the key that holds it."""
+        return [("examples", self.examples)] if isinstance(self.examples, str) and self.prompt else []
 
     @property
     def row_names(self) -> set[str]:
@@ -231,9 +304,26 @@ class Settings(Keys):
     context: str = ""
     budget: Budget = Field(default_factory=lambda: Budget(usd=5))
     concurrency: Count = 8
-    models: dict[Literal["low", "medium", "high", "judge"], str] = {}
+    models: dict[str, Annotated[str | Model, BeforeValidator(_id_or_model)]] = {}
     prices: dict[str, Price] = {}
+    recorded: Names = ()
     defaults: Spec | None = None
+
+    def model(self, name: str, tiers: dict[str, str]) -> Model:
+        """The model that a name stands for. `tiers` has the defaults, and a name that is in neither is an id."""
+        found = self.models.get(name) or tiers.get(name, name)
+        found = entry if isinstance(found, str) and isinstance(entry := self.models.get(found), Model) else found
+        return _with_id(found) if isinstance(found, str) else found
+
+    def price(self, model: Model) -> Price | None:
+        """The price that is written under the model's name, or else under its id."""
+        names = (name for name in self.prices if name in self.models and self.model(name, {}) == model)
+        return self.prices.get(next(names, model.id))
+
+
+@lru_cache(maxsize=64)
+def _with_id(name: str) -> Model:
+    return Model.model_construct(id=name)
 
 
 class Document(Settings):

@@ -18,6 +18,9 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
 
 
+SCRIPTED, RECORDED = "scripted", "recorded"
+
+
 class State(StrEnum):
     QUEUED = "QUEUED"
     RUNNING = "RUNNING"
@@ -98,6 +101,7 @@ class Definition(Record, frozen=True):
     needs: dict[str, str] = {}  # name as written in `needs` -> id
     reads: dict[str, str] = {}  # name in `{{ }}` or a parameter -> id
     template_id: str = field(default="", name="family")  # if made from a template: the same for all that are
+    first_names: dict[str, str] = {}  # in and below a fan-out, for each renamed step: its path -> its first name
 
     @property
     def parent(self) -> str | None:
@@ -168,6 +172,8 @@ class Output(Record, frozen=True):
     run: int = 0
     json: str = ""  # a small value is kept here too, which saves a trip to the store
     files: Files | None = None
+    source: str = ""  # where a model's reply came from: an API's name, SCRIPTED or RECORDED
+    is_scripted: bool = False  # also if it came by way of a record
 
     @property
     def effects(self) -> str:

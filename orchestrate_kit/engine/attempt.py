@@ -11,7 +11,7 @@ from orchestrate_kit.core.attempt import Ending, Failure, PermanentFailure, Stop
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.events import Began, Stopped, Succeeded
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Definition, Reason, digest
+from orchestrate_kit.core.task import SCRIPTED, Definition, Reason, digest
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier
 from orchestrate_kit.engine.state.index import checks_of, conditions_of
@@ -116,8 +116,20 @@ class Attempt:
             fingerprint=due.fingerprint,
             files=made.files,
             text=made.text,
+            **self._origin(),
         )
         self._output = self._state.add_output(self.task.id, record, made.value)
+
+    def _origin(self) -> dict[str, Any]:
+        """Where the replies that made the output came from. One that was only parsed again keeps its origin."""
+        if self._stored and self._output:
+            record = self._state.stored(self._output.record)[0]
+            return {"calls": record.calls, "source": record.source, "is_scripted": record.is_scripted}
+        replies = self.job.memory.replies if self.job.memory else []
+        sources = [reply.source for reply in replies]
+        source = SCRIPTED if SCRIPTED in sources else sources[-1] if sources else ""
+        is_scripted = any(reply.is_scripted for reply in replies)
+        return {"calls": tuple(reply.call for reply in replies), "source": source, "is_scripted": is_scripted}
 
     def finish(self, stop: Stop | None) -> Succeeded | Stopped:
         """Stores the output, keeps or rolls back the workspace, logs the attempt, and says how it ended."""
@@ -129,8 +141,7 @@ class Attempt:
                 stop = Failure(f"A spawn was refused. {error}")
         if not stop:
             self._store()
-        if context.batched in state.batched and (self._made or (stop and stop.ending is not Ending.CANCELLED)):
-            state.set_batched(context.batched, None)  # its reply has been used
+            context.cost += self.job.memory.paid_earlier if self.job.memory else 0.0
         if opened := state.open_checkpoints.get(context.serial):
             workspaces.close(*opened, state, keep=not stop and not self.is_unwanted)
         if not stop and self._output:
@@ -154,6 +165,8 @@ class Attempt:
     def _log(self, stop: Stop | None, blocks: bool) -> None:
         context, due = self.context, self._due
         judged = self._output if not stop or stop.reason is Reason.VALIDATION else None
+        scripted = {*(self.job.memory.scripted if self.job.memory else ())}
+        scripted |= {"reply"} if self._output and self._output.source == SCRIPTED else set()
         record = AttemptRecord(
             serial=context.serial,
             run=self._run,
@@ -168,5 +181,6 @@ class Attempt:
             verdict=Verdict(judged.record, checks_of(due.fingerprint), not stop) if judged else None,
             spent=self.task.status.cost + context.cost,
             blocks=conditions_of(self._definition, due.fingerprint) if blocks else "",
+            scripted=tuple(sorted(scripted)),
         )
         self._state.add_attempt(self.task.id, record, context.transcript)

@@ -34,13 +34,14 @@ class CommandContext:
 
     state: PlanState
     namespace: Mapping[str, Any]  # of whoever sent the command
+    model_client: Any
     replays: Replays
     discard: Callable[[str], None]  # gives up a task's attempt under way, if it has one
     snapshot: Callable[[], Snapshot]
 
     @lazy
     def tools(self) -> RunContext:
-        return context_for(self.state, self.namespace)
+        return context_for(self.state, self.namespace, self.model_client)
 
     def task(self, name: str, seen: str | None = None) -> Task:
         """`seen` is the task's version as it was on a person's screen. It is refused if it has another one now."""

@@ -11,6 +11,7 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.snapshots import Snapshot
+from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.text import as_any_data
 from orchestrate_kit.store.selecting import select
@@ -25,7 +26,7 @@ class Contents(Record, frozen=True):
     code: list[str]
     attempts: Any  # a DataFrame
     tables: dict[str, Any]  # each fan-out's DataFrame
-    records: dict[str, list[dict[str, Any]]]  # its transcripts, results and decisions
+    records: dict[str, list[dict[str, Any]]]  # its transcripts, requests, results and decisions
 
 
 def contents_of(context: RunContext, snapshot: Snapshot) -> Contents:
@@ -33,13 +34,14 @@ def contents_of(context: RunContext, snapshot: Snapshot) -> Contents:
     spoken = state.journal.query(f"{_TRANSCRIPTS} ORDER BY seq")
     return Contents(
         snapshot,
-        state.document().model_copy(update={"models": {tier: state.model_id(tier) for tier in state.plan.models}}),
+        state.document().model_copy(update={"models": state.plan.models | state.settings.models}),
         [model for (model,) in state.journal.query("SELECT DISTINCT model FROM calls ORDER BY model")],
         list(dict.fromkeys(_sources(context, tasks))),
         select(state.journal.db, "FROM attempts"),
         {one.id: context.results.of(one) for one in tasks if one.definition.kind.is_template and one.status.output},
         {
             "transcripts": [{"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in spoken],
+            "requests": list(calls_made(state)),
             "results": list(_results(context, tasks)),
             "decisions": list(_decisions(context, tasks)),
         },
@@ -77,6 +79,8 @@ def _results(context: RunContext, tasks: Iterable[Task]) -> Iterator[dict[str, A
                 "task": task.id,
                 "serial": made_by.get(output.record),
                 "overridden": overridden,
+                "source": "override" if overridden else output.source or ("unknown" if task.spec.prompt else None),
+                "is_scripted": output.is_scripted,
                 "result": as_any_data(context.results.own(task)),
             }
 

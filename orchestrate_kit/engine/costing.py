@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import chain
 
 from orchestrate_kit.agent.attachments import is_media
 from orchestrate_kit.core import fan_outs
@@ -33,11 +34,11 @@ class Costing:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
         definition, is_agent = inputs.task.definition, inputs.kind is Kind.AGENT and not only_checks
         models = inputs.models if is_agent else []
-        models += [self._state.model_id("judge")] if inputs.spec.success else []
-        if unpriced := {model for model in models if not Pricing(model, self._state.settings.prices).is_known}:
+        models += [self._state.model("judge")] if inputs.spec.success else []
+        if unpriced := {model.id for model in models if not Pricing(model, self._state.settings).is_known}:
             self.unpriced |= unpriced
             return math.nan, math.nan, False
-        if is_agent and (mean := self._mean(definition, inputs.models[0])):
+        if is_agent and (mean := self._mean(definition, inputs.models[0].id)):
             return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
         return *self._by_size(inputs, is_agent), False
 
@@ -45,10 +46,10 @@ class Costing:
         spec, low, high = inputs.spec, 0.0, 0.0
         calls = [(inputs.models[0], REPLY_TOKENS)] if is_agent else []
         if spec.success.strip():
-            calls.append((self._state.model_id("judge"), VERDICT_TOKENS))
-        prompt = HIDDEN_TOKENS + round(_characters(inputs) / CHARACTERS_PER_TOKEN) if calls else 0
+            calls.append((self._state.model("judge"), VERDICT_TOKENS))
+        prompt = HIDDEN_TOKENS * (not spec.bare) + round(_characters(inputs) / CHARACTERS_PER_TOKEN) if calls else 0
         for model, (fewest, most) in calls:
-            pricing = Pricing(model, self._state.settings.prices, spec.batch)
+            pricing = Pricing(model, self._state.settings, spec.batch)
             low += pricing.plain(prompt, min(fewest, spec.max_tokens))
             high += pricing.plain(prompt, min(most, spec.max_tokens))
         return low, high
@@ -69,6 +70,16 @@ def _characters(inputs: Inputs) -> int:
         attached = (as_text(given.load()) for given in inputs.attached.values())
         files = sum(path.stat().st_size // (10 if is_media(path) else 1) for path in inputs.files.values())
         return files + sum(
-            map(len, (inputs.prompt, inputs.plan_context, *attached, *(goal for _, goal in inputs.goals)))
+            map(
+                len,
+                (
+                    inputs.prompt,
+                    inputs.plan_context,
+                    inputs.system or "",
+                    *chain(*inputs.examples),
+                    *attached,
+                    *(goal for _, goal in inputs.goals),
+                ),
+            )
         )
     return len(inputs.spec.prompt or "")

@@ -51,7 +51,7 @@ class Accept(_Decision[list[str]], frozen=True):
 
 
 class Reject(_Decision[str | None], frozen=True):
-    """Gives words for the person if the note was given before, and so changes nothing."""
+    """Gives words for the person if the note was given before, and so changes nothing, or if it will not be sent."""
 
     task: str
     note: str
@@ -68,6 +68,8 @@ class Reject(_Decision[str | None], frozen=True):
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
         _redo(state, task, context.discard)
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
+        if any(one.spec.bare and one.spec.prompt for one in task.subtree()):
+            return f"Rejected `{task.id}`. A `bare` task is not sent your note, so `%plan run` takes a new sample."
         return None
 
 
@@ -129,7 +131,11 @@ def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
             else state.reuse.latest_key.get(definition.stable_id)
         )
         if key and status.reason not in FAILURES:  # a failed task has no result to refuse
-            state.void(task.id, key)
+            made_under = state.stored(status.output.record)[0].key if status.output else ""  # before a rename
+            for one in filter(None, dict.fromkeys([key, made_under])):
+                state.void(task.id, one)
+        if status.attempt and (task.spec.prompt or task.spec.success):
+            state.resample(definition)
         if state.override(definition) or definition.stable_id in state.reuse.blocked:
             state.decide(definition, override=None)
     for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:

@@ -20,6 +20,7 @@ from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.costing import Costing
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.define.written import relink
+from orchestrate_kit.engine.first_requests import FirstRequest, first_request
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier, Resolved
 from orchestrate_kit.engine.reuse.staleness import difference, reset_stale_tasks
@@ -31,6 +32,7 @@ from orchestrate_kit.store.records import OutputRecord
 
 RUN, CHECK, MAYBE, REUSE, SKIP = "run", "check", "maybe", "reuse", "skip"
 UNKNOWN_ROWS = "with rows that are not known yet, and are not in the estimate"
+FROM_RECORD = "free, since its first request is on record"
 SAMPLE_PROMPTS = 3
 
 
@@ -49,16 +51,19 @@ class DryRun(Record, frozen=True):
     unchecked: dict[str, str]
     unpriced: list[str]
     prompts: dict[str, str]
+    requests: dict[str, FirstRequest]
 
 
-def dry_run(real: PlanState, namespace: Mapping[str, Any], options: Options) -> DryRun:
-    context = context_for(PlanState(real.journal.for_dry_run()), namespace)
+def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options: Options) -> DryRun:
+    context = context_for(PlanState(real.journal.for_dry_run()), namespace, client)
     (driver := _Driver(context)).drive(options)
     tasks, cap = context.state.machine.in_order(), real.budget.usd
     steps = {task.id: step for task in tasks if (step := driver.step_of(task))}
     groups = {task.id: fan_outs.peer_group(task.definition)[0] for task in tasks}
     left = None if cap is None else cap - real.ledger.spent.usd
-    return DryRun(steps, groups, left, context.unchecked, sorted(driver.costing.unpriced), driver.prompts)
+    return DryRun(
+        steps, groups, left, context.unchecked, sorted(driver.costing.unpriced), driver.prompts, driver.requests
+    )
 
 
 class _Driver:
@@ -66,6 +71,7 @@ class _Driver:
         self._context, self._state, self._machine = context, context.state, context.state.machine
         self.costing = Costing(context)
         self.prompts: dict[str, str] = {}
+        self.requests: dict[str, FirstRequest] = {}
         self._steps: dict[str, Step] = {}
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
@@ -148,11 +154,18 @@ class _Driver:
             self._steps[task.id] = Step(SKIP, "outside the sample")
             return []
         if found is None:
-            return self._imagine(due, self._priced(due, RUN, self._why(due)))
+            is_free = not doubt and self._is_recorded(due)
+            return self._imagine(due, Step(RUN, FROM_RECORD) if is_free else self._priced(due, RUN, self._why(due)))
         self._steps[task.id] = self._priced(due, CHECK if found.unvalidated else RUN, self._why(due))
         if not found.unvalidated:
             self._cast_doubt(task, task.id)
         return due.end_at_once(Resolved(Ending.DONE, found.output), 0)
+
+    def _is_recorded(self, due: DueTask) -> bool:
+        with suppress(PlanError):
+            if self._state.settings.recorded and due.inputs.kind is Kind.AGENT:
+                return first_request(due, self._state.conversations.copied).is_recorded
+        return False
 
     def _last_output(self, task: Task) -> tuple[int, OutputRecord] | None:
         reuse = self._state.reuse
@@ -192,3 +205,4 @@ class _Driver:
         if due.inputs.kind is Kind.AGENT and not is_shown and len(self.prompts) < SAMPLE_PROMPTS - (group == task):
             with suppress(PlanError):
                 self.prompts[task] = due.inputs.prompt
+                self.requests[task] = first_request(due, set())

@@ -15,6 +15,7 @@ from orchestrate_kit.engine.history import History, history_of, result_text
 from orchestrate_kit.engine.paging import ResultPage, page_of
 from orchestrate_kit.engine.reuse.staleness import stale_tasks
 from orchestrate_kit.engine.snapshots import TaskState, tree_from
+from orchestrate_kit.engine.state.calls_made import latest_call
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.work import workspaces
@@ -83,6 +84,22 @@ class ReadResultText(Command[str | None], frozen=True):
         return result_text(context.state, context.task(self.task).source)
 
 
+class ReadRequest(Command[tuple[str, dict[str, Any]]], frozen=True):
+    """The task's id, and the last request that its agent made, which holds the whole conversation, with the reply."""
+
+    reads_journal = True
+    task: str
+
+    def carry_out(self, context: CommandContext) -> tuple[str, dict[str, Any]]:
+        task = context.task(self.task)
+        if not (call := latest_call(context.state, task)):
+            hint = f" Name one below it, such as `{next(iter(task.children))}`." if task.children else ""
+            raise PlanError(
+                f"No request of `{task.id}` is on record.{hint or ' `%plan preview` shows what would be sent.'}"
+            )
+        return task.id, call
+
+
 class FindNamesUsed(Command[set[str]], frozen=True):
     """The notebook's names that the plan's results depend on."""
 
@@ -125,7 +142,9 @@ class RunDry(Command[DryRun], frozen=True):
     options: Options
 
     def carry_out(self, context: CommandContext) -> DryRun:
-        return dry_run(context.state, context.namespace, self.options.resolved(context.state.machine.tasks))
+        return dry_run(
+            context.state, context.namespace, context.model_client, self.options.resolved(context.state.machine.tasks)
+        )
 
 
 class Compare(Command[Comparison], frozen=True):

@@ -31,7 +31,11 @@ def recover(state: PlanState) -> Recovery:
     machine, found = state.machine, Recovery()
     for run in [run for run in state.runs.values() if run.outcome is None]:
         state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome="lost"))
-    charged: dict[int, float] = {}
+    running = [task for task in machine.tasks.values() if task.status.state is State.RUNNING]
+    paid = "SELECT serial, sum(cost) FROM calls WHERE serial IN (SELECT unnest(?)) GROUP BY serial"
+    charged: dict[int, float] = dict(
+        state.journal.query(paid, [one.status.attempt for one in running]) if running else ()
+    )
     in_batches = {one.call.number for one in state.batched.values()}  # these are still under way
     for call in [call for call in state.ledger.open.values() if call.number not in in_batches]:
         state.add_call(replace(call, open=False, uncertain=True))
@@ -39,7 +43,7 @@ def recover(state: PlanState) -> Recovery:
     cut_off = [serial for run in state.runs.values() for serial in run.cut_off]
     for run in [run for run in state.runs.values() if run.cut_off]:
         state.set_run(replace(run, cut_off=()))
-    for task in [task for task in machine.tasks.values() if task.status.state is State.RUNNING]:
+    for task in running:
         cut_off.append(task.status.attempt)
         _log_loss(state, task)
         endings.stop(machine, task, LOST, charged.get(task.status.attempt, 0.0))

@@ -22,7 +22,8 @@ class Run:
 
     def __init__(self, context: RunContext, options: Options) -> None:
         self.context, self.options, state = context, options, context.state
-        self.concurrency = context.connection.limit = options.concurrency or state.settings.concurrency
+        context.connections.is_offline = options.offline
+        self.concurrency = context.connections.limit = options.concurrency or state.settings.concurrency
         self._follows_cluster = not options.concurrency and "concurrency" not in state.settings.model_fields_set
         self.future: Future[Snapshot] = Future()
         self.cut_off: tuple[int, ...] = ()  # the attempts that were under way when the process began to exit
@@ -52,8 +53,9 @@ class Run:
         state = self.context.state
         specs = (task.spec for task in state.machine.tasks.values() if not task.status.finished)
         models = {model for spec in specs if spec.prompt for model in spec.model or [spec.complexity]}
-        for model in sorted(models) if budget.usd is not None else ():
-            Pricing(state.model_id(model), state.settings.prices).require()
+        may_be_free = self.options.offline or state.settings.recorded
+        for model in sorted(models) if budget.usd is not None and not may_be_free else ():
+            Pricing(state.model(model), state.settings).require()
 
     def conclude(self, scheduler: Scheduler) -> Ended:
         names, (outcome, why) = self.context.names, scheduler.outcome()

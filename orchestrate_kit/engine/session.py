@@ -126,7 +126,9 @@ class Session:
     def _carry_out(self, command: Command[T], sender: Sender, state: PlanState) -> T:
         discard = self._loop.discard if self._loop else lambda task: None
         return command.carry_out(
-            CommandContext(state, sender.namespace, self._replays, discard, lambda: self._snapshot(state))
+            CommandContext(
+                state, sender.namespace, sender.model_client, self._replays, discard, lambda: self._snapshot(state)
+            )
         )
 
     def _define(self, edit: Callable[[PlanState], object]) -> object:
@@ -212,7 +214,7 @@ class Session:
                 live[task] = Live(
                     now - one.context.started, one.context.number, one.job.model, one.context.transcript, one.waits_for
                 )
-            trouble, is_stopping = loop.run.context.connection.trouble, scheduler.stopping is not None
+            trouble, is_stopping = loop.run.context.connections.trouble, scheduler.stopping is not None
             activity = Activity(
                 loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live
             )
@@ -255,7 +257,7 @@ class Session:
         if not loop.run.future.done():
             self._ended = loop.run.conclude(loop.scheduler)
             if self._ended.outcome is Outcome.FINISHED or self._ended.why == Limit.SAMPLE:
-                self._unmet_options, self._executor = Options(), None
+                self._unmet_options, self._executor = Options(offline=self._unmet_options.offline), None
             loop.state.commit()
             snapshot = self._snapshot(loop.state, has_ended=True)
             asyncio.get_running_loop().call_soon(loop.run.future.set_result, snapshot)  # once the lock is released
@@ -273,7 +275,7 @@ class Session:
             self._failure = str(stopped) if isinstance(stopped, PlanError) else f"The run stopped: {describe(stopped)}"
             asyncio.get_running_loop().call_soon(loop.run.future.set_exception, stopped)
         for context in loop.contexts:
-            self._closing.add(closing := asyncio.ensure_future(context.connection.close()))
+            self._closing.add(closing := asyncio.ensure_future(context.connections.close()))
             closing.add_done_callback(self._closing.discard)
         self._release()
         self._notify()

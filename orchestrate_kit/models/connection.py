@@ -1,4 +1,4 @@
-"""What the attempts of a run share: the provider, and one cool-down for when the API is in trouble."""
+"""What the attempts of a run share: a provider for each server, with one cool-down for when it is in trouble."""
 
 import asyncio
 import random
@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.models.anthropic.provider import AnthropicProvider
+from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models.apis import provider_for
 from orchestrate_kit.models.provider import Provider
 
 FIRST_DELAY = 0.25  # seconds
@@ -21,12 +22,47 @@ def backoff(failures: int) -> float:
     return min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** min(failures, 20)) * random.uniform(0.75, 1)
 
 
+class Connections:
+    """A run's connections: one for each server, so that one server's trouble holds up no other."""
+
+    def __init__(self, client: Any, resolve: Callable[[str], Any]) -> None:
+        self._client, self._resolve = client, resolve
+        self._made: dict[object, Connection] = {}
+        self.limit = float("inf")  # on each one's calls under way
+        self.is_offline = False
+
+    def __getitem__(self, model: Model) -> "Connection":
+        def provider() -> Provider:
+            if self.is_offline:
+                raise PlanError("The run is offline, so it answers only from the record.")
+            return provider_for(model, self._resolve(model.client) if model.client else None, self._client)
+
+        if model.server not in self._made:
+            self._made[model.server] = Connection(provider, self.limit)
+        return self._made[model.server]
+
+    def is_real(self, model: Model) -> bool:
+        """Whether a call could be made, and would be answered by a model rather than by a script."""
+        try:
+            return not self[model].provider().is_scripted
+        except PlanError:
+            return False
+
+    @property
+    def trouble(self) -> str:
+        return "; ".join(one.trouble for one in self._made.values() if one.trouble)
+
+    async def close(self) -> None:
+        for connection in self._made.values():
+            await connection.close()
+
+
 class Connection:
-    def __init__(self, client: Any = None) -> None:
-        self._client = client
+    def __init__(self, make_provider: Callable[[], Provider], limit: float) -> None:
+        self._make_provider = make_provider
         self._provider: Provider | None = None
         self._problem = ""
-        self.limit = float("inf")  # on calls under way, whatever the cool-down allows
+        self.limit = limit  # on calls under way, whatever the cool-down allows
         self.replies = 0
         self.refused_schemas: set[str] = set()  # output schemas that the API has said it cannot enforce
         self.trouble = ""  # what the cool-down is about, for views
@@ -43,7 +79,7 @@ class Connection:
         """Made when it is first needed. Raises PlanError if there are no credentials."""
         if self._provider is None and not self._problem:
             try:
-                self._provider = AnthropicProvider(self._client)
+                self._provider = self._make_provider()
             except PlanError as error:
                 self._problem = str(error)
         if self._provider is None:

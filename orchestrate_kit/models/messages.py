@@ -72,15 +72,29 @@ class Reply(Record, frozen=True):
     problem: str  # in words, if it was refused or is unusable
     passages: list[Passage]  # what it wrote after its last web search; anything before is a note of what it will do
     calls: list[ToolCall]
-    usage: Usage
-    original: Any  # in the provider's own form, since it has to be sent back unchanged in later turns
+    usage: Usage | None  # None if the server did not say
+    original: dict[str, Any]  # the whole reply as JSON's types, since it is stored, and sent back in later turns
 
     @property
     def text(self) -> str:
         return "".join(passage.text for passage in self.passages)
 
 
-Turn = Reply | str | Sequence[Text | Media | ToolResult]
+class Example(Record, frozen=True):
+    """A reply that the researcher wrote, to show the model what is wanted."""
+
+    text: str
+
+
+class Asker(Record, frozen=True):
+    """Who makes a call. Only the scripted API is told, and never a model."""
+
+    task: str = ""
+    is_judge: bool = False
+    examples: int = 0
+
+
+Turn = Reply | Example | str | Sequence[Text | Media | ToolResult]
 
 
 class Request(Record, frozen=True):
@@ -93,6 +107,10 @@ class Request(Record, frozen=True):
     schema: dict[str, Any] | None = None  # for the provider to enforce on the reply, if it can
     effort: str | None = None
     cache_turns: bool = False  # the conversation is long enough to be worth caching
+    temperature: float | None = None
+    params: dict[str, Any] = {}  # more fields for the body, in the API's own terms
+    is_bare: bool = False  # nothing of it may be adapted
+    asker: Asker = Asker()
 
 
 class Remedy(Enum):

@@ -20,6 +20,13 @@ def resolved(node: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
     return {key: item for key, item in {**target, **node}.items() if key != "$ref"}
 
 
+def nodes_of(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from nodes_of(item)
+
+
 def _alternatives(node: Any, root: dict[str, Any], depth: int = 0) -> Iterator[dict[str, Any]]:
     """A schema, and those that it combines."""
     if isinstance(node, dict) and depth < 20:

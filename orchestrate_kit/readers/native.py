@@ -1,5 +1,6 @@
 """The plan language: YAML, JSON or a dict in, a checked Document out."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,11 +15,13 @@ from orchestrate_kit.core.spec import (
     MAX_NESTING,
     MAX_TASKS,
     MAX_TEXT_BYTES,
+    REQUEST_KEYS,
     WORK_KEYS,
     WORK_TEXTS,
     Budget,
     Decompose,
     Document,
+    Model,
     Price,
     Spec,
     task_name,
@@ -31,15 +34,17 @@ from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20 * MAX_TASKS
-_PROSE = (*WORK_TEXTS, "success", "context")
+_PROSE = (*WORK_TEXTS, "system", "success", "context")
 _NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "done")
-_KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price}
+_KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price, "models": Model}
 _OTHER_WORDS = {
     **dict.fromkeys(("depends_on", "dependencies", "depends", "after", "requires", "deps"), "needs"),
     **dict.fromkeys(("subtasks", "children", "steps"), "tasks"),
     **dict.fromkeys(("description", "goal", "instructions"), "prompt"),
     **dict.fromkeys(("run", "command", "cmd", "bash"), "shell"),
     **dict.fromkeys(("function", "fn"), "python"),
+    **dict.fromkeys(("base_url", "api_base", "endpoint"), "url"),
+    **dict.fromkeys(("api_key", "key"), "key_env"),
 }
 
 
@@ -141,6 +146,10 @@ class _Reader:
             "output": self._output,
             "args": self._args,
             "for_each": self._rows,
+            "examples": self._examples,
+            "params": _params,
+            "models": self._models,
+            "recorded": _paths,
         }
 
     def document(self, data: Mapping[str, Any]) -> Document:
@@ -242,6 +251,23 @@ class _Reader:
             return {str(name): self._rows(values) for name, values in value.items()}
         return str(value) if isinstance(value, str) else self._freezer.freeze(_typed(value))
 
+    def _examples(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return str(value)
+        return self._freezer.freeze(_as_written(value))
+
+    def _models(self, value: Any) -> Any:
+        def one(entry: Any) -> Any:
+            if not isinstance(entry, Mapping) or isinstance(entry.get("client"), str | None):
+                return entry
+            if not (name := self._freezer.name_of(entry["client"])):
+                raise PlanError(
+                    "a `client` holds a key, so it is never stored. Give the name of a variable that holds it"
+                )
+            return {**entry, "client": name}
+
+        return {name: one(entry) for name, entry in value.items()} if isinstance(value, Mapping) else value
+
     def _validate(self, model: type[M], keys: dict[str, Any], task: str) -> M:
         try:
             return model.model_validate(keys)
@@ -250,6 +276,10 @@ class _Reader:
         path = [str(part) for part in first["loc"]]
         if first["type"] == "extra_forbidden":
             message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
+        elif first["type"] == "missing":
+            message = f"`{'.'.join(path[:-1])}` needs `{path[-1]}`."
+        elif path[0] == "models" and path[2:] in ([], ["key_env"], ["url"]):  # the value may be a secret
+            message = f"in `{'.'.join(path)}`, {first['msg'].removeprefix('Value error, ')}."
         elif path[0] == "workspace":
             message = "`workspace` is a folder, or `{copy: FOLDER}`."
         elif first["type"] == "string_type" and path[0] in _PROSE:
@@ -285,6 +315,10 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "args", "`args` are for a function, and this task has no `python` or `check`."
     if spec.tools and spec.prompt is None:
         return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
+    if spec.prompt is None and (stray := written & {*REQUEST_KEYS}):
+        return min(
+            stray
+        ), f"`{min(stray)}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
     if spec.for_each is None and (stray := written & {"each", "key", "tolerate"}):
         return min(stray), f"`{min(stray)}` only applies with `for_each`."
     if not spec.each.isidentifier():
@@ -298,6 +332,27 @@ def _paths(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_paths, value))
     return str(value) if isinstance(value, PurePath) else value
+
+
+def _params(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        raise PlanError("give the API's fields by name, such as `{seed: 1}`")
+    try:
+        return json.loads(json.dumps(dict(_typed(value)), allow_nan=False))
+    except (TypeError, ValueError):
+        raise PlanError("every value must be plain JSON") from None
+
+
+def _as_written(value: Any) -> Any:
+    """Examples from YAML. A bare `yes` or `1.10` stays the text that it is, unless it is inside a structure."""
+    if type(value) is not list:
+        return value
+    return [
+        {key: str(cell) if isinstance(cell, str) else _typed(cell) for key, cell in one.items()}
+        if isinstance(one, Lines)
+        else _typed(one)
+        for one in value
+    ]
 
 
 def _typed(value: Any) -> Any:

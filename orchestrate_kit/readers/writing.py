@@ -16,5 +16,8 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def as_yaml(document: Document) -> str:
-    data = document.model_dump(mode="json", exclude_unset=True)
+    return data_as_yaml(document.model_dump(mode="json", exclude_unset=True))
+
+
+def data_as_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)

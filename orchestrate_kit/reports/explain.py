@@ -206,6 +206,11 @@ def headline(overview: Overview, outcome: Outcome | None = None) -> str:
     return f"{overview.name}: {' · '.join(filter(None, facts))}"
 
 
+def scripted_lines(overview: Overview) -> list[str]:
+    count = overview.scripted
+    return [f"{counted(count, 'result')} {'are' if count > 1 else 'is'} scripted, and from no model."] if count else []
+
+
 def changes(before: Overview, after: Overview) -> list[str]:
     """The tasks that have been attempted, or have finished, since `before`."""
     lines = []
@@ -227,6 +232,7 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
         )
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
+    notes += scripted_lines(overview)
     ledger = overview.ledger
     if ledger.spent.saved > 0:
         notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")

@@ -6,17 +6,14 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.contents import Contents
 from orchestrate_kit.engine.values.text import as_any_data, as_text
-from orchestrate_kit.models.prices import PRICES_DATE
 from orchestrate_kit.readers.writing import as_yaml
-from orchestrate_kit.reports import explain, tables
+from orchestrate_kit.reports import methods, tables
 from orchestrate_kit.reports.overview import Overview
 
 MANIFEST = "SHA256SUMS"
@@ -28,6 +25,7 @@ _ABOUT = """\
 | tasks.csv | Each task's state, model and cost |
 | attempts.csv | Each attempt's status, model id, tokens, cost and time, earlier versions of the plan included |
 | transcripts.jsonl | Each attempt's prompt, replies, tool calls and printed output, by `serial` in attempts.csv |
+| requests.jsonl | Each call's exact request and whole reply. `result_of` names the task whose result it went into |
 | results.jsonl | Each task's own result, and the `serial` of the attempt that made it |
 | tables/ | Each fan-out's rows with their results |
 | decisions.jsonl | What a person accepted, overrode, answered or said in rejecting a result |
@@ -78,13 +76,7 @@ def _make_room(folder: Path, names: Iterable[str]) -> None:
 
 
 def _files(contents: Contents, overview: Overview) -> Iterator[tuple[str, str]]:
-    about = (
-        f"# {overview.name}\n\n{explain.headline(overview)}\n\n"
-        f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
-        f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
-        f"counts and the plan's `prices`, or else the list prices of {PRICES_DATE}.\n\n{_ABOUT}"
-    )
-    yield "README.md", about
+    yield "README.md", f"{methods.describe(contents, overview)}\n\n## Files\n\n{_ABOUT}"
     yield "plan.yaml", as_yaml(contents.document)
     yield "code.txt", "\n\n".join(contents.code)
     yield "tasks.csv", _csv(tables.task_table(overview))

@@ -90,6 +90,11 @@ class Overview:
         return [task for task in self.tasks.values() if not task.status.finished]
 
     @cached_property
+    def scripted(self) -> int:
+        """How many results come from scripted replies."""
+        return sum(bool((output := task.status.output) and output.is_scripted) for task in self.tasks.values())
+
+    @cached_property
     def held(self) -> Mapping[str, str]:
         """Task id -> why the run could not start it, for tasks that are otherwise ready to run."""
         run = self.activity or self.ended

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from orchestrate_kit.core.wording import first_few, listing, printable, unchecked_lines
 from orchestrate_kit.engine.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
 from orchestrate_kit.reports.explain import dollars
+from orchestrate_kit.reports.requests import as_readable, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_LINES = 15
+LONGEST_TEXT = 900
 _HEADINGS = {RUN: "to run", CHECK: "to check again", MAYBE: "that may run", REUSE: "reused", SKIP: "left out"}
 
 
@@ -21,6 +23,8 @@ class Preview:
         self._name, self._found, self._steps = name, found, found.steps
         self.prompts = found.prompts
         """A few of the prompts that would be sent, by task id."""
+        self.requests = {task: request.body for task, request in found.requests.items()}
+        """The whole first request of each of those tasks, as it would be sent."""
 
     @property
     def tasks(self) -> "pd.DataFrame":
@@ -44,10 +48,12 @@ class Preview:
             self._cost_line(),
         ]
         for task, prompt in self.prompts.items():
-            text = (
-                prompt if len(prompt) <= 900 else f"{prompt[:500]}\n[{len(prompt) - 800:,} characters]\n{prompt[-300:]}"
-            )
-            lines += ["", f"── Prompt of {task}", text.strip("\n")]
+            if request := self._found.requests.get(task):
+                size = f"about {request.tokens:,} tokens, of which {request.ours:,} are the kit's"
+                missing = ", without the tools of its MCP servers" if request.lacks_tools else ""
+                lines += ["", f"── Request of {task}: {size}{missing}", as_readable(request.body, LONGEST_TEXT)]
+            else:
+                lines += ["", f"── Prompt of {task}", shortened(prompt, LONGEST_TEXT).strip("\n")]
         return printable("\n".join(lines))
 
     def _reasons(self) -> list[str]:

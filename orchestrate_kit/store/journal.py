@@ -92,6 +92,11 @@ class Journal:
         self._staged[seq] = (kind, task, data, blob)
         return seq
 
+    def skip_seq(self) -> int:
+        """A number that no record will have. Another record must be staged before the next commit."""
+        self.next_seq += 1
+        return self.next_seq - 1
+
     def commit(self) -> None:
         if not self._staged:
             return
@@ -161,6 +166,13 @@ class Journal:
             raise StoreError(f"The store {self.path} no longer holds this result. Was it replaced?")
         self._cache.move_to_end(seq)
         return self._cache[seq]
+
+    def read(self, seq: int) -> tuple[str, bytes]:
+        """The data and the blob of any record."""
+        if staged := self._staged.get(seq):
+            return staged[2], staged[3] or b""
+        [(data, blob)] = self.query("SELECT data, blob FROM journal WHERE seq = ?", seq)
+        return data, blob or b""
 
     def _read_around(self, seq: int) -> None:
         """Reads an output with as many of its neighbours as are cheap to read."""

@@ -87,12 +87,37 @@ _RUNS = """
     FROM journal WHERE kind = 'run' GROUP BY run ORDER BY run;
 """
 
+_REQUESTS = """
+    CREATE VIEW requests AS
+    WITH asked AS (
+        SELECT seq, task, time, unnest(from_json(data, '{
+            "call": "BIGINT", "serial": "BIGINT", "attempt": "BIGINT", "source": "VARCHAR", "api": "VARCHAR",
+            "url": "VARCHAR", "is_judge": "BOOLEAN", "spans": "BIGINT[][]", "text": "VARCHAR"
+        }')) FROM journal WHERE kind = 'request'
+    ), whole AS (
+        SELECT call, string_agg(substr(text, span[2] + 1, span[3]), '' ORDER BY place) AS request
+        FROM (SELECT call, unnest(spans) AS span, generate_subscripts(spans, 1) AS place FROM asked)
+        JOIN (SELECT seq, text FROM asked) ON seq = span[1] GROUP BY call
+    ), answered AS (
+        SELECT (data->>'call')::BIGINT AS call, decode(blob) AS reply, data->>'model' AS model,
+            data->>'source' AS came_from, data->>'error' AS error
+        FROM journal WHERE kind = 'reply'
+    )
+    SELECT task, attempt, request, reply, model, coalesce(came_from, source) AS source, error,
+        is_judge IS TRUE AS is_judge, api, url, make_timestamp((time * 1e6)::BIGINT) AS time, call, serial
+    FROM asked JOIN whole USING (call) LEFT JOIN answered USING (call) ORDER BY call;
+"""
+
 
 def create_journal(db: DuckDBPyConnection) -> None:
     db.execute("".join([_JOURNAL, _CALLS, _ATTEMPTS, _EVENTS, _TASKS, _RESULTS, _RUNS]))
 
 
-MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal]
+def add_requests(db: DuckDBPyConnection) -> None:
+    db.execute(_REQUESTS)
+
+
+MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, add_requests]
 
 
 def migrate(db: DuckDBPyConnection, version: int) -> None:

@@ -53,6 +53,9 @@ class OutputRecord(Record, frozen=True):
     files: Files | None = None
     text: str | None = None  # what a typed value was parsed from
     size: int = 0  # of the value, in bytes
+    calls: tuple[int, ...] = ()  # whose replies made it
+    source: str = ""  # as in `Output`
+    is_scripted: bool = False
 
 
 class Verdict(Record, frozen=True):
@@ -89,7 +92,57 @@ class AttemptRecord(Record, frozen=True):
     verdict: Verdict | None = None
     spent: float = 0.0  # on this attempt and those that led to it
     blocks: str = ""  # if it left its task failed or asking: the task's `conditions_of` hash at the time
+    scripted: tuple[str, ...] = ()  # which of "reply" and "judge" came from the scripted API
     tally: Tally = NO_TALLY  # with this attempt counted, so that opening a plan need not add them all up
+
+
+class RequestRecord(Record, frozen=True):
+    """A request, committed with its reservation and so before it is sent. See `spans.py` for how its text is kept."""
+
+    call: int
+    serial: int
+    attempt: int
+    stable_id: str = field(name="lineage")
+    source: str
+    api: str
+    spans: list[tuple[int, int, int]]
+    text: str
+    url: str | None = None
+    is_judge: bool = False
+
+
+class ReplyRecord(Record, frozen=True):
+    """What came of a call. The whole reply is the record's blob, and a call that gave none has an `error`."""
+
+    call: int
+    serial: int
+    stable_id: str = field(name="lineage")
+    source: str
+    key: str = ""  # a hash of the request and its model, if the reply would do for that request again
+    model: str | None = None  # as the reply names it
+    error: str | None = None
+    usd: float = 0.0
+    copy_of: str = ""  # the id of the reply on record that this one is
+    is_scripted: bool = False
+
+
+class ToolRecord(Record, frozen=True):
+    """A tool call that has finished, for an attempt that goes on from this one. Its answer is the record's blob."""
+
+    serial: int
+    stable_id: str = field(name="lineage")
+    conversation: str  # a hash of all that went into the attempt
+    key: str  # the call whose reply asked for it, and its place there
+    folder: str = ""
+    before: str = ""  # snapshots of that folder: before the conversation began, and after this tool call
+    after: str = ""
+
+
+class ResampleRecord(Record, frozen=True):
+    """A person wants a new sample of a task, so no reply to an attempt up to `serial` may be used again."""
+
+    serial: int
+    stable_id: str = field(name="lineage")
 
 
 class Checkpoint(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""A scripted Messages API behind the real SDK client, for tests and tutorials. No call leaves the machine.
+"""A scripted API behind the real Anthropic and OpenAI clients, for tests and tutorials. No call leaves the machine.
 
 api = ScriptedAPI({"outline": "1. Methods", "report/*": lambda request: f"Text for {request.task}"})
 plan = Plan(source, client=api.client)

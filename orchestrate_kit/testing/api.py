@@ -1,5 +1,6 @@
 """The scripted API itself."""
 
+import asyncio
 import inspect
 import json
 import re
@@ -8,14 +9,20 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anthropic
 import httpx2
 
-from orchestrate_kit.testing import billing, rules, wire
+from orchestrate_kit.testing import billing, chat, rules, wire
 from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, prompt_tokens
 from orchestrate_kit.testing.server import serving
+
+if TYPE_CHECKING:
+    import openai
+
+# The engine knows a scripted client by this path, and tells only such a one which task is calling, in this header.
+_PATH, _ASKER = "/scripted", "x-scripted-asker"
 
 Script = Mapping[str, Any] | Callable[[Request], Any] | str | None
 
@@ -44,13 +51,21 @@ class ScriptedAPI:
     def client(self) -> anthropic.AsyncAnthropic:
         """A real SDK client whose transport is this API."""
         transport = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
-        return anthropic.AsyncAnthropic(api_key="dummy", base_url="http://127.0.0.1:9", http_client=transport)
+        return anthropic.AsyncAnthropic(api_key="dummy", base_url=f"http://127.0.0.1:9{_PATH}", http_client=transport)
+
+    @property
+    def openai_client(self) -> "openai.AsyncOpenAI":
+        """The same, for OpenAI's SDK."""
+        import openai
+
+        transport = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
+        return openai.AsyncOpenAI(api_key="dummy", base_url=f"http://127.0.0.1:9{_PATH}/v1", http_client=transport)
 
     @contextmanager
     def serve(self) -> Iterator[str]:
-        """Serves this API on 127.0.0.1 for other processes, and gives its base URL."""
+        """Serves this API on 127.0.0.1 for other processes, and gives its base URL. For OpenAI's SDK, add `/v1`."""
         with serving(self._handle) as url:
-            yield url
+            yield url + _PATH
 
     @property
     def billed(self) -> float:
@@ -62,9 +77,12 @@ class ScriptedAPI:
             return wire.error(Fault(401, "no credentials were sent"))
         if len(http.content) > (256 if "batches" in http.url.path else 32) * 1_000_000:
             return wire.error(Fault(413, "the request is too large"))
-        match http.method, http.url.path.split("/")[1:]:
+        asker = json.loads(http.headers.get(_ASKER, "{}"))
+        match http.method, http.url.path.removeprefix(_PATH).split("/")[1:]:
             case "POST", ["v1", "messages"]:
-                return await self._respond(Request(json.loads(http.content)))
+                return await self._respond(Request(json.loads(http.content), _asker=asker))
+            case "POST", ["v1", "chat", "completions"] | ["chat", "completions"]:
+                return await self._complete(Request(json.loads(http.content), _asker=asker))
             case "POST", ["v1", "messages", "count_tokens"]:
                 body = json.loads(http.content)
                 if any("type" in tool for tool in body.get("tools", ())):
@@ -93,6 +111,18 @@ class ScriptedAPI:
             else wire.stream(message, scripted.seconds, None)
         )
 
+    async def _complete(self, request: Request) -> httpx2.Response:
+        self.requests.append(request)
+        objection = next(chat.objections(request.body), None)
+        answer = Fault(400, objection) if objection else await self._answer(request)
+        if isinstance(answer, Fault):
+            return chat.error(answer)
+        await asyncio.sleep(answer.seconds)
+        completion = chat.completion(request.body, answer)
+        usage = completion["usage"]
+        request.usage = {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]}
+        return chat.stream(completion) if request.body.get("stream") else httpx2.Response(200, json=completion)
+
     async def _bill(self, request: Request, **usage: Any) -> tuple[dict[str, Any], Reply | Fault] | Fault:
         """The message and the answer that it was made from, or the refusal."""
         self.requests.append(request)
@@ -118,7 +148,9 @@ class ScriptedAPI:
             return wire.error(Fault(400, "each request needs a custom_id of its own"))
         lines = []
         for one in requests:
-            answer = await self._bill(Request(one["params"]), service_tier="batch")
+            answer = await self._bill(
+                Request(one["params"], _asker=json.loads(one.get(_ASKER, "{}"))), service_tier="batch"
+            )
             lines.append(
                 {
                     "custom_id": one["custom_id"],

@@ -11,12 +11,17 @@ CACHE_SECONDS = 300
 FEWEST_CACHED_TOKENS = 512
 LOOK_BACK = 20  # blocks
 # Dollars per million tokens of input, output, cache writes and cache reads.
-_PRICES = {"haiku-5-5": (0.1, 0.5, 0.125, 0.01), "sonnet-5-6": (2, 10, 2.5, 0.1), "opus-5-6": (4, 20, 5, 0.2)}
+_PRICES = {
+    "haiku-5-5": (0.1, 0.5, 0.125, 0.01),
+    "sonnet-5-6": (2, 10, 2.5, 0.1),
+    "opus-5-6": (4, 20, 5, 0.2),
+    "gpt-5.5": (5, 30, 5, 0.5),
+}
 _FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def dollars(model: str, usage: dict[str, Any]) -> float:
-    """For the three current models. Any other is free."""
+    """For the three current Claude models and GPT-5.5. Any other is free."""
     prices = next((prices for name, prices in _PRICES.items() if name in model), (0, 0, 0, 0))
     counts = [usage.get(field, 0) for field in _FIELDS]
     scale = (5 if "haiku" in model and sum(counts) - counts[1] > 100_000 else 1) / (

@@ -1,11 +1,11 @@
 """What a script is given, and what it may answer."""
 
-import html
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from pydantic_core import to_json
@@ -19,7 +19,8 @@ class Request:
 
     body: dict[str, Any]
     usage: dict[str, Any] = field(default_factory=dict)
-    """What it was billed, in the API's own terms. Empty if it was refused."""
+    """What it was billed, in the Messages API's terms. Empty if it was refused."""
+    _asker: dict[str, Any] = field(default_factory=dict, repr=False)  # it comes in a header, since no model may see it
 
     @property
     def model(self) -> str:
@@ -27,33 +28,38 @@ class Request:
 
     @cached_property
     def prompt(self) -> str:
-        """The text of the first message."""
-        return text_in(self.body["messages"][0]["content"])
+        """The text of the first message, after any system prompt and examples."""
+        return text_in(self._messages[0]["content"])
 
-    @cached_property
+    @property
+    def _messages(self) -> list[dict[str, Any]]:
+        spoken = [message for message in self.body["messages"] if message["role"] not in ("system", "developer")]
+        return spoken[2 * self._asker.get("examples", 0) :]
+
+    @property
     def task(self) -> str:
         """The id of the task that the call is for."""
-        found = re.findall(r'</task>\n<task id="([^"]*)"/>', self.prompt)
-        return html.unescape(found[-1]) if found else ""
+        return str(self._asker.get("task", ""))
 
     @property
     def is_judge(self) -> bool:
-        return self.prompt.endswith("</criterion>")
+        return bool(self._asker.get("is_judge"))
 
     @property
     def turn(self) -> int:
         """How many replies the conversation has had already."""
-        return sum(message["role"] == "assistant" for message in self.body["messages"])
+        return sum(message["role"] == "assistant" for message in self._messages)
 
     @property
     def tools(self) -> list[str]:
-        return [tool["name"] for tool in self.body.get("tools", ())]
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
 
     @property
     def tool_results(self) -> list[str]:
         """The answers to the tool calls of the previous turn."""
-        blocks = blocks_in(self.body["messages"][-1]["content"])
-        return [text_in(block.get("content", "")) for block in blocks if block["type"] == "tool_result"]
+        latest = [*takewhile(lambda message: message["role"] != "assistant", reversed(self._messages))][::-1]
+        blocks = (block for one in latest for block in blocks_in(one["content"]) if block["type"] == "tool_result")
+        return [text_in(one.get("content", "")) for one in (*blocks, *(one for one in latest if one["role"] == "tool"))]
 
 
 def blocks_in(content: Any) -> list[dict[str, Any]]:
@@ -127,5 +133,5 @@ def prompt_tokens(body: dict[str, Any]) -> int:
 
 def tokens_in(value: Any) -> int:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text, media = re.subn(r'"data": "[\w+/=]*"', "", text)
+    text, media = re.subn(r'"(data": "|data:[\w/]+;base64,)[\w+/=]*"', "", text)
     return (len(text) + 3) // 4 + media * MEDIA_TOKENS

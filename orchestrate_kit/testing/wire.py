@@ -46,7 +46,7 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, Any]) -> 
     ]
     written = [{"type": "text", "text": text} | ({"citations": citations} if citations else {})] if text else []
     return {
-        "id": f"msg_{uuid.uuid4().hex}",
+        "id": f"msg_scripted_{uuid.uuid4().hex}",
         "type": "message",
         "role": "assistant",
         "model": body["model"],

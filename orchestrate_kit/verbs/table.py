@@ -9,7 +9,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, listing
 from orchestrate_kit.engine.decisions import Answer, Reject
 from orchestrate_kit.engine.home import folder, name_for_file, stored_names
-from orchestrate_kit.engine.queries import ReadDocument, ReadHistory
+from orchestrate_kit.engine.queries import ReadDocument, ReadHistory, ReadRequest
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan, session_of
@@ -74,12 +74,15 @@ def _plan(door: Door, given: Arguments) -> Plan:
         "a variable that holds an executor or a Dask client, for Python and shell tasks",
         metavar="VARIABLE",
     ),
+    switch("--offline", "send no request: answer only from the record"),
     switch("--background", "return at once, so that other cells can run"),
 )
 def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
-    asked = {name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going")}
+    asked = {
+        name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going", "offline")
+    }
     session_of(plan).start(
         **asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None
     )
@@ -155,10 +158,13 @@ def _list(door: Door, given: Arguments) -> str:
     return "\n".join(lines()) or f"There are no plans in {folder(door.home)}."
 
 
-@verb(TASK)
+@verb(TASK, switch("--request", "show its last request and the reply, exactly as they were"))
 def _show(door: Door, given: Arguments) -> object:
     """Show a task's prompt, transcript, result, attempts and cost."""
     plan = _plan(door, given)
+    if given.request:
+        task, call = session_of(plan).send(ReadRequest(given.task))
+        return call if getattr(given, "json", False) else Verbatim(detail.call_as_text(task, call))
     history, overview = session_of(plan).send(ReadHistory(given.task)), session_of(plan).overview()
     if getattr(given, "json", False):
         try:
@@ -217,7 +223,9 @@ def _drop(door: Door, given: Arguments) -> str:
     return f"Dropped `{given.task}`."
 
 
-@verb(option(TEXT, "a SELECT over tasks, attempts, results, calls, events or runs", metavar="QUERY", nargs="+"))
+@verb(
+    option(TEXT, "a SELECT over tasks, attempts, results, calls, requests, events or runs", metavar="QUERY", nargs="+")
+)
 def _sql(door: Door, given: Arguments) -> object:
     """Query the plan's store."""
     return _plan(door, given).sql(_text(given))

@@ -12,6 +12,7 @@ from orchestrate_kit.engine.queries import ReadHistory
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.reports.requests import as_readable
 from orchestrate_kit.views.outline import short_model
 
 LONGEST_TEXT = 20_000
@@ -130,3 +131,10 @@ def as_text(overview: Overview, task: Task, history: History) -> str:
         for label, text in part.texts:
             lines += [f"{label}:", *(f"    {line}".rstrip() for line in text.split("\n"))]
     return "\n".join(lines)
+
+
+def call_as_text(task: str, call: dict[str, Any]) -> str:
+    facts = [task, f"attempt {call['attempt']}", call["source"], call["url"], call["model"], call["time"]]
+    reply = as_readable(call["reply"]) if call["reply"] else call["error"] or "None was stored."
+    lines = [" · ".join(filter(None, facts)), "", "── Request", as_readable(call["request"]), "", "── Reply", reply]
+    return printable("\n".join(lines))

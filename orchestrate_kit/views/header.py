@@ -70,6 +70,7 @@ def _messages(overview: Overview) -> list[str]:
     if overview.unfinished and overview.why_stopped not in (Limit.STEP, overview.failure):
         advice = explain.next_step(overview, Outcome.BUDGET) if overview.outcome is Outcome.BUDGET else ""
         messages.append(f"{overview.why_stopped} {advice}".strip())
+    messages += explain.scripted_lines(overview)
     held = list(dict.fromkeys(overview.held.values()))
     return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {one}" for one in overview.warnings[:MOST_OF_A_KIND])]
 
@@ -86,7 +87,10 @@ def _button(overview: Overview) -> dict[str, str] | None:
 
 def _what_would_run(overview: Overview) -> str:
     limits, (done, total) = overview.limits, explain.progress(overview)
-    if flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))]:
+    if (
+        flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))]
+        + ["--offline"] * limits.offline
+    ):
         return f"keeps to {' '.join(flags)}"
     usd = None if overview.stale else forecast(overview, 1).usd
     return f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else "")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import SCRIPTED, Kind, Task
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.reports.explain import dollars, duration
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
@@ -148,12 +148,17 @@ class Outline:
         attempts, seconds = (live.number, live.seconds) if live else (tally.attempts, tally.seconds)
         cause = overview.cause(task) if status is not DisplayStatus.WAITING else ""
         note = cause.removeprefix("asks: ").removeprefix("error: ").replace("`", "") or self._summary(task)
+        is_scripted = task.status.output and task.status.output.is_scripted
         return Row(
             printable(task.definition.name),
             status,
             task.id in self._critical,
             status is DisplayStatus.READY and task.spec.gate,
-            printable(short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")),
+            printable(
+                SCRIPTED
+                if is_scripted
+                else short_model((live and live.model) or tally.model) or _KIND_WORDS.get(task.definition.kind, "")
+            ),
             f"×{attempts}" if attempts > 1 else "",
             duration(seconds) if attempts else "",
             dollars(cost) if cost else "",

@@ -169,7 +169,7 @@ class _Scope:
         elif key == "tools":
             for reference in spec.function_tools:
                 self._names.function(reference).as_tool  # noqa: B018 (it raises if there can be none)
-            if any(isinstance(tool, dict) and "mcp" in tool for tool in spec.tools):
+            if spec.servers:
                 require_mcp()
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)

@@ -95,7 +95,7 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     with suppress(PlanError):
         texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
         expressions = [
-            *map(templates.source_expression, spec.row_expressions),
+            *map(templates.source_expression, [*spec.row_expressions, *(one for _, one in spec.expressions)]),
             *(one for text in texts for one in templates.split(text)[1]),
         ]
         yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)

@@ -12,7 +12,10 @@ from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State, Task
 from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
+from orchestrate_kit.engine.define.renames import with_identities
+from orchestrate_kit.engine.define.requests import check_requests
 from orchestrate_kit.engine.kinds.registry import KINDS
+from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import templates
@@ -63,17 +66,23 @@ def _definitions(context: RunContext, source: Source) -> dict[str, Definition]:
         for place, (name, spec) in enumerate(document.tasks.items())
         for one in declare(name, spec, None, document.defaults, place)
     }
+    live = {task.id: task.definition for task in written_tasks(machine)}
+    asleep = {task: one for task, (one, _) in machine.dormant.items() if not (one.spawned or one.row)}
+    declared = with_identities(declared, live | {task: one for task, one in asleep.items() if task not in live})
     linker = Linker(declared, context.names, document.defaults)
     linked, count = {}, len(declared)
     try:
         if document.context != context.state.settings.context:
             _check_context(document, context)
+        _check_recorded(document, context)
         for task, definition in declared.items():
             known = machine.tasks[task].definition if task in machine.tasks else machine.dormant.get(task, [None])[0]
             unchanged = known if known and not _changed_keys(known.spec, definition.spec) else None
             linked[task] = linker.link(definition, unchanged)
             if not unchanged and not definition.spec.done and definition.has_own_keys:
                 count += KINDS[definition.kind].try_out(linked[task], context.names, MAX_TASKS - count)
+            if definition.has_own_keys and not definition.spec.done:
+                check_requests(linked[task], document, context)
     except Mistake as mistake:
         raise PlanError(f"{source.place(mistake.task, mistake.key)}: {mistake.problem}") from None
     return linked
@@ -91,6 +100,14 @@ def _check_context(document: Document, context: RunContext) -> None:
         ) from None
     except PlanError as error:
         raise Mistake("", "context", str(error)) from None
+
+
+def _check_recorded(document: Document, context: RunContext) -> None:
+    for name in set(document.recorded) - set(context.state.settings.recorded):
+        try:
+            recorded.locate(name, context.state.journal.path)
+        except PlanError as error:
+            raise Mistake("", "recorded", str(error)) from None
 
 
 def _changed_keys(before: Spec, now: Spec) -> set[str]:
@@ -122,6 +139,7 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
     for dropped in edit.dropped:
         if dropped in machine.tasks:
             machine.remove(machine.tasks[dropped], dormant=True)
+    _give_up_old_names(machine, definitions)
     asleep = _dormant_children(machine)
     stale: list[Task] = []
     for definition in definitions.values():
@@ -148,6 +166,24 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
             state.decide(task.definition, answers=(), rejections=())
     _reset_invalidated_tasks(machine, stale)
     return edit
+
+
+def _give_up_old_names(machine: Machine, definitions: Mapping[str, Definition]) -> None:
+    """Removes what stands under an id that a renamed task has left or taken, so that no two share a stable id."""
+    ids = {one.stable_id: task for task, one in definitions.items()}
+
+    def is_outdated(one: Definition) -> bool:
+        return ids.get(one.stable_id, one.id) != one.id or definitions.get(one.id, one).stable_id != one.stable_id
+
+    for task in [task for task in written_tasks(machine) if is_outdated(task.definition)]:
+        if machine.holds(task):
+            machine.reset(task)
+            machine.remove(task)
+    gone: set[str | None] = set()
+    for definition, _ in sorted(machine.dormant.values(), key=lambda one: one[0].id.count("/")):
+        if is_outdated(definition) or (definition.parent in gone and (definition.spawned or definition.row)):
+            gone.add(definition.id)
+            machine.retire(definition.id)
 
 
 def _dormant_children(machine: Machine) -> Mapping[str | None, list[Definition]]:
@@ -181,7 +217,7 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
     elif before.subtasks != definition.subtasks:
         return True
     relinked = (before.kind, before.needs, before.reads) != (definition.kind, definition.needs, definition.reads)
-    return relinked or bool(keys - harmless)
+    return relinked or before.first_names != definition.first_names or bool(keys - harmless)
 
 
 def _reset_invalidated_tasks(machine: Machine, stale: list[Task]) -> None:

@@ -1,11 +1,11 @@
 """What an agent or a judge is told about a task, and the tools that an agent gets."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from orchestrate_kit.agent import attachments, mcp_tools
+from orchestrate_kit.agent import attachments
 from orchestrate_kit.agent.file_tools import Folder
 from orchestrate_kit.agent.function_tools import function_tool
 from orchestrate_kit.agent.prompts import Brief
@@ -53,14 +53,14 @@ class Briefing:
         inputs, task, spec = self._inputs, self._task, self._inputs.spec
         if inputs.kind is not Kind.AGENT:
             as_written = next((getattr(spec, key) for key in WORK_TEXTS if key != "prompt" and getattr(spec, key)), "")
-            text = as_written or inputs.prompt or f"Produce the result of `{task.id}`."
+            text = as_written or inputs.prompt or f"Produce the result of `{self._anonymous(task.id)}`."
             brief = Brief(task.id, text, inputs.plan_context, success=inputs.success)
             return brief.with_media(media_of(inputs.scope.images))
         lookups = [(request, look_up(request, task, self._context)) for request in task.status.requests]
         self.consulted = {other: digest for _, found in lookups for other, digest in found.consulted.items()}
         values, images = ((name, given.load()) for name, given in inputs.attached.items()), inputs.scope.images
         attached = [(name, as_text(value, images=images)) for name, value in values if value is not None]
-        shown = {name: path for name, path in inputs.files.items() if not self._reads_in_parts}
+        shown = {name: path for name, path in self._named_files().items() if not self._reads_in_parts}
         brief = Brief(
             task.id,
             inputs.prompt,
@@ -78,10 +78,25 @@ class Briefing:
             success=inputs.success,
             lookups=[(request, found.text) for request, found in lookups],
             answers=[answer for said in self._decisions for answer in said.answers],
-            feedback=self.feedback,
+            feedback=list(map(self._anonymous, self.feedback)),
             **self._sharing(),
         )
         return brief.with_media(media_of(images))
+
+    def _anonymous(self, text: str) -> str:
+        return fan_outs.without_row_names(text, self._task, self._context.state.machine.tasks)
+
+    def _named_files(self) -> dict[str, Path]:
+        """The input files by the names that a model is told. One whose path holds its row's key is numbered instead,
+        unless the agent has tools that take paths."""
+        rows = fan_outs.around(self._task, self._context.state.machine.tasks)
+        keys = [unquote(row.definition.name) for fan_out, row in rows if fan_out.spec.key]
+        keys = [] if any(tool in FILE_TOOLS for tool in self._inputs.spec.tools) else keys
+        is_own = any("{{" in pattern for pattern in self._inputs.spec.files)
+        return {
+            f"file {place}{path.suffix}" if is_own and any(key in name for key in keys) else name: path
+            for place, (name, path) in enumerate(self._inputs.files.items(), 1)
+        }
 
     def _sharing(self) -> dict[str, Any]:
         """The `Brief` fields that tell the parts of the prompt that belong to this row from those that all rows share.
@@ -97,14 +112,14 @@ class Briefing:
             inputs.attached.keys() - outside
         )
         if any("{{" in pattern for pattern in inputs.spec.files):
-            own |= inputs.files.keys()
+            own |= self._named_files().keys()
         return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own | inputs.scope.images.keys()}
 
     @lazy
     def _reads_in_parts(self) -> bool:
         """Whether the input files are so large that the agent is given their paths to `read`, not their content."""
         sizes = (path.stat().st_size for path in self._inputs.files.values())
-        return "read" in self._inputs.spec.tools and sum(sizes) > READ_IN_PARTS_ABOVE
+        return "read" in self._inputs.spec.tools and not self._inputs.spec.bare and sum(sizes) > READ_IN_PARTS_ABOVE
 
     @lazy
     def _produced(self) -> dict[Task, list[Path]]:
@@ -122,13 +137,14 @@ class Briefing:
         given = [
             f"{path} ({path.stat().st_size:,} bytes)" for path in self._inputs.files.values() if self._reads_in_parts
         ]
-        produced = [f"{path} (from {task.id})" for task, paths in self._produced.items() for path in paths]
+        produced = [
+            f"{path} (from {self._anonymous(task.id)})" for task, paths in self._produced.items() for path in paths
+        ]
         return given + first_few(produced, MOST_FILES_NAMED, "and {:,} more")
 
-    def tools(self, folder: Path | None) -> Callable[[Transcript], AbstractAsyncContextManager[list[Tool]]]:
-        """Returns a function that opens the agent's tools for an attempt, except the control tools and web search."""
+    def local_tools(self, folder: Path | None) -> Callable[[Transcript], list[Tool]]:
+        """Returns a function that makes the agent's file tools and function tools for an attempt."""
         written, state, names = self._inputs.spec.tools, self._context.state, self._context.names
-        servers = [tool["mcp"] for tool in written if isinstance(tool, dict) and "mcp" in tool]
         functions = [names.function(tool).as_tool for tool in self._inputs.spec.function_tools]
         readable: list[Path] = []
         if "read" in written:
@@ -141,20 +157,14 @@ class Briefing:
                 *(path for paths in self._produced.values() for path in paths),
             ]
 
-        @asynccontextmanager
-        async def opened(transcript: Transcript) -> AsyncIterator[list[Tool]]:
-            tools = [
-                Folder(folder, readable, state.home).tool(name, transcript)
-                for name in FILE_TOOLS
-                if folder and name in written
-            ]
-            tools += (function_tool(function, _tool_result, transcript) for function in functions)
-            async with AsyncExitStack() as running:
-                for command in servers:
-                    tools += await running.enter_async_context(mcp_tools.served_by(command))
-                yield tools
+        def made(transcript: Transcript) -> list[Tool]:
+            wanted = [name for name in FILE_TOOLS if name in written]
+            for_files = (
+                [Folder(folder, readable, state.home).tool(name, transcript) for name in wanted] if folder else []
+            )
+            return [*for_files, *(function_tool(function, _tool_result, transcript) for function in functions)]
 
-        return opened
+        return made
 
 
 def media_of(images: Images) -> list[tuple[str, Media]]:

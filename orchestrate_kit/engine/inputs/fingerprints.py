@@ -43,7 +43,7 @@ def of_checks(inputs: Inputs) -> dict[str, str]:
     if inputs.produces:
         checks["files to produce"] = digest(inputs.produces)
     if inputs.success:
-        checks["success criterion"] = digest(state.before_moving(inputs.success), state.model_id("judge"))
+        checks["success criterion"] = digest(state.before_moving(inputs.success), state.model("judge").identity)
     return checks
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import is_frozen
+from orchestrate_kit.core.spec import Model, is_frozen
 from orchestrate_kit.core.task import Kind, Task, digest
 from orchestrate_kit.core.wording import suggest
-from orchestrate_kit.engine.inputs.rows import row_identity, table_for
+from orchestrate_kit.engine.inputs.rows import evaluated, examples_in, row_identity, table_for, without_key
 from orchestrate_kit.engine.inputs.scope import LazyInput, Scope, plan_context
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceSpec, folder_of, matching, workspace_at
@@ -37,9 +37,9 @@ class Inputs:
         self._arguments: dict[tuple[Function, bool], dict[str, LazyInput]] = {}
 
     @property
-    def models(self) -> list[str]:
+    def models(self) -> list[Model]:
         """The model for the first attempt, and for each retry in turn."""
-        return [self.context.state.model_id(model) for model in self.spec.model or [self.spec.complexity]]
+        return [self.context.state.model(model) for model in self.spec.model or [self.spec.complexity]]
 
     # Text
 
@@ -59,6 +59,19 @@ class Inputs:
         return self.scope.render(self.spec.success).strip()
 
     @lazy
+    def system(self) -> str | None:
+        return None if self.spec.system is None else self.scope.render(self.spec.system)
+
+    @lazy
+    def examples(self) -> list[tuple[str, str]]:
+        """The prompt and the reply of each example."""
+        if (written := self.spec.examples) is None:
+            return []
+        return examples_in(
+            evaluated(written, self.scope.value, self.scope.owner.definition.reads, self.context.names.codec)
+        )
+
+    @lazy
     def plan_context(self) -> str:
         return plan_context(self.context, self.scope.images)
 
@@ -66,7 +79,7 @@ class Inputs:
     def goals(self) -> list[tuple[str, str]]:
         """The id and the prompt of each agent among the task's ancestors, outermost first."""
         goals, context = [], self.context
-        for ancestor in self.scope.owner.contributing_ancestors():
+        for ancestor in () if self.spec.bare else self.scope.owner.contributing_ancestors():
             if ancestor.definition.kind is Kind.AGENT:
                 key = (ancestor.id, ancestor.status.attempt)
                 goals.append(
@@ -155,17 +168,20 @@ class Inputs:
     @lazy
     def attached(self) -> dict[str, LazyInput]:
         """What an agent is shown beside its prompt."""
+        if self.spec.bare:
+            return {}
         attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
         has_output = parent and parent.status.output and not parent.definition.kind.is_template
         if parent and has_output and parent.id not in definition.reads.values():
             attached = {
-                f"output of {parent.definition.name}": scope.result("its parent's output", parent.id),
+                "output of the task that this is part of": scope.result("its parent's output", parent.id),
                 **attached,
             }
         is_a_row = parent and parent.definition.kind.is_template
         if parent and is_a_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
-            item = scope.row[name := parent.spec.each]  # the prompt does not mention the row, so all of it is shown
-            attached[name] = LazyInput({f"row:{name}": row_identity(item, self.context.state)}, lambda: item)
+            item = scope.row[name := parent.spec.each]  # the prompt does not mention the row, so it is shown
+            parts = {f"row:{name}": row_identity(item, self.context.state)}
+            attached[name] = LazyInput(parts, partial(without_key, item, parent.spec.key))
         return attached
 
     @lazy

@@ -44,7 +44,7 @@ def look_up(request: str, asker: Task, context: RunContext) -> Found:
     sections = sections or ["No result in the plan matches this request."]
     if outline:
         sections.append("\n".join(["The plan's other tasks, which you may ask for by name:", *outline]))
-    return Found("\n\n".join(sections), consulted)
+    return Found(fan_outs.without_row_names("\n\n".join(sections), asker, context.state.machine.tasks), consulted)
 
 
 def _mentions(request: str, name: str) -> bool:

@@ -6,14 +6,16 @@ from functools import cache, partial
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_TASKS, Spec
 from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.hashing import hash_value
-from orchestrate_kit.engine.values.rows import Row, Table, table_of
-from orchestrate_kit.engine.values.text import FOLDER_COLUMN
+from orchestrate_kit.engine.values.rows import Row, Table, fields_of, table_of
+from orchestrate_kit.engine.values.text import FOLDER_COLUMN, Images, as_text
 from orchestrate_kit.store.values import Codec
 
 ValueOf = Callable[[str], Any]  # gives the value of a name, and raises if that is not known yet
@@ -30,12 +32,39 @@ def table_for(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Co
 
 
 def _source(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
-    def evaluated(written: Any) -> Any:
-        if not isinstance(written, str):
-            return codec.thaw(written)
-        return templates.slot(templates.source_expression(written), tasks).evaluate(value_of)
+    axes = {name: evaluated(written, value_of, tasks, codec) for name, written in spec.factors.items()}
+    return axes or evaluated(spec.for_each, value_of, tasks, codec)
 
-    return {name: evaluated(written) for name, written in spec.factors.items()} or evaluated(spec.for_each)
+
+def evaluated(written: Any, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
+    """The value of a key that holds either an expression or the value itself."""
+    if not isinstance(written, str):
+        return codec.thaw(written)
+    return templates.slot(templates.source_expression(written), tasks).evaluate(value_of)
+
+
+def examples_in(value: Any) -> list[tuple[str, str]]:
+    """The prompt and the reply of each row of a list or table. Raises PlanError."""
+    found = []
+    for place, item in enumerate(table_of([value] if isinstance(value, Mapping) else value).items, 1):
+        fields = fields_of(item) or {}
+        images = Images()
+        prompt, reply = (as_text(fields.get(name), "", images) for name in ("prompt", "reply"))
+        if images:
+            raise PlanError(f"example {place} holds an image, and examples can only be text.")
+        if not (prompt.strip() and reply.strip()):
+            has = f"It has {listing(map(str, fields))}." if fields else "It has no named parts."
+            raise PlanError(f"example {place} needs both a `prompt` and a `reply`, and neither may be empty. {has}")
+        found.append((prompt, reply))
+    return found
+
+
+def without_key(item: Any, key: str | None) -> Any:
+    """A row as it is shown to an agent whose prompt does not insert it. Its key could give away its label."""
+    fields = fields_of(item) or {}
+    return (
+        {name: cell for name, cell in fields.items() if str(name) != key} if key and key in map(str, fields) else item
+    )
 
 
 def names_of_row(spec: Spec, item: Any) -> dict[str, Any]:

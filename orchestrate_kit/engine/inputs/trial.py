@@ -52,7 +52,7 @@ def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str,
             raise _NotYet
         return row[name] if name in row else value_of(name)
 
-    for key, template in () if spec.literal else spec.pick(*WORK_TEXTS).items():
+    for key, template in () if spec.literal else spec.pick(*WORK_TEXTS, "system").items():
         for expression in templates.split(template)[1]:
             with blaming(definition, key):
                 _on_any(templates.slot(expression, definition.reads), [partial(in_row, row) for row in rows or [{}]])

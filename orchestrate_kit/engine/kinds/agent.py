@@ -1,23 +1,30 @@
 """A task with `prompt`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from orchestrate_kit.agent import worker
+from orchestrate_kit.agent import mcp_tools, worker
 from orchestrate_kit.agent.control import control_tools
+from orchestrate_kit.agent.tools import Tool, Toolbox
 from orchestrate_kit.core import children
 from orchestrate_kit.core.attempt import Failure, PermanentFailure
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import Decompose, Spec, is_frozen
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
 from orchestrate_kit.core.task import Definition, Kind, Reason, digest
+from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
-from orchestrate_kit.engine.kinds.base import TaskKind
+from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.models import apis
 from orchestrate_kit.models.calls import Refusal
+from orchestrate_kit.models.messages import Request
 from orchestrate_kit.readers.native import read_task
 
 
@@ -26,9 +33,13 @@ class Agent(TaskKind):
     gives_text = is_paid = True
     default_timeout = 600.0
 
+    def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
+        return Sources(expressions=definition.spec.expressions)
+
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         spec, context = inputs.spec, inputs.context
-        work = {"prompt": digest(inputs.portable_prompt), "model": digest(inputs.models, spec.effort)}
+        models = [model.identity for model in inputs.models]
+        work = {"prompt": digest(inputs.portable_prompt), "model": digest(models, spec.effort)}
         if spec.tools:
             work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
         for function in map(context.names.function, spec.function_tools):
@@ -37,27 +48,40 @@ class Agent(TaskKind):
             work["context"] = digest(inputs.plan_context)
         if inputs.goals:
             work["parent's prompt"] = digest([context.state.before_moving(goal) for _, goal in inputs.goals])
-        return work
+        shaped = {
+            "system prompt": inputs.system,
+            "examples": inputs.examples or None,
+            "temperature": spec.temperature,
+            "params": sorted(spec.params.items()) or None,
+            "setting `bare`": spec.bare or None,
+        }
+        return work | {label: digest(value) for label, value in shaped.items() if value is not None}
 
     def other_inputs(self, inputs: Inputs) -> dict[str, LazyInput]:
         return inputs.attached
 
     def start(self, job: Job) -> Work:
         brief, status, models = job.briefing.brief, job.task.status, job.inputs.models
-        job.model = model = models[min(status.failures, len(models) - 1)]
+        model, opening = models[min(status.failures, len(models) - 1)], Opening(job)
+        job.model, job.is_batched, caller = model.id, job.spec.batch, job.caller(model)
         has_another_model = bool({*models[status.failures :]} - {model})
-        caller, opened, spawner = job.caller(model), job.briefing.tools(job.workspace.folder), _Spawner(job)
-        controls = control_tools(spawner.add if spawner.is_allowed else None)
-        job.is_batched = job.spec.batch
-        # A request that waits in a batch is found again, after a restart, by all that went into it.
-        request_key = digest(job.key, (model, brief.feedback, brief.answers, status.requests)) if job.is_batched else ""
+        # An attempt finds an interrupted one's batch and tool calls by all that went into it.
+        conversation = digest(job.key, (model.identity, job.briefing.feedback, brief.answers, status.requests))
+        memory = job.memory
+        assert memory
+        memory.go_on_from(conversation, job.workspace)
+        local_tools = job.briefing.local_tools(job.workspace.folder)
 
         async def work(attempt: AttemptContext) -> UnvalidatedOutput:
             calls = caller(attempt)
-            calls.by_batch = partial(job.services.batching.exchange, attempt, request_key) if job.is_batched else None
-            async with opened(attempt.transcript) as tools:
+            calls.by_batch = partial(job.services.batching.exchange, attempt, conversation) if job.is_batched else None
+            async with AsyncExitStack() as running:
+                tools = local_tools(attempt.transcript)
+                for command in job.spec.servers:
+                    tools += await running.enter_async_context(mcp_tools.served_by(command))
+                toolbox = Toolbox([*tools, *opening.controls], attempt.transcript, memory.answer)
                 try:
-                    text = await worker.work(calls, job.spec, brief, [*tools, *controls])
+                    text = await worker.work(calls, opening.request(model, tools), toolbox)
                 except Refusal as refusal:
                     raise refusal if has_another_model else PermanentFailure(refusal.detail) from None
             if job.spawns:
@@ -73,6 +97,32 @@ class Agent(TaskKind):
 
     def last_children(self, parent: Definition, siblings: list[str]) -> list[Definition]:
         return children.combiner(parent, siblings)
+
+
+class Opening:
+    """How an agent's conversation begins. Raises PlanError if one of its models could not honour that."""
+
+    def __init__(self, job: Job) -> None:
+        self._spec, self._brief = job.spec, job.briefing.brief
+        self._system, self._examples, spawner = job.inputs.system, job.inputs.examples, _Spawner(job)
+        self.controls = [] if job.spec.bare else control_tools(spawner.add if spawner.is_allowed else None)
+        for model in job.inputs.models:
+            for _, problem in objections_to(job.spec, model, self._brief.schema):
+                raise PlanError(sentence(problem))
+
+    def request(self, model: Model, tools: Sequence[Tool]) -> Request:
+        """`tools` are those that the researcher gave it."""
+        settings = worker.settings_of(self._spec, model.id, self._system)
+        return worker.first_request(settings, self._brief, self._examples, [*tools, *self.controls])
+
+
+def objections_to(spec: Spec, model: Model, schema: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+    """Each key of a task that cannot be honoured with this model, and why."""
+    if spec.batch and model.server != Model(id=model.id).server:
+        yield "batch", f"`batch` needs the plan's own Anthropic client, and `{model.id}` is reached in another way."
+    if spec.bare and spec.decompose and spec.decompose.depth:
+        yield "decompose", "a `bare` task has no tool with which to split itself. Remove `bare` or `decompose`."
+    yield from apis.objections(replace(worker.settings_of(spec, model.id, None), schema=schema), model)
 
 
 class _Spawner:
@@ -105,7 +155,12 @@ class _Spawner:
             raise PlanError(f"The name `{name}` is taken: duplicate names are refused.")
         if _gist(spec.prompt or "") in self._goals:
             raise PlanError("That repeats your own task or one above it. Ask for a smaller part, or do the work.")
-        job.services.vet(job.task, {**job.spawns, name: spec}, job.context)
+        try:
+            job.services.vet(job.task, {**job.spawns, name: spec}, job.context)
+        except PlanError as error:
+            raise PlanError(
+                re.sub(rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])", "(your task)", str(error))
+            ) from None
         job.spawns[name] = spec
 
 

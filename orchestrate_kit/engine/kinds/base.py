@@ -72,6 +72,10 @@ class TaskKind:
         """The results that it is given without naming them."""
         return inputs.needed()
 
+    def takes_by_name(self, inputs: Inputs, names: Sequence[str]) -> bool:
+        """Whether its work could tell that a result has one of these names and not another."""
+        return False
+
     def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output | None:
         """For a kind whose own output takes no work. It is then never asked to `start`."""
         return None

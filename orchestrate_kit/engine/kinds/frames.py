@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.task import SCRIPTED, Kind, Task
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values.rows import Table, fields_of
-from orchestrate_kit.engine.values.text import COST_COLUMN, FOLDER_COLUMN
+from orchestrate_kit.engine.values.text import COST_COLUMN, FOLDER_COLUMN, SOURCE_COLUMN
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_OUR_COLUMNS = ("result", "task_state", "task_error", COST_COLUMN)
+_OUR_COLUMNS = ("task_state", "task_error", COST_COLUMN)
 
 
 def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanState) -> "pd.DataFrame":
@@ -32,6 +32,7 @@ def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: Pla
         "task_state": [str(row.status.state) for row in rows],
         "task_error": [_error(row) for row in rows],
         COST_COLUMN: [sum(task.status.cost for task in row.subtree()) for row in rows],
+        SOURCE_COLUMN: [_source(row, state) for row in rows],
     }
     if any(folders := [folder_of(row, state) for row in rows]):
         ours[FOLDER_COLUMN] = [folder and str(folder) for folder in folders]
@@ -54,8 +55,9 @@ def _input_frame(table: Table, each: str) -> "pd.DataFrame":
 
     if not isinstance(table.source, list):
         frame: pd.DataFrame = table.source
-        ours = frame.columns.get_level_values(0).isin(_OUR_COLUMNS[1:])  # if it is another fan-out's table
-        return frame.loc[:, ~ours].copy() if ours.sum() == len(_OUR_COLUMNS[1:]) else frame
+        columns = frame.columns.get_level_values(0)
+        is_a_fan_outs = columns.isin(_OUR_COLUMNS).sum() == len(_OUR_COLUMNS)
+        return frame.loc[:, ~columns.isin([*_OUR_COLUMNS, SOURCE_COLUMN])].copy() if is_a_fan_outs else frame
     records = [fields_of(item) or {each: item} for item in table.source]
     names = dict.fromkeys(name for record in records for name in record) or [each]
     return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names}, table.index)
@@ -78,6 +80,17 @@ def _column(cells: list[Any]) -> Any:
             return pd.array(column.where(column.notna(), None).tolist(), "Int64" if kind == "integer" else "boolean")
         return column.array
     return column.infer_objects().array
+
+
+def _source(row: Task, state: PlanState) -> str | None:
+    """Where the replies in a row came from. It is None if no model had a part in it."""
+    found = set()
+    for task in row.subtree():
+        if (output := task.status.output) and state.override(task.definition):
+            found.add("override")
+        elif output and task.definition.kind is Kind.AGENT:
+            found.add(output.source or "unknown")  # stores of format 1 did not keep it
+    return SCRIPTED if SCRIPTED in found else ", ".join(sorted(found)) or None
 
 
 def _error(row: Task) -> str | None:

@@ -1,5 +1,6 @@
 """A task with `python`."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from orchestrate_kit.core.task import Kind
@@ -19,6 +20,10 @@ class Function(TaskKind):
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         return fingerprints.of_call(inputs, inputs.context.names.function(inputs.spec.python or ""))
+
+    def takes_by_name(self, inputs: Inputs, names: Sequence[str]) -> bool:
+        function = inputs.context.names.function(inputs.spec.python or "")
+        return inputs.takes_handle(function) or not function.parameters.keys().isdisjoint(names)
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type

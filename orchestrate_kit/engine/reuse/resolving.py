@@ -16,20 +16,20 @@ An output that is found may still be unusable for a reason that is not in its ke
 since. Those reasons are `staleness.RULES`, which both steps use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from orchestrate_kit.core.attempt import OVERRIDDEN, OVERRIDE_OUTDATED, Ending, Failure, Stop
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Began, Event, Stopped, Succeeded
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.task import Definition, Fingerprint, Output, Task, digest
+from orchestrate_kit.core.task import SCRIPTED, Definition, Fingerprint, Output, Task, digest
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
-from orchestrate_kit.engine.reuse.staleness import why_unusable
+from orchestrate_kit.engine.reuse.staleness import scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.index import checks_of, conditions_of, key_of
+from orchestrate_kit.engine.state.index import Candidate, checks_of, conditions_of, key_of
 from orchestrate_kit.engine.state.plan_state import output_of
 from orchestrate_kit.engine.values.calling import UnvalidatedOutput
 from orchestrate_kit.engine.values.hashing import hash_value
@@ -45,6 +45,7 @@ class Resolved(Record, frozen=True):
     children: Sequence[Definition] = ()
     cost: float = 0.0  # what it cost when it was made
     note: str = ""
+    scripted: tuple[str, ...] = ()
 
 
 class Earlier(Record, frozen=True):
@@ -89,7 +90,12 @@ class DueTask:
             children = children_from(self.task, {}, self.context, output.record)
             return Resolved(Ending.EXPANDED, output, self.fingerprint, children)
         blocked = self.state.reuse.blocked.get(definition.stable_id)
-        return blocked if blocked and blocked.blocks == conditions_of(definition, self.fingerprint) else self._stored()
+        still_holds = blocked and blocked.blocks == conditions_of(definition, self.fingerprint)
+        return (
+            blocked
+            if blocked and still_holds and not scripted_no_more(blocked.scripted, self.inputs)
+            else self._stored()
+        )
 
     def _overridden(self, record: int) -> Resolved:
         if written := self.task.spec.output:
@@ -106,10 +112,14 @@ class DueTask:
         candidate = state.reuse.find(self.key, checks) or state.reuse.inherit(
             self.key, checks, state.machine.stable_ids, self.context.untried
         )
-        if candidate is None:
+        if not (candidate := candidate or self._before_a_rename(checks)):
             return None
         record, value = state.stored(candidate.output)
         output = output_of(candidate.output, record, value)
+        scripted = (*candidate.scripted, *["reply"] * (output.source == SCRIPTED))
+        if "reply" in (outdone := scripted_no_more(scripted, self.inputs)):
+            return None
+        candidate = candidate._replace(passed=candidate.passed and not outdone)
         if why_unusable(task, output, self.fingerprint, state, is_held=False):
             return None
         if self._effects_were_replaced(output):
@@ -121,7 +131,26 @@ class DueTask:
             children = children_from(task, record.spawns, self.context, output.record)
         except PlanError:  # the plan around them has changed too much
             return None
-        return Resolved(Ending.REUSED, output, self.fingerprint, children, candidate.cost)
+        return Resolved(
+            Ending.REUSED, output, self.fingerprint, children, candidate.cost, scripted=tuple(sorted({*scripted}))
+        )
+
+    def _before_a_rename(self, checks: str) -> Candidate | None:
+        """Its latest output, if nothing has changed since but the names of tasks that it lists under `needs`."""
+        reuse, inputs = self.state.reuse, self.inputs
+        key = reuse.latest_key.get(self.task.definition.stable_id, self.key)
+        if key == self.key or reuse.newest(self.key) or not (candidate := reuse.find(key, checks)):
+            return None
+        if not (made_by := self.state.stored(candidate.output)[0].fingerprint):
+            return None
+        then, now = made_by.work.items(), self.fingerprint.work.items()
+        gone, new = then - now, now - then
+        names = [label.partition(":")[2] for label, _ in (*gone, *new)]
+        if not all(label.startswith(("input:", "effects:")) for label, _ in (*gone, *new)):
+            return None
+        if any(label in made_by.work for label, _ in new) or _unnamed(gone) != _unnamed(new):
+            return None
+        return None if self.kind.takes_by_name(inputs, names) else candidate
 
     def _effects_were_replaced(self, output: Output) -> bool:
         """Whether another version of this task has run since it made this output, and either had unseen effects of its
@@ -144,7 +173,7 @@ class DueTask:
             ended.append(Succeeded(task, serial, ending.output, ending.children, ending.cost, ending.note))
             if fingerprint := ending.fingerprint:
                 verdict = Verdict(ending.output.record, checks_of(fingerprint), passed=True)
-                record = replace(record, key=self.key, verdict=verdict, spent=ending.cost)
+                record = replace(record, key=self.key, verdict=verdict, spent=ending.cost, scripted=ending.scripted)
         elif isinstance(ending, AttemptRecord):
             why, fingerprint = Stop(Ending.BLOCKED, ending.reason, ending.detail), self.fingerprint
             ended.append(Stopped(task, serial, why, ending.spent, is_final=True, is_news=False))
@@ -154,3 +183,7 @@ class DueTask:
             record = replace(record, reason=ending.reason, detail=ending.detail)
         self.state.add_attempt(task, record)
         return [Began(task, serial, fingerprint, is_free=True), *ended]
+
+
+def _unnamed(parts: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return sorted((label.partition(":")[0], part) for label, part in parts)

@@ -47,6 +47,8 @@ def _staleness(task: Task, context: RunContext) -> str | None:
         return None
     inputs = Inputs(task, context)
     try:
+        if scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
+            return "it was answered by the scripted API, and the client is now a real one"
         now = KINDS[inputs.kind].fingerprint(inputs)
     except MissingName as missing:  # that is never an edit, but files can be checked without it
         if not (reason := _changed_file(inputs, status.fingerprint)) and status.output:
@@ -60,6 +62,14 @@ def _staleness(task: Task, context: RunContext) -> str | None:
         return reason
     output = None if inputs.kind.holds_tasks else status.output
     return why_unusable(task, output, now, state, is_held=True) if output else None
+
+
+def scripted_no_more(scripted: tuple[str, ...], inputs: Inputs) -> set[str]:
+    """Which of a task's scripted "reply" and "judge" a real model could now give."""
+    if not scripted:
+        return set()
+    models = {"reply": inputs.models, "judge": [inputs.context.state.model("judge")]}
+    return {role for role in scripted if all(map(inputs.context.connections.is_real, models[role]))}
 
 
 # The reasons why an output with the right fingerprint may still not be used. Each gives words, or None.

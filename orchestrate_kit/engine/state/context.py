@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Kind
+from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.results import Assembler, Results
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.outputs import OutputType
 from orchestrate_kit.engine.values.text import Images
-from orchestrate_kit.models.connection import Connection
-from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.models.connection import Connections
+from orchestrate_kit.models.recording import Recording
 from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000
@@ -31,7 +33,8 @@ class RunContext:
         self.cluster = cluster
         self.names = Names(namespace, first_details=state.first_details)
         self.results = Results(state, self.names.codec, kinds)
-        self.connection = Connection(client)
+        self.connections = Connections(client, self.names.resolve)
+        self._recording: Recording | str | None = None
         self._texts: dict[object, tuple[str, Images]] = {}
         self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
         self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
@@ -56,9 +59,14 @@ class RunContext:
             self._output_types[key] = OutputType(written, self.names)
         return self._output_types[key]
 
-    def pricing(self, model: str) -> Pricing:
-        """Raises PlanError for a model without a price, if the budget is in dollars."""
-        pricing = Pricing(self.state.model_id(model), self.state.settings.prices)
-        if self.state.budget.usd is not None:
-            pricing.require()
-        return pricing
+    @property
+    def recording(self) -> Recording:
+        """The calls that the plan key `recorded` names. They are read when first needed. Raises PlanError."""
+        if self._recording is None:
+            try:
+                self._recording = Recording(recorded.read(self.state.settings.recorded, self.state.journal.path))
+            except PlanError as error:
+                self._recording = f"In `recorded`: {error}"
+        if isinstance(self._recording, str):
+            raise PlanError(self._recording)
+        return self._recording

@@ -40,6 +40,7 @@ class Candidate(NamedTuple):
     output: int
     passed: bool  # if False, the current checks have yet to be run on the output
     cost: float = 0.0
+    scripted: tuple[str, ...] = ()  # as in the attempt that passed it
 
 
 class Left(NamedTuple):
@@ -58,6 +59,7 @@ class ReuseIndex:
         self.blocked: dict[str, AttemptRecord] = {}  # by stable id: the attempt that left the task failed or asking
         self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by stable id: row tables, latest last
         self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
+        self.scripted: dict[str, tuple[str, ...]] = {}  # by stable id: that of its latest attempt, unless it is empty
         self._files: dict[int, Files] = {}  # by output record, until that output passes its checks
         self._newest: dict[str, int] = {}
         self._void_before: dict[str, int] = {}
@@ -78,12 +80,16 @@ class ReuseIndex:
             self.blocked[stable_id] = attempt
         if key:
             self.latest_key[stable_id] = key
+        if attempt.scripted:
+            self.scripted[stable_id] = attempt.scripted
+        elif attempt.ending not in (Ending.CANCELLED, Ending.LOST):
+            self.scripted.pop(stable_id, None)
         if verdict is None:
             return
         if not verdict.passed:
             self._failed.add((verdict.output, verdict.checks))
             return
-        self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent)
+        self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent, attempt.scripted)
         self._newest.setdefault(key, verdict.output)
         if files := self._files.pop(verdict.output, None):
             for name, content in files.hashes.items():

@@ -10,9 +10,10 @@ from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Budget, Document, Settings
+from orchestrate_kit.core.spec import Budget, Document, Model, Settings
 from orchestrate_kit.core.task import Definition, Output
 from orchestrate_kit.engine.state import loading
+from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
@@ -26,6 +27,7 @@ from orchestrate_kit.store.records import (
     DecisionsRecord,
     OutputRecord,
     PlanRecord,
+    ResampleRecord,
     RunRecord,
     StatusRecord,
     Tally,
@@ -51,6 +53,7 @@ class PlanState:
         self.tallies: dict[str, Tally] = {}  # by stable id, so that they follow a row that moves
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # attempt serial -> (task id, checkpoint)
+        self.conversations = Conversations(journal)
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
         self.first_details: dict[str, str] | None = None
@@ -109,9 +112,8 @@ class PlanState:
     def has_changes(self) -> bool:
         return self.journal.has_staged or self.machine.changes != Changes()
 
-    def model_id(self, name: str) -> str:
-        """The id that a tier stands for. Any other name is an id already."""
-        return dict[str, str]([*self.plan.models.items(), *self.settings.models.items()]).get(name, name)
+    def model(self, name: str) -> Model:
+        return self.settings.model(name, self.plan.models)
 
     def portable(self, path: Path) -> str:
         """A path in the form that is stored: relative to the store's folder, unless it is on another drive."""
@@ -233,7 +235,8 @@ class PlanState:
             record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
         record = replace(record, tally=tally)
-        self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
+        seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
+        self.conversations.note(seq, record)
         if self._reuse:
             self._reuse.add_attempt(record)
 
@@ -250,6 +253,10 @@ class PlanState:
         seq = self.journal.stage("void", task, json.dumps(key))
         if self._reuse:
             self._reuse.void(key, seq)
+
+    def resample(self, definition: Definition) -> None:
+        """No reply that the task has had so far, or that is on its way, is to be used again."""
+        self.conversations.add("resample", definition.id, ResampleRecord(self._serial, definition.stable_id))
 
     def accept(self, task: str, origin: str) -> None:
         self.machine.accepted.add(origin)
@@ -291,5 +298,14 @@ class PlanState:
 def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:
     small = value.data.decode() if value.codec == "json" and len(value.data) <= SMALL_VALUE else ""
     return Output(
-        seq, record.digest, record.preview, record.has_effects, record.consulted, record.run, small, record.files
+        seq,
+        record.digest,
+        record.preview,
+        record.has_effects,
+        record.consulted,
+        record.run,
+        small,
+        record.files,
+        record.source,
+        record.is_scripted,
     )

@@ -17,7 +17,7 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.spec import MAX_TASKS, RESERVED_NAME
 from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values import foreign
-from orchestrate_kit.engine.values.text import COST_COLUMN, as_text, is_missing
+from orchestrate_kit.engine.values.text import BOOKKEEPING, as_text, is_missing
 
 _STORED_AS = {"row_ids": "samples"}
 
@@ -57,7 +57,7 @@ class Table:
             return [Row(item) for item in self.source] if self.combinations else self.source
         index = self.source.index
         columns = {name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name}
-        columns |= {name: _cells(column) for name, column in self.source.items() if name != COST_COLUMN}
+        columns |= {name: _cells(column) for name, column in self.source.items() if name not in BOOKKEEPING}
         return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
 
     def part(self, rows: slice) -> "Table":

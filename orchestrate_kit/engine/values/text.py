@@ -20,6 +20,8 @@ from orchestrate_kit.engine.values import foreign
 
 MISSING = "(missing)"
 COST_COLUMN = "task_cost"
+SOURCE_COLUMN = "task_source"
+BOOKKEEPING = (COST_COLUMN, SOURCE_COLUMN)  # no part of a row, since they would make it differ from run to run
 FOLDER_COLUMN = "task_folder"
 MOST_BITS = 2000  # Python may refuse to write, and JSON readers to read, a whole number with over 640 digits
 
@@ -107,8 +109,7 @@ class _Writer:
         return value
 
     def table(self, table: Any) -> Any:
-        # What a row cost is our own bookkeeping, and would make a prompt differ from run to run.
-        table = table.loc[:, table.columns.get_level_values(0) != COST_COLUMN]
+        table = table.loc[:, ~table.columns.get_level_values(0).isin(BOOKKEEPING)]
         numbered = _is_numbered(table) and table.shape[1] > 1  # with one column, the numbers may be what is counted
         cells = table.astype(object).map(lambda cell: self.text(cell, missing=""))
         return str(cells.to_csv(index=not numbered, lineterminator="\n")).removesuffix("\n")

@@ -8,16 +8,19 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Model
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext, Inbox
+from orchestrate_kit.models.apis import Sent
+from orchestrate_kit.models.calls import Reserve, cost_of
 from orchestrate_kit.models.messages import Fault, Finish, Remedy, Reply, Request
 from orchestrate_kit.models.prices import Pricing
-from orchestrate_kit.models.provider import BatchResults
+from orchestrate_kit.models.provider import BatchProvider, BatchResults
 from orchestrate_kit.store.records import Batched
 
 MOST_REQUESTS = 10_000
@@ -32,6 +35,7 @@ class _Gathered:
     key: str
     call: Call
     request: Request
+    sent: Sent
     size: int  # in bytes
     submitted: asyncio.Future[Fault | None] = field(default_factory=asyncio.Future)
 
@@ -61,13 +65,12 @@ class Batching:
             task.cancel()
 
     async def exchange(
-        self, attempt: AttemptContext, key: str, quote: Quote, request: Request
+        self, attempt: AttemptContext, key: str, quote: Quote, request: Request, reserve: Reserve
     ) -> tuple[Call, Reply | Fault]:
         """The reply to a request, which is submitted unless one with this `key` already has been."""
         if key not in self._state.batched:
-            call = await attempt.reserve(quote)
-            size, _ = self._context().connection.provider().measure(request)
-            gathered = _Gathered(key, call, replace(request, max_tokens=call.cost.output_tokens), size)
+            call, sent = await reserve()
+            gathered = _Gathered(key, call, request, sent, len(sent.text.encode(errors="replace")))
             if not self._gathered:
                 self._run(self._submit_when_gathered())
             self._gathered.append(gathered)
@@ -90,6 +93,10 @@ class Batching:
             await self._commit(lambda: self._state.set_batched(key, None))
         return batched.call, reply
 
+    def _provider(self) -> BatchProvider:
+        """Only the plan's own Anthropic client takes batches, so a stored batch need not say which server has it."""
+        return cast(BatchProvider, self._context().connections[Model(id="any")].provider())
+
     def _run(self, submission: Coroutine[Any, Any, None]) -> None:
         self._submissions.add(task := asyncio.create_task(submission))
         task.add_done_callback(self._submissions.discard)
@@ -109,8 +116,8 @@ class Batching:
             await self._submit(part)
 
     async def _submit(self, requests: list[_Gathered]) -> None:
-        wanted = {one.call.number: one.request for one in requests if not one.submitted.cancelled()}
-        answer = await self._context().connection.provider().submit_batch(wanted) if wanted else ""
+        wanted = {one.call.number: (one.request, one.sent.body) for one in requests if not one.submitted.cancelled()}
+        answer = await self._provider().submit_batch(wanted) if wanted else ""
         fault = answer if isinstance(answer, Fault) else None
 
         def record() -> None:
@@ -147,7 +154,7 @@ class Batching:
 
     async def _poll(self, batch: str) -> BatchResults | Fault | None:
         try:
-            return await self._context().connection.provider().collect_batch(batch)
+            return await self._provider().collect_batch(batch)
         except PlanError as error:
             return Fault(Remedy.PAUSE, str(error))
 
@@ -161,10 +168,7 @@ class Batching:
             one.call for one in state.batched.values() if one.batch == batch and one.call.number in state.ledger.open
         ]:
             reply = found.get(call.number, _MISSING)
-            if isinstance(reply, Fault):
-                self._close(call, None if reply.billed else Cost())
-            else:
-                self._close(call, Pricing(call.model, state.settings.prices, batched=True).cost(reply.usage))
+            self._close(call, cost_of(reply, Pricing(Model(id=call.model), state.settings, batched=True)))
 
     def _close(self, call: Call, cost: Cost | None) -> None:
         """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""

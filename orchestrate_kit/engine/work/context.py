@@ -75,8 +75,11 @@ class AttemptContext(Struct, eq=False):
     batched: str = ""  # the key of the batch request whose reply it took
     _granted: asyncio.Future[Call] | None = None
 
-    async def reserve(self, quote: Quote) -> Call:
+    _also: Callable[[Call], None] = lambda call: None
+
+    async def reserve(self, quote: Quote, also: Callable[[Call], None]) -> Call:
         granted = self._granted = asyncio.Future()
+        self._also = also
         self.inbox.write(WantsMoney(self.task, quote))
         try:
             with self.off_the_clock():
@@ -90,6 +93,7 @@ class AttemptContext(Struct, eq=False):
         """Called by the loop in a tick. The call goes ahead once its reservation is committed."""
         if (granted := self._granted) is not None and not granted.cancelled():
             self.inbox.state.add_call(call)
+            self._also(call)
             self.inbox.after_commit.append(
                 lambda: self.charge(call, Cost()) if granted.cancelled() else granted.set_result(call)
             )

@@ -8,7 +8,7 @@ from orchestrate_kit.agent.replies import without_sources
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.spec import Model, Spec
 from orchestrate_kit.core.task import Files, Task
 from orchestrate_kit.engine.inputs.briefing import Briefing
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -19,8 +19,10 @@ from orchestrate_kit.engine.values.calling import TaskHandle, UnvalidatedOutput,
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.work.batching import Batching
 from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.memory import AttemptMemory
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
+from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.remote import Parcel
 from orchestrate_kit.workers.work_items import WorkItem
@@ -51,6 +53,7 @@ class Job:
     validates_others = False  # `subject` is not its own output, so a failed validation is never retried
     spawns_under: Task | None = None  # the task whose cap on subtasks its `spawns` count against
     cluster: Cluster | None = None  # that its work is sent to
+    memory: AttemptMemory | None = None  # if it calls a model
     sources = ""  # what a typed reply cites, for which its value has no place
 
     def __init__(self, inputs: Inputs, key: str, number: int, services: Services, made_in: Files | None) -> None:
@@ -72,14 +75,25 @@ class Job:
     def briefing(self) -> Briefing:
         return Briefing(self.inputs)
 
-    def caller(self, model: str) -> Callable[[AttemptContext], Caller]:
-        connection = self.context.connection
+    def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
+        """If no reply can be on record, a missing key or price is found now. Otherwise it matters only to a request
+        that is not there."""
+        context, needs_price = self.context, self.context.state.budget.usd is not None
+        connection, pricing = context.connections[model], Pricing(model, context.state.settings)
         try:
-            pricing = self.context.pricing(model)
-            connection.provider()
+            memory = self.memory = self.memory or AttemptMemory(self.task, context)
+            if not memory.may_have_replies:
+                if needs_price and not context.connections.is_offline:
+                    pricing.require()
+                connection.provider()
         except PlanError as error:
             raise Unavailable(str(error)) from None
-        return lambda attempt: Caller(connection, pricing, attempt)
+
+        def for_attempt(attempt: AttemptContext) -> Caller:
+            memory.attempt = attempt
+            return Caller(connection, pricing, attempt, memory, needs_price)
+
+        return for_attempt
 
     def parsed(self, text: str, is_reply: bool) -> UnvalidatedOutput:
         """Raises Failure if the text does not fit the task's `output`. In a reply, the JSON may stand among prose."""

@@ -49,7 +49,7 @@ async def _by_command(job: Job, script: Callable[[Any], str], attempt: AttemptCo
 
 
 def _judge(job: Job) -> Validator:
-    caller, brief = job.caller("judge"), job.briefing.brief
+    caller, brief = job.caller(job.context.state.model("judge")), job.briefing.brief
 
     async def ask(attempt: AttemptContext, value: Any) -> None:
         result = as_text(value, images=(images := Images())) + (job.sources and SOURCES + job.sources)

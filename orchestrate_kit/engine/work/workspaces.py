@@ -4,6 +4,7 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrate_kit.agent import attachments
@@ -32,13 +33,39 @@ class Workspace:
 
     def __init__(self, place: WorkspaceSpec, produces: Sequence[str], task: Task, state: PlanState) -> None:
         self._place, self._produces, self._state = place, produces, state
-        self._stable_id, self._before = task.definition.stable_id, ""
+        self._stable_id = task.definition.stable_id
+        self.before = ""  # a snapshot of the folder as the attempt found it
+        self._to_undo_to = ""  # the same, for a private folder that it takes over
+        self._skipped_to = (0, "")
         self.is_copying = place.private and place.folder is not None
         self.has_files = bool(place.folder or place.private or produces)
         self.files: Files | None = None
         self.folder = place.folder
         if place.private:
             self.folder = snapshots_of(state).root / "work" / uuid.uuid4().hex[:10]
+
+    def take_over(self, folder: str, before: str) -> None:
+        """Works in the private folder of an interrupted attempt, so that the paths in its conversation still hold."""
+        if self._place.private and (path := self._state.path(folder)).is_dir():
+            self.folder, self._to_undo_to = path, before
+
+    def skip_to(self, snapshot: str, order: int) -> None:
+        """Notes that a tool call which left this snapshot is not being made again."""
+        self._skipped_to = max(self._skipped_to, (order, snapshot))
+
+    async def catch_up(self) -> None:
+        """Makes the folder as the last of those tool calls left it."""
+        (_, snapshot), self._skipped_to = self._skipped_to, (0, "")
+        if snapshot and (folder := self.folder):
+            await in_thread(lambda: self._put(folder, snapshot))
+
+    def _put(self, folder: Path, snapshot: str) -> None:
+        snapshots = snapshots_of(self._state)
+        changes = snapshots.changes(snapshots.take(folder), snapshot)
+        snapshots.put(folder, {name: new for name, (_, new) in changes.items()})
+
+    async def snapshot(self) -> str:
+        return await in_thread(partial(snapshots_of(self._state).take, self.folder)) if self.folder else ""
 
     def is_in_the_way(self, of: WorkspaceSpec) -> bool:
         """Whether a task whose workspace is `of` must wait for this attempt.
@@ -56,15 +83,17 @@ class Workspace:
         """Prepares the folder, if there is one, and takes a checkpoint of it. Returns once that is committed."""
         if folder := self.folder:
             state = self._state
-            self._before = await in_thread(lambda: self._prepare(folder))
+            self.before = await in_thread(lambda: self._prepare(folder))
             self.is_copying = False
             checkpoint = Checkpoint(
-                attempt.serial, self._stable_id, state.portable(folder), self._before, self._place.private
+                attempt.serial, self._stable_id, state.portable(folder), self.before, self._place.private
             )
             await attempt.inbox.commit(lambda: state.set_checkpoint(attempt.task, checkpoint))
 
     def _prepare(self, folder: Path) -> str:
-        if self._place.private and (source := self._place.folder):
+        if self._to_undo_to:
+            self._put(folder, self._to_undo_to)
+        elif self._place.private and (source := self._place.folder):
             if not source.is_dir():
                 raise Failure(f"There is no folder {source} to copy.")
             shutil.copytree(source, folder, symlinks=True, ignore=self._not_copied)
@@ -90,6 +119,7 @@ class Workspace:
 
         A `stored` output keeps the files that it had, and gains any that it has since been declared to produce.
         """
+        await self.catch_up()
         found = await in_thread(lambda: self._collect(must_produce))
         self.files = replace(stored, hashes=found.hashes | stored.hashes) if stored else found
         return self.files
@@ -109,7 +139,7 @@ class Workspace:
 
     def _collect(self, must_produce: bool) -> Files:
         folder, snapshots = self.folder or Path.cwd(), snapshots_of(self._state)
-        changes = snapshots.changes(self._before, snapshots.take(folder)) if self._before else {}
+        changes = snapshots.changes(self.before, snapshots.take(folder)) if self.before else {}
         changes = {
             name: change
             for name, change in changes.items()

@@ -3,12 +3,14 @@
 import re
 
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.models import transport
 from orchestrate_kit.models.messages import Fault, Remedy
 
 NO_CREDENTIALS = (
     "No Anthropic credentials were found. Set ANTHROPIC_API_KEY in the environment "
     "(in a notebook: `os.environ['ANTHROPIC_API_KEY'] = getpass.getpass()`)."
 )
+_KEY_ENV = "ANTHROPIC_API_KEY"
 _STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -35,22 +37,20 @@ _ADVICE = {
 }
 
 
-def classify(error: Exception, started: bool) -> Fault:
+def classify(error: Exception, started: bool, key_env: str | None = None) -> Fault:
     """`started` says whether the API had begun to reply."""
     import anthropic
-    import httpx2
 
     if isinstance(error, anthropic.APIStatusError):
         in_a_stream = error.status_code == 200
         status = status_of(error.type) if in_a_stream else error.status_code
-        said, wait = str(error.api_message or error.message), _seconds(error.response.headers.get("retry-after"))
-        return replace(from_error(status, error.type, error.error_code, said, wait), billed=in_a_stream)
+        said, wait = str(error.api_message or error.message), transport.retry_after(error.response)
+        fault = from_error(status, error.type, error.error_code, said, wait)
+        return replace(fault, message=fault.message.replace(_KEY_ENV, key_env or _KEY_ENV), billed=in_a_stream)
     if started:
         return Fault(Remedy.REPEAT, f"the reply broke off ({error})", billed=True)
     if isinstance(error, anthropic.APIConnectionError):
-        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout):
-            return Fault(Remedy.COOL_DOWN, f"{error.request.url.host} cannot be reached", unreachable=True)
-        return Fault(Remedy.REPEAT, f"the connection was lost ({error.__cause__ or error})", billed=True)
+        return transport.no_response(error)
     if isinstance(error, TypeError) and "authentication" in str(error):
         return Fault(Remedy.PAUSE, NO_CREDENTIALS)
     return Fault(Remedy.PAUSE, f"The client could not send the request: {type(error).__name__}: {error}")
@@ -77,13 +77,4 @@ def from_error(status: int, kind: str | None, code: str | None, said: str, retry
         return Fault(Remedy.DROP_SCHEMA, message)
     if status in _ADVICE:
         return Fault(Remedy.PAUSE, f"The API said: {said}. {_ADVICE[status]}")
-    if status in (429, 502, 503, 504, 529):
-        return Fault(Remedy.COOL_DOWN, message, retry_after=retry_after)
-    return Fault(Remedy.REPEAT if status in (408, 409) or status >= 500 else Remedy.FAIL, message)
-
-
-def _seconds(header: str | None) -> float | None:
-    try:
-        return max(0.0, float(header or ""))
-    except ValueError:
-        return None
+    return transport.by_status(status, message, retry_after)

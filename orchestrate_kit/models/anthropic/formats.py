@@ -1,26 +1,25 @@
 """Output schemas in the form that the API can enforce."""
 
 import json
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from orchestrate_kit.models.schemas import CHOICES, resolved
+from orchestrate_kit.models.schemas import CHOICES, nodes_of, resolved
 
 MAX_OPTIONAL = 24
 MAX_UNIONS = 16
 
 
-def output_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+def output_format(schema: dict[str, Any] | None, may_reorder: bool) -> dict[str, Any] | None:
     """The API's structured-output setting, or None if it cannot express this schema.
 
     Then the prompt alone describes the output. Either way we validate the reply ourselves.
     """
-    return _format_of(json.dumps(schema)) if schema else None
+    return _format_of(json.dumps(schema), may_reorder) if schema else None
 
 
 @lru_cache(maxsize=64)  # every row of a fan-out has the same one
-def _format_of(text: str) -> dict[str, Any] | None:
+def _format_of(text: str, may_reorder: bool) -> dict[str, Any] | None:
     import anthropic
 
     if not _expressible(schema := json.loads(text)):
@@ -30,13 +29,14 @@ def _format_of(text: str) -> dict[str, Any] | None:
             return None
         schema = _inlined(schema, schema)
     try:
-        return {"type": "json_schema", "schema": _reordered(anthropic.transform_schema(schema))}
+        schema = anthropic.transform_schema(schema)
     except (ValueError, TypeError, KeyError, AssertionError):
         return None
+    return {"type": "json_schema", "schema": _reordered(schema) if may_reorder else schema}
 
 
 def _expressible(schema: dict[str, Any]) -> bool:
-    nodes = list(_nodes(schema))
+    nodes = list(nodes_of(schema))
     objects = [node for node in nodes if node.get("type") == "object"]
     optional = sum(len(node.get("properties", ())) - len(node.get("required", ())) for node in objects)
     unions = sum("anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list) for node in nodes)
@@ -46,18 +46,11 @@ def _expressible(schema: dict[str, Any]) -> bool:
     return not (free_form or untyped_items or _recursive(schema)) and optional <= MAX_OPTIONAL and unions <= MAX_UNIONS
 
 
-def _nodes(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _nodes(item)
-
-
 def _recursive(schema: dict[str, Any]) -> bool:
     import networkx as nx
 
     parts = {"#": schema, **{f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}}
-    uses = [(name, str(node["$ref"])) for name, part in parts.items() for node in _nodes(part) if "$ref" in node]
+    uses = [(name, str(node["$ref"])) for name, part in parts.items() for node in nodes_of(part) if "$ref" in node]
     return any(used not in parts for _, used in uses) or not nx.is_directed_acyclic_graph(nx.DiGraph(uses))
 
 

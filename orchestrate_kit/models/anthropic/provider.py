@@ -1,47 +1,38 @@
 """Calls through Anthropic's SDK, which is imported only when it is needed because that takes over a second."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, cast
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models import access
 from orchestrate_kit.models.anthropic import faults, wire
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
-from orchestrate_kit.models.provider import BatchResults
+from orchestrate_kit.models.provider import BatchResults, Body
 
 _NO_BATCHES = Fault(Remedy.PAUSE, "This client has no Message Batches API. Remove `batch: true`.")
 _ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
+_BY_NAME = ("model", "max_tokens", "messages")  # other fields go as `extra_body`, so that the SDK need not know them
 
 
 class AnthropicProvider:
-    """Uses the given client, or else the SDK's default. Raises PlanError if that has no credentials."""
+    """Uses the given client, or else makes one. Raises PlanError if that has no credentials."""
 
-    def __init__(self, given: Any = None) -> None:
-        import anthropic
-
-        try:
-            client = given or anthropic.AsyncAnthropic()
-        except anthropic.AnthropicError as error:
-            raise PlanError(f"The Anthropic credentials cannot be loaded: {error}") from None
-        if not given and not client.credentials:
-            headers = map(str.lower, {**client.default_headers, **client.auth_headers})
-            if {"authorization", "x-api-key"}.isdisjoint(headers):
-                raise PlanError(faults.NO_CREDENTIALS)
-        self._is_ours = not given
+    def __init__(self, model: Model, given: Any = None) -> None:
+        client, self._model, self._is_ours = given or _client_for(model), model, not given
         self._client = client.with_options(max_retries=0)  # the SDK's own retries could be billed without our knowing
-
-    def _parameters(self, request: Request) -> dict[str, Any]:
-        return wire.parameters(request, is_first_party=type(self._client).__name__ == "AsyncAnthropic")
+        self.is_scripted = access.is_scripted(client)
+        self.caches_turns = type(client).__name__ == "AsyncAnthropic"  # cloud providers do not
 
     async def send(
-        self, request: Request, on_begin: Callable[[], None], on_text: Callable[[str], None]
+        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None]
     ) -> Reply | Fault:
-        started = False
+        started, headers = False, access.asker_of(request) if self.is_scripted else None
+        named = {key: body[key] for key in _BY_NAME}
+        others = {key: value for key, value in body.items() if key not in _BY_NAME}
         try:
-            async with self._client.messages.stream(
-                max_tokens=request.max_tokens, **self._parameters(request)
-            ) as stream:
+            async with self._client.messages.stream(**named, extra_body=others, extra_headers=headers) as stream:
                 started = True
                 async for event in cast(AsyncIterator[Any], stream):
                     if event.type == "message_start":
@@ -49,31 +40,30 @@ class AnthropicProvider:
                     elif event.type == "text":
                         on_text(event.text)
                 message = await stream.get_final_message()
-            return wire.reply_from(message) if message.stop_reason else _ENDED_EARLY
+            return _reply(message) if message.stop_reason else _ENDED_EARLY
         except Exception as error:
-            return faults.classify(error, started)
-
-    def measure(self, request: Request) -> tuple[int, int]:
-        text = json.dumps(self._parameters(request), ensure_ascii=False, default=lambda block: block.to_dict())
-        return len(text.encode(errors="replace")), text.count('"type": "base64"')
+            fault = faults.classify(error, started, self._model.key_env)
+            return replace(fault, message=access.without_key(fault.message, self._client))
 
     async def count_tokens(self, request: Request) -> int | None:
         """The API refuses to count a request with web search. A search's allowance covers what that tool adds."""
         countable = replace(request, searches=0, schema=None) if request.searches else request
+        body = wire.body(replace(countable, temperature=None, params={}), self._model)
+        del body["max_tokens"]
         try:
-            return int((await self._client.messages.count_tokens(**self._parameters(countable))).input_tokens)
+            return int((await self._client.messages.count_tokens(**body)).input_tokens)
         except Exception:  # not every cloud client counts, and the call itself will meet any real fault
             return None
 
-    async def submit_batch(self, requests: Mapping[int, Request]) -> str | Fault:
+    async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
         listed: Any = [
-            {"custom_id": f"call-{number}", "params": {**self._parameters(request), "max_tokens": request.max_tokens}}
-            for number, request in requests.items()
+            {"custom_id": f"call-{number}", "params": body, **(access.asker_of(request) if self.is_scripted else {})}
+            for number, (request, body) in requests.items()
         ]
         if not hasattr(self._client.messages, "batches"):
             return _NO_BATCHES
         try:
-            return (await self._client.messages.batches.create(requests=listed)).id
+            return str((await self._client.messages.batches.create(requests=listed)).id)
         except Exception as error:
             unsupported = _is_not_found(error) or "is not supported in" in str(error)  # as cloud clients put it
             return _NO_BATCHES if unsupported else faults.classify(error, started=False)
@@ -92,6 +82,36 @@ class AnthropicProvider:
             await self._client.close()
 
 
+def _client_for(model: Model) -> Any:
+    import anthropic
+
+    if key := access.own_key(model):
+        unsent: Any = dict.fromkeys(
+            access.headers_set_by("ANTHROPIC_CUSTOM_HEADERS") if model.url else (), anthropic.omit
+        )
+        return anthropic.AsyncAnthropic(api_key=key, base_url=model.url, default_headers=unsent)
+    try:
+        client = anthropic.AsyncAnthropic()
+    except anthropic.AnthropicError as error:
+        raise PlanError(f"The Anthropic credentials cannot be loaded: {error}") from None
+    headers = map(str.lower, {**client.default_headers, **client.auth_headers})
+    if not client.credentials and {"authorization", "x-api-key"}.isdisjoint(headers):
+        raise PlanError(faults.NO_CREDENTIALS)
+    return client
+
+
+def _reply(message: Any) -> Reply:
+    """The SDK adds `parsed_output` to text blocks, and the API would refuse to have that sent back."""
+    fields = message.model_dump(
+        mode="json",
+        by_alias=True,
+        exclude_unset=True,
+        exclude={"content": {"__all__": {"parsed_output"}}},
+        warnings=False,
+    )
+    return wire.reply_from(fields)
+
+
 def _is_not_found(error: Exception) -> bool:
     return getattr(error, "status_code", None) == 404
 
@@ -99,7 +119,7 @@ def _is_not_found(error: Exception) -> bool:
 def _outcome(result: Any) -> Reply | Fault:
     """Of one request in a batch. Only one that succeeded is billed."""
     if result.type == "succeeded":
-        return wire.reply_from(result.message)
+        return _reply(result.message)
     if result.type != "errored":
         return Fault(Remedy.REPEAT, f"its batch request was {result.type}")
     error = result.error.error

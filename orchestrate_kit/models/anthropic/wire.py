@@ -1,10 +1,14 @@
-"""Our requests as the SDK takes them, and its messages as our replies."""
+"""Our requests in the Messages API's format, and its messages as our replies."""
 
+import re
+from collections.abc import Iterator
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any
 
+from orchestrate_kit.core.spec import Model
 from orchestrate_kit.models.anthropic.formats import output_format
 from orchestrate_kit.models.messages import (
+    Example,
     Finish,
     Media,
     Passage,
@@ -16,12 +20,10 @@ from orchestrate_kit.models.messages import (
     Turn,
     Usage,
 )
-
-if TYPE_CHECKING:
-    from anthropic.types import Message
+from orchestrate_kit.models.provider import Body
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_WEB_PAGE: Final = "web_search_result_location"
+_WEB_PAGE = "web_search_result_location"
 _FINISHES = {
     "end_turn": Finish.DONE,
     "stop_sequence": Finish.DONE,
@@ -32,27 +34,54 @@ _FINISHES = {
 }
 # A refusal is free only if it comes before any output, and for one of these reasons. A new reason counts as billed.
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
+_TAKES_NO_SAMPLING = re.compile(r"claude-[a-z]+-([5-9](?!\d)|4-[7-9](?!\d))")
 
 
-def parameters(request: Request, is_first_party: bool) -> dict[str, Any]:
-    """All but `max_tokens`. Cloud providers do not take `cache_control` for a request as a whole."""
+def body(request: Request, model: Model) -> Body:
     tools = [{"name": one.name, "description": one.description, "input_schema": one.schema} for one in request.tools]
     search = {"type": "web_search_20250305", "name": "web_search", "max_uses": request.searches}
-    # Search results come with citations, which the API does not allow together with a format.
-    config = {"effort": request.effort, "format": None if request.searches else output_format(request.schema)}
-    body = {
+    config = {"effort": request.effort, "format": _format(request)}
+    fields = {
         "model": request.model,
+        "max_tokens": request.max_tokens,
         "system": request.system,
         "tools": [*tools, search] if request.searches else tools,
+        **request.params,
+        "output_config": {key: value for key, value in config.items() if value}
+        | request.params.get("output_config", {}),
+        "temperature": request.temperature,
         "messages": list(map(_message, request.turns)),
-        "output_config": {key: value for key, value in config.items() if value},
-        **(_CACHED if request.cache_turns and is_first_party else {}),
+        **(_CACHED if request.cache_turns else {}),
     }
-    return {key: value for key, value in body.items() if value}
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+
+
+def _format(request: Request) -> dict[str, Any] | None:
+    """Search results come with citations, which the API does not allow together with a format."""
+    return None if request.searches else output_format(request.schema, may_reorder=not request.is_bare)
+
+
+def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
+    asked = {"temperature": request.temperature, **request.params}
+    for name in ("temperature", "top_p", "top_k") if _TAKES_NO_SAMPLING.search(request.model) else ():
+        if asked.get(name) is not None:
+            why = f"`{request.model}` refuses `{name}`, as all current Claude models do."
+            yield "params" if name in request.params else name, f"{why} Leave it out, or use another model."
+    if not isinstance(request.params.get("output_config", {}), dict):
+        yield "params", "`output_config` must be a mapping."
+    if request.is_bare and request.schema and not _format(request):
+        cause = (
+            "together with `web_search`"
+            if request.searches
+            else "since it is recursive, too large or has a free-form part"
+        )
+        yield "output", f"the API cannot enforce this `output`, {cause}, and a `bare` prompt cannot describe it."
 
 
 def _message(turn: Turn) -> Any:
-    return turn.original.to_param() if isinstance(turn, Reply) else {"role": "user", "content": _content(turn)}
+    if isinstance(turn, Reply | Example):
+        return {"role": "assistant", "content": turn.text if isinstance(turn, Example) else turn.original["content"]}
+    return {"role": "user", "content": _content(turn)}
 
 
 def _content(content: Any) -> Any:
@@ -73,36 +102,39 @@ def _block(block: Text | Media | ToolResult) -> dict[str, Any]:
     }
 
 
-def reply_from(message: "Message") -> Reply:
-    last = takewhile(lambda block: not block.type.endswith("tool_result"), reversed(message.content))
-    passages = [
-        Passage(block.text, {one.url: one.title or "" for one in block.citations or () if one.type == _WEB_PAGE})
-        for block in reversed(list(last))
-        if block.type == "text"
-    ]
-    calls = [ToolCall(block.id, block.name, block.input) for block in message.content if block.type == "tool_use"]
-    finish = _FINISHES.get(message.stop_reason or "", Finish.UNUSABLE)
-    return Reply(finish, _problem(message), passages, calls, _usage(message), message)
+def reply_from(original: dict[str, Any], request: Request | None = None) -> Reply:
+    blocks = original["content"]
+    last = takewhile(lambda block: not block["type"].endswith("tool_result"), reversed(blocks))
+    passages = [Passage(block["text"], _cited(block)) for block in reversed(list(last)) if block["type"] == "text"]
+    calls = [ToolCall(block["id"], block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
+    finish = _FINISHES.get(original["stop_reason"], Finish.UNUSABLE)
+    return Reply(finish, _problem(original), passages, calls, _usage(original), original)
 
 
-def _problem(message: "Message") -> str:
-    if message.stop_reason == "refusal":
-        details = message.stop_details
-        why = ": ".join(filter(None, (details.category, details.explanation))) if details else ""
+def _cited(block: dict[str, Any]) -> dict[str, str]:
+    return {one["url"]: one.get("title") or "" for one in block.get("citations") or () if one["type"] == _WEB_PAGE}
+
+
+def _problem(message: dict[str, Any]) -> str:
+    reason, details = message["stop_reason"], message.get("stop_details") or {}
+    if reason == "refusal":
+        why = ": ".join(filter(None, (details.get("category"), details.get("explanation"))))
         return f"The model refused{f' ({why})' if why else ''}."
-    if message.stop_reason == "model_context_window_exceeded":
+    if reason == "model_context_window_exceeded":
         return "The conversation outgrew the model's context window. Give the task less, or split it."
-    return (
-        ""
-        if message.stop_reason in _FINISHES
-        else f"The reply cannot be used: it stopped with `{message.stop_reason}`."
-    )
+    return "" if reason in _FINISHES else f"The reply cannot be used: it stopped with `{reason}`."
 
 
-def _usage(message: "Message") -> Usage:
-    usage, category = message.usage, message.stop_details.category if message.stop_details else None
-    if message.stop_reason == "refusal" and not (message.content or usage.output_tokens) and category in _FREE_REFUSALS:
+def _usage(message: dict[str, Any]) -> Usage:
+    usage, category = message["usage"], (message.get("stop_details") or {}).get("category")
+    is_empty = not (message["content"] or usage["output_tokens"])
+    if message["stop_reason"] == "refusal" and is_empty and category in _FREE_REFUSALS:
         return Usage()
-    cache = (usage.cache_creation_input_tokens or 0, usage.cache_read_input_tokens or 0)
-    searches = usage.server_tool_use.web_search_requests if usage.server_tool_use else 0
-    return Usage(usage.input_tokens, usage.output_tokens, *cache, searches, usage.inference_geo == "us")
+    return Usage(
+        usage["input_tokens"],
+        usage["output_tokens"],
+        usage.get("cache_creation_input_tokens") or 0,
+        usage.get("cache_read_input_tokens") or 0,
+        (usage.get("server_tool_use") or {}).get("web_search_requests", 0),
+        usage.get("inference_geo") == "us",
+    )

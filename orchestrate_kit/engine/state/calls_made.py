@@ -1,0 +1,55 @@
+"""A plan's calls as the lines of `requests.jsonl`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrate_kit.core.task import Task
+from orchestrate_kit.engine.state.plan_state import PlanState
+
+_CALLS = """
+    SELECT * FROM requests LEFT JOIN (
+        SELECT (data->>'call')::BIGINT AS call, data->>'lineage' AS stable_id FROM journal WHERE kind = 'request'
+    ) USING (call) LEFT JOIN (
+        SELECT (data->>'call')::BIGINT AS call, (data->>'is_scripted') NOTNULL AS scripted
+        FROM journal WHERE kind = 'reply'
+    ) USING (call)
+"""
+_COLUMNS = "task attempt request reply model source error is_judge api url time call serial stable_id scripted"
+
+
+def calls_made(state: PlanState) -> Iterator[dict[str, Any]]:
+    """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into."""
+    tasks = state.machine.tasks.values()
+    ids = {task.definition.stable_id: task.id for task in tasks}
+    results = {call: task.id for task in tasks for call in _calls_of(task, state)}
+    for row in state.journal.stream(f"{_CALLS} ORDER BY call"):
+        yield _line(row, ids, results)
+
+
+def latest_call(state: PlanState, task: Task) -> dict[str, Any] | None:
+    """The last of the calls that made its result or, if it has none, of all that it has made."""
+    if calls := _calls_of(task, state):
+        rows = state.journal.query(f"{_CALLS} WHERE call = ?", calls[-1])
+    else:
+        rows = state.journal.query(
+            f"{_CALLS} WHERE stable_id = ? ORDER BY is_judge, call DESC LIMIT 1", task.definition.stable_id
+        )
+    return _line(rows[0], {task.definition.stable_id: task.id}, dict.fromkeys(calls, task.id)) if rows else None
+
+
+def _calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
+    return state.stored(output.record)[0].calls if (output := task.status.output) and output.source else ()
+
+
+def _line(row: tuple[Any, ...], ids: dict[str, str], results: dict[int, str]) -> dict[str, Any]:
+    call = dict(zip(_COLUMNS.split(), row, strict=True))
+    return {
+        "task": ids.get(call["stable_id"], call["task"]),
+        **{name: call[name] for name in ("attempt", "serial", "is_judge", "model", "source", "api", "url", "error")},
+        "result_of": results.get(call["call"]),
+        "is_scripted": bool(call["scripted"]),
+        "time": f"{call['time']:%Y-%m-%dT%H:%M:%S.%f}Z",
+        "request": json.loads(call["request"]),
+        "reply": call["reply"] and json.loads(call["reply"]),
+    }

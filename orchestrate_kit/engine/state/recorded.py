@@ -1,0 +1,53 @@
+"""Reads what the plan key `recorded` names: exported folders, and other plans beside this one."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import MsgspecError, convert, json
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.engine.state.calls_made import calls_made
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.models.recording import RecordedCall
+from orchestrate_kit.store.database import SUFFIX
+from orchestrate_kit.store.journal import Journal
+
+FILE = "requests.jsonl"
+
+
+def locate(name: str, own_store: Path) -> Path:
+    """The file of calls, or the store, that a name stands for. Raises PlanError."""
+    path, store = Path(name).expanduser(), own_store.parent / f"{name}{SUFFIX}"
+    exported = next((one for one in (path / FILE, path) if one.suffix == ".jsonl" and one.is_file()), None)
+    is_plan = store.parent == own_store.parent and store != own_store and store.is_file()
+    if exported and is_plan:
+        raise PlanError(f"`{name}` is both a folder and a plan. For the folder, write `{name}/{FILE}`.")
+    if not exported and not is_plan:
+        raise PlanError(f"`{name}` is neither a folder that holds {FILE}, as `export` writes it, nor another plan.")
+    return exported or store
+
+
+def read(names: Iterable[str], own_store: Path) -> Iterator[RecordedCall]:
+    for path in (locate(name, own_store) for name in names):
+        yield from _from_store(path) if path.suffix == SUFFIX else _from_file(path)
+
+
+def _from_store(path: Path) -> Iterator[RecordedCall]:
+    with closing(Journal(path)) as journal:
+        journal.catch_up()
+        yield from (convert(line, RecordedCall) for line in calls_made(PlanState(journal)))
+
+
+def _from_file(path: Path) -> Iterator[RecordedCall]:
+    decoder, number = json.Decoder(RecordedCall), 0
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):  # noqa: B007 (the error names it)
+                yield from [decoder.decode(line)] if line.strip() else ()
+    except UnicodeDecodeError:
+        raise PlanError(f"{path} is not UTF-8 text. Save it as that.") from None
+    except (MsgspecError, RecursionError) as error:
+        raise PlanError(f"Line {number} of {path} is not a recorded call: {error}.") from None
+    except OSError as error:
+        raise PlanError(f"{path} cannot be read: {error.strerror}.") from None

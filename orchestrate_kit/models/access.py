@@ -1,0 +1,46 @@
+"""What both SDKs' clients need: the right key, and a way to tell the scripted API from a real one."""
+
+import json
+import os
+from typing import Any
+
+from msgspec import to_builtins
+
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models.messages import Request
+
+NO_KEY = "none"  # for a server that needs no key, since the SDKs insist on one
+
+# `orchestrate_kit.testing` keeps to these three.
+SCRIPTED_PATH = "/scripted"
+SCRIPTED_REPLY = "_scripted_"  # in a reply's id
+ASKER = "x-scripted-asker"
+
+
+def own_key(model: Model) -> str | None:
+    """The key for a model with a `key_env` or a `url`. None for any other, which takes its SDK's default."""
+    if model.key_env and not os.environ.get(model.key_env, "").strip():
+        raise PlanError(f"The model `{model.id}` takes its key from {model.key_env}. Set that in the environment.")
+    return os.environ[model.key_env].strip() if model.key_env else NO_KEY if model.url else None
+
+
+def headers_set_by(variable: str) -> list[str]:
+    """The headers that an SDK adds from the environment. They may be credentials, so no other server gets them."""
+    return [line.partition(":")[0].strip() for line in os.environ.get(variable, "").splitlines() if ":" in line]
+
+
+def is_scripted(client: Any) -> bool:
+    return bool(client.base_url.host == "127.0.0.1" and client.base_url.path.startswith(f"{SCRIPTED_PATH}/"))
+
+
+def asker_of(request: Request) -> dict[str, str]:
+    """The header that tells the scripted API which task is calling."""
+    return {ASKER: json.dumps(to_builtins(request.asker))}
+
+
+def without_key(text: str, client: Any) -> str:
+    """A server may quote the key in an error, and errors are stored."""
+    for secret in (getattr(client, name, None) for name in ("api_key", "auth_token")):
+        text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
+    return text

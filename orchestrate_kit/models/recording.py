@@ -1,0 +1,109 @@
+"""Calls that were made elsewhere, from which a plan's requests are answered. It is all plain JSON."""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import digest
+from orchestrate_kit.models.apis import LIMITS, Sent, is_cut_off
+from orchestrate_kit.models.messages import Request
+
+MOST_COMPARED = 200
+_SHOWN = 60  # characters around a difference
+
+
+class RecordedCall(Record, frozen=True):
+    """The fields of a line of `requests.jsonl` that we read."""
+
+    request: dict[str, Any]
+    reply: dict[str, Any] | None = None
+    task: str = ""
+    result_of: str | None = None
+    time: str = ""
+    is_scripted: bool = False
+
+    @property
+    def id(self) -> str:
+        """It is the same wherever the reply has been copied to."""
+        return digest(json.dumps(self.reply), "" if self.reply and self.reply.get("id") else (self.task, self.time))
+
+    @property
+    def limit(self) -> int:
+        return next((value for name in LIMITS if isinstance(value := self.request.get(name), int)), 0)
+
+
+class Recording:
+    """A request that was made several times has several replies. A task gets the one that made its own result, and so
+    not one that was thrown away. Failing that, it gets the first that no task has had."""
+
+    def __init__(self, calls: Iterable[RecordedCall]) -> None:
+        self._of_task: defaultdict[str, list[RecordedCall]] = defaultdict(list)
+        alike: defaultdict[str, list[RecordedCall]] = defaultdict(list)
+        for call in calls:
+            if call.reply:
+                alike[Sent(call.request).hash].append(call)
+                self._of_task[call.result_of or call.task].append(call)
+        self._own: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
+        self._anyones: dict[str, deque[RecordedCall]] = {}
+        for request, same in alike.items():
+            kept = [call for call in same if call.result_of]
+            owners = {call.result_of for call in kept}
+            for call in (call for call in same if call.result_of or call.task not in owners):
+                self._own[request, call.result_of or call.task].append(call)
+            self._anyones[request] = deque(kept or same)
+
+    def find(self, request: Request, sent: Sent, taken: Container[str]) -> RecordedCall | None:
+        """A reply that was cut off answers only a request with the same limit."""
+        others = self._anyones.get(sent.hash, deque())
+        while others and others[0].id in taken:
+            others.popleft()
+        for call in chain(self._own.get((sent.hash, request.asker.task), ()), others):
+            if call.id not in taken and (call.limit == request.max_tokens or not is_cut_off(call.reply or {})):
+                return call
+        return None
+
+    def nearest(self, sent: Sent, task: str) -> str:
+        if sent.hash in self._anyones:
+            return "Its request is on record, but each reply to it has been used or was cut off."
+        everyones = (call for calls in self._of_task.values() for call in calls)
+        near = [*self._of_task.get(task, ())[-MOST_COMPARED:], *islice(everyones, MOST_COMPARED)]
+        if not near:
+            return "Nothing is on record."
+        ours = dict(_leaves(sent.body))
+        best = min(near, key=lambda call: _distance(ours, dict(_leaves(call.request))))
+        theirs = dict(_leaves(best.request))
+        paths = [path for path in ours | theirs if ours.get(path) != theirs.get(path)]
+        first = "; ".join(_difference(path, ours.get(path), theirs.get(path)) for path in paths[:2])
+        more = f"; and {len(paths) - 2:,} more" if paths[2:] else ""
+        return f"Its request is not on record. The nearest is that of `{best.task}`: {first}{more}."
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list) and value:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from () if key in LIMITS and not path else _leaves(item, f"{path}.{key}".lstrip("."))
+    else:
+        yield path, json.dumps(value, ensure_ascii=False)
+
+
+def _distance(ours: dict[str, str], theirs: dict[str, str]) -> int:
+    """The words that are in only one of them, field by field."""
+    pairs = ((ours.get(path, ""), theirs.get(path, "")) for path in ours | theirs)
+    return sum(1 + len({*one.split()} ^ {*other.split()}) for one, other in pairs if one != other)
+
+
+def _difference(path: str, ours: str | None, theirs: str | None) -> str:
+    pairs = enumerate(zip_longest(ours or "", theirs or ""))
+    start = max(0, next(place for place, (one, other) in pairs if one != other) - _SHOWN // 3)
+
+    def shown(text: str | None) -> str:
+        return (
+            "absent"
+            if text is None
+            else f"{'…' * bool(start)}{text[start : start + _SHOWN]}{'…' * bool(text[start + _SHOWN :])}"
+        )
+
+    return f"`{path}` is {shown(ours)} here and {shown(theirs)} there"
