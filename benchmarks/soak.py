@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -28,7 +29,18 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from soak_victim import EXIT_SIGNAL, FINISHED, NAME, RETRIED, SHAPES, Orders, live, prerequisites, scripted_api
+from soak_victim import (
+    EXIT_SIGNAL,
+    FINISHED,
+    NAME,
+    RETRIED,
+    SHAPES,
+    TOOL_CALL,
+    Orders,
+    live,
+    prerequisites,
+    scripted_api,
+)
 from timing import scratch
 
 from orchestrate_kit import Plan, PlanError
@@ -62,6 +74,10 @@ class Stored:
     attempts: list[tuple[str, str]] = field(default_factory=list)
     """The task and the status of each attempt."""
     failed: dict[str, str] = field(default_factory=dict)
+    answered: set[tuple[str, str]] = field(default_factory=set)
+    """The task and the text of each request whose reply is committed."""
+    tool_calls: set[str] = field(default_factory=set)
+    """Those whose answers were sent on to the model, and so had been committed."""
     spent: float = 0.0
     has_plan: bool = False
 
@@ -76,6 +92,8 @@ class Life:
     started: list[str] = field(default_factory=list)
     called: set[str] = field(default_factory=set)
     """The tasks that the API was called for, in later turns and by the judge too."""
+    requests: set[tuple[str, str]] = field(default_factory=set)
+    tool_calls: set[str] = field(default_factory=set)
     outcome: str | None = None
 
     def hear(self, line: str) -> None:
@@ -112,7 +130,15 @@ def read(plan: Plan) -> Stored:
         FROM tasks LEFT JOIN results ON id = task""")
     finished, waiting = tasks.state.isin(FINISHED), tasks.reason == "subtasks"
     failed = tasks[(tasks.state == "BLOCKED") & ~waiting & (tasks.reason != "lost")]
+    # A task that was lost too often is retried, which asks for a new sample.
+    calls = plan.sql("""
+        FROM requests WHERE task NOT IN (SELECT id FROM tasks WHERE reason = 'lost') AND serial > (
+            SELECT coalesce(max((data->>'serial')::INT), 0) FROM journal
+            WHERE kind = 'resample' AND journal.task = requests.task)""")
+    whole = calls[calls.reply.fillna("").str.contains("end_turn|tool_use")]
     return Stored(
+        answered={(task, gist(json.loads(text))) for task, text in whole[["task", "request"]].to_numpy()},
+        tool_calls=set(re.findall(rf"{TOOL_CALL}\d+", " ".join(calls.request))),
         committed=dict(tasks.loc[finished | waiting, ["id", "own"]].to_numpy()),
         results={task: digest(plan[task]) for task in tasks.id[finished]},
         attempts=[(task, status) for task, status in plan.sql("SELECT task, status FROM attempts").to_numpy()],
@@ -120,6 +146,11 @@ def read(plan: Plan) -> Stored:
         spent=float(plan.sql("SELECT cost FROM calls").cost.sum()),
         has_plan=not tasks.empty,
     )
+
+
+def gist(request: dict[str, Any]) -> str:
+    """Without `max_tokens`, which the budget may have lowered."""
+    return json.dumps(request["messages"], sort_keys=True)
 
 
 def digest(result: Any) -> str:
@@ -142,6 +173,10 @@ def losses(before: Stored, life: Life, after: Stored) -> Iterator[str]:
 def repeats(before: Stored, lives: list[Life], after: Stored) -> Iterator[str]:
     for task in before.committed.keys() & {*lives[-1].started, *lives[-1].called}:
         yield f"{task} started again after its result was committed"
+    for task, _ in before.answered & lives[-1].requests:
+        yield f"{task} bought a reply again that was committed"
+    for call in before.tool_calls & lives[-1].tool_calls:
+        yield f"the tool call {call} was made again after its answer was committed"
     # Within one life only the log can show a repeat, so each start must be in it and none may follow a success.
     logged = Counter(task for task, _ in after.attempts)
     for task in Counter(task for life in lives for task in life.started) - logged:
@@ -198,7 +233,10 @@ class Trial:
             orders = Orders(self.shape, self.home, witness, url, self.budget, self.stored.has_plan, redefine)
             life = run_victim(orders, phase, delay, ENDINGS[ending])
         requests = self.api.requests[earlier:]
-        life.started = witness.read_text().split() + [one.task for one in requests if not one.turn and not one.is_judge]
+        life.tool_calls = {line for line in witness.read_text().split() if line.startswith(TOOL_CALL)}
+        life.started = [line for line in witness.read_text().split() if line not in life.tool_calls]
+        life.started += [one.task for one in requests if not one.turn and not one.is_judge]
+        life.requests = {(one.task, gist(one.body)) for one in requests}
         life.called = {one.task for one in requests}
         self.lives.append(life)
         self._check(life)
@@ -276,6 +314,7 @@ class Soak:
                 trial.advance()
         self.totals["plans completed"] += 1
         self.totals["results committed"] += len(trial.stored.committed)
+        self.totals["replies committed"] += len(trial.stored.answered)
         self.totals["attempts lost"] += sum(status == "LOST" for _, status in trial.stored.attempts)
         self.totals["stops at the budget"] += sum(life.outcome == "budget" for life in trial.lives)
         shutil.rmtree(trial.folder)

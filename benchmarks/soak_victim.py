@@ -23,19 +23,22 @@ NAME = "soak"
 SHAPES = 3
 EXIT_SIGNAL = signal.SIGUSR1  # asks for an orderly exit
 RETRIED = ("judged", "checked")  # their first attempts are meant to fail
+TOOL_CALL = "page#"  # how a call of the tool is written in the witness, and in its answer
+TURNS = 7
 FINISHED = ["READY", "COMPLETED"]
 NEEDS = {
     "rows": [],
     "tree": [],
     "essay": [],
     "slow": [],
+    "research": [],
     "screen": ["rows"],
     "squares": ["rows"],
     "bulky": ["tree"],
     "judged": ["essay"],
     "checked": ["squares"],
     "count": ["judged", "checked"],
-    "last": ["screen", "bulky", "count", "slow"],
+    "last": ["screen", "bulky", "count", "slow", "research"],
 }
 
 
@@ -44,6 +47,7 @@ def source(shape: int) -> dict[str, Any]:
         "rows": {"python": "numbers", "args": {"count": 4 + 3 * shape}},
         "tree": {"python": "branch", "args": {"depth": SHAPES - shape}},
         "essay": {"prompt": "Write an essay in parts."},
+        "research": {"prompt": "Look it up, page by page.", "tools": "look_up"},
         "screen": {"for_each": "rows", "prompt": "Score {{ item }}.", "output": "int", "complexity": "low"},
         "squares": {"for_each": "rows", "python": "square"},
         "bulky": {"python": "pad"},
@@ -78,6 +82,14 @@ def work(task: Any) -> None:
     with open(os.environ["SOAK_WITNESS"], "a") as witness:
         witness.write(f"{task.id}\n")
     time.sleep(random.Random(task.id).uniform(0, 0.06))
+
+
+def look_up(page: int) -> str:
+    """Reads a page."""
+    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+        witness.write(f"{TOOL_CALL}{page}\n")
+    time.sleep(0.02)
+    return f"{TOOL_CALL}{page}"
 
 
 def numbers(task: Any, count: int) -> list[int]:
@@ -119,7 +131,7 @@ def conclude(task: Any, screen: Any, bulky: bytes, count: str) -> list[object]:
     return [screen.result.tolist(), bulky[-8:].hex(), count]
 
 
-FUNCTIONS = {one.__name__: one for one in (numbers, branch, square, pad, total, is_positive, conclude)}
+FUNCTIONS = {one.__name__: one for one in (look_up, numbers, branch, square, pad, total, is_positive, conclude)}
 
 
 # The agents
@@ -134,6 +146,8 @@ def answer(request: Request) -> Reply:
         parts = ("opening", "body") if request.task == "essay" else ("claim", "proof")
         calls = [ToolCall("spawn_subtask", name=part, prompt=f"Write the {part}.") for part in parts]
         return Reply(calls=calls, seconds=0.03)
+    if request.task == "research" and request.turn < TURNS:
+        return Reply(calls=[ToolCall("look_up", page=request.turn)], seconds=0.03)
     if request.task.startswith("screen/"):
         return Reply(str(sum(request.task.encode())), seconds=0.05)
     is_rough = request.task == "judged" and "Too rough" not in request.prompt

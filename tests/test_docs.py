@@ -61,14 +61,23 @@ def test_cells_run_to_the_end_in_a_kernel(code, kernel, api, monkeypatch):
     with api.serve() as url:
         notebook = kernel(ANTHROPIC_BASE_URL=url)
         notebook.run(NOTEBOOK)
-        assert "Warning" not in notebook.run(code)
+        assert "Warning" not in notebook.run(code.replace("http://127.0.0.1:8080", url))
         assert ": finished · " in notebook.run("%plan run")
+
+
+def test_the_cell_for_colab_loads_the_magics_and_sets_the_key(kernel):
+    """Colab's own module is stood in for, and the package is installed already."""
+    Path("google").mkdir()
+    Path("google/colab.py").write_text("userdata = {'ANTHROPIC_API_KEY': 'another dummy'}")
+    [cell] = blocks("ipython")
+    (notebook := kernel()).run(re.sub("%pip .*", "", cell.values[0]))
+    assert "another dummy" in notebook.run("print(os.environ['ANTHROPIC_API_KEY'])")
 
 
 def test_no_example_goes_untested():
     """The shell examples are the README's: CI runs one, and test_cli.py the other."""
     languages = {found for path in PAGES for found in re.findall(r"(?m)^```(\w+)", path.read_text())}
-    assert languages == {"python", "yaml", "text", "sh", "mermaid"}
+    assert languages == {"python", "yaml", "text", "ipython", "sh", "mermaid"}
     example, tests = (block.values[0].strip() for block in blocks("sh"))
     assert example.endswith("orchestrate-kit run docs/examples/power.yaml --python docs/examples/power.py")
     assert tests in (ROOT / ".ci" / "run").read_text()

@@ -36,6 +36,8 @@ def test_the_soak_notices_a_real_store_that_forgets_or_does_not_open(soak, tmp_p
         trial.advance()
     for task in ("tree/left", "essay/body/claim", "count"):
         violation.match(f"{task} started again after its result was committed")
+    violation.match("research bought a reply again")
+    violation.match("the tool call page#3 was made again")
     violation.match("but the API billed")
 
     (trial.home / "soak.duckdb").write_bytes(b"garbage")

@@ -19,7 +19,7 @@ def select(db: duckdb.DuckDBPyConnection, query: str) -> "pd.DataFrame":
         return db.execute(query).df()
     except duckdb.Error as error:
         hint = (
-            " The views are tasks, attempts, results, calls, events and runs."
+            " The views are tasks, attempts, results, calls, requests, events and runs."
             if isinstance(error, duckdb.CatalogException)
             else ""
         )

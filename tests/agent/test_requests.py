@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -110,7 +111,7 @@ def test_what_cannot_be_honoured_is_refused_before_any_spend(make, keys, why):
     "entry", ["{id: m, key_env: sk-secret-123}", "{id: m, url: 'http://me:secret@host/v1'}", "{id: m, api_key: secret}"]
 )
 def test_a_credential_in_a_plan_is_refused_and_not_repeated(make, entry):
-    with pytest.raises(PlanError, match="key_env|name of a variable") as refusal:
+    with pytest.raises(PlanError, match=r"key_env|name of a variable") as refusal:
         make(f"models: {{m: {entry}}}\ntasks: {{a: Work.}}")
     assert "secret" not in str(refusal.value)
 
@@ -137,9 +138,12 @@ def test_no_rows_key_and_no_tasks_own_id_reaches_a_model(make, api, names):
     assert plan.run().outcome == "finished"
     assert "secretly/positive%2F1.txt" in called(api)
     assert "stars" in sent(api)
-    assert [
-        word for word in ("positive", "negative", "secretly", "splits") if word in sent(api).replace("/splits (", "")
-    ] == []
+    assert [word for word in ("positive", "negative") if word in sent(api)] == []
+    for request in api.requests:
+        assert not re.search(
+            rf"(?<!\w){request.task.split('/')[0]}/\*/{request.task.split('/')[-1]}", str(request.body)
+        )
+        assert not request.task.startswith("secretly") or "secretly" not in str(request.body)
 
 
 class TestOpenAI:

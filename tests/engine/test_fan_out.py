@@ -12,7 +12,7 @@ from orchestrate_kit import PlanError
 from orchestrate_kit.testing import ToolCall
 
 RATE = {"for_each": "table", "prompt": "Rate {{ item.text }}"}
-OURS = ["result", "task_state", "task_error", "task_cost"]
+OURS = ["result", "task_state", "task_error", "task_cost", "task_source"]
 
 
 def texts(letters, **columns):

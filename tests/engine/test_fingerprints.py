@@ -245,8 +245,8 @@ def test_a_change_to_what_a_tool_takes_is_an_edit(make, names, api, before, afte
         limit = 2 if "LIMIT" in parameter else 1
         source = f"import enum\nCode = enum.Enum('Code', {{'a': {limit}}})\ndef look(\n{parameter}\n): return 1"
         exec(source, names)
-        make({"a": {"prompt": "Look.", "tools": "look"}}).run()
-    assert called(api) == ["a", "a"]
+        (plan := make({"a": {"prompt": "Look.", "tools": "look"}})).run()
+    assert list(plan.log.status) == ["DONE", "DONE"]
 
 
 CACHING = {

@@ -35,7 +35,7 @@ tasks:
 """
 UNDER_WAY = """
 tasks:
-  streaming: Take your time.
+  streaming: {prompt: Take your time., tools: point}
   batched: {prompt: No hurry., batch: true}
   writing: {shell: "echo half > half.txt; test -e ../go || sleep 600", workspace: folder}
 """
@@ -67,7 +67,7 @@ def work(folder):
             "report": Turns(ToolCall("spawn_subtask", name="part", prompt="Write a part."), "Split."),
             "rows/a": 1,
             "rows/b": 2,
-            "streaming": Reply("Too late.", seconds=600),
+            "streaming": Turns(ToolCall("point"), Reply("Too late.", seconds=600)),
         }
     )
     plan = Plan(FINISHED, "kept", notebook(), ".orchestrate", api.client)
@@ -81,7 +81,7 @@ def work(folder):
     api.hold_batches = True
     plan.run(keep_going=True, background=True)
     calls = "FROM journal WHERE kind = 'batched' OR (kind = 'reservation' AND task = 'streaming')"
-    while not Path("folder/half.txt").exists() or len(plan.sql(calls)) < 2:
+    while not Path("folder/half.txt").exists() or len(plan.sql(calls)) < 3:
         time.sleep(0.05)
     os._exit(0)
 

@@ -17,19 +17,26 @@ from orchestrate_kit.store.migrations import MIGRATIONS
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(HERE / "released.py")
 KINDS = re.findall(r"`(\w+)`(?=.* \|.* \|)", (HERE / "../../docs/store.md").read_text().partition("| `kind` |")[2])
+SPENT = {1: 0.011234, 2: 0.012266}
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
-def plan(request, api):
-    shutil.unpack_archive(HERE / f"format_{request.param}.zip")
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def plan(version, api):
+    shutil.unpack_archive(HERE / f"format_{version}.zip")
     return Plan.recover("kept", WRITER["notebook"](), client=api.client)
 
 
-def test_it_holds_every_kind_of_record(plan):
-    assert set(plan.sql("SELECT DISTINCT kind FROM journal").kind) == set(KINDS)
+def test_it_holds_every_kind_of_record(plan, version):
+    added_since = {"request", "reply", "tool", "resample"} if version == 1 else set()
+    assert set(plan.sql("SELECT DISTINCT kind FROM journal").kind) == set(KINDS) - added_since
 
 
-def test_its_states_results_decisions_and_costs_are_all_there(plan):
+def test_its_states_results_decisions_and_costs_are_all_there(plan, version):
     completed = ["scope", "report/part", "report/combine", "rows", "rows/a", "rows/b", "point", "by_hand", "file"]
     assert states(plan) == {
         **dict.fromkeys(completed, "COMPLETED"),
@@ -43,17 +50,18 @@ def test_its_states_results_decisions_and_costs_are_all_there(plan):
     assert history.decisions.answers == (("Which ages?", "Over 18."),)
     assert history.decisions.rejections == ("Too wide.",)
     assert ("reply", "Everyone.") in history.attempts[1].transcript
-    assert plan.sql("SELECT sum(cost) FROM calls WHERE NOT uncertain").iloc[0, 0] == pytest.approx(0.011234)
+    assert plan.sql("SELECT sum(cost) FROM calls WHERE NOT uncertain").iloc[0, 0] == pytest.approx(SPENT[version])
     assert list(plan.sql("SELECT task FROM calls WHERE uncertain").task) == ["streaming"]
     assert list(plan.sql("FROM runs").outcome) == [*["blocked"] * 4, "lost"]
     assert "of $4.00" in repr(plan)
 
 
-def test_it_goes_on_with_only_the_work_that_was_under_way(plan, api):
+def test_it_goes_on_with_only_the_work_that_was_under_way(plan, api, version):
     Path("go").touch()
     Path("folder/half.txt").write_text("rolled back first")
     assert plan.run(keep_going=True).remaining == ["undone"]
-    assert sorted(called(api)) == ["batched", "streaming"]  # this API has never heard of the stored batch
+    # This API has never heard of the stored batch. Format 1 kept no turns, so there `streaming` starts again.
+    assert sorted((one.task, one.turn) for one in api.requests) == [("batched", 0), ("streaming", int(version > 1))]
     assert {file.name: file.read_text() for file in Path("folder").iterdir()} == {
         "kept.txt": "kept\n",
         "half.txt": "half\n",

@@ -6,7 +6,7 @@ A wrong match cannot give a wrong result, since an output is still reused only u
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
 from itertools import count
 
 from orchestrate_kit.core.record import replace
@@ -72,14 +72,15 @@ def _matched(old: Mapping[str, Spec], new: Mapping[str, Spec]) -> dict[str, str]
     return kept
 
 
-def _gist(spec: Spec, renamed: Container[str]) -> object:
+def _gist(spec: Spec, renamed: Set[str]) -> str:
     """What a task does, without the names of the tasks that may have been renamed."""
 
     def blank(text: str) -> str:
         return _WORD.sub(lambda word: "" if word[0] in renamed else word[0], text)
 
     texts = (_SLOT.sub(lambda slot: blank(slot[0]), text or "") for text in (spec.prompt, spec.shell))
-    steps = None if spec.has_work else sorted(map(blank, spec.tasks or ()))
+    inside = {} if spec.has_work else spec.tasks or {}
+    steps = sorted(_gist(step, {*renamed, *inside}) if step else blank(name) for name, step in inside.items())
     return repr((*texts, spec.python, spec.args, spec.for_each is None, steps))
 
 

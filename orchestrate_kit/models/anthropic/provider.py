@@ -86,10 +86,10 @@ def _client_for(model: Model) -> Any:
     import anthropic
 
     if key := access.own_key(model):
-        unsent: Any = dict.fromkeys(
-            access.headers_set_by("ANTHROPIC_CUSTOM_HEADERS") if model.url else (), anthropic.omit
-        )
-        return anthropic.AsyncAnthropic(api_key=key, base_url=model.url, default_headers=unsent)
+        private = access.headers_set_by("ANTHROPIC_CUSTOM_HEADERS") if model.url else ()
+        own = {"x-api-key": key, "authorization": f"Bearer {key}"}
+        headers: Any = {name: own.get(name.lower(), anthropic.omit) for name in private}
+        return anthropic.AsyncAnthropic(api_key=key, base_url=model.url, default_headers=headers)
     try:
         client = anthropic.AsyncAnthropic()
     except anthropic.AnthropicError as error:
