@@ -225,11 +225,9 @@ def changes(before: Overview, after: Overview) -> list[str]:
 
 
 def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
-    head = headline(overview, outcome)
+    head, heading = headline(overview, outcome), []
     if before and (moved := changes(before, overview)):
-        why = "\n".join(
-            ["Changed:", *moved, *([why] if why != Limit.STEP else []), *(["Left:"] if overview.unfinished else [])]
-        )
+        why, heading = "\n".join(["Changed:", *moved, *([why] if why != Limit.STEP else [])]), ["Left:"]
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
     notes += scripted_lines(overview)
@@ -239,4 +237,5 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
     if ledger.open and not overview.activity:
         notes.append(f"Batches under way hold up to {dollars(ledger.reserved.usd)}. A later run collects them.")
     left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
+    left = [*heading, *left] if left else []
     return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))
