@@ -77,6 +77,7 @@ class Recording:
         theirs = dict(_leaves(best.request))
         paths = [path for path in ours | theirs if ours.get(path) != theirs.get(path)]
         first = "; ".join(_difference(path, ours.get(path), theirs.get(path)) for path in paths[:2])
+        first = first or "only the order of its fields differs"
         more = f"; and {len(paths) - 2:,} more" if paths[2:] else ""
         return f"Its request is not on record. The nearest is that of `{best.task}`: {first}{more}."
 
