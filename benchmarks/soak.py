@@ -33,6 +33,7 @@ from soak_victim import (
     EXIT_SIGNAL,
     FINISHED,
     NAME,
+    NOTEBOOK,
     RETRIED,
     SHAPES,
     TOOL_CALL,
@@ -119,7 +120,7 @@ def inspect(home: Path) -> Stored:
         for file in home.glob(f"{store.name}*"):
             shutil.copy(file, copy)
         try:
-            return read(Plan.recover(NAME, {}, copy))
+            return read(Plan.recover(NAME, NOTEBOOK, copy))
         except PlanError as error:
             raise Violation(f"the store does not open: {error}") from error
 
@@ -128,7 +129,8 @@ def read(plan: Plan) -> Stored:
     tasks = plan.sql("""
         SELECT id, state, coalesce(reason, '') AS reason, detail, coalesce(value::VARCHAR, preview, '') AS own
         FROM tasks LEFT JOIN results ON id = task""")
-    finished, waiting = tasks.state.isin(FINISHED), tasks.reason == "subtasks"
+    is_between_rounds = (tasks.state == "QUEUED") & (tasks.own != "")
+    finished, waiting = tasks.state.isin(FINISHED), (tasks.reason == "subtasks") | is_between_rounds
     failed = tasks[(tasks.state == "BLOCKED") & ~waiting & (tasks.reason != "lost")]
     # A task that was lost too often is retried, which asks for a new sample.
     calls = plan.sql("""

@@ -15,6 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import anthropic
+import pandas as pd
+import pydantic
+import yaml
 
 from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
@@ -22,10 +25,10 @@ from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
 NAME = "soak"
 SHAPES = 3
 EXIT_SIGNAL = signal.SIGUSR1  # asks for an orderly exit
-RETRIED = ("judged", "checked")  # their first attempts are meant to fail
+RETRIED = ("judged", "checked", "mend")  # their first attempts are meant to fail
 TOOL_CALL = "page#"  # how a call of the tool is written in the witness, and in its answer
 TURNS = 7
-FINISHED = ["READY", "COMPLETED"]
+FINISHED = ["READY", "COMPLETED", "SKIPPED"]
 NEEDS = {
     "rows": [],
     "tree": [],
@@ -38,8 +41,42 @@ NEEDS = {
     "judged": ["essay"],
     "checked": ["squares"],
     "count": ["judged", "checked"],
-    "last": ["screen", "bulky", "count", "slow", "research"],
+    "last": ["screen", "bulky", "count", "slow", "research", "polish", "label", "lead", "mend"],
 }
+# Conditions, a reduce, a loop, a grid, an agent with two rounds of subtasks, and attempts that build on each other.
+SHAPED = """
+papers:
+  for_each: docs
+  tasks:
+    extract: {prompt: "Extract from {{ item.text }}", output: Fields}
+    appraise: {prompt: "Appraise {{ extract }}", when: extract.relevant}
+synthesis:
+  reduce: papers.appraise.dropna()
+  fan_in: 2
+  prompt: Merge these appraisals. {{ items }}
+polish:
+  until: grade >= 8
+  rounds: 4
+  tasks:
+    draft: "Write up {{ synthesis }}. The last grade was {{ previous.grade }}."
+    grade: {prompt: "Grade from 1 to 10: {{ draft }}", output: int}
+label:
+  for_each: {row: texts, variant: prompts, m: [low, medium]}
+  key: row.id
+  repeat: 2
+  model: "{{ m }}"
+  prompt: "{{ variant }} {{ row.text }}"
+lead: {prompt: Find out., decompose: {rounds: 2}}
+mend:
+  shell: echo x >> log; cat log
+  check: {shell: "test $(wc -l < log) = 2"}
+  workspace: mended
+  rollback: end
+"""
+
+
+class Fields(pydantic.BaseModel):
+    relevant: bool
 
 
 def source(shape: int) -> dict[str, Any]:
@@ -60,14 +97,15 @@ def source(shape: int) -> dict[str, Any]:
     return {
         "concurrency": 3 + 2 * shape,
         "defaults": {"max_tokens": 1000},
-        "tasks": {name: {**keys, "needs": NEEDS[name]} for name, keys in tasks.items()},
+        "tasks": {name: {**keys, "needs": NEEDS[name]} for name, keys in tasks.items()} | yaml.safe_load(SHAPED),
     }
 
 
 def prerequisites(task: str) -> set[str]:
     """What must have been committed before this task could start: its ancestors' own work, and what they need."""
     path = task.split("/")
-    return {*NEEDS[path[0]], *("/".join(path[:end]) for end in range(1, len(path)))}
+    inserted = {"synthesis": ["papers"], "polish": ["synthesis"]}
+    return {*(NEEDS | inserted).get(path[0], ()), *("/".join(path[:end]) for end in range(1, len(path)))}
 
 
 # The functions. They find the witness and the pipe in the environment, as those change from one process to the
@@ -131,7 +169,12 @@ def conclude(task: Any, screen: Any, bulky: bytes, count: str) -> list[object]:
     return [screen.result.tolist(), bulky[-8:].hex(), count]
 
 
-FUNCTIONS = {one.__name__: one for one in (look_up, numbers, branch, square, pad, total, is_positive, conclude)}
+FUNCTIONS = {one.__name__: one for one in (look_up, numbers, branch, square, pad, total, is_positive, conclude, Fields)}
+NOTEBOOK = FUNCTIONS | {
+    "docs": pd.DataFrame({"text": ["a trial", "a letter", "a second trial", "a third trial"]}),
+    "texts": pd.DataFrame({"id": ["t"], "text": ["Thanks."]}),
+    "prompts": {"short": "Label:", "long": "Think, then label:"},
+}
 
 
 # The agents
@@ -148,6 +191,14 @@ def answer(request: Request) -> Reply:
         return Reply(calls=calls, seconds=0.03)
     if request.task == "research" and request.turn < TURNS:
         return Reply(calls=[ToolCall("look_up", page=request.turn)], seconds=0.03)
+    if request.task in ("lead", "lead/combine") and not request.turn:
+        return Reply(calls=[ToolCall("spawn_subtask", name=f"look{len(request.task)}", prompt="Look.")], seconds=0.03)
+    if request.task.endswith("/extract"):
+        return Reply(json.dumps({"relevant": "trial" in request.prompt}), seconds=0.03)
+    if request.task.endswith("/grade"):
+        return Reply(str(3 * int(request.task.split("/")[1])), seconds=0.03)
+    if request.task.startswith(("synthesis/", "polish/")):  # so that a wrong input shows in the result
+        return Reply(f"A text with checksum {sum(request.prompt.encode())}.", seconds=0.03)
     if request.task.startswith("screen/"):
         return Reply(str(sum(request.task.encode())), seconds=0.05)
     is_rough = request.task == "judged" and "Too rough" not in request.prompt
@@ -183,7 +234,7 @@ def live(orders: Orders, pipe: Connection) -> None:
         work_on_plan(orders, pipe)
     except KeyboardInterrupt:
         with suppress(PlanError):  # it had not been started
-            (plan := Plan.recover(NAME, FUNCTIONS, orders.home)).pause()
+            (plan := Plan.recover(NAME, NOTEBOOK, orders.home)).pause()
             plan.wait()
     finally:
         for number in (EXIT_SIGNAL, signal.SIGINT):
@@ -197,9 +248,9 @@ def work_on_plan(orders: Orders, pipe: Connection) -> None:
     client = anthropic.AsyncAnthropic(api_key="dummy", base_url=orders.url)
     announce("phase", "recovering" if orders.is_stored else "defining")
     if orders.is_stored and not orders.redefine:
-        plan = Plan.recover(NAME, FUNCTIONS, orders.home, client)
+        plan = Plan.recover(NAME, NOTEBOOK, orders.home, client)
     else:
-        plan = Plan(source(orders.shape), NAME, FUNCTIONS, orders.home, client)
+        plan = Plan(source(orders.shape), NAME, NOTEBOOK, orders.home, client)
     if (plan.tasks.reason == "lost").any():
         plan.retry()
     announce("phase", "running")

@@ -88,10 +88,12 @@ def options_from(until: object = None, budget: object = None, **others: Any) -> 
     for name in ("sample", "concurrency"):
         if (count := others.get(name)) is not None and not (isinstance(count, int) and count >= 1):
             raise PlanError(f"`{name}` must be a whole number, 1 or more.")
+    if others.get("through") and not others.get("sample"):
+        raise PlanError("`through` goes with a sample, as in `%plan run --sample 20 --through`.")
     return Options(
         None if until is None else str(until), budget=None if budget is None else read_budget(budget), **others
     )
 
 
-def warn(message: str) -> None:
-    warnings.warn(printable(message), PlanWarning, stacklevel=4)
+def warn(message: str, stacklevel: int = 4) -> None:
+    warnings.warn(printable(message), PlanWarning, stacklevel=stacklevel)

@@ -118,17 +118,19 @@ class Plan:
         background: bool = False,
         executor: Any = None,
         offline: bool = False,
+        through: bool = False,
     ) -> Report:
         """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored. In a
         notebook it then stops the cell and those that are queued; in a script, `run` returns.
 
         until: run only this task and what it needs.
-        sample: run only the first so many rows of each fan-out.
+        sample: run only so many rows of each fan-out: the first ones or, of a grid, some with each value.
         budget: the plan's new total, as dollars or as `{"usd": ..., "tokens": ..., "time": ...}`.
         keep_going: do not abort when most of the critical path is blocked.
         background: return at once, with the outcome `running`; `wait` gives the final report.
         executor: a `concurrent.futures.Executor` or a Dask client, for the Python and shell tasks.
         offline: send no request. One that is not on record waits, and says how it differs from the nearest.
+        through: also run what follows from the sample, as a pilot.
         """
         self._session.start(
             executor,
@@ -138,6 +140,7 @@ class Plan:
             concurrency=concurrency,
             keep_going=keep_going,
             offline=offline,
+            through=through,
         )
         return self._session.report() if background else self._session.wait()
 
@@ -191,10 +194,13 @@ class Plan:
     def __getitem__(self, task: str) -> Any:
         """A task's result. A fan-out's can be read while some of its rows are still to run."""
         try:
-            return self._session.send(queries.ReadResult(task))
+            value, pilot = self._session.send(queries.ReadResult(task))
         except queries.NoResult as missing:
             overview = self._session.overview()
             raise PlanError(f"There is no result yet. {explain.why(overview, overview.tasks[str(missing)])}") from None
+        if pilot:
+            warn(f"`{pilot}` is a pilot's result, made from a sample of the rows. `%plan run` makes the full one.", 3)
+        return value
 
     __iter__ = None  # without this, `in` and `for` would try the indexes 0, 1, 2
 
@@ -236,9 +242,11 @@ class Plan:
             printable(explain.why(overview, chosen, *found) if chosen else explain.why_plan(overview, *found))
         )
 
-    def preview(self, until: str | None = None, sample: int | None = None) -> Preview:
+    def preview(self, until: str | None = None, sample: int | None = None, through: bool = False) -> Preview:
         """What a run would do and reuse, why, and what it would cost. It calls no model and changes nothing."""
-        return Preview(self.name, self._session.send(queries.RunDry(options_from(until, sample=sample))))
+        return Preview(
+            self.name, self._session.send(queries.RunDry(options_from(until, sample=sample, through=through)))
+        )
 
     def compare(self, before: int | None = None, after: int | None = None) -> "pd.DataFrame":
         """The results that differ between the ends of two runs, by default the last two that did anything."""

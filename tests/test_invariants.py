@@ -3,20 +3,34 @@
 import random
 import warnings
 
+import pytest
 from helpers import restarted
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from msgspec.structs import astuple
 
 from orchestrate_kit import Plan, PlanWarning
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
+from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.plan import session_of
+from orchestrate_kit.testing import ScriptedAPI, ToolCall
 
 NAMES = "abcd"
+CLOSED = {State.COMPLETED, State.SKIPPED}
 CELL = """
 import os, zlib
+from orchestrate_kit.engine.values.text import as_text
+
+flag = True
+
+def odd(value):
+    return zlib.crc32(as_text(value).encode()) % 2
+
+def merge(items):
+    return zlib.crc32(repr(items).encode())
 
 def work(task, fails=0, broken=False, spawns=(), salt=0):
     if task.attempt <= fails or (broken and not os.environ.get("MENDED")):
@@ -24,7 +38,7 @@ def work(task, fails=0, broken=False, spawns=(), salt=0):
     for place, below in enumerate(spawns):
         needs = [f"s{place - 1}"] if place % 2 else []
         task.spawn(f"s{place}", python="work", needs=needs, args={"spawns": below, "fails": place % 2})
-    return zlib.crc32(repr((task.id, salt, sorted(task.inputs.items()))).encode())
+    return zlib.crc32(as_text((task.id, salt, sorted(task.inputs.items()))).encode())
 """
 
 spawn_trees = st.recursive(st.just([]), lambda below: st.lists(below, max_size=2), max_leaves=3)
@@ -37,6 +51,35 @@ arguments = st.fixed_dictionaries(
     }
 )
 
+shapes = st.sampled_from(
+    [
+        *[{}] * 5,
+        {"when": "flag"},
+        {"when": "not flag"},
+        {"until": "odd(result) or round == 3"},
+        {"until": "round == 1 + flag", "rounds": 2},
+        {"repeat": 2},
+        {"for_each": {"x": [1, 2], "y": {"one": 1}}, "when": "x > flag"},
+        {"rollback": "end"},
+    ]
+)
+other_work = st.sampled_from(
+    [
+        {"reduce": "range(3 + 2 * flag)", "python": "merge", "fan_in": 2},
+        {"prompt": "Lead.", "decompose": {"rounds": 2}},
+        {"prompt": "Lead.", "decompose": {"rounds": 1}},
+    ]
+)
+
+
+def lead(request):
+    is_lead = "Lead." in request.prompt.partition("<task>")[2] and "spawn_subtask" in request.tools
+    name = f"part{request.task.count('combine')}"
+    return ToolCall("spawn_subtask", name=name, prompt="Part.") if is_lead and not request.turn else request.task
+
+
+CLIENT = ScriptedAPI(lead).client
+
 
 @st.composite
 def task_sets(draw, depth=0, outer=()):
@@ -47,6 +90,11 @@ def task_sets(draw, depth=0, outer=()):
             task["tasks"] = draw(task_sets(depth + 1, (*outer, *tasks, *[name] * (draw(st.integers(0, 9)) == 9))))
         if "tasks" not in task or draw(st.booleans()):
             task |= {"python": "work", "args": draw(arguments)}
+        if "tasks" not in task and draw(st.integers(0, 5)) == 5:
+            task = dict(draw(other_work))
+        task |= draw(shapes)
+        if tasks and draw(st.integers(0, 5)) == 5:
+            task["when"] = f"odd({draw(st.sampled_from(list(tasks)))})"
         if choices := [*tasks, *outer]:  # an ancestor among them makes a cycle
             task["needs"] = draw(st.lists(st.sampled_from(choices), max_size=2, unique=True))
         if not depth and draw(st.integers(0, 4)) == 4:
@@ -57,7 +105,7 @@ def task_sets(draw, depth=0, outer=()):
 
 def define(tasks, names, home):
     with warnings.catch_warnings(action="ignore", category=PlanWarning):
-        return Plan({"tasks": tasks, "concurrency": 3}, "p", names, home)
+        return Plan({"tasks": tasks, "concurrency": 3, "budget": 1000}, "p", names, home, CLIENT)
 
 
 def finish(plan):
@@ -67,6 +115,10 @@ def finish(plan):
         report = plan.run(keep_going=True)
         if not plan.accept() and not report.blocked:
             return report
+
+
+def results(report):
+    return {task: as_text(value) for task, value in report.results.items()}
 
 
 def as_data(tasks):
@@ -91,6 +143,14 @@ class Life(RuleBasedStateMachine):
     def run(self, keep_going):
         assert self.plan.run(keep_going=keep_going).outcome in ("finished", "deadlock", "blocked", "waiting", "aborted")
 
+    @rule()
+    def pilot(self):
+        self.plan.run(sample=1, through=True)
+
+    @rule()
+    def change_a_variable(self):
+        self.names["flag"] = not self.names["flag"]
+
     @rule(data=st.data())
     def crash_at_some_commit_of_a_run(self, data):
         before = self.plan.sql("SELECT max(seq) AS seq FROM journal").seq[0]
@@ -99,7 +159,7 @@ class Life(RuleBasedStateMachine):
             self.plan.sql(f"SELECT max(seq) AS seq FROM journal WHERE seq >= {before} GROUP BY time ORDER BY 1").seq
         )
         cut = commits[int(data.draw(st.floats(0, 0.999)) * len(commits))]
-        self.plan = restarted(self.plan, self.names, keep=f"seq <= {cut}")
+        self.plan = restarted(self.plan, self.names, CLIENT, keep=f"seq <= {cut}")
         assert "RUNNING" not in set(self.plan.tasks.state)
 
     @rule(place=st.integers(0, 99), everything=st.booleans())
@@ -122,9 +182,11 @@ class Life(RuleBasedStateMachine):
         for task in tasks.values():
             children = [child.status.state for child in task.children.values()]
             assert task.status.state is not State.READY or task.parent is None
-            assert not task.status.finished or set(children) <= {State.COMPLETED}
-            assert not task.status.waiting or set(children) - {State.COMPLETED}
-            started = task.status.state is not State.QUEUED
+            assert not task.status.finished or set(children) <= CLOSED
+            assert not task.status.waiting or set(children) - CLOSED
+            assert not task.status.skipped or set(children) <= {State.SKIPPED}
+            started = task.status.state is not State.QUEUED and not (task.parent and task.parent.status.skipped)
+            started &= not task.status.is_left_out
             assert not started or all(
                 tasks[other].status.finished for other in task.definition.dependencies if other in tasks
             )
@@ -139,7 +201,11 @@ class Life(RuleBasedStateMachine):
     def memory_equals_the_reloaded_store(self):
         memory, stored = session_of(self.plan).overview(), session_of(restarted(self.plan)).overview()
         assert as_data(stored.tasks) == as_data(memory.tasks)
-        assert (stored.tallies, stored.ledger) == (memory.tallies, memory.ledger)
+        assert stored.tallies.keys() == memory.tallies.keys()
+        for stable_id, tally in stored.tallies.items():
+            assert astuple(tally) == pytest.approx(astuple(memory.tallies[stable_id]))
+        assert astuple(stored.ledger.spent) == pytest.approx(astuple(memory.ledger.spent))
+        assert (stored.ledger.open, stored.ledger.seconds) == (memory.ledger.open, memory.ledger.seconds)
 
     def teardown(self):
         if not hasattr(self, "plan"):
@@ -149,7 +215,7 @@ class Life(RuleBasedStateMachine):
             report, clean = (finish(self.plan), finish(define(self.tasks, self.names, f"home{next(self.homes)}")))
         finally:
             del self.names["os"].environ["MENDED"]
-        assert (report.outcome, dict(report.results)) == (clean.outcome, dict(clean.results))
+        assert (report.outcome, results(report)) == (clean.outcome, results(clean))
         for move in self.plan.sql(
             "SELECT DISTINCT source, event, state, contains(task, '/') AS sub FROM events"
         ).itertuples():
@@ -165,7 +231,8 @@ class Life(RuleBasedStateMachine):
         for seed in range(3):
             machine = rebuilt(tasks.values())
             for task in machine.tasks.values():
-                if task.children and task.status.finished:
+                is_derived = not (task.status.skipped or task.definition.kind.has_rounds)
+                if task.children and task.status.finished and is_derived:
                     machine.fire(task, Event.REOPENED, result=None)
             machine._unsettled.clear()
             machine.accepted = {

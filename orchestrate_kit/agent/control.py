@@ -1,6 +1,7 @@
 """The four tools with which an agent steers its own task."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from orchestrate_kit.agent import prompts
@@ -26,10 +27,10 @@ _SPAWN_KEYS = {
 }
 
 
-def control_tools(spawn: Spawn | None) -> list[Tool]:
+def control_tools(spawn: Spawn | None, has_rounds: bool) -> list[Tool]:
     """The tools that end an attempt, and `spawn_subtask` if `spawn` is given."""
     tools = [_ending_tool(name, *ending) for name, ending in _ENDINGS.items()]
-    return [_spawn_tool(spawn), *tools] if spawn else tools
+    return [_spawn_tool(spawn, has_rounds), *tools] if spawn else tools
 
 
 def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[dict[str, Any]], str]) -> Tool:
@@ -53,9 +54,10 @@ def _ending_tool(name: str, key: str, ending: Ending, reason: Reason) -> Tool:
     return _tool(name, {key: _TEXT}, [key], end)
 
 
-def _spawn_tool(spawn: Spawn) -> Tool:
+def _spawn_tool(spawn: Spawn, has_rounds: bool) -> Tool:
     def add(arguments: dict[str, Any]) -> str:
         spawn(arguments["name"], {key: value for key, value in arguments.items() if key != "name"})
         return prompts.SPAWNED.format(name=arguments["name"])
 
-    return _tool("spawn_subtask", _SPAWN_KEYS, ["name", "prompt"], add)
+    tool = _tool("spawn_subtask", _SPAWN_KEYS, ["name", "prompt"], add)
+    return replace(tool, description=prompts.TOOLS["spawn_and_review"]) if has_rounds else tool

@@ -58,6 +58,8 @@ tasks:
     output: list[str]      # optional: int, list[str], a notebook class
     needs: [other]         # only for dependencies that the prompt does not insert
     for_each: papers       # optional: one attempt for each row of a table or list, as {{{{ item.column }}}}
+    repeat: 3              # optional: independent samples
+    when: other.relevant   # optional: skip the task, or the row, unless this holds. Tasks that need it are skipped too
     gate: true             # optional, top level only: a person reviews it before the plan goes on
   another:
     python: function       # a notebook function; a parameter named after a task gets its result
@@ -65,6 +67,21 @@ tasks:
     shell: command
   a_group:
     tasks: ...             # subtasks
+  a_summary:
+    reduce: name.result    # merges any number of values, in groups that fit the model
+    prompt: |
+      Merge these. {{{{ items }}}}
+  a_loop:
+    until: grade >= 8      # repeats the task or group. A task that is compared needs an `output` type
+    rounds: 4
+    tasks:
+      text: |
+        Write it. The last round, if any: {{{{ previous }}}}
+      grade: {{prompt: "Grade from 1 to 10: {{{{ text }}}}", output: int}}
+
+An agent that edits files until its `check` passes should have `rollback: end`. One that has to read its subtasks'
+results before it asks for more should have `decompose: {{rounds: 3}}`. With `for_each: {{a: LIST, b: LIST}}` there is a
+row for each combination, and `model` may be "{{{{ b }}}}".
 
 Use no function, class or variable but these, which the notebook has:
 {notebook}"""
@@ -73,6 +90,10 @@ TOOLS = {
     "spawn_subtask": (
         "Hand a part of this task to a fresh agent. Only for a task too large to do well in one reply. "
         "If you use it, the subtasks must cover the whole task, since you will not get another turn."
+    ),
+    "spawn_and_review": (
+        "Hand a part of this task to a fresh agent. You will then be shown the results of all the subtasks so far, "
+        "and can finish the task or, for a limited number of rounds, ask for more."
     ),
     "need_context": (
         "Ask for the result of another task in the plan, by its name or by what it is about. "
@@ -102,6 +123,8 @@ class Brief:
     lookups: Sequence[tuple[str, str]] = ()  # its `need_context` requests, and what was found
     answers: Sequence[tuple[str, str]] = ()
     feedback: Sequence[str] = ()
+    last_output: str = ""  # of the attempt before this one, under `rollback: end`
+    keeps_files: bool = False
     has_siblings: bool = False  # whether other rows of its fan-out get a similar prompt
     pieces: Sequence[tuple[str, bool]] = ()  # its text in parts, each marked if it is this row's own
     own: Container[str] = ()  # the goals, inputs and media that are this row's own
@@ -124,6 +147,10 @@ def worker_content(brief: Brief) -> list[Text | Media]:
     if brief.success.strip():
         sections.append(f"The result will be judged by this criterion:\n{brief.success}")
     sections += _learned(brief)
+    if brief.last_output:
+        sections.append(_tag("your_last_output", brief.last_output))
+    if brief.keeps_files:
+        sections.append("The files in your folder are as your last attempt left them.")
     if brief.feedback:
         sections.append("Earlier attempts at this task were not accepted. Put right what they got wrong:")
         sections += (_tag("feedback", note) for note in brief.feedback)

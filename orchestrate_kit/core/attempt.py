@@ -21,6 +21,8 @@ class Ending(StrEnum):
     REUSED = "REUSED"
     EXPANDED = "EXPANDED"
     OVERRIDDEN = "OVERRIDDEN"
+    DECIDED = "DECIDED"
+    SKIPPED = "SKIPPED"
 
 
 class Outcome(StrEnum):
@@ -44,6 +46,7 @@ class Limit(StrEnum):
 
     STEP = "The step is done."
     SAMPLE = "The sample is done."
+    PILOT = "The pilot is done."
 
 
 class Stop(Exception):

@@ -4,7 +4,7 @@ Two children are *implied*: the engine adds them, after all the others. When an 
 the final result. When a group or a spawning function has checks, `(check)` applies them to the assembled result.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
@@ -12,8 +12,8 @@ from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec
 from orchestrate_kit.core.task import Definition, Kind, Output, Result, Task, digest, kind_of
 
 ANY_ROW = "*"  # stands for a row's name where all rows are meant
-_SAMPLING = ("temperature", "params")
-INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools", *_SAMPLING)
+_OTHERS = ("temperature", "params", "rollback")
+INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools", *_OTHERS)
 """The keys that the subtasks of an agent take over from it."""
 
 
@@ -27,7 +27,7 @@ def declare(
     spec = written.over(defaults) if written.has_work else written
     if parent and parent.spec.done:
         spec = spec.model_copy(update={"done": True})
-    kind, row_id = kind_of(spec), how.pop("row_id", None)
+    kind, row_id = how.pop("kind", None) or kind_of(spec), how.pop("row_id", None)
     children = {} if kind.is_template else spec.tasks or {}
     task = f"{parent.id}/{name}" if parent else name
     first_name, first_names = _first_names(name, parent, is_row=bool(row_id))
@@ -91,13 +91,8 @@ def _implied(parent: Definition, name: str, kind: Kind, spec: Spec, siblings: li
 
 
 def result_parts(parent: Task) -> list[Task]:
-    """The children whose values are needed for `assembled`."""
-    return [parent.children[final]] if (final := f"{parent.id}/{COMBINE}") in parent.children else parent.parts()
-
-
-def assembled(values: Mapping[str, Any]) -> Any:
-    """A parent's result, from the values of its `result_parts` by name."""
-    return values.get(COMBINE, values)
+    """The children whose values are needed for its result."""
+    return [final] if (final := parent.final_part) else parent.parts()
 
 
 def result_of(task: Task, output: Output | None) -> Result:
@@ -106,11 +101,13 @@ def result_of(task: Task, output: Output | None) -> Result:
         return Result(output.digest, origin=str(output.record), effects=output.effects)
     parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
     values = [(name, part.digest) for name, part in parts.items()]
-    if task.definition.kind.is_template:  # order counts, and a failure that was tolerated goes no further up
-        value, error = digest(output and output.digest, values), ""
+    errors = [part.error for part in parts.values() if part.error]
+    if task.definition.kind.has_rows:  # order counts, and the failures that it tolerates go no further up
+        value = digest(output and output.digest, values)
+        errors = errors if len(errors) > task.spec.tolerated(len(parts)) else []
     else:
-        value = parts[COMBINE].digest if COMBINE in parts else digest(sorted(values))
-        error = next((part.error for part in parts.values() if part.error), "")
+        final = task.final_part
+        value = final.status.result.digest if final and final.status.result else digest(sorted(values))
     origins = sorted(part.origin for part in parts.values())
     effects = sorted(filter(None, (output.effects if output else "", *(part.effects for part in parts.values()))))
-    return Result(value, digest(task.id, origins), digest(effects) if effects else "", error)
+    return Result(value, digest(task.id, origins), digest(effects) if effects else "", next(iter(errors), ""))

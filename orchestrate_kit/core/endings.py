@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.machine import Machine
-from orchestrate_kit.core.task import Definition, Output, Reason, Task
+from orchestrate_kit.core.task import Definition, LastTry, Output, Reason, Task
 from orchestrate_kit.core.transitions import Event
 
 MAX_LOSSES = 3
@@ -17,15 +17,19 @@ def succeed(
     """Done and valid. The spawns join the tree in the same step, so no crash can leave an orphan."""
     for definition in spawned:
         machine.add(definition)
-    event, result = (Event.DELEGATED, None) if task.children else (Event.DONE, result_of(task, output))
-    machine.fire(task, event, output=output, result=result, cost=task.status.cost + cost)
+    waits = task.pending if task.definition.kind.has_rounds else task.children
+    event, result = (Event.DELEGATED, None) if waits else (Event.DONE, result_of(task, output))
+    machine.fire(task, event, output=output, result=result, cost=task.status.cost + cost, last_try=None)
     if note:
         machine.annotate(task, detail=note)
 
 
-def stop(machine: Machine, task: Task, why: Stop, cost: float = 0.0, *, final: bool = False) -> None:
+def stop(
+    machine: Machine, task: Task, why: Stop, cost: float = 0.0, *, final: bool = False, left: LastTry | None = None
+) -> None:
     """Any other ending. `final` skips the retries, for a failure that would only be repeated."""
     event, fields = _transition(task, why, final)
+    fields |= {"last_try": left} if left else {}
     machine.fire(task, event, **{"cost": task.status.cost + cost, "losses": 0, **fields})
 
 

@@ -6,7 +6,7 @@ from orchestrate_kit.core.attempt import Outcome, Stop
 from orchestrate_kit.core.ledger import Quote
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Definition, Fingerprint, Output, Task, find_task
+from orchestrate_kit.core.task import Definition, Fingerprint, LastTry, Output, Task, find_task
 
 
 class Options(Record, frozen=True):
@@ -19,6 +19,7 @@ class Options(Record, frozen=True):
     keep_going: bool = False
     single_pass: bool = False
     offline: bool = False
+    through: bool = False  # leave out the rows that are not in the sample, so that what follows them can run
 
     def resolved(self, tasks: Mapping[str, Task]) -> "Options":
         """With `until` as a full id."""
@@ -80,6 +81,20 @@ class Stopped(Record, frozen=True):
     cost: float = 0.0
     is_final: bool = False  # another attempt would end the same way
     is_news: bool = True  # false for an earlier failure that still holds, which never aborts a run
+    left: LastTry | None = None
+
+
+class RuledOut(Record, frozen=True):
+    """An attempt that has just begun found that its task is to be skipped."""
+
+    task: str
+    why: str
+
+
+class NeedsWork(Record, frozen=True):
+    """The task was not allowed to work, and cannot end without."""
+
+    task: str
 
 
 class Held(Record, frozen=True):
@@ -105,13 +120,26 @@ class WantsMoney(Record, frozen=True):
     quote: Quote
 
 
-Event = Started | Paused | Conditions | Began | Succeeded | Stopped | Held | Deferred | Freed | WantsMoney
+Event = (
+    Started
+    | Paused
+    | Conditions
+    | Began
+    | Succeeded
+    | Stopped
+    | RuledOut
+    | NeedsWork
+    | Held
+    | Deferred
+    | Freed
+    | WantsMoney
+)
 
 # Instructions
 
 
 class Prepare(Record, frozen=True):
-    """Find out how this task can go on, and answer with `Began`, `Held`, `Deferred` or nothing."""
+    """Find out how this task can go on, and answer with `Began`, `Held`, `Deferred` or `NeedsWork`."""
 
     task: str
     may_work: bool  # if false, it may only end by reuse or in another way that costs nothing

@@ -1,23 +1,28 @@
-"""The scheduling rules that are special to a fan-out and its rows."""
+"""The scheduling rules that are special to a fan-out and its rows.
+
+The rounds of a loop and the levels of a reduce are made from a template too, and count as rows here unless a rule asks
+whether the template `has_rows`.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrate_kit.core.children import ANY_ROW, declare
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Definition, Task
 
-_OWN_KEYS = ("for_each", "each", "key", "tolerate", "needs", "gate", "concurrency")  # all others apply to each row
+_OWN_KEYS = ("for_each", "repeat", "each", "key", "tolerate", "needs", "gate", "concurrency")  # others are for each row
 
 
-def declare_rows(fan_out: Definition, rows: Iterable[tuple[str, str]], defaults: Spec | None) -> list[Definition]:
+def declare_rows(
+    fan_out: Definition, rows: Iterable[tuple[str, str]], defaults: Spec | None, sample_places: Sequence[int] = ()
+) -> list[Definition]:
     """The tasks for these rows, each of which is given as its name and its lasting identity."""
-    spec = fan_out.spec.without(*_OWN_KEYS)
-    return [
-        one
-        for place, (name, row_id) in enumerate(rows)
-        for one in declare(name, spec, fan_out, defaults, place, spawned=True, row_id=row_id)
-    ]
+    spec, declared = fan_out.spec.without(*_OWN_KEYS), list[Definition]()
+    for place, (name, row_id) in enumerate(rows):
+        sampled = sample_places[place] if sample_places else None
+        declared += declare(name, spec, fan_out, defaults, place, spawned=True, row_id=row_id, sample_place=sampled)
+    return declared
 
 
 def around(task: Task, tasks: Mapping[str, Task]) -> Iterator[tuple[Task, Task]]:
@@ -53,8 +58,13 @@ def written_as(task: Task, tasks: Mapping[str, Task]) -> tuple[Task, int]:
     return found
 
 
-def is_in_sample(task: Task, tasks: Mapping[str, Task], sample: int | None) -> bool:
-    return sample is None or all(row.definition.order < sample for _, row in around(task, tasks))
+def row_outside_sample(task: Task, tasks: Mapping[str, Task], sample: int | None) -> Task | None:
+    """The outermost row around a task that is not among the first `sample` of its fan-out."""
+    found = None
+    for fan_out, row in around(task, tasks) if sample else ():
+        place = row.definition.order if row.definition.sample_place is None else row.definition.sample_place
+        found = row if sample and place >= sample and fan_out.definition.kind.has_rows else found
+    return found
 
 
 def is_visible_from(other: Definition, asker: Definition) -> bool:
@@ -92,6 +102,7 @@ def rows_to_tolerate(fan_out: Task) -> list[Task]:
 def tolerant_of(failed: Iterable[Task], tasks: Mapping[str, Task]) -> set[str]:
     """The fan-outs that can still finish although some of these tasks are in their rows."""
     rows: dict[str, set[str]] = {}
-    for row in filter(None, (task.definition.row for task in failed)):
-        rows.setdefault(row.rpartition("/")[0], set()).add(row)
+    for fan_out, row in (pair for task in failed for pair in around(task, tasks)):
+        if fan_out.definition.kind.has_rows:
+            rows.setdefault(fan_out.id, set()).add(row.id)
     return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(len(tasks[one].children))}

@@ -16,6 +16,9 @@ safe.
 Two counters keep each rule quick. `Task.unmet` counts the dependencies that do not yet let a task start, and
 `Task.pending` holds the children that have not completed.
 
+A task that needs a skipped one is skipped by `settle` too. A loop or a reduce is not finished when its children are: it
+is queued again, to decide on its next round.
+
 The machine does no I/O. Everything that changes is noted in `changes`, for the store to commit in one piece.
 """
 
@@ -29,11 +32,13 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.task import Definition, Kind, Output, Reason, Result, State, Status, Task, digest
+from orchestrate_kit.core.spec import PREVIOUS
+from orchestrate_kit.core.task import Definition, Output, Reason, Result, State, Status, Task, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
 
 _versions = count(1)
 GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
+_NO_RESULT = Result(digest("skipped"), origin="")
 
 
 class Move(Record, frozen=True):
@@ -57,6 +62,8 @@ class Machine:
         self.accepted: set[str] = set()  # the origins of results that a person accepted
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
         self.startable: dict[str, Task] = {}  # tasks that became due for an attempt; the loop empties it
+        self.pilots: set[str] = set()  # the tasks whose status `is_pilot`
+        self._skipped: set[str] = set()
         self.changes = Changes()
         self.version = next(_versions)  # of the definitions; no two trees in this process have the same one
         self._shape: Shape | None = None
@@ -125,6 +132,8 @@ class Machine:
             self._disconnect(task)
             del self.tasks[task.id]
             self.startable.pop(task.id, None)
+            self.pilots.discard(task.id)
+            self._skipped.discard(task.id)
             for dependent in self.dependents_of(task):
                 dependent.unmet += task.releases_dependents
         if root.parent:
@@ -152,10 +161,25 @@ class Machine:
             raise BadTransition(f"`{task.id}` is {source}, so it cannot be {event}: {task.status}")
         if target is Phase.FINISH:
             target = Phase.COMPLETED if task.parent else Phase.READY
+        if self.pilots:
+            status.setdefault("is_pilot", self._comes_from_pilot(task, target))
         released = task.releases_dependents
         task.status = replace(task.status, **(STORED_AS[target] | status))
         self.changes.moves.append(Move(task.id, task.status, event, source))
         self._spread(task, released)
+
+    def _comes_from_pilot(self, task: Task, target: Phase) -> bool:
+        sources = [other for one in (task, *task.ancestors()) for other in one.definition.dependencies]
+        sources += [task.parent.id] if task.parent and task.parent.status.skipped else ()
+        sources += task.children if target in (Phase.READY, Phase.COMPLETED) else ()
+        return target is not Phase.QUEUED and not self.pilots.isdisjoint(sources)
+
+    def skip(self, root: Task, why: str, **status: Any) -> None:
+        """Finishes a task, and all that is written below it, without running any of it."""
+        self.fire(root, Event.RULED_OUT, result=_NO_RESULT, detail=why, **status)
+        for task in root.subtree():
+            if task.status.state is State.QUEUED:
+                self.fire(task, Event.RULED_OUT, result=_NO_RESULT, detail=f"`{root.id}` was skipped")
 
     def annotate(self, task: Task, **status: Any) -> None:
         """Sets fields of the status that have no bearing on the state."""
@@ -169,10 +193,14 @@ class Machine:
     def review(self, parent: Task) -> None:
         """Reopens a finished parent if its children are no longer those that it finished with."""
         status = parent.status
-        if status.finished and (
-            parent.pending or (not status.given and status.result != result_of(parent, status.output))
-        ):
+        is_assembled = status.finished and not (status.given or status.skipped)
+        if (status.finished and parent.pending) or (is_assembled and status.result != result_of(parent, status.output)):
             self._invalidate(self._reopen(parent))
+
+    def reconsider(self, task: Task) -> None:
+        """Lets a task that has run out of rounds decide again, with the rounds that it has had."""
+        if task.status.failed and task.is_between_rounds:
+            self._reopen(task)
 
     def settle(self, also: Iterable[Task] = ()) -> None:
         """Applies the rules that follow from the state of the tree, until none applies."""
@@ -188,16 +216,30 @@ class Machine:
         if task.runnable:
             if children_completed and not status.attempt:
                 self.fire(task, Event.PROMOTED, result=result_of(task, status.output))
-            elif task.definition.kind is Kind.GROUP and task.children:
+            elif self._skipped and (other := self._skipped_input(task.definition)):
+                self.skip(task, f"it needs `{other}`, which was skipped")
+            elif task.children and task.definition.opens_by_itself:
                 self.fire(task, Event.OPENED)
             else:
                 self.startable[task.id] = task
         elif status.waiting and children_completed:
-            self.fire(task, Event.CHILDREN_COMPLETED, result=result_of(task, status.output))
-        elif status.waiting and task.definition.kind.is_template:
+            result = result_of(task, status.output)
+            if task.definition.kind.has_rounds and not result.error:
+                self.fire(task, Event.ROUND_ENDED)
+            else:
+                self.fire(task, Event.CHILDREN_COMPLETED, result=result)
+        elif status.waiting and task.definition.kind.has_rows:
             self._tolerate(task)
         elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
             self.fire(task, Event.ACCEPTED)
+
+    def _skipped_input(self, definition: Definition) -> str | None:
+        """A skipped task that this one cannot do without. Where a template has steps, what those read is left to
+        them: it is listed under `/id`."""
+        if definition.spec.when or definition.implied:
+            return None
+        read = (other for name, other in definition.reads.items() if not (definition.spec.tasks and name[0] == "/"))
+        return next(filter(self._skipped.__contains__, (*definition.needs.values(), *read)), None)
 
     def _tolerate(self, fan_out: Task) -> None:
         """Once only failed rows are left, and few enough, they are marked COMPLETED with their error. So is whatever
@@ -205,7 +247,7 @@ class Machine:
         for row in fan_outs.rows_to_tolerate(fan_out):
             for task in row.subtree():
                 if task.status.state is State.QUEUED:
-                    self.fire(task, Event.SKIPPED, reason=Reason.ERROR, detail="skipped after a failure in its row")
+                    self.fire(task, Event.GIVEN_UP, reason=Reason.ERROR, detail="skipped after a failure in its row")
                 if task.status.failed:
                     result = Result(digest("failed"), origin="", error=task.status.detail)
                     self.fire(task, Event.TOLERATED, reason=task.status.reason, result=result)
@@ -217,11 +259,14 @@ class Machine:
         seen: set[Task] = set()
         while stale:
             task = stale.pop()
+            if self.holds(task) and self._has_lost_its_turn(task):
+                stale += (other for gone in task.subtree() for other in self.dependents_of(gone))
+                self.remove(task)
             if task in seen or not self.holds(task) or (task.status.given and task is not forced):
                 continue
             seen.add(task)
             status = task.status
-            if status.state is not State.QUEUED:  # nothing can have been built on a QUEUED task
+            if status.state is not State.QUEUED or task.is_between_rounds:  # otherwise nothing was built on it
                 stale += self.dependents_of(task)
                 for child in [child for child in task.children.values() if child.definition.spawned]:
                     stale += (other for gone in child.subtree() for other in self.dependents_of(gone))
@@ -232,13 +277,20 @@ class Machine:
                 self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__struct_fields__})
             stale += self._reopen(task.parent)
 
+    def _has_lost_its_turn(self, task: Task) -> bool:
+        """Whether it is a round that followed from a result which is gone."""
+        if not (task.parent and task.parent.definition.kind.has_rounds and task.definition.order):
+            return False
+        before = self.tasks.get(task.definition.reads[PREVIOUS])
+        return not (before and before.status.finished)
+
     def _reopen(self, parent: Task | None) -> list[Task]:
-        """Puts finished ancestors back to WAIT, and returns the tasks that depended on them."""
+        """Puts back to WAIT the ancestors that had done with their children, and returns their dependents."""
         dependents: list[Task] = []
-        while parent and parent.status.finished:
-            if parent.status.reason:  # it was tolerated without its own work being done
+        while parent and (parent.status.finished or parent.is_between_rounds):
+            if parent.status.skipped or (parent.status.finished and parent.status.reason):  # it never did its own work
                 return [*dependents, parent]
-            self.fire(parent, Event.REOPENED, result=None, given=False)
+            self.fire(parent, Event.REOPENED, result=None, given=False, detail="")
             dependents += self.dependents_of(parent)
             parent = parent.parent
         return dependents
@@ -264,6 +316,11 @@ class Machine:
     def _spread(self, task: Task, released: bool) -> None:
         """Updates the counters that depend on a task, and notes every task whose rules may now apply."""
         self._unsettled.append(task)
+        status = task.status
+        if status.is_pilot or self.pilots:
+            (self.pilots.add if status.is_pilot else self.pilots.discard)(task.id)
+        if status.state is State.SKIPPED or self._skipped:
+            (self._skipped.add if status.skipped else self._skipped.discard)(task.id)
         if step := released - task.releases_dependents:
             for dependent in self.dependents_of(task):
                 dependent.unmet += step
@@ -272,7 +329,7 @@ class Machine:
         if task.status.waiting:
             self._unsettled.extend(task.children.values())
         if parent := task.parent:
-            if task.status.state is State.COMPLETED:
+            if status.closed:
                 parent.pending.pop(task.id, None)
             else:
                 parent.pending[task.id] = task

@@ -9,7 +9,7 @@ from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.slots import Slots
-from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.core.task import Definition, Task
 
 Entry = tuple[float, int, int, Task]
 
@@ -59,7 +59,7 @@ class Queue:
         `again` is for a task that was popped but could not start. It is put back even in a single-pass run.
         """
         for task in tasks if self._open or again else ():
-            is_due = task.runnable and task.definition.kind is not Kind.GROUP and self._machine.holds(task)
+            is_due = task.runnable and not task.definition.opens_by_itself and self._machine.holds(task)
             if is_due and task not in self._queued and self.wants(task):
                 self._queued.add(task)
                 ranked, row = fan_outs.written_as(task, self._machine.tasks)

@@ -35,10 +35,12 @@ from orchestrate_kit.core.events import (
     Freed,
     Held,
     Instruction,
+    NeedsWork,
     Options,
     Paused,
     Prepare,
     Reserve,
+    RuledOut,
     Started,
     Stopped,
     Succeeded,
@@ -48,7 +50,7 @@ from orchestrate_kit.core.ledger import Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.queue import Queue
 from orchestrate_kit.core.slots import Slots
-from orchestrate_kit.core.task import State
+from orchestrate_kit.core.task import LEFT_OUT, State, Task
 
 _BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
 
@@ -91,6 +93,10 @@ class Scheduler:
                     self.slots.take(began, event.is_batched)
             case Succeeded() | Stopped():
                 self._end(event)
+            case RuledOut(task, why):
+                self._machine.skip(self._machine.tasks[task], why)
+            case NeedsWork(task):
+                self._leave_out(self._machine.tasks[task])
             case Conditions(budget, elapsed):
                 self._conditions, self._has_cancelled_idle = event, False
                 self.slots.cluster_size = event.cluster_size
@@ -111,6 +117,13 @@ class Scheduler:
                 self._reset(event)
                 self._queue.fill()
 
+    def _leave_out(self, task: Task) -> None:
+        """In a pilot, skips the whole of a row that is outside the sample. The next run finds it stale."""
+        row = fan_outs.row_outside_sample(task, self._machine.tasks, self._options.sample)
+        if row and self._options.through:
+            self._machine.reset(row)
+            self._machine.skip(row, LEFT_OUT, is_pilot=True)
+
     def _stop(self, outcome: Outcome, why: str) -> None:
         self.stopping = self.stopping or (outcome, why)
 
@@ -128,7 +141,7 @@ class Scheduler:
             endings.succeed(self._machine, task, event.output, event.children, event.cost, event.note)
             self._queue.adopt(task, event.children)
         elif task.is_running(event.serial) and isinstance(event, Stopped):
-            endings.stop(self._machine, task, event.why, event.cost, final=event.is_final)
+            endings.stop(self._machine, task, event.why, event.cost, final=event.is_final, left=event.left)
             if task.status.failed and event.is_news and not self._options.keep_going:
                 self._abort_rule.note_failure(task)
         else:
@@ -163,7 +176,7 @@ class Scheduler:
         while not self.slots.are_all_taken and (task := self._queue.pop(self.slots)):
             # A task whose earlier attempt is still under way is queued again when that has ended.
             if task.id not in self.slots.running and task.id not in self.held:
-                is_sampled = fan_outs.is_in_sample(task, machine.tasks, self._options.sample)
+                is_sampled = not fan_outs.row_outside_sample(task, machine.tasks, self._options.sample)
                 return Prepare(task.id, may_work=is_sampled and not self.stopping)
         return self._next() if not self.slots.running and self._reset_outdated_lookups() else None
 
@@ -199,7 +212,8 @@ class Scheduler:
         left = [task for task in tasks.values() if not task.status.finished and self._queue.wants(task)]
         goal = tasks.get(self._options.until or "")
         if not left or (goal and goal.status.finished):
-            return Outcome.FINISHED, ""
+            is_pilot = goal.status.is_pilot if goal else self._machine.pilots
+            return (Outcome.PAUSED, Limit.PILOT) if is_pilot else (Outcome.FINISHED, "")
         if any(task.runnable or task.status.state is State.RUNNING for task in left):
             limit = Limit.STEP if self._options.single_pass else Limit.SAMPLE
             return self.stopping or (Outcome.PAUSED, "" if self.held else limit)

@@ -2,17 +2,28 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WrapValidator,
+    model_validator,
+)
 
 MAX_TASKS = 1_000_000
 MAX_NESTING = 100
 MAX_TEXT_BYTES = 64 * 2**20
 
 PACKED = "$packed"
+PREVIOUS, ROUND, ITEMS, REPEAT = "previous", "round", "items", "repeat"  # the names that loops and the like define
 COMBINE = "combine"
 CHECKER = "(check)"
 RESERVED_NAME = CHECKER  # no task or row may have it
@@ -20,7 +31,9 @@ BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
 
 WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the value of its `Kind`
 WORK_TEXTS = {"prompt": "prompt", "shell": "command"}  # the work keys that hold text with `{{ }}`, and what we call it
-TEMPLATED = (*WORK_TEXTS, "system", "success", "check", "files", "produces", "workspace")
+MODEL_SETTINGS = ("model", "effort", "temperature")  # a `{{ }}` in these gives a value, which is then checked
+TEMPLATED = (*WORK_TEXTS, *MODEL_SETTINGS, "system", "success", "check", "files", "produces", "workspace")
+EXPRESSIONS = ("for_each", "reduce", "when", "until", "examples")  # the keys that need no `{{ }}`
 REQUEST_KEYS = ("system", "examples", "temperature", "params", "bare")  # with which a researcher shapes a request
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -56,6 +69,14 @@ def _words(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty")
     return text
+
+
+def _condition(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _unless_template(value: Any, validate: Callable[[Any], Any]) -> Any:
+    return str(value) if isinstance(value, str) and "{{" in value else validate(value)
 
 
 def _tolerance(text: str) -> str:
@@ -95,6 +116,9 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[Amount, BeforeValidator(_seconds)]
 Count = Annotated[int, Field(ge=1)]
 Words = Annotated[str, AfterValidator(_words)]
+Condition = Annotated[Words, BeforeValidator(_condition)]
+Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower)]
+OrTemplate = (WrapValidator(_unless_template), PlainSerializer(lambda value: value))
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Tier = Annotated[Literal["low", "medium", "high"], BeforeValidator(_lower)]
 
@@ -176,6 +200,7 @@ def _id_or_model(value: Any) -> Any:
 class Decompose(Keys):
     depth: Annotated[int, Field(ge=0)] = 3
     tasks: Annotated[int, Field(ge=0)] = 50
+    rounds: Count = Field(default=1, repr=False)  # the repr is hashed into stored failures
 
     @model_validator(mode="before")
     @classmethod
@@ -206,6 +231,13 @@ class Spec(Keys):
     each: str = "item"
     key: str | None = None
     tolerate: Annotated[str, AfterValidator(_tolerance)] = "0"
+    repeat: Count | None = None
+    when: Condition | None = None
+    until: Condition | None = None
+    rounds: Count = 5
+    reduce: Any = None
+    fan_in: Annotated[int, Field(ge=2)] | None = None
+    rollback: Literal["attempt", "end"] = "attempt"
     concurrency: Count | None = None
     decompose: Decompose | None = None
     tools: References = ()
@@ -213,10 +245,10 @@ class Spec(Keys):
     produces: Names = ()
     workspace: Words | dict[Literal["copy"], Words] | None = None
     max_tokens: Count = 16_000
-    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, BeforeValidator(_lower)] = None
+    effort: Annotated[Effort | None, *OrTemplate] = None
     system: str | None = None
     examples: Any = None  # an expression, or a list or table with `prompt` and `reply`
-    temperature: Amount | None = None
+    temperature: Annotated[Amount | None, *OrTemplate] = None
     params: dict[str, Any] = {}
     bare: bool = False
     batch: bool = False
@@ -257,26 +289,40 @@ class Spec(Keys):
         return self.for_each if isinstance(self.for_each, dict) and not is_frozen(self.for_each) else {}
 
     @property
-    def row_expressions(self) -> list[str]:
-        """The expressions that a fan-out's rows come from; empty for any other task."""
-        return [one for one in self.factors.values() or [self.for_each] if isinstance(one, str)]
+    def is_fan_out(self) -> bool:
+        return self.for_each is not None or self.repeat is not None
 
-    @property
-    def expressions(self) -> list[tuple[str, str]]:
-        """Its expressions that need no `{{ }}`, apart from those of its rows, each after the key that holds it."""
-        return [("examples", self.examples)] if isinstance(self.examples, str) and self.prompt else []
+    def expressions(self, *keys: str) -> list[tuple[str, str]]:
+        """The expressions under these keys, which need no `{{ }}`, each after its key."""
+        held = {key: [getattr(self, key)] for key in keys}
+        held |= {"for_each": [*self.factors.values()]} if "for_each" in held and self.factors else {}
+        held |= {"examples": []} if self.prompt is None else {}  # they came from `defaults`
+        return [(key, one) for key, values in held.items() for one in values if isinstance(one, str)]
 
     @property
     def row_names(self) -> set[str]:
-        """The names under which a fan-out's rows are known to the tasks inside it; empty for any other task."""
-        return set() if self.for_each is None else {self.each, *self.factors}
+        """The names that a fan-out's rows, or a loop's rounds, give the tasks inside them."""
+        if not self.is_fan_out:
+            return {PREVIOUS, ROUND} if self.until else set()
+        return {*([self.each] if self.for_each is not None else ()), *self.factors, *([REPEAT] if self.repeat else ())}
+
+    @property
+    def inner_names(self) -> set[str]:
+        """Its `row_names`, and those of the loop or the reduce that each of its rows may be."""
+        return {*self.row_names, *((PREVIOUS, ROUND) if self.until else ()), *[ITEMS] * (self.reduce is not None)}
+
+    @property
+    def templated_settings(self) -> list[str]:
+        """Those of `MODEL_SETTINGS` that are not known until the task's `{{ }}` are filled in."""
+        return [key for key in MODEL_SETTINGS if not self.literal and any("{{" in one for one in self.templates(key))]
 
     def templates(self, key: str) -> list[str]:
         """The texts under a key in which `{{ }}` applies."""
         if key == "check":
             return self.check_commands
         value = getattr(self, key)
-        return [*value.values()] if isinstance(value, dict) else [value] if isinstance(value, str) else [*(value or ())]
+        texts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
+        return [text for text in texts if isinstance(text, str)]
 
     def tolerated(self, rows: int) -> int:
         """How many of a fan-out's rows may fail."""

@@ -27,9 +27,12 @@ class State(StrEnum):
     BLOCKED = "BLOCKED"
     READY = "READY"
     COMPLETED = "COMPLETED"
+    SKIPPED = "SKIPPED"
 
 
-_FINISHED = (State.READY, State.COMPLETED)
+_CLOSED = (State.COMPLETED, State.SKIPPED)
+_FINISHED = (State.READY, *_CLOSED)
+LEFT_OUT = "outside the pilot's sample"
 
 
 class Reason(StrEnum):
@@ -53,18 +56,31 @@ class Kind(StrEnum):
     GROUP = "group"
     FAN_OUT = "fan-out"
     CHECK = "check"
+    LOOP = "loop"
+    REDUCE = "reduce"
+    LEVEL = "level"  # one round of a reduce: a fan-out over groups of values
 
     # What the rest of the engine needs to know of a kind. All else is in `engine/kinds`.
 
     @property
     def holds_tasks(self) -> bool:
         """It does no work, and its result is made from those of its children."""
-        return self is Kind.GROUP or self is Kind.FAN_OUT
+        return self is Kind.GROUP or self in _TEMPLATES
 
     @property
     def is_template(self) -> bool:
         """Its keys describe the children that it makes, and do not apply to the task itself."""
-        return self is Kind.FAN_OUT
+        return self in _TEMPLATES
+
+    @property
+    def has_rows(self) -> bool:
+        """Its own output is a table, and it has a child for each row."""
+        return self is Kind.FAN_OUT or self is Kind.LEVEL
+
+    @property
+    def has_rounds(self) -> bool:
+        """It makes one child at a time, and is asked for the next when that one has completed."""
+        return self is Kind.LOOP or self is Kind.REDUCE
 
     @property
     def has_result(self) -> bool:
@@ -77,12 +93,18 @@ class Kind(StrEnum):
 
     @property
     def child_noun(self) -> str:
-        return "row" if self is Kind.FAN_OUT else "subtask"
+        return _TEMPLATES.get(self, "subtask")
+
+
+_TEMPLATES = {Kind.FAN_OUT: "row", Kind.LOOP: "round", Kind.REDUCE: "level", Kind.LEVEL: "group"}
 
 
 def kind_of(spec: Spec) -> Kind:
-    if spec.for_each is not None:
+    """A task with several of these keys is the first that applies, and its children are the next."""
+    if spec.is_fan_out:
         return Kind.FAN_OUT
+    if spec.until or spec.reduce is not None:
+        return Kind.LOOP if spec.until else Kind.REDUCE
     return next((Kind(kind) for key, kind in WORK_KEYS.items() if getattr(spec, key) is not None), Kind.GROUP)
 
 
@@ -91,17 +113,19 @@ class Definition(Record, frozen=True):
 
     id: str
     kind: Kind
-    spec: Spec  # with the plan's defaults; only a fan-out keeps its `tasks`
+    spec: Spec  # with the plan's defaults; only a template keeps its `tasks`
     stable_id: str = field(name="lineage")  # what results are filed under: like the id, but it follows a row that moves
     order: int = 0  # its place among its siblings
     subtasks: tuple[str, ...] = ()  # the names of the children that are written in the plan
     spawned: bool = False  # made by its parent's attempt, so removed when the parent is reset
     implied: bool = field(default=False, name="closing")  # `combine` or `(check)`: see `children.py`
-    row: str | None = None  # the nearest fan-out row that it is, or is inside
+    row: str | None = None  # the nearest child of a template, such as a row or a round, that it is or is inside
     needs: dict[str, str] = {}  # name as written in `needs` -> id
     reads: dict[str, str] = {}  # name in `{{ }}` or a parameter -> id
     template_id: str = field(default="", name="family")  # if made from a template: the same for all that are
     first_names: dict[str, str] = {}  # in and below a fan-out, for each renamed step: its path -> its first name
+    tests: dict[str, str] = {}  # name in `when` or `until` -> id. It is no input, so it is not in the fingerprint.
+    sample_place: int | None = None  # for a row of a grid: its place in the order in which `--sample` takes rows
 
     @property
     def parent(self) -> str | None:
@@ -129,8 +153,19 @@ class Definition(Record, frozen=True):
     @property
     def dependencies(self) -> list[str]:
         """Reading an ancestor gives that ancestor's own output, which creates no dependency."""
-        read = [other for other in self.reads.values() if not self.is_inside(other)] if self.reads else ()
+        named = (*self.reads.values(), *self.tests.values())
+        read = [other for other in named if not self.is_inside(other)] if named else ()
         return list(dict.fromkeys((*self.needs.values(), *read)))
+
+    @property
+    def condition(self) -> str | None:
+        """Its `when`, unless that is for each of its rows."""
+        return None if self.spec.when is None or self.kind.has_rows else self.spec.when
+
+    @property
+    def opens_by_itself(self) -> bool:
+        """It has nothing to do or decide before its children start, so it makes no attempt."""
+        return self.kind is Kind.GROUP and self.spec.when is None
 
     def is_inside(self, other: str) -> bool:
         return self.id.startswith(other + "/")
@@ -182,6 +217,14 @@ class Output(Record, frozen=True):
         return str(self.record) if self.has_effects else ""
 
 
+class LastTry(Record, frozen=True):
+    """What an unsuccessful attempt hands on to the next, under `rollback: end`."""
+
+    output: str = ""
+    before: str = ""  # snapshots of its workspace
+    after: str = ""
+
+
 class Status(Record, frozen=True):
     state: State = State.QUEUED
     reason: Reason | None = None
@@ -197,10 +240,25 @@ class Status(Record, frozen=True):
     output: Output | None = None
     result: Result | None = None
     given: bool = False  # marked `done` in the plan
+    last_try: LastTry | None = None
+    is_pilot: bool = False  # it comes from only a sample of some fan-out's rows
 
     @property
     def finished(self) -> bool:
         return self.state in _FINISHED
+
+    @property
+    def closed(self) -> bool:
+        """It is finished, and needs no accept."""
+        return self.state in _CLOSED
+
+    @property
+    def skipped(self) -> bool:
+        return self.state is State.SKIPPED
+
+    @property
+    def is_left_out(self) -> bool:
+        return self.is_pilot and self.detail == LEFT_OUT
 
     @property
     def waiting(self) -> bool:
@@ -220,7 +278,7 @@ class Task(Struct, eq=False):
     status: Status
     parent: "Task | None" = None
     children: "dict[str, Task]" = {}
-    pending: "dict[str, Task]" = {}  # children that are not COMPLETED
+    pending: "dict[str, Task]" = {}  # children that are not closed
     unmet: int = 0  # dependencies that do not yet let it start
     inherits: "Task | None" = None  # the nearest ancestor that hands anything down
 
@@ -239,7 +297,7 @@ class Task(Struct, eq=False):
     @property
     def releases_dependents(self) -> bool:
         state = self.status.state
-        return state in _FINISHED and (not self.definition.spec.gate or state is State.COMPLETED)
+        return state in _FINISHED and (not self.definition.spec.gate or state in _CLOSED)
 
     @property
     def has_result(self) -> bool:
@@ -247,8 +305,14 @@ class Task(Struct, eq=False):
 
     @property
     def owner(self) -> "Task":
-        """The task whose prompt, checks and names it uses: itself, or its parent."""
-        return self.parent if self.definition.implied and self.parent else self
+        """The task whose prompt, checks and names it uses: itself, or the one that it was added to."""
+        return self.parent.owner if self.definition.implied and self.parent else self
+
+    @property
+    def is_between_rounds(self) -> bool:
+        """Its rounds so far have completed, and it has yet to start another or has failed to."""
+        status = self.status
+        return bool(self.children) and self.definition.kind.has_rounds and not (status.waiting or status.finished)
 
     @property
     def version(self) -> str:
@@ -314,11 +378,20 @@ class Task(Struct, eq=False):
 
     @property
     def source(self) -> "Task":
-        """The task whose result is this one's: itself, or as far down as `combine` children lead."""
+        """The task whose result is this one's: itself, or as far down as `final_part` leads."""
         task = self
-        while combine := task.children.get(f"{task.id}/{COMBINE}"):
-            task = combine
+        while final := task.final_part:
+            task = final
         return task
+
+    @property
+    def final_part(self) -> "Task | None":
+        """The task below it that gives its result, if one does: `combine`, the last round, or the last group."""
+        kind = self.definition.kind
+        if not kind.has_rounds:
+            return None if kind.has_rows else self.children.get(f"{self.id}/{COMBINE}")
+        last = self.children.get(f"{self.id}/{len(self.children)}")
+        return next(iter(last.children.values()), None) if last and kind is Kind.REDUCE else last
 
     def parts(self) -> "list[Task]":
         """The children that its result is assembled from, in order."""

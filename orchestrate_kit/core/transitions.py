@@ -1,7 +1,7 @@
 """Every change of state that a task can make.
 
-A task is in one of five states. BLOCKED covers three situations that behave differently, so the
-table speaks of seven phases. Attempts and people fire some events; `settle` derives the others from
+A task is in one of six states. BLOCKED covers three situations that behave differently, so the
+table speaks of eight phases. Attempts and people fire some events; `settle` derives the others from
 the state of the tree. Whichever fires it, an event that is not in this table is a bug and raises.
 """
 
@@ -18,6 +18,7 @@ class Phase(StrEnum):
     FAILED = "BLOCKED(failure)"
     READY = "READY"
     COMPLETED = "COMPLETED"
+    SKIPPED = "SKIPPED"
     FINISH = "FINISH"  # only a target: READY for a top-level task, COMPLETED for a subtask
 
 
@@ -38,7 +39,9 @@ class Event(StrEnum):
     PROMOTED = "promoted"
     OPENED = "opened"
     CHILDREN_COMPLETED = "children completed"
-    SKIPPED = "skipped"
+    ROUND_ENDED = "round ended"
+    RULED_OUT = "ruled out"
+    GIVEN_UP = "skipped"  # after a failure in its row
     TOLERATED = "tolerated"
 
 
@@ -53,17 +56,22 @@ TRANSITIONS: dict[tuple[Phase, Event], Phase] = {
     (Phase.RUNNING, Event.FAILED): Phase.FAILED,
     (Phase.RUNNING, Event.CANCELLED): Phase.QUEUED,
     (Phase.RUNNING, Event.LOST): Phase.QUEUED,
+    (Phase.RUNNING, Event.RULED_OUT): Phase.SKIPPED,
     # Fired by a person's decisions and edits.
     (Phase.READY, Event.ACCEPTED): Phase.COMPLETED,
     (Phase.QUESTION, Event.ANSWERED): Phase.QUEUED,
     (Phase.READY, Event.REOPENED): Phase.WAIT,
     (Phase.COMPLETED, Event.REOPENED): Phase.WAIT,
+    (Phase.QUEUED, Event.REOPENED): Phase.WAIT,
+    (Phase.FAILED, Event.REOPENED): Phase.WAIT,
     **{(phase, Event.RESET): Phase.QUEUED for phase in Phase if phase is not Phase.FINISH},
     # Derived by `settle`.
     (Phase.QUEUED, Event.PROMOTED): Phase.READY,
     (Phase.QUEUED, Event.OPENED): Phase.WAIT,
     (Phase.WAIT, Event.CHILDREN_COMPLETED): Phase.FINISH,
-    (Phase.QUEUED, Event.SKIPPED): Phase.FAILED,
+    (Phase.WAIT, Event.ROUND_ENDED): Phase.QUEUED,
+    (Phase.QUEUED, Event.RULED_OUT): Phase.SKIPPED,
+    (Phase.QUEUED, Event.GIVEN_UP): Phase.FAILED,
     (Phase.FAILED, Event.TOLERATED): Phase.COMPLETED,
 }
 
@@ -76,6 +84,7 @@ STORED_AS: dict[Phase, dict[str, object]] = {
     Phase.FAILED: {"state": State.BLOCKED},
     Phase.READY: {"state": State.READY, "reason": None},
     Phase.COMPLETED: {"state": State.COMPLETED, "reason": None},
+    Phase.SKIPPED: {"state": State.SKIPPED, "reason": None},
 }
 
 _BLOCKED_PHASES: dict[Reason | None, Phase] = {Reason.SUBTASKS: Phase.WAIT, Reason.QUESTION: Phase.QUESTION}

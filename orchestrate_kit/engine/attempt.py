@@ -11,7 +11,8 @@ from orchestrate_kit.core.attempt import Ending, Failure, PermanentFailure, Stop
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.events import Began, Stopped, Succeeded
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import SCRIPTED, Definition, Reason, digest
+from orchestrate_kit.core.task import SCRIPTED, Definition, LastTry, Reason, digest
+from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier
 from orchestrate_kit.engine.state.index import checks_of, conditions_of
@@ -20,7 +21,7 @@ from orchestrate_kit.engine.work import leftovers, workspaces
 from orchestrate_kit.engine.work.context import AttemptContext, Inbox
 from orchestrate_kit.engine.work.job import Job, Services, Work
 from orchestrate_kit.engine.work.validators import validators_for
-from orchestrate_kit.store.records import AttemptRecord, OutputRecord, Verdict
+from orchestrate_kit.store.records import AttemptRecord, Checkpoint, OutputRecord, Verdict
 from orchestrate_kit.workers.threads import in_thread
 
 
@@ -142,12 +143,19 @@ class Attempt:
         if not stop:
             self._store()
             context.cost += self.job.memory.paid_earlier if self.job.memory else 0.0
-        if opened := state.open_checkpoints.get(context.serial):
-            workspaces.close(*opened, state, keep=not stop and not self.is_unwanted)
+        opened = state.open_checkpoints.get(context.serial)
+        closed = workspaces.close(*opened, state, keep=not stop and not self.is_unwanted) if opened else None
         if not stop and self._output:
             self._log(None, blocks=False)
             return Succeeded(task.id, context.serial, self._output, children, context.cost)
-        return self._stopped(stop)
+        return replace(self._stopped(stop), left=self._last_try(stop, closed))
+
+    def _last_try(self, stop: Stop | None, closed: Checkpoint | None) -> LastTry | None:
+        """An attempt that was only interrupted hands on nothing: the next one starts as it did."""
+        if self._definition.spec.rollback != "end" or not stop or not stop.reason:
+            return None
+        text = printable(self.job.text or (self._made.text or self._made.preview if self._made else ""))
+        return LastTry(text, closed.before, closed.discarded[-1]) if closed and closed.discarded else LastTry(text)
 
     def _stopped(self, stop: Stop | None) -> Stopped:
         """`stop` is None for an attempt that succeeded after a person had asked for a new one."""

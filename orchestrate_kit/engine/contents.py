@@ -38,7 +38,7 @@ def contents_of(context: RunContext, snapshot: Snapshot) -> Contents:
         [model for (model,) in state.journal.query("SELECT DISTINCT model FROM calls ORDER BY model")],
         list(dict.fromkeys(_sources(context, tasks))),
         select(state.journal.db, "FROM attempts"),
-        {one.id: context.results.of(one) for one in tasks if one.definition.kind.is_template and one.status.output},
+        {one.id: context.results.of(one) for one in tasks if one.definition.kind.has_rows and one.status.output},
         {
             "transcripts": [{"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in spoken],
             "requests": list(calls_made(state)),
@@ -81,6 +81,7 @@ def _results(context: RunContext, tasks: Iterable[Task]) -> Iterator[dict[str, A
                 "overridden": overridden,
                 "source": "override" if overridden else output.source or ("unknown" if task.spec.prompt else None),
                 "is_scripted": output.is_scripted,
+                "is_pilot": task.status.is_pilot,
                 "result": as_any_data(context.results.own(task)),
             }
 

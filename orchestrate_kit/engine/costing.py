@@ -6,6 +6,7 @@ from itertools import chain
 
 from orchestrate_kit.agent.attachments import is_media
 from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Definition, Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
@@ -33,7 +34,11 @@ class Costing:
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
         definition, is_agent = inputs.task.definition, inputs.kind is Kind.AGENT and not only_checks
-        models = inputs.models if is_agent else []
+        try:
+            models = inputs.models if is_agent else []
+        except PlanError:  # a result that is not known yet chooses the model
+            self.unpriced.update(inputs.spec.model)
+            return math.nan, math.nan, False
         models += [self._state.model("judge")] if inputs.spec.success else []
         if unpriced := {model.id for model in models if not Pricing(model, self._state.settings).is_known}:
             self.unpriced |= unpriced

@@ -64,6 +64,7 @@ class Reject(_Decision[str | None], frozen=True):
             return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
         if not task.status.finished:
             raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
+        _refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
         _redo(state, task, context.discard)
@@ -153,6 +154,7 @@ class Override(_Decision[str | None], frozen=True):
         task = context.task(self.task)
         if task.definition.subtasks or not task.definition.kind.has_own_result:
             raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
+        _refuse_if_skipped(task)
         try:
             value = tools.output_type(task.spec.output).from_value(value) if task.spec.output else value
             made = output_from(value, tools.names.codec)
@@ -225,6 +227,11 @@ class Restore(_Decision[str], frozen=True):
 
     def carry_out(self, context: CommandContext) -> str:
         return workspaces.restore(context.task(self.task), context.state)
+
+
+def _refuse_if_skipped(task: Task) -> None:
+    if task.status.skipped:
+        raise PlanError(f"`{task.id}` was skipped ({task.status.detail}), so it has no result to replace.")
 
 
 def _was_dropped(state: PlanState, name: str) -> bool:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from orchestrate_kit.core import fan_outs, transitions
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import MissingName, PlanError
-from orchestrate_kit.core.events import Event, Options, Prepare, Started
+from orchestrate_kit.core.events import Event, NeedsWork, Options, Prepare, Started
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.scheduler import Scheduler
+from orchestrate_kit.core.spec import PREVIOUS
 from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.costing import Costing
@@ -79,6 +80,7 @@ class _Driver:
         self._lookups: dict[str, str] = {}  # it asked for such a result with `need_context`
         relink(context)()
         self._stale = reset_stale_tasks(context)
+        context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
 
     def drive(self, options: Options) -> None:
         scheduler = Scheduler(self._machine, self._state.ledger)
@@ -106,8 +108,10 @@ class _Driver:
     def step_of(self, task: Task) -> Step | None:
         status = task.status
         step = self._steps.get(task.id)
-        if step and step.action in (RUN, CHECK) and (spawner := self._doubtful_spawner(task)):
-            return step._replace(action=MAYBE, reason=f"if `{spawner}` spawns it again", low=0)
+        if status.skipped:
+            return None if task.children else Step(SKIP, "outside the sample" if status.is_pilot else "skipped")
+        if step and step.action in (RUN, CHECK) and (condition := self._condition_for(task)):
+            return step._replace(action=MAYBE, reason=condition, low=0)
         if step or (task.definition.kind.holds_tasks and (task.children or status.output)):
             return step
         if status.output or status.finished:
@@ -115,6 +119,18 @@ class _Driver:
         if status.reason:
             return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")
         return Step(SKIP, "held up, under way or not asked for")
+
+    def _condition_for(self, task: Task) -> str | None:
+        """What has to turn out so, for the task to run at all."""
+        if spawner := self._doubtful_spawner(task):
+            return f"if `{spawner}` spawns it again"
+        for one in (task, *task.ancestors()):
+            if one.definition.condition and self._doubt(one):
+                return f"if `{one.definition.condition}` holds"
+            is_later_round = one.parent and one.parent.definition.kind is Kind.LOOP and one.definition.order
+            if is_later_round and self._doubts.get(one.definition.reads[PREVIOUS]):
+                return "if its loop needs another round"
+        return None
 
     def _doubtful_spawner(self, task: Task) -> str | None:
         """An ancestor whose work may be done again, and may then not spawn this task."""
@@ -143,16 +159,19 @@ class _Driver:
             if doubt and not isinstance(error, MissingName):
                 step = Step(RUN, UNKNOWN_ROWS) if task.definition.kind.is_template else self._priced(due, RUN, "new")
                 return self._imagine(due, step)
-            self._steps[task.id] = Step(SKIP, f"cannot start: {shorten(str(error), 200)}")
+            words = "would fail" if task.is_between_rounds else "cannot start"
+            self._steps[task.id] = Step(SKIP, f"{words}: {shorten(str(error), 200)}")
             return []
         if found is not None and not isinstance(found, Earlier):
             if doubt and isinstance(found, Resolved) and found.ending is Ending.REUSED:
                 self._steps[task.id] = self._priced(due, MAYBE, f"if the result of `{doubt}` changes")._replace(low=0)
                 self._cast_doubt(task, doubt)
+            elif doubt and isinstance(found, Resolved) and found.ending is Ending.DECIDED and task.definition.tests:
+                self._cast_doubt(task, doubt)  # it may be skipped, or take another number of rounds
             return due.end_at_once(found, 0)
         if not instruction.may_work:
             self._steps[task.id] = Step(SKIP, "outside the sample")
-            return []
+            return [NeedsWork(task.id)]
         if found is None:
             is_free = not doubt and self._is_recorded(due)
             return self._imagine(due, Step(RUN, FROM_RECORD) if is_free else self._priced(due, RUN, self._why(due)))

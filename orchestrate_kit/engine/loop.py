@@ -147,13 +147,14 @@ class Loop:
     def _prepare(self, due: DueTask, may_work: bool) -> list[Event]:
         task, run = due.task.id, self.run.record.number
         try:
-            if self._is_taken(due.inputs.workspace):  # while its files are in flux, not even reuse can be judged
+            # While its files are in flux, not even reuse can be judged.
+            if not due.skip and self._is_taken(due.inputs.workspace):
                 return [events.Deferred(task, due.inputs.workspace)]
             found = due.resolve()
             if found is not None and not isinstance(found, Earlier):
                 return due.end_at_once(found, run)
             if not may_work:
-                return []
+                return [events.NeedsWork(task)]
             attempt = self.attempts[task] = Attempt(due, found, run, self._services, self._inbox)
         except (MissingName, Unavailable) as missing:
             return [events.Held(task, str(missing))]

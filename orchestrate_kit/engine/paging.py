@@ -29,7 +29,7 @@ class ResultPage(Record, frozen=True):
 
 def page_of(task: Task, results: Results, page: int) -> ResultPage:
     """A page past the end gives the last one."""
-    if task.definition.kind.is_template and (output := task.status.output):  # only this page's rows are read
+    if task.definition.kind.has_rows and (output := task.status.output):  # only this page's rows are read
         table = results.table(output.record)
         page, pages, rows = _bounds(page, len(table.names), ROWS)
         shown = (task.children[f"{task.id}/{name}"] for name in table.names[rows])

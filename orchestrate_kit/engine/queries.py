@@ -25,16 +25,16 @@ class NoResult(PlanError):
     """Its argument is the task's id."""
 
 
-class ReadResult(Command[Any], frozen=True):
-    """A task's result. That of a fan-out can be read while some of its rows are still to run."""
+class ReadResult(Command[tuple[Any, str | None]], frozen=True):
+    """A task's result and, if that is only a pilot's, its id. A fan-out's can be read before all its rows have run."""
 
     task: str
 
-    def carry_out(self, context: CommandContext) -> Any:
+    def carry_out(self, context: CommandContext) -> tuple[Any, str | None]:
         task = context.task(self.task)
-        if not task.has_result and not (task.definition.kind.is_template and task.status.output):
+        if not task.has_result and not (task.definition.kind.has_rows and task.status.output):
             raise NoResult(task.id)
-        return context.tools.results.of(task)
+        return context.tools.results.of(task), task.id if task.status.is_pilot else None
 
 
 class ReadPastResult(Command[Any], frozen=True):

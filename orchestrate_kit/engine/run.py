@@ -53,6 +53,7 @@ class Run:
         state = self.context.state
         specs = (task.spec for task in state.machine.tasks.values() if not task.status.finished)
         models = {model for spec in specs if spec.prompt for model in spec.model or [spec.complexity]}
+        models = {model for model in models if "{{" not in model}  # a row whose model has no price waits for one
         may_be_free = self.options.offline or state.settings.recorded
         for model in sorted(models) if budget.usd is not None and not may_be_free else ():
             Pricing(state.model(model), state.settings).require()

@@ -256,7 +256,7 @@ class Session:
     def _conclude(self, loop: Loop) -> None:
         if not loop.run.future.done():
             self._ended = loop.run.conclude(loop.scheduler)
-            if self._ended.outcome is Outcome.FINISHED or self._ended.why == Limit.SAMPLE:
+            if self._ended.outcome is Outcome.FINISHED or self._ended.why in (Limit.SAMPLE, Limit.PILOT):
                 self._unmet_options, self._executor = Options(offline=self._unmet_options.offline), None
             loop.state.commit()
             snapshot = self._snapshot(loop.state, has_ended=True)

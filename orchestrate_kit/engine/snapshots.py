@@ -7,7 +7,7 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Ledger
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Definition, State, Status, Task
+from orchestrate_kit.core.task import Definition, Status, Task
 from orchestrate_kit.store.records import Tally
 
 
@@ -75,6 +75,6 @@ def tree_from(states: Iterable[TaskState]) -> dict[str, Task]:
         task = tasks[one.definition.id] = Task(one.definition.id, one.definition, one.status, parent, {}, {}, one.unmet)
         if parent:
             parent.children[task.id] = task
-            if one.status.state is not State.COMPLETED:
+            if not one.status.closed:
                 parent.pending[task.id] = task
     return tasks

@@ -93,6 +93,7 @@ class Pricing:
     def __init__(self, model: Model, settings: Settings, batched: bool = False) -> None:
         self.model, self._settings, self._batched = model, settings, batched
         self._tiers, self.window = _listed(model)
+        self.is_window_known = bool(self._tiers)
         if price := settings.price(model):
             is_claude = model.api == "anthropic"  # other providers' discounts vary, so none is assumed
             write = price.input * (1.25 if is_claude else 1) if price.cache_write is None else price.cache_write

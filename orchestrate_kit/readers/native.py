@@ -15,6 +15,7 @@ from orchestrate_kit.core.spec import (
     MAX_NESTING,
     MAX_TASKS,
     MAX_TEXT_BYTES,
+    REPEAT,
     REQUEST_KEYS,
     WORK_KEYS,
     WORK_TEXTS,
@@ -34,14 +35,22 @@ from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20 * MAX_TASKS
-_PROSE = (*WORK_TEXTS, "system", "success", "context")
-_NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "done")
+_PROSE = (*WORK_TEXTS, "system", "success", "context", "when", "until")
+_NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "repeat", "when", "until", "reduce", "done")
+_ONLY_WITH = {
+    **dict.fromkeys(("each", "key"), ("for_each",)),
+    "tolerate": ("for_each", "repeat"),
+    "rounds": ("until",),
+    "fan_in": ("reduce",),
+}
 _KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price, "models": Model}
 _OTHER_WORDS = {
     **dict.fromkeys(("depends_on", "dependencies", "depends", "after", "requires", "deps"), "needs"),
     **dict.fromkeys(("subtasks", "children", "steps"), "tasks"),
     **dict.fromkeys(("description", "goal", "instructions"), "prompt"),
     **dict.fromkeys(("run", "command", "cmd", "bash"), "shell"),
+    **dict.fromkeys(("if", "condition"), "when"),
+    **dict.fromkeys(("while", "loop"), "until"),
     **dict.fromkeys(("function", "fn"), "python"),
     **dict.fromkeys(("base_url", "api_base", "endpoint"), "url"),
     **dict.fromkeys(("api_key", "key"), "key_env"),
@@ -146,6 +155,7 @@ class _Reader:
             "output": self._output,
             "args": self._args,
             "for_each": self._rows,
+            "reduce": lambda value: self._values([*value.values()] if isinstance(value, Mapping) else value),
             "examples": self._examples,
             "params": _params,
             "models": self._models,
@@ -248,7 +258,11 @@ class _Reader:
 
     def _rows(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {str(name): self._rows(values) for name, values in value.items()}
+            return {str(name): self._values(values) for name, values in value.items()}
+        return self._values(value)
+
+    def _values(self, value: Any) -> Any:
+        """An expression, or the values themselves."""
         return str(value) if isinstance(value, str) else self._freezer.freeze(_typed(value))
 
     def _examples(self, value: Any) -> Any:
@@ -319,8 +333,13 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return min(
             stray
         ), f"`{min(stray)}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
-    if spec.for_each is None and (stray := written & {"each", "key", "tolerate"}):
-        return min(stray), f"`{min(stray)}` only applies with `for_each`."
+    for key, others in _ONLY_WITH.items():
+        if key in written and written.isdisjoint(others):
+            return key, f"`{key}` only applies with `{others[0]}`."
+    if spec.reduce is not None and not work:
+        return "reduce", "`reduce` needs a `prompt`, `python` or `shell` to apply to each group."
+    if spec.repeat and REPEAT in (spec.each, *spec.factors):
+        return "repeat", f"the name `{REPEAT}` is taken by the key `{REPEAT}`. Rename the other one."
     if not spec.each.isidentifier():
         return "each", "`each` must be a name such as `paper`."
     return None

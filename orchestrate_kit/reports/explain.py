@@ -20,6 +20,13 @@ from orchestrate_kit.core.wording import (
 )
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
+_DONE = (
+    DisplayStatus.READY,
+    DisplayStatus.COMPLETED,
+    DisplayStatus.TOLERATED,
+    DisplayStatus.SKIPPED,
+    DisplayStatus.PILOT,
+)
 MOST_LISTED = 12
 MOST_UNSTARTED = 3  # if more tasks than this have not started, they are listed on one line
 
@@ -59,9 +66,7 @@ def spending(overview: Overview) -> str:
 def progress(overview: Overview) -> tuple[int, int]:
     """How many tasks are done, and how many there are in all."""
     counts = overview.counts
-    return counts[DisplayStatus.READY] + counts[DisplayStatus.COMPLETED] + counts[
-        DisplayStatus.TOLERATED
-    ], counts.total()
+    return sum(counts[status] for status in _DONE), counts.total()
 
 
 def word(task: str) -> str:
@@ -84,6 +89,8 @@ def remedy(overview: Overview, task: Task) -> str:
     if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
         if not task.definition.kind.has_result and task.parent:
             return f"Edit a subtask, or redo them all with `%plan retry {word(task.parent.id)} --all`."
+        if task.is_between_rounds:
+            return f"Raise its `rounds` to go on from there, edit it, or start afresh with `%plan retry {name}`."
         edit = "Raise its `timeout`" if task.status.reason is Reason.TIMEOUT else "Edit it"
         return f"See `%plan show {name}`. {edit}, or use `%plan retry {name}`."
     if any(other not in overview.tasks for other in task.definition.dependencies) and task.parent:
@@ -101,7 +108,7 @@ def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[st
         *what_is_left(overview),
         next_step(overview, overview.outcome),
     ]
-    if stale and not overview.unfinished:
+    if stale and not overview.unfinished and not overview.left_out:
         lines.append("Bring the plan up to date with `%plan run`.")
     return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
 
@@ -179,7 +186,7 @@ def next_step(overview: Overview, outcome: Outcome | None) -> str:
             else "Use `%plan wait` or `%plan pause`."
         )
     if not overview.unfinished:
-        return ""
+        return "Run all the rest with `%plan run`." if overview.left_out else ""
     failed = [task for task in overview.unfinished if task.status.failed]
     asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
     steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
@@ -206,9 +213,13 @@ def headline(overview: Overview, outcome: Outcome | None = None) -> str:
     return f"{overview.name}: {' · '.join(filter(None, facts))}"
 
 
-def scripted_lines(overview: Overview) -> list[str]:
-    count = overview.scripted
-    return [f"{counted(count, 'result')} {'are' if count > 1 else 'is'} scripted, and from no model."] if count else []
+def caveats(overview: Overview) -> list[str]:
+    """The reasons why results may not be reported as they are."""
+    count, pilots = overview.scripted, overview.left_out and overview.tasks.values()
+    lines = [f"{counted(count, 'result')} {'are' if count > 1 else 'is'} scripted, and from no model."] if count else []
+    if tasks := [task.id for task in pilots or () if task.status.is_pilot and task.has_result and not task.parent]:
+        lines.append(f"Only a pilot, made from a sample of the rows: {listing(tasks)}.")
+    return lines
 
 
 def changes(before: Overview, after: Overview) -> list[str]:
@@ -230,7 +241,8 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
         why, heading = "\n".join(["Changed:", *moved, *([why] if why != Limit.STEP else [])]), ["Left:"]
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
-    notes += scripted_lines(overview)
+    notes += [f"{counted(skipped, 'task')} skipped."] if (skipped := overview.counts[DisplayStatus.SKIPPED]) else []
+    notes += caveats(overview)
     ledger = overview.ledger
     if ledger.spent.saved > 0:
         notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")

@@ -25,11 +25,11 @@ Line = dict[str, Any]
 
 def describe(contents: Contents, overview: Overview) -> str:
     calls = contents.records["requests"]
-    scripted = [f"**{line} Do not report them as a model's.**" for line in explain.scripted_lines(overview)]
+    caveats = [f"**{line} Do not report such results.**" for line in explain.caveats(overview)]
     parts = [
         f"# {overview.name}",
         explain.headline(overview),
-        *scripted,
+        *caveats,
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
         f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "
@@ -93,7 +93,8 @@ def _steps(contents: Contents, overview: Overview) -> Iterator[str]:
         said = Counter(key for task in tasks for line in decisions.get(task.id, ()) for key in line)
         counts = {
             "Tasks": len(tasks),
-            "With a result": sum(task.has_result for task in tasks),
+            "With a result": sum(task.has_result and not task.status.skipped for task in tasks),
+            "Skipped": sum(task.status.skipped for task in tasks),
             "Failed": sum(
                 task.status.failed or bool(task.status.result and task.status.result.error) for task in tasks
             ),

@@ -23,10 +23,12 @@ class DisplayStatus(StrEnum):
     RUNNING = "running"
     STRANDED = "stranded"
     STALE = "stale"
+    PILOT = "pilot"
     WAITING = "waiting"
     READY = "ready"
     TOLERATED = "tolerated"
     QUEUED = "queued"
+    SKIPPED = "skipped"
     COMPLETED = "completed"
 
 
@@ -57,7 +59,7 @@ class Overview:
         if self.activity:
             return Outcome.RUNNING
         if not self.unfinished:
-            return Outcome.FINISHED
+            return Outcome.PAUSED if self.left_out else Outcome.FINISHED
         if self.ended and not self.ended.is_outdated and self.ended.outcome is not Outcome.FINISHED:
             return self.ended.outcome
         if self.can_go_on:
@@ -67,7 +69,7 @@ class Overview:
 
     @cached_property
     def can_go_on(self) -> bool:
-        return bool(self.stale) or any(task.runnable for task in self.unfinished)
+        return bool(self.stale or self.left_out) or any(task.runnable for task in self.unfinished)
 
     @property
     def why_stopped(self) -> str:
@@ -88,6 +90,11 @@ class Overview:
     @cached_property
     def unfinished(self) -> list[Task]:
         return [task for task in self.tasks.values() if not task.status.finished]
+
+    @cached_property
+    def left_out(self) -> set[Task]:
+        """The rows that a pilot did not run, and the tasks in them."""
+        return {task for row in self.tasks.values() if row.status.is_left_out for task in row.subtree()}
 
     @cached_property
     def scripted(self) -> int:
@@ -138,6 +145,10 @@ class Overview:
         status = task.status
         if task.id in self.stale and status.finished:
             return DisplayStatus.STALE
+        if status.skipped:
+            return DisplayStatus.QUEUED if task in self.left_out else DisplayStatus.SKIPPED
+        if status.is_pilot and status.finished and not (task.spec.gate and status.state is State.READY):
+            return DisplayStatus.PILOT
         if status.state is State.COMPLETED:
             return DisplayStatus.TOLERATED if status.result and status.result.error else DisplayStatus.COMPLETED
         if status.state is State.READY:
@@ -177,6 +188,8 @@ class Overview:
             return self.held[task.id]
         if shown is DisplayStatus.DEADLOCKED:
             return "in a dependency cycle"
+        if status.is_pilot and status.finished and not status.skipped:
+            return "made from a sample of the rows" + ", and awaiting your accept" * (shown is DisplayStatus.READY)
         if status.finished:
             return "awaiting your accept" if shown is DisplayStatus.READY and task.spec.gate else status.detail
         if self.activity and (live := self.activity.live.get(task.id)) and live.waits_for:
@@ -208,6 +221,6 @@ _OBSTACLES = {
 
 def is_unit(task: Task) -> bool:
     """Whether a task counts as one piece of work: it has no children, or its own work is still to be done."""
-    return not task.children or (
-        not task.definition.kind.holds_tasks and not (task.status.waiting or task.status.finished)
-    )
+    status = task.status
+    has_work_left = not task.definition.kind.holds_tasks and not (status.waiting or status.finished)
+    return not task.children or has_work_left or status.failed

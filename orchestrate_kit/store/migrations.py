@@ -109,15 +109,22 @@ _REQUESTS = """
 """
 
 
+# A result that comes from only a sample of a fan-out's rows is marked, in the two views that a result is read from.
+_PILOTS = (
+    _TASKS.replace("AS output\n", "AS output, (status->>'$.status.is_pilot') NOTNULL AS is_pilot\n")
+    + _RESULTS.replace("AS value\n", "AS value, is_pilot\n")
+).replace("CREATE VIEW", "CREATE OR REPLACE VIEW")
+
+
 def create_journal(db: DuckDBPyConnection) -> None:
     db.execute("".join([_JOURNAL, _CALLS, _ATTEMPTS, _EVENTS, _TASKS, _RESULTS, _RUNS]))
 
 
-def add_requests(db: DuckDBPyConnection) -> None:
-    db.execute(_REQUESTS)
+def add_requests_and_pilots(db: DuckDBPyConnection) -> None:
+    db.execute(_REQUESTS + _PILOTS)
 
 
-MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, add_requests]
+MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, add_requests_and_pilots]
 
 
 def migrate(db: DuckDBPyConnection, version: int) -> None:

@@ -31,7 +31,8 @@ TEXT = "text"  # a positional of this name takes the rest of the line, as it was
 NAME = option("name", "the plan; by default the one last used", nargs="?")
 TASK = option("task", "a task's id, or the end of it")
 UNTIL = option("--until", "only this task and what it needs", metavar="TASK")
-SAMPLE = option("--sample", "only the first N rows of each fan-out", metavar="N", type=int)
+SAMPLE = option("--sample", "only N rows of each fan-out", metavar="N", type=int)
+THROUGH = switch("--through", "also run what follows from the sample, as a pilot")
 CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
 ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
 
@@ -66,6 +67,7 @@ def _plan(door: Door, given: Arguments) -> Plan:
     NAME,
     UNTIL,
     SAMPLE,
+    THROUGH,
     option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
     option("--concurrency", "attempts at once", metavar="N", type=int),
     switch("--keep-going", "do not abort when most of the critical path is blocked"),
@@ -81,7 +83,8 @@ def _run(door: Door, given: Arguments) -> Report | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
     asked = {
-        name: getattr(given, name) for name in ("until", "sample", "budget", "concurrency", "keep_going", "offline")
+        name: getattr(given, name)
+        for name in ("until", "sample", "through", "budget", "concurrency", "keep_going", "offline")
     }
     session_of(plan).start(
         **asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None
@@ -281,10 +284,10 @@ def _draft(door: Door, given: Arguments) -> None:
         door.say(f"Drafted for {explain.dollars(spent)}. Read it before you run it.")
 
 
-@verb(NAME, UNTIL, SAMPLE)
+@verb(NAME, UNTIL, SAMPLE, THROUGH)
 def _preview(door: Door, given: Arguments) -> object:
     """Say what a run would do and reuse, why, and what it would cost. It calls no model."""
-    return _plan(door, given).preview(given.until, given.sample)
+    return _plan(door, given).preview(given.until, given.sample, given.through)
 
 
 @verb(option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))

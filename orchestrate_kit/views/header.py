@@ -10,7 +10,14 @@ from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.looks import GREY, LOOKS
 
 MOST_OF_A_KIND = 3  # messages
-_BAR_ORDER = (DisplayStatus.COMPLETED, DisplayStatus.READY, DisplayStatus.TOLERATED, DisplayStatus.RUNNING)
+_BAR_ORDER = (
+    DisplayStatus.COMPLETED,
+    DisplayStatus.READY,
+    DisplayStatus.SKIPPED,
+    DisplayStatus.PILOT,
+    DisplayStatus.TOLERATED,
+    DisplayStatus.RUNNING,
+)
 _COLOURED_LIKE = {
     Outcome.FINISHED: DisplayStatus.COMPLETED,
     Outcome.RUNNING: DisplayStatus.RUNNING,
@@ -70,7 +77,7 @@ def _messages(overview: Overview) -> list[str]:
     if overview.unfinished and overview.why_stopped not in (Limit.STEP, overview.failure):
         advice = explain.next_step(overview, Outcome.BUDGET) if overview.outcome is Outcome.BUDGET else ""
         messages.append(f"{overview.why_stopped} {advice}".strip())
-    messages += explain.scripted_lines(overview)
+    messages += explain.caveats(overview)
     held = list(dict.fromkeys(overview.held.values()))
     return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {one}" for one in overview.warnings[:MOST_OF_A_KIND])]
 
@@ -80,17 +87,18 @@ def _button(overview: Overview) -> dict[str, str] | None:
         return {"action": "pause", "label": "Pause", "hint": "", "seen": ""}
     if not (overview.activity or overview.can_go_on):
         return None
-    is_after_sample = overview.ended and overview.ended.why == Limit.SAMPLE
+    is_after_sample = (overview.ended and overview.ended.why == Limit.SAMPLE) or (
+        overview.left_out and not overview.limits.sample
+    )
     label = "Run all the rest" if is_after_sample else "Resume" if overview.tallies and not overview.stale else "Run"
     return {"action": "resume", "label": label, "hint": _what_would_run(overview), "seen": repr(overview.limits)}
 
 
 def _what_would_run(overview: Overview) -> str:
     limits, (done, total) = overview.limits, explain.progress(overview)
-    if (
-        flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))]
-        + ["--offline"] * limits.offline
-    ):
+    if flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))] + [
+        f"--{name}" for name in ("through", "offline") if getattr(limits, name)
+    ]:
         return f"keeps to {' '.join(flags)}"
-    usd = None if overview.stale else forecast(overview, 1).usd
+    usd = None if overview.stale or overview.left_out else forecast(overview, 1).usd
     return f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else "")

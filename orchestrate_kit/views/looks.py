@@ -22,9 +22,11 @@ LOOKS = {
     DisplayStatus.RUNNING: Look("●", "#2f81f7", "running"),
     DisplayStatus.STRANDED: Look("⊘", "#d9730d", "stranded"),
     DisplayStatus.STALE: Look("≠", "#c4703a", "stale"),
+    DisplayStatus.PILOT: Look("◇", "#8f7ad9", "from a pilot"),
     DisplayStatus.WAITING: Look("◔", "#5f93b8", "waiting for subtasks"),
     DisplayStatus.READY: Look("◆", "#12a594", "ready"),
     DisplayStatus.TOLERATED: Look("!", "#b58a5a", "tolerated"),
     DisplayStatus.QUEUED: Look("○", GREY, "queued"),
+    DisplayStatus.SKIPPED: Look("»", "#9aa4ae", "skipped"),
     DisplayStatus.COMPLETED: Look("✓", "#2da44e", "completed"),
 }

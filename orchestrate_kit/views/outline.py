@@ -18,7 +18,14 @@ LARGE = 12  # a parent with more children shows only the first few, the most urg
 FIRST_FEW = 6
 MOST_SAMPLED = 20  # finished rows that are shown of a fan-out which has stopped half-way
 MAX_INDENT = 10
-_CALM = (DisplayStatus.WAITING, DisplayStatus.READY, DisplayStatus.QUEUED, DisplayStatus.COMPLETED)
+_CALM = (
+    DisplayStatus.WAITING,
+    DisplayStatus.READY,
+    DisplayStatus.QUEUED,
+    DisplayStatus.COMPLETED,
+    DisplayStatus.SKIPPED,
+    DisplayStatus.PILOT,
+)
 _URGENCY = {status: place for place, status in enumerate(DisplayStatus) if status not in _CALM}
 _NOT_URGENT = len(DisplayStatus)
 _KIND_WORDS: dict[Kind, str] = {kind: kind.value for kind in Kind if kind is not Kind.GROUP}
@@ -74,7 +81,7 @@ class Outline:
             if urgencies := [self._urgency[one] for one in (parent, *children) if one in self._urgency]:
                 self._urgency[parent] = min(urgencies)
             finished = len(children) - len(parent.pending)
-            can_be_sample = finished and parent.definition.kind.is_template and not overview.activity
+            can_be_sample = finished and parent.definition.kind.has_rows and not overview.activity
             if can_be_sample and any(row.runnable for row in parent.pending.values()):
                 self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: finished}
 
@@ -146,7 +153,7 @@ class Outline:
         tally, status, cost = overview.tally(task), overview.statuses[task.id], self._cost_of(task)
         live = overview.activity.live.get(task.id) if overview.activity else None
         attempts, seconds = (live.number, live.seconds) if live else (tally.attempts, tally.seconds)
-        cause = overview.cause(task) if status is not DisplayStatus.WAITING else ""
+        cause = overview.cause(task) if status not in (DisplayStatus.WAITING, DisplayStatus.PILOT) else ""
         note = cause.removeprefix("asks: ").removeprefix("error: ").replace("`", "") or self._summary(task)
         is_scripted = task.status.output and task.status.output.is_scripted
         return Row(
@@ -163,7 +170,8 @@ class Outline:
             duration(seconds) if attempts else "",
             dollars(cost) if cost else "",
             printable(shorten(note, 240)),
-            is_quiet=not cause or (status is DisplayStatus.QUEUED and task.id not in overview.obstacles),
+            is_quiet=not cause
+            or (status in (DisplayStatus.QUEUED, DisplayStatus.SKIPPED) and task.id not in overview.obstacles),
         )
 
     @cached_property

@@ -69,7 +69,7 @@ class Panel:
 
     def _record(self, overview: Overview, task: Task) -> dict[str, Any]:
         """What the store holds about a task. It is a section of its own, so it is not sent again while text streams."""
-        is_partial = task.definition.kind.is_template and task.status.output
+        is_partial = task.definition.kind.has_rows and task.status.output
         progress = hash(tuple(row.status.state for row in task.children.values())) if is_partial else 0
         try:
             parts = detail.settled_parts(task, self._history(task.id, (task.version, task.status.detail)), False)
@@ -110,12 +110,13 @@ def _ancestors(lines: list[Line], index: int) -> list[int]:
 def _decidable(overview: Overview, task: Task, with_retry: bool) -> dict[str, Any]:
     """What the buttons for one task need: which of them apply, and the version to send with a click."""
     status = overview.statuses[task.id]
-    can_retry = task.status.finished and not task.children
+    has_run = task.status.finished and not task.status.skipped
+    can_retry = has_run and not task.children
     offered = {
         "accept": status is DisplayStatus.READY,
         "retry": with_retry and (can_retry or any(one.status.reason in FAILURES for one in task.subtree())),
         "answer": status is DisplayStatus.QUESTION,
-        "reject": task.status.finished,
+        "reject": has_run,
     }
     return {"task": task.id, "seen": task.version, "actions": [name for name, applies in offered.items() if applies]}
 

@@ -22,6 +22,8 @@ _NEWS = (
     DisplayStatus.FAILED,
     DisplayStatus.QUESTION,
     DisplayStatus.TOLERATED,
+    DisplayStatus.SKIPPED,
+    DisplayStatus.PILOT,
 )
 
 

@@ -13,7 +13,7 @@ const PATIENCE = 2500; // ms that the kernel has to answer
 const SILENCE = 20000; // ms without a word, during a run, after which we say so
 const MORE_CARDS = 10;
 const KEPT_END = 5; // characters
-const SAID_IN_THE_ROW = ["question", "failed", "deadlocked", "held", "stranded", "stale", "tolerated"];
+const SAID_IN_THE_ROW = ["question", "failed", "deadlocked", "held", "stranded", "stale", "tolerated", "pilot"];
 const BUSY = "A cell may be running, and this kernel holds clicks back until it ends. " +
   "`%plan run --background` leaves the kernel free.";
 

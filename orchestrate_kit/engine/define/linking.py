@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrate_kit.agent.mcp_tools import require_mcp
-from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core import fan_outs, rounds
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import BUILT_IN_TOOLS, TEMPLATED, Reference, Spec
-from orchestrate_kit.core.task import Definition, Task
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, PREVIOUS, ROUND, TEMPLATED, Reference, Spec
+from orchestrate_kit.core.task import Definition, Kind, Task
 from orchestrate_kit.core.wording import suggest
+from orchestrate_kit.engine.define import conditions
+from orchestrate_kit.engine.kinds.loop import round_names
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import HANDLE, Function, Names
@@ -48,7 +50,7 @@ class Linker:
     defaults: Spec | None
 
     def link(self, definition: Definition, before: Definition | None = None) -> Definition:
-        """Returns the definition with its `needs` and `reads` resolved to task ids. Raises Mistake.
+        """Returns the definition with its `needs`, `reads` and `tests` resolved to task ids. Raises Mistake.
 
         `before` is the same task as it was linked earlier. If it is given, a notebook name may be missing: that is
         normal after a restart, and the earlier links are kept.
@@ -57,7 +59,7 @@ class Linker:
             return definition
         scope = _Scope(self, definition, before)
         needs = {written: scope.need(written) for written in definition.spec.needs}
-        return replace(definition, needs=needs, reads=scope.read_all())
+        return replace(definition, needs=needs, reads=scope.read_all(), tests=scope.tests)
 
     def reads_of(self, definition: Definition) -> dict[str, str]:
         """The `reads` that an already linked task would have if it were linked again now."""
@@ -69,11 +71,13 @@ class _Scope:
 
     def __init__(self, linker: Linker, definition: Definition, before: Definition | None) -> None:
         self.reads: dict[str, str] = {}
+        self.tests: dict[str, str] = {}
         self._linker, self._known, self._names = linker, linker.known, linker.names
         self._definition, self._before = definition, before
         self._row_names = fan_outs.row_names(definition, self._known)
 
     def _mistake(self, key: str, problem: str) -> Mistake:
+        key = "reduce" if key == "for_each" and self._definition.kind is Kind.LEVEL else key
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
     def _matches(self, name: str) -> Iterator[Definition]:
@@ -116,30 +120,63 @@ class _Scope:
                 return match.id
         return None
 
-    def _bind(self, name: str) -> bool:
-        """Whether a name comes from a row or is a task. If it is a task, it is added to `reads`."""
+    def _bind(self, name: str, found: dict[str, str]) -> bool:
+        """Whether a name comes from a row or is a task. If it is a task, it is added to `found`."""
         if name in self._row_names:
-            return True
-        if task := self._task_for(name):
-            self.reads[name] = task
-        return task is not None
+            task = rounds.previous(self._definition, self._known) if name == PREVIOUS else None
+        else:
+            task = self._task_for(name)
+        if task:
+            found[name] = task
+        return task is not None or name in self._row_names
 
     def _undefined(self, key: str, name: str, what: str) -> None:
         """Raises Mistake for an unknown name, unless the task was linked before and the name was not a task then."""
-        if self._before is None or name in self._before.reads:
-            hint = self._names.suggest(name, [*self._visible(), *self._row_names, *BUILT_IN_TOOLS * (key == "tools")])
+        if self._before is None or name in self._before.reads or name in self._before.tests:
+            hint = self._names.suggest(
+                name,
+                [
+                    *self._visible(),
+                    *(self._definition.spec.tasks or ()),
+                    *self._row_names,
+                    *BUILT_IN_TOOLS * (key == "tools"),
+                ],
+            )
             raise self._mistake(key, f"`{name}` is not {what}.{hint or ' Define it first.'}")
 
     def _read_expression(self, key: str, expression: str) -> None:
         for name in templates.slot(expression, self).variables:
-            if not self._bind(name) and name not in self._names and name not in templates.BUILTINS:
-                self._undefined(key, name, "a task or a variable in the notebook")
+            self._read_name(key, name, self.reads)
+
+    def _read_name(self, key: str, name: str, found: dict[str, str]) -> None:
+        if not self._bind(name, found) and name not in self._names and name not in templates.BUILTINS:
+            self._undefined(key, name, "a task or a variable in the notebook")
+
+    def _read_condition(self, key: str, written: str) -> None:
+        me, defaults, expression = self._definition, self._linker.defaults, templates.source_expression(written)
+        inside = round_names(me) if key == "until" else {}
+        slot = templates.slot(expression, inside if templates.starts_with(expression, inside) else self)
+        for name in slot.variables.keys() - inside.keys():
+            self._read_name(key, name, self.tests)
+
+        def spec_of(name: str) -> Spec | None:
+            if inside.get(name) and me.spec.tasks:
+                return me.spec.tasks[name].over(defaults)
+            if name in inside:
+                return None if name == ROUND else me.spec.without("when")
+            other = self._known.get(self.tests.get(name, ""))
+            return other.spec if other and other.is_named and not other.subtasks else None
+
+        if not me.template_id or ANY_ROW in me.id:  # what holds for any row need not be checked for each
+            conditions.check_types(slot, spec_of, self._names)
+            if inside:
+                conditions.check_can_end(slot, inside, me.spec.rounds)
 
     def _read_function(self, key: str, reference: Reference) -> None:
         function, args = self._names.function(reference), self._definition.spec.args or {}
         for parameter in function.fillable[key == "check"]:
             name = parameter.name
-            filled = name in args or name == HANDLE or self._bind(name)
+            filled = name in args or name == HANDLE or self._bind(name, self.reads)
             may_be_column = bool(self._definition.template_id)
             if not filled and parameter.default is parameter.empty and not may_be_column:
                 hint = suggest(name, [*self._visible(), *args]) or f" Give it under `args`, or add a task `{name}`."
@@ -193,6 +230,12 @@ class _Scope:
         me, linker = self._definition, self._linker
         if me.spec.done:
             return {}
+        if earlier := rounds.round_before(me, self._known):
+            self.reads[PREVIOUS] = earlier
+        for key, written in (("when", me.condition), ("until", me.spec.until if me.kind is Kind.LOOP else None)):
+            if written:
+                with self._reading(key):
+                    self._read_condition(key, written)
         sources = KINDS[me.kind].dependencies(me, linker.defaults)
         for key in filter(me.spec.model_fields_set.__contains__, sources.keys):
             with self._reading(key):
@@ -202,6 +245,8 @@ class _Scope:
                 self._read_expression(key, templates.source_expression(written))
         if children := {one.id: one for one in sources.children}:
             inner = Linker(ChainMap(children, linker.known), linker.names, linker.defaults)  # type: ignore[arg-type]
-            needed = (task for one in children.values() for task in inner.link(one, self._before).dependencies)
-            self.reads |= {f"/{task}": task for task in needed if task not in children}
+            for one in (inner.link(child, self._before) for child in children.values()):
+                inputs = {*one.needs.values(), *one.reads.values()}
+                for task in (task for task in one.dependencies if task not in children):
+                    (self.reads if task in inputs else self.tests)[f"/{task}"] = task
         return self.reads

@@ -13,7 +13,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import TEMPLATED, Spec
+from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
 from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import bytecode, templates
@@ -72,9 +72,10 @@ def _bound_in(task: Task) -> set[str]:
     """The names that the plan itself gives a task."""
     definition = task.definition
     around = (task, *task.ancestors()) if definition.template_id else (task,)
-    rows = (name for one in around for name in one.spec.row_names)
-    others = (other.rpartition("/")[2] for other in definition.reads.values())
-    return {*definition.reads, *others, *rows, *templates.BUILTINS, templates.RESULT}
+    rows = (name for one in around for name in one.spec.inner_names)
+    others = (other.rpartition("/")[2] for other in (definition.reads | definition.tests).values())
+    own = definition.id.split("/") if definition.spec.until else ()
+    return {*definition.reads, *definition.tests, *own, *others, *rows, *templates.BUILTINS, templates.RESULT}
 
 
 def _code_in(spec: Spec) -> Iterator[str]:
@@ -92,12 +93,13 @@ def _code_in(spec: Spec) -> Iterator[str]:
 
 def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     yield from _code_in(spec)
+    bound = bound | {*(spec.tasks or ())} if spec.until else bound
     with suppress(PlanError):
         texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
         expressions = [
-            *map(templates.source_expression, [*spec.row_expressions, *(one for _, one in spec.expressions)]),
+            *(templates.source_expression(one) for _, one in spec.expressions(*EXPRESSIONS)),
             *(one for text in texts for one in templates.split(text)[1]),
         ]
         yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
     for child in (spec.tasks or {}).values():
-        yield from _names_in(child, bound | {*(spec.tasks or ()), *child.row_names})
+        yield from _names_in(child, bound | {*(spec.tasks or ()), *child.inner_names})

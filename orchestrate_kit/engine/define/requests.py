@@ -1,40 +1,49 @@
 """Refuses, when a plan is defined, a request that its model could not honour."""
 
-import re
 from contextlib import suppress
+from typing import Any
 
 from orchestrate_kit.core.errors import Mistake, PlanError
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import REQUEST_KEYS, Document, Spec
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs import trial
-from orchestrate_kit.engine.inputs.rows import evaluated, examples_in
+from orchestrate_kit.engine.inputs.model_settings import with_settings_filled
+from orchestrate_kit.engine.inputs.rows import evaluated, examples_in, table_for
 from orchestrate_kit.engine.kinds.agent import objections_to
+from orchestrate_kit.engine.kinds.fan_out import example_rows
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import DEFAULT_MODELS
 
 
 def check_requests(definition: Definition, document: Document, context: RunContext) -> None:
-    """Raises Mistake. For a fan-out it also looks at the steps of a row."""
-    _check(definition.id, definition.spec, document, context)
-    if (
-        definition.spec.prompt
-        and definition.spec.examples is not None
-        and not definition.spec.row_names & _words(definition.spec)
-    ):
+    """Raises Mistake. For a template it also looks at the steps of a row."""
+    _check(definition.id, definition, definition.spec, document, context)
+    if definition.spec.prompt and definition.spec.examples is not None:
         with trial.blaming(definition, "examples"):
-            known = trial.known_values(definition, context.names)
+            [known] = trial.values_in([{}], definition, context.names)
             examples_in(evaluated(definition.spec.examples, known, definition.reads, context.names.codec))
 
 
-def _words(spec: Spec) -> set[str]:
-    return set(re.findall(r"\w+", spec.examples)) if isinstance(spec.examples, str) else set()
-
-
-def _check(task: str, spec: Spec, document: Document, context: RunContext) -> None:
+def _check(task: str, root: Definition, spec: Spec, document: Document, context: RunContext) -> None:
     for name, step in (spec.tasks or {}).items():
-        _check(f"{task}/{name}", step.over(document.defaults) if step.has_work else step, document, context)
-    if not spec.prompt or not (document.models or spec.pick(*REQUEST_KEYS)):
-        return
+        _check(f"{task}/{name}", root, step.over(document.defaults) if step.has_work else step, document, context)
+    if spec.prompt and (keys := spec.templated_settings):
+        with trial.blaming(replace(root, id=task), keys[0]):
+            for value_of in trial.values_in(_known_rows(root, context), root, context.names):
+                _check_models(task, with_settings_filled(spec, root.reads, value_of), document, context)
+    elif spec.prompt and (document.models or spec.pick(*REQUEST_KEYS)):
+        _check_models(task, spec, document, context)
+
+
+def _known_rows(definition: Definition, context: RunContext) -> list[dict[str, Any]]:
+    if not definition.kind.has_rows:
+        return [{}]
+    known = trial.known_values(definition, context.names)
+    return example_rows(definition.spec, table_for(definition.spec, known, definition.reads, context.names.codec))
+
+
+def _check_models(task: str, spec: Spec, document: Document, context: RunContext) -> None:
     schema = None
     with suppress(PlanError):  # its class may not have been defined again since a restart
         schema = context.output_type(spec.output).schema if spec.output else None

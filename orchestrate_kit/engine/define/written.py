@@ -25,7 +25,7 @@ from orchestrate_kit.store.records import dump
 
 # Editing a _SCHEDULING key affects no attempt. Editing a _LIMITS key does not affect an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}
-_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch"}
+_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch", "rollback"}
 
 
 @dataclass
@@ -160,6 +160,8 @@ def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
             edit.changed += [task.id] if keys else []
             stale += [task] if _invalidates(task, definition, keys) else []
             machine.edit(task, definition)
+            if "rounds" in keys:
+                machine.reconsider(task)
     for task in stale:
         said = state.decisions(task.definition)
         if task.status.finished and (said.answers or said.rejections):  # they were about the task before the edit
@@ -212,11 +214,12 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
         return False
     harmless = _SCHEDULING | (_LIMITS if status.finished and not _has_spawned(task) else set())
     harmless |= set() if status.finished else {"tolerate"}
+    harmless |= {"rounds"} if before.kind is Kind.LOOP and definition.spec.rounds >= len(task.children) else set()
     if before.kind is Kind.GROUP:
         harmless |= {"check", "success", "output"}  # they belong to its last child
     elif before.subtasks != definition.subtasks:
         return True
-    relinked = (before.kind, before.needs, before.reads) != (definition.kind, definition.needs, definition.reads)
+    relinked = any(getattr(before, link) != getattr(definition, link) for link in ("kind", "needs", "reads", "tests"))
     return relinked or before.first_names != definition.first_names or bool(keys - harmless)
 
 
@@ -240,7 +243,9 @@ def _reset_invalidated_tasks(machine: Machine, stale: list[Task]) -> None:
 def _is_ahead(task: Task, machine: Machine) -> bool:
     """Whether a task should not have started: its parent's own work is not done, or a dependency is unfinished."""
     parent = task.parent
-    if parent and not (parent.status.waiting or parent.status.finished):
+    if parent and parent.status.skipped:
+        return False
+    if parent and not (parent.status.waiting or parent.status.finished or parent.is_between_rounds):
         return True
     others = (machine.tasks.get(other) for other in task.definition.dependencies) if task.unmet else ()
     return any(other is None or not other.status.finished for other in others)

@@ -1,5 +1,6 @@
 """What an agent or a judge is told about a task, and the tools that an agent gets."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,8 @@ class Briefing:
             lookups=[(request, found.text) for request, found in lookups],
             answers=[answer for said in self._decisions for answer in said.answers],
             feedback=list(map(self._anonymous, self.feedback)),
+            last_output=task.status.last_try.output if task.status.last_try else "",
+            keeps_files=bool(task.status.last_try and task.status.last_try.after),
             **self._sharing(),
         )
         return brief.with_media(media_of(images))
@@ -90,7 +93,8 @@ class Briefing:
         """The input files by the names that a model is told. One whose path holds its row's key is numbered instead,
         unless the agent has tools that take paths."""
         rows = fan_outs.around(self._task, self._context.state.machine.tasks)
-        keys = [unquote(row.definition.name) for fan_out, row in rows if fan_out.spec.key]
+        names = (row.definition.name for fan_out, row in rows if fan_out.spec.key)
+        keys = [unquote(key) for name in names for key in re.split(r"(?:^|,)\w+=", name) if key]  # a grid has several
         keys = [] if any(tool in FILE_TOOLS for tool in self._inputs.spec.tools) else keys
         is_own = any("{{" in pattern for pattern in self._inputs.spec.files)
         return {
@@ -105,7 +109,8 @@ class Briefing:
         """
         inputs = self._inputs
         fan_out, _ = next(fan_outs.around(self._task, self._context.state.machine.tasks), (None, None))
-        if not fan_out or len(fan_out.children) < 2 or not self._task.definition.has_own_keys:
+        has_peers = fan_out and fan_out.definition.kind.has_rows and len(fan_out.children) > 1
+        if not fan_out or not has_peers or not self._task.definition.has_own_keys:
             return {}
         outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
         own = {task for task, _ in inputs.goals if f"{task}/".startswith(path_of_row(self._task))} | (

@@ -7,9 +7,11 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import Model, is_frozen
+from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Spec, is_frozen
 from orchestrate_kit.core.task import Kind, Task, digest
 from orchestrate_kit.core.wording import suggest
+from orchestrate_kit.engine.inputs import levels
+from orchestrate_kit.engine.inputs.model_settings import with_settings_filled
 from orchestrate_kit.engine.inputs.rows import evaluated, examples_in, row_identity, table_for, without_key
 from orchestrate_kit.engine.inputs.scope import LazyInput, Scope, plan_context
 from orchestrate_kit.engine.state.context import RunContext
@@ -36,10 +38,15 @@ class Inputs:
         self.scope = Scope(task, context)
         self._arguments: dict[tuple[Function, bool], dict[str, LazyInput]] = {}
 
+    @lazy
+    def settings(self) -> Spec:
+        """The task's keys, with the `{{ }}` in its model's settings filled in."""
+        return with_settings_filled(self.spec, self.scope.owner.definition.reads, self.scope.value)
+
     @property
     def models(self) -> list[Model]:
         """The model for the first attempt, and for each retry in turn."""
-        return [self.context.state.model(model) for model in self.spec.model or [self.spec.complexity]]
+        return [self.context.state.model(model) for model in self.settings.model or [self.spec.complexity]]
 
     # Text
 
@@ -80,7 +87,7 @@ class Inputs:
         """The id and the prompt of each agent among the task's ancestors, outermost first."""
         goals, context = [], self.context
         for ancestor in () if self.spec.bare else self.scope.owner.contributing_ancestors():
-            if ancestor.definition.kind is Kind.AGENT:
+            if ancestor.definition.kind is Kind.AGENT and ancestor.definition.has_own_keys:
                 key = (ancestor.id, ancestor.status.attempt)
                 goals.append(
                     (ancestor.id, context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images))
@@ -135,7 +142,7 @@ class Inputs:
             patterns = [path for template in self.spec.files for path in self.scope.paths(template, base)]
             return matching(patterns, base, self.context.state, "There is no file `{pattern}` in {base}.", hidden)
         if parent and parent.definition.kind is Kind.AGENT and definition.spawned and definition.has_own_keys:
-            return Inputs(parent, self.context)._files(hidden)
+            return Inputs(parent.owner, self.context)._files(hidden)
         return {}
 
     @lazy
@@ -151,6 +158,11 @@ class Inputs:
         return {name: folder for name, other in named if (folder := folder_of(state.machine.tasks[other], state))}
 
     # Other tasks' results
+
+    @property
+    def reads_skipped_task(self) -> bool:
+        tasks = self.context.state.machine.tasks
+        return any(tasks[other].status.skipped for other in self.task.definition.reads.values())
 
     def needed(self) -> dict[str, LazyInput]:
         """The results that the task and its ancestors list under `needs`, less those that a prompt inserts."""
@@ -171,18 +183,23 @@ class Inputs:
         if self.spec.bare:
             return {}
         attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
-        has_output = parent and parent.status.output and not parent.definition.kind.is_template
+        has_output = parent and parent.status.output and not parent.definition.kind.holds_tasks
         if parent and has_output and parent.id not in definition.reads.values():
             attached = {
                 "output of the task that this is part of": scope.result("its parent's output", parent.id),
                 **attached,
             }
-        is_a_row = parent and parent.definition.kind.is_template
-        if parent and is_a_row and self.prompt and not any(label[:4] == "row:" for label in scope.sources):
+        while parent and parent.definition.kind.has_rounds:
+            parent = parent.parent
+        if parent and parent.spec.for_each is not None and self.prompt and not self._mentions_row_of(parent):
             item = scope.row[name := parent.spec.each]  # the prompt does not mention the row, so it is shown
             parts = {f"row:{name}": row_identity(item, self.context.state)}
             attached[name] = LazyInput(parts, partial(without_key, item, parent.spec.key))
         return attached
+
+    def _mentions_row_of(self, fan_out: Task) -> bool:
+        used = self.scope.row_names_used
+        return ITEMS in used if fan_out.definition.kind is Kind.LEVEL else not used <= {PREVIOUS, ROUND}
 
     @lazy
     def dependencies(self) -> dict[str, LazyInput]:
@@ -250,5 +267,7 @@ class Inputs:
 
     @lazy
     def table(self) -> Table:
-        """The rows that this fan-out would have now. They have not been given names yet."""
+        """The rows that this fan-out would have now, before any `repeat`. They have not been given names yet."""
+        if self.kind is Kind.LEVEL:
+            return levels.table_for(self.task, self.scope, self.context, self.models if self.spec.prompt else [])
         return table_for(self.spec, self.scope.value, self.task.definition.reads, self.context.names.codec)

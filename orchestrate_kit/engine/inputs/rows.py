@@ -7,8 +7,8 @@ from typing import Any
 
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import MAX_TASKS, Spec
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.spec import MAX_TASKS, PREVIOUS, REPEAT, ROUND, Spec
+from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -28,12 +28,12 @@ def too_many(count: int) -> str:
 
 def table_for(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Table:
     """Evaluates a fan-out's `for_each` to the rows that it would have now. They have not been given names yet."""
-    return table_of(_source(spec, value_of, tasks, codec))
+    return table_of(source_of(spec, value_of, tasks, codec))
 
 
-def _source(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
+def source_of(spec: Spec, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
     axes = {name: evaluated(written, value_of, tasks, codec) for name, written in spec.factors.items()}
-    return axes or evaluated(spec.for_each, value_of, tasks, codec)
+    return axes if axes or spec.for_each is None else evaluated(spec.for_each, value_of, tasks, codec)
 
 
 def evaluated(written: Any, value_of: ValueOf, tasks: Mapping[str, str], codec: Codec) -> Any:
@@ -62,22 +62,29 @@ def examples_in(value: Any) -> list[tuple[str, str]]:
 def without_key(item: Any, key: str | None) -> Any:
     """A row as it is shown to an agent whose prompt does not insert it. Its key could give away its label."""
     fields = fields_of(item) or {}
-    return (
-        {name: cell for name, cell in fields.items() if str(name) != key} if key and key in map(str, fields) else item
-    )
+    if not key or key in map(str, fields):
+        return {name: cell for name, cell in fields.items() if str(name) != key} if key else item
+    return {axis: without_key(cell, key.removeprefix(f"{axis}.")) for axis, cell in fields.items()} or item
 
 
-def names_of_row(spec: Spec, item: Any) -> dict[str, Any]:
-    """The names that one row defines: the `each` name, and one for each factor if the rows are combinations."""
-    return {spec.each: item, **(Row.to_dict(item) if spec.factors else {})}
+def names_of_row(spec: Spec, table: Table, place: int) -> dict[str, Any]:
+    """The names that one row defines: the `each` name, one for each axis of a grid, and `repeat`."""
+    item = table.items[place]
+    names = {spec.each: item, **(Row.to_dict(item) if spec.factors else {})} if spec.for_each is not None else {}
+    return names | {REPEAT: table.repeats[place] if table.repeats else 1} if spec.repeat else names
 
 
 def names_from_rows(task: Task, context: RunContext) -> dict[str, Any]:
-    """The names defined by all the rows that a task is inside. If two rows define a name, the inner one wins."""
+    """The names defined by all the rows and rounds that a task is inside. If two define a name, the inner one wins.
+    After the first round, `previous` is a dependency, and so is not among them."""
     names: dict[str, Any] = {}
-    for fan_out, row in fan_outs.around(task, context.state.machine.tasks):
-        if output := fan_out.status.output:
-            names = names_of_row(fan_out.spec, context.results.table(output.record).items[row.definition.order]) | names
+    is_in_a_loop = False
+    for template, row in fan_outs.around(task, context.state.machine.tasks):
+        kind, output, place = template.definition.kind, template.status.output, row.definition.order
+        if kind.has_rows and output:
+            names = names_of_row(template.spec, context.results.table(output.record), place) | names
+        elif kind is Kind.LOOP and not is_in_a_loop:
+            names, is_in_a_loop = {ROUND: place + 1, **({} if place else {PREVIOUS: None})} | names, True
     return names
 
 
@@ -111,11 +118,11 @@ class _Counter:
 
         def in_row(place: int, name: str) -> Any:
             asked.add(name)
-            return names_of_row(fan_out, table().items[place])[name] if name in row_names else value_of(name)
+            return names_of_row(fan_out, table(), place)[name] if name in row_names else value_of(name)
 
         total = 0
         for place in range(rows):
-            total += (each := 1 + self._subtasks(fan_out, partial(in_row, place)))
+            total += (each := (fan_out.repeat or 1) * (1 + self._subtasks(fan_out, partial(in_row, place))))
             if asked.isdisjoint(row_names):  # then every row is like this one
                 return each * rows
             if total > MAX_TASKS:
@@ -131,10 +138,10 @@ class _Counter:
         return sum(1 + self._inside(child, outside) for child in (parent.tasks or {}).values())
 
     def _inside(self, spec: Spec, value_of: ValueOf) -> int:
-        if spec.for_each is None:
+        if not spec.is_fan_out:
             return self._subtasks(spec, value_of)
         try:
-            source = _source(spec, value_of, {}, self._codec)
+            source = source_of(spec, value_of, {}, self._codec)
             lists = source.values() if isinstance(source, dict) else [source]
             rows = math.prod(len(one) if isinstance(one, Sized) and not isinstance(one, str) else 0 for one in lists)
             return rows if rows > MAX_TASKS else self.below(spec, cache(partial(table_of, source)), rows, value_of)

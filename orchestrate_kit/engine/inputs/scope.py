@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.spec import PREVIOUS
 from orchestrate_kit.core.task import Output, Result, Task, digest
 from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
 from orchestrate_kit.engine.state.context import RunContext
@@ -30,13 +32,17 @@ class Scope:
     def __init__(self, task: Task, context: RunContext) -> None:
         self._task, self._context, self._tasks = task, context, context.state.machine.tasks
         self.owner = task.owner
-        self.row = names_from_rows(task, context) if task.definition.template_id else {}
-        """The names defined by the rows that the task is inside. The innermost row wins."""
+        self.row_names_used: set[str] = set()
         self.sources: dict[str, str] = {}
         """The hashes of the values that the task's templates have used so far."""
         self.images: Images = {}
         """The images that the task's templates have inserted so far."""
         self._results: dict[tuple[str, str], LazyInput] = {}
+
+    @lazy
+    def row(self) -> dict[str, Any]:
+        """The names defined by the rows that the task is inside. The innermost row wins."""
+        return names_from_rows(self._task, self._context) if self._task.definition.template_id else {}
 
     def result(self, name: str, task: str) -> LazyInput:
         """Another task's result or, for an ancestor, that task's own output."""
@@ -51,11 +57,19 @@ class Scope:
         return given
 
     def value(self, name: str) -> Any:
-        reads, names = self.owner.definition.reads, self._context.names
+        return self._value(name, self.owner.definition.reads)
+
+    def tested_value(self, name: str) -> Any:
+        """The value of a name in `when` or `until`."""
+        return self._value(name, self._task.definition.tests)
+
+    def _value(self, name: str, tasks: Mapping[str, str]) -> Any:
+        names = self._context.names
         if name in self.row:
-            return self.row[name]
-        if name in reads:
-            return self.result(name, reads[name]).load()
+            return templates.ABSENT if name == PREVIOUS and self.row[name] is None else self.row[name]
+        if name in tasks:
+            is_skipped = self._tasks[tasks[name]].status.skipped
+            return templates.ABSENT if is_skipped else self.result(name, tasks[name]).load()
         return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
 
     def pieces(
@@ -91,7 +105,8 @@ class Scope:
             elif name not in self.row and name in context.names:
                 sources[f"variable:{name}"] = context.names.variable_digest(name)
         self.sources |= sources
-        if not self.row.keys().isdisjoint(slot.variables):
+        if from_rows := self.row.keys() & slot.variables:
+            self.row_names_used |= from_rows
             text = as_text(slot.evaluate(self.value), missing, self.images)
             self.sources[f"row:{expression}"] = digest(text)
             return text

@@ -8,6 +8,8 @@ from typing import Any
 from orchestrate_kit.core.errors import Mistake, PlanError
 from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import Definition
+from orchestrate_kit.engine.inputs.conditions import holds
+from orchestrate_kit.engine.inputs.rows import ValueOf
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import Names
 
@@ -20,12 +22,24 @@ def known_values(definition: Definition, names: Names) -> Callable[[str], Any]:
     """Returns a lookup of the names that have values before the run. It raises `_NotYet` for any other name."""
 
     def value_of(name: str) -> Any:
-        is_the_plans = name in definition.reads or f"/{name}" in definition.reads
+        is_the_plans = not {name, f"/{name}"}.isdisjoint(definition.reads | definition.tests)
         if is_the_plans or (name not in names and name not in templates.BUILTINS):
             raise _NotYet
         return names[name] if name in names else templates.BUILTINS[name]
 
     return value_of
+
+
+def values_in(rows: Sequence[dict[str, Any]], definition: Definition, names: Names) -> list[ValueOf]:
+    """The same for each of these rows, which are given as the names that they define."""
+    value_of, unknown = known_values(definition, names), definition.spec.inner_names
+
+    def in_row(row: dict[str, Any], name: str) -> Any:
+        if name in unknown and name not in row:
+            raise _NotYet
+        return row[name] if name in row else value_of(name)
+
+    return [partial(in_row, row) for row in rows]
 
 
 @contextmanager
@@ -35,34 +49,34 @@ def blaming(definition: Definition, key: str) -> Iterator[None]:
         yield
     except _NotYet:
         pass
+    except Mistake:
+        raise
     except PlanError as error:
         raise Mistake(definition.id, key, str(error)) from None
 
 
 def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str, Any]] = ()) -> None:
-    """Evaluates each `{{ }}` in a task's prompt or command, and raises Mistake if one fails.
+    """Evaluates each `{{ }}` in a task's prompt or command, and its `when`, and raises Mistake if one fails.
 
     With example `rows`, a slot is a mistake only if it fails on all of them. If it fails on some, the fault is in those
     rows and not in the plan.
     """
-    spec, value_of = definition.spec, known_values(definition, names)
-
-    def in_row(row: dict[str, Any], name: str) -> Any:
-        if name in spec.row_names and name not in row:
-            raise _NotYet
-        return row[name] if name in row else value_of(name)
+    spec, scopes = definition.spec, values_in(rows or [{}], definition, names)
 
     for key, template in () if spec.literal else spec.pick(*WORK_TEXTS, "system").items():
         for expression in templates.split(template)[1]:
             with blaming(definition, key):
-                _on_any(templates.slot(expression, definition.reads), [partial(in_row, row) for row in rows or [{}]])
+                _on_any(templates.slot(expression, definition.reads).evaluate, scopes)
+    if spec.when:
+        with blaming(definition, "when"):
+            _on_any(partial(holds, spec.when, definition.tests), scopes)
 
 
-def _on_any(slot: templates.Slot, scopes: list[Callable[[str], Any]]) -> None:
+def _on_any(evaluate: Callable[[ValueOf], object], scopes: list[ValueOf]) -> None:
     errors = []
     for value_of in scopes:
         try:
-            slot.evaluate(value_of)
+            evaluate(value_of)
             return
         except PlanError as error:
             errors.append(error)

@@ -12,9 +12,10 @@ from orchestrate_kit.agent.tools import Tool, Toolbox
 from orchestrate_kit.core import children
 from orchestrate_kit.core.attempt import Failure, PermanentFailure
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.fan_outs import around
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
-from orchestrate_kit.core.task import Definition, Kind, Reason, digest
+from orchestrate_kit.core.task import Definition, Kind, Reason, Task, digest
 from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
@@ -34,10 +35,10 @@ class Agent(TaskKind):
     default_timeout = 600.0
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
-        return Sources(expressions=definition.spec.expressions)
+        return Sources(expressions=definition.spec.expressions("examples"))
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
-        spec, context = inputs.spec, inputs.context
+        spec, context = inputs.settings, inputs.context
         models = [model.identity for model in inputs.models]
         work = {"prompt": digest(inputs.portable_prompt), "model": digest(models, spec.effort)}
         if spec.tools:
@@ -54,6 +55,7 @@ class Agent(TaskKind):
             "temperature": spec.temperature,
             "params": sorted(spec.params.items()) or None,
             "setting `bare`": spec.bare or None,
+            "number of rounds": (inputs.task.owner is not inputs.task and _has_rounds_left(inputs.task)) or None,
         }
         return work | {label: digest(value) for label, value in shaped.items() if value is not None}
 
@@ -84,6 +86,7 @@ class Agent(TaskKind):
                     text = await worker.work(calls, opening.request(model, tools), toolbox)
                 except Refusal as refusal:
                     raise refusal if has_another_model else PermanentFailure(refusal.detail) from None
+            job.text = text
             if job.spawns:
                 return output_from(text, job.codec, job.spawns)
             if not text.strip():
@@ -103,11 +106,12 @@ class Opening:
     """How an agent's conversation begins. Raises PlanError if one of its models could not honour that."""
 
     def __init__(self, job: Job) -> None:
-        self._spec, self._brief = job.spec, job.briefing.brief
+        self._spec, self._brief = job.inputs.settings, job.briefing.brief
         self._system, self._examples, spawner = job.inputs.system, job.inputs.examples, _Spawner(job)
-        self.controls = [] if job.spec.bare else control_tools(spawner.add if spawner.is_allowed else None)
+        spawn = spawner.add if spawner.is_allowed else None
+        self.controls = [] if job.spec.bare else control_tools(spawn, _rounds_of(job.task) > 1)
         for model in job.inputs.models:
-            for _, problem in objections_to(job.spec, model, self._brief.schema):
+            for _, problem in objections_to(self._spec, model, self._brief.schema):
                 raise PlanError(sentence(problem))
 
     def request(self, model: Model, tools: Sequence[Tool]) -> Request:
@@ -133,25 +137,34 @@ class _Spawner:
         self._goals = {_gist(goal) for goal in (brief.text, *(goal for _, goal in brief.goals))}
         root, depth = job.task, 0  # the agent whose `decompose` caps this one's spawning
         while root.definition.spawned and root.parent and root.parent.definition.kind is Kind.AGENT:
-            root, depth = root.parent, depth + 1
+            root, depth = root.parent, depth + root.definition.has_own_keys
         job.spawns_under = self._root = root
-        self._caps = root.spec.decompose or Decompose(depth=0 if root.definition.template_id else 3)
-        may_split = job.task.owner is job.task and not job.task.definition.subtasks
+        is_in_a_row = any(one.definition.kind.has_rows for one, _ in around(root, job.context.state.machine.tasks))
+        self._caps = root.spec.decompose or Decompose(depth=0 if is_in_a_row else 3)
+        may_split = _has_rounds_left(job.task) and not job.task.definition.subtasks
         self.is_allowed = may_split and depth < self._caps.depth and self._room() > 0
 
     def _room(self) -> int:
         made = sum(task.owner is task for task in self._root.subtree()) - 1
         return self._caps.tasks - made - self._job.services.pledged(self._root)
 
+    def _earlier_names(self) -> Iterator[str]:
+        """Those of the subtasks of earlier rounds, whose results the last round is shown by name."""
+        task = self._job.task
+        while task.parent and task.definition.implied:
+            yield from task.definition.needs
+            task = task.parent
+
     def add(self, name: str, keys: Mapping[str, Any]) -> None:
         job = self._job
         if self._room() <= 0:
             raise PlanError(f"The limit of {self._caps.tasks} subtasks is reached. Spawn no more.")
-        inherited = job.spec.pick(*(key for key in children.INHERITED if not (key == "model" and "complexity" in keys)))
+        kept = (key for key in children.INHERITED if not (key == "model" and "complexity" in keys))
+        inherited = job.inputs.settings.pick(*kept)
         # A model's words are never a template: they must not be able to read the notebook.
         name, spec = read_task(name, {"prompt": "", **keys, "literal": True}, job.codec)
         spec = spec.over(Spec.model_construct(**inherited))
-        if name in job.spawns:
+        if name in job.spawns or name in self._earlier_names():
             raise PlanError(f"The name `{name}` is taken: duplicate names are refused.")
         if _gist(spec.prompt or "") in self._goals:
             raise PlanError("That repeats your own task or one above it. Ask for a smaller part, or do the work.")
@@ -162,6 +175,15 @@ class _Spawner:
                 re.sub(rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])", "(your task)", str(error))
             ) from None
         job.spawns[name] = spec
+
+
+def _rounds_of(task: Task) -> int:
+    return decompose.rounds if (decompose := task.owner.spec.decompose) else 1
+
+
+def _has_rounds_left(task: Task) -> bool:
+    """Each round of subtasks after the first is spawned by the `combine` of the round before."""
+    return task.id.count("/") - task.owner.id.count("/") < _rounds_of(task)
 
 
 def _gist(prompt: str) -> str:

@@ -12,14 +12,17 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
 from orchestrate_kit.engine.inputs import fingerprints
+from orchestrate_kit.engine.inputs.conditions import holds
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.inputs.trial import try_templates
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values.calling import UnvalidatedOutput
+from orchestrate_kit.engine.values.calling import NOTHING, UnvalidatedOutput
 from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.engine.values.templates import source_expression
 from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.store.records import OutputRecord
 
 
 class Sources(NamedTuple):
@@ -46,6 +49,17 @@ class TaskKind:
         to be going to make. Over `room`, it need look no further."""
         try_templates(definition, names)
         return 0
+
+    def why_skipped(self, inputs: Inputs) -> str | None:
+        """Why the task is not to run, if it is not. That is worked out anew each time, and is in no fingerprint."""
+        task, when = inputs.task, inputs.task.definition.condition
+        if (
+            not when
+            or inputs.context.is_in_doubt(task)
+            or holds(when, task.definition.tests, inputs.scope.tested_value)
+        ):
+            return None
+        return f"`{source_expression(when)}` is false"
 
     def fingerprint(self, inputs: Inputs) -> Fingerprint:
         """All that the result depends on. It is made from the very inputs that the attempt is given."""
@@ -102,6 +116,8 @@ class TaskKind:
     ) -> list[Definition]:
         """The children that follow from the task's own output. Raises PlanError to refuse them.
 
+        A kind that `has_rounds` is asked again whenever its children so far have completed, until it gives none.
+
         `stored` is the record of that output, if it is being reused. Spawns that a person dropped from it stay dropped.
         """
         parent, state = task.definition, context.state
@@ -120,11 +136,28 @@ class TaskKind:
 
     def result_parts(self, task: Task) -> list[Task]:
         """The children whose results `result` needs."""
-        return [] if task.status.given else children.result_parts(task)
+        return [] if task.status.given or task.status.skipped else children.result_parts(task)
 
     def result(self, task: Task, parts: Mapping[str, Any], results: Results) -> Any:
         """The value that a reader gets, given the results of its `result_parts` by name."""
-        return children.assembled(parts) if parts else results.own(task)
+        if not parts:
+            return results.own(task)
+        return parts[final.definition.name] if (final := task.final_part) else parts
+
+
+class Holder(TaskKind):
+    """A kind with no work of its own, and nothing to store but that it has started."""
+
+    def fingerprint(self, inputs: Inputs) -> Fingerprint:
+        return Fingerprint({})
+
+    def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output:
+        state = inputs.context.state
+        if stored := state.reuse.newest(key):
+            return state.output(stored)
+        return state.add_output(
+            inputs.task.id, OutputRecord(key, NOTHING.value.codec, NOTHING.digest, ""), NOTHING.value
+        )
 
 
 def _not_dropped(subtree: Iterator[Definition], context: RunContext, stored: int | None) -> Iterator[Definition]:

@@ -9,19 +9,21 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import Mistake, PlanError
-from orchestrate_kit.core.spec import MAX_TASKS, Spec
+from orchestrate_kit.core.spec import COMBINE, MAX_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
-from orchestrate_kit.engine.inputs.rows import names_of_row, table_for, tasks_below, too_many
+from orchestrate_kit.engine.inputs.rows import names_of_row, source_of, table_for, tasks_below, too_many
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.kinds.frames import frame_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
+from orchestrate_kit.engine.values import grids
 from orchestrate_kit.engine.values.calling import output_from
 from orchestrate_kit.engine.values.identity import identify
 from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.rows import Table, name_rows
+from orchestrate_kit.engine.values.row_names import name_rows
+from orchestrate_kit.engine.values.rows import Table
 from orchestrate_kit.store.records import OutputRecord
 
 ROWS_TRIED = 50  # when the plan is defined, to find a misspelt column
@@ -32,8 +34,8 @@ class FanOut(TaskKind):
     kind = Kind.FAN_OUT
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
-        expressions = [("for_each", one) for one in definition.spec.row_expressions]
-        return Sources((), expressions, fan_outs.declare_rows(definition, [(ANY_ROW, ANY_ROW)], defaults))
+        any_row = fan_outs.declare_rows(definition, [(ANY_ROW, ANY_ROW)], defaults)
+        return Sources((), definition.spec.expressions("for_each"), any_row)
 
     def try_out(self, definition: Definition, names: Names, room: int) -> int:
         spec, value_of, count, examples = definition.spec, trial.known_values(definition, names), 0, []
@@ -41,16 +43,25 @@ class FanOut(TaskKind):
             table = table_for(spec, value_of, definition.reads, names.codec)
             if (count := tasks_below(spec, table, value_of, names.codec)) <= room:
                 name_rows(table, spec.key, spec.each)
-                examples = [names_of_row(spec, item) for item in table.items[:ROWS_TRIED]]
+                examples = example_rows(spec, table)
         if count > room:
             raise Mistake(definition.id, "for_each", too_many(MAX_TASKS - room + count))
         trial.try_templates(definition, names, examples)
         return count
 
+    def why_skipped(self, inputs: Inputs) -> str | None:
+        """Its `when` is for each row. But if a skipped task was to give the rows, there are none to ask."""
+        if not inputs.reads_skipped_task:
+            return None
+        source = source_of(inputs.spec, inputs.scope.value, inputs.task.definition.reads, inputs.context.names.codec)
+        has_none = any(axis is None for axis in (source.values() if inputs.spec.factors else [source]))
+        return "its rows come from a task that was skipped" if has_none else None
+
     def fingerprint(self, inputs: Inputs) -> Fingerprint:
         """All that the rows hold is in one part, which is also the digest of the fan-out's own output."""
         table = inputs.table
         content = table.source if table.index is None else [table.source, table.index]
+        content = [content, table.labels, inputs.spec.repeat] if table.labels or inputs.spec.repeat else content
         parts = inputs.context.names.fingerprint("rows", content, inputs.task.definition.shared_id)
         whole = {"rows": digest(sorted(parts.items()))} if len(parts) > 1 else {}
         return Fingerprint(parts | whole | {"key": digest(inputs.spec.key)})
@@ -77,27 +88,40 @@ class FanOut(TaskKind):
     ) -> list[Definition]:
         assert stored
         table, defaults = context.results.table(stored), context.state.settings.defaults
-        return fan_outs.declare_rows(task.definition, zip(table.names, table.row_ids, strict=True), defaults)
+        rows = zip(table.names, table.row_ids, strict=True)
+        return fan_outs.declare_rows(task.definition, rows, defaults, grids.sample_places(table.shape))
 
     def result_parts(self, task: Task) -> list[Task]:
         return [row for row in task.parts() if row.has_result]
 
     def result(self, task: Task, parts: Mapping[str, Any], results: Results) -> Any:
-        output = task.status.output
-        return output and frame_of(task, Table.from_stored(results.stored(output.record)), parts, results.state)
+        """A pilot's table has only the rows that were not left out."""
+        if not (output := task.status.output):
+            return None
+        frame = frame_of(task, Table.from_stored(results.stored(output.record)), parts, results.state)
+        kept = [not row.status.is_left_out for row in task.parts()]
+        return frame if all(kept) else frame[kept]
+
+
+def example_rows(spec: Spec, table: Table) -> list[dict[str, Any]]:
+    """The names that a few rows define. Of a grid, they are those that a sample would take."""
+    places = enumerate(grids.sample_places(table.shape) or range(min(ROWS_TRIED, len(table.source))))
+    return [names_of_row(spec, table, row) for row, place in places if place < ROWS_TRIED]
 
 
 def _named_table(inputs: Inputs) -> Table:
     """Gives each row its name, and the identity of the earlier row that it is."""
     spec, context, table = inputs.spec, inputs.context, inputs.table
     table.names, table.key = name_rows(table, spec.key, spec.each), spec.key
-    if spec.output:
+    if spec.tasks and COMBINE not in spec.tasks:
+        table.fields = list(spec.tasks)
+    elif spec.output:
         table.fields = context.output_type(spec.output).fields
 
     def earlier() -> Iterator[Table]:
         for record in islice(reversed(context.state.reuse.tables[inputs.task.definition.stable_id]), TABLES_CONSULTED):
             with suppress(PlanError):  # its items' class may be gone
-                yield context.results.table(record)
+                yield grids.unrepeated(context.results.table(record))
 
     table.row_ids = identify(table, earlier())
-    return table
+    return grids.repeated(table, spec.repeat) if spec.repeat else table

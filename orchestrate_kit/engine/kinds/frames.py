@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from orchestrate_kit.core.spec import REPEAT
 from orchestrate_kit.core.task import SCRIPTED, Kind, Task
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
@@ -36,13 +37,21 @@ def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: Pla
     }
     if any(folders := [folder_of(row, state) for row in rows]):
         ours[FOLDER_COLUMN] = [folder and str(folder) for folder in folders]
+    if table.repeats:
+        if REPEAT in frame.columns.get_level_values(0):
+            frame = _made_way(frame, REPEAT)
+        _append(frame, REPEAT, table.repeats)
     for name in ours.keys() & set(frame.columns.get_level_values(0)):
-        frame = frame.rename(columns={name: _unused(name, "_input", frame.columns.get_level_values(0))}, level=0)
+        frame = _made_way(frame, name)
     for field, cells in added.items():
         _append(frame, _unused(field, "_output", [*frame.columns.get_level_values(0), *ours]), cells)
     for name, cells in ours.items():
         _append(frame, name, cells)
     return frame
+
+
+def _made_way(frame: "pd.DataFrame", name: str) -> "pd.DataFrame":
+    return frame.rename(columns={name: _unused(name, "_input", frame.columns.get_level_values(0))}, level=0)
 
 
 def _append(frame: "pd.DataFrame", name: Any, cells: list[Any]) -> None:
@@ -58,9 +67,24 @@ def _input_frame(table: Table, each: str) -> "pd.DataFrame":
         columns = frame.columns.get_level_values(0)
         is_a_fan_outs = columns.isin(_OUR_COLUMNS).sum() == len(_OUR_COLUMNS)
         return frame.loc[:, ~columns.isin([*_OUR_COLUMNS, SOURCE_COLUMN])].copy() if is_a_fan_outs else frame
+    if table.combinations and table.shape and table.source:
+        grid = {name: _column(cells) for name, cells in _grid_columns(table).items()}
+        return pd.DataFrame(grid, pd.RangeIndex(len(table.source)))
     records = [fields_of(item) or {each: item} for item in table.source]
     names = dict.fromkeys(name for record in records for name in record) or [each]
     return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names}, table.index)
+
+
+def _grid_columns(table: Table) -> dict[Any, list[Any]]:
+    """Each axis, and after an axis that is a table, that table's own columns."""
+    axes, columns = list(table.source[0]), dict[Any, list[Any]]()
+    for axis in axes:
+        columns[axis] = cells = table.labels.get(axis) or [item[axis] for item in table.source]
+        records = [fields_of(cell) or {} for cell in cells]
+        for name in dict.fromkeys(name for record in records for name in record) if all(records) else ():
+            if name not in _OUR_COLUMNS:
+                columns[_unused(name, f"_{axis}", [*axes, *columns])] = [record.get(name) for record in records]
+    return columns
 
 
 def _unused(name: Any, suffix: str, taken: Any) -> Any:

@@ -1,10 +1,10 @@
 """A task that only holds others."""
 
 from orchestrate_kit.core.task import Kind
-from orchestrate_kit.engine.kinds.base import TaskKind
+from orchestrate_kit.engine.kinds.base import Holder
 
 
-class Group(TaskKind):
-    """It makes no attempt: the state machine opens it as soon as it may start. Its children are written in the plan."""
+class Group(Holder):
+    """Its children are written in the plan. Unless it has a `when`, the state machine opens it, with no attempt."""
 
     kind = Kind.GROUP

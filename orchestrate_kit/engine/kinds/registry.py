@@ -9,11 +9,15 @@ from orchestrate_kit.engine.kinds.command import Command
 from orchestrate_kit.engine.kinds.fan_out import FanOut
 from orchestrate_kit.engine.kinds.function import Function
 from orchestrate_kit.engine.kinds.group import Group
+from orchestrate_kit.engine.kinds.loop import Loop
+from orchestrate_kit.engine.kinds.reduce import Level, Reduce
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.cluster import Cluster
 
-KINDS = {one.kind: one for one in (Agent(), Function(), Command(), Group(), FanOut(), Check())}
+KINDS = {
+    one.kind: one for one in (Agent(), Function(), Command(), Group(), FanOut(), Check(), Loop(), Reduce(), Level())
+}
 
 
 def context_for(

@@ -3,6 +3,7 @@
 Theory of operation
 
 A task's *fingerprint* has a hash for each thing that its result depends on. Every output is stored under a *key*, made
+from orchestrate_kit.core.events import RuledOut
 from the task's stable id and the `work` part of that fingerprint. Checks are left out of the key: each output has its
 own verdict under each set of checks, so an edited check is tried on the stored output before any work is paid for.
 
@@ -20,7 +21,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrate_kit.core.attempt import OVERRIDDEN, OVERRIDE_OUTDATED, Ending, Failure, Stop
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.events import Began, Event, Stopped, Succeeded
+from orchestrate_kit.core.events import Began, Event, RuledOut, Stopped, Succeeded
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.task import SCRIPTED, Definition, Fingerprint, Output, Task, digest
@@ -81,14 +82,23 @@ class DueTask:
             [given.parts for given in self.inputs.dependencies.values()], hash_value(self.inputs.scope.row).digest
         )
 
-    def resolve(self) -> Resolved | AttemptRecord | Earlier | None:
+    @lazy
+    def skip(self) -> Stop | None:
+        why = self.kind.why_skipped(self.inputs)
+        return Stop(Ending.SKIPPED, detail=why) if why else None
+
+    def resolve(self) -> Resolved | AttemptRecord | Stop | Earlier | None:
         """An AttemptRecord is that of a failure or a question, under the very conditions that hold now."""
         definition = self.task.definition
+        if self.skip:
+            return self.skip
         if override := self.state.override(definition):
             return self._overridden(override)
         if output := self.kind.output_at_once(self.inputs, self.fingerprint, self.key):
             children = children_from(self.task, {}, self.context, output.record)
-            return Resolved(Ending.EXPANDED, output, self.fingerprint, children)
+            return Resolved(
+                Ending.EXPANDED if definition.kind.has_rows else Ending.DECIDED, output, self.fingerprint, children
+            )
         blocked = self.state.reuse.blocked.get(definition.stable_id)
         still_holds = blocked and blocked.blocks == conditions_of(definition, self.fingerprint)
         return (
@@ -164,8 +174,8 @@ class DueTask:
         return bool(then and not now.items() <= then.work.items())
 
     def end_at_once(self, ending: Resolved | AttemptRecord | Stop, run: int) -> list[Event]:
-        """Logs an attempt that does no work, and gives its events. A Stop is for a task that cannot be given its
-        inputs, which a retry would not mend."""
+        """Logs an attempt that does no work, and gives its events. A Stop is for a task that is skipped, or
+        that cannot be given its inputs, which a retry would not mend."""
         task, serial = self.task.id, self.state.next_serial()
         record = AttemptRecord(serial, run, ending.ending, stable_id=self.task.definition.stable_id)
         fingerprint, ended = None, list[Event]()
@@ -178,8 +188,12 @@ class DueTask:
             why, fingerprint = Stop(Ending.BLOCKED, ending.reason, ending.detail), self.fingerprint
             ended.append(Stopped(task, serial, why, ending.spent, is_final=True, is_news=False))
             record = replace(ending, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0)
+        elif ending.ending is Ending.SKIPPED:
+            ended.append(RuledOut(task, ending.detail))
+            fingerprint, record = Fingerprint({}), replace(record, detail=ending.detail)
         else:
             ended.append(Stopped(task, serial, ending, is_final=True))
+            fingerprint = self.task.status.fingerprint if self.task.is_between_rounds else None  # its rounds stand
             record = replace(record, reason=ending.reason, detail=ending.detail)
         self.state.add_attempt(task, record)
         return [Began(task, serial, fingerprint, is_free=True), *ended]

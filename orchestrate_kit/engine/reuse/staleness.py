@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.spec import WORK_TEXTS
-from orchestrate_kit.core.task import Fingerprint, Kind, Output, State, Task
+from orchestrate_kit.core.task import Fingerprint, Output, State, Task
 from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
@@ -39,13 +39,18 @@ def reset_stale_tasks(context: RunContext) -> dict[str, str]:
 
 def _staleness(task: Task, context: RunContext) -> str | None:
     state, status = context.state, task.status
-    if status.given or state.override(task.definition) or task.definition.kind is Kind.GROUP:
+    if status.is_left_out:
+        return "it was left out of a pilot"
+    is_overridden = state.override(task.definition)
+    if status.given or (status.state is State.QUEUED and not (task.runnable and status.fingerprint)):
         return None
-    if status.fingerprint is None:  # it could not even be prepared, or was skipped; trying again is free
+    if status.fingerprint is None and not is_overridden:  # it made no attempt, or could not be prepared
         return "it could not start before" if status.failed else None
-    if status.state is State.QUEUED and not task.runnable:
-        return None
     inputs = Inputs(task, context)
+    if reason := _changed_condition(inputs):
+        return reason
+    if is_overridden or status.skipped or status.fingerprint is None:
+        return None
     try:
         if scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
             return "it was answered by the scripted API, and the client is now a real one"
@@ -62,6 +67,23 @@ def _staleness(task: Task, context: RunContext) -> str | None:
         return reason
     output = None if inputs.kind.holds_tasks else status.output
     return why_unusable(task, output, now, state, is_held=True) if output else None
+
+
+def _changed_condition(inputs: Inputs) -> str | None:
+    """Whether it would now be skipped although it ran, or the reverse."""
+    status = inputs.task.status
+    if status.skipped and status.fingerprint is None:  # another task's skip decided that
+        return None
+    try:
+        why = KINDS[inputs.kind].why_skipped(inputs)
+    except MissingName as missing:
+        inputs.context.unchecked[inputs.task.id] = missing.name
+        return None
+    except PlanError as error:
+        return str(error)
+    return (
+        None if bool(why) == status.skipped else why or f"it was skipped because {status.detail}, which is no longer so"
+    )
 
 
 def scripted_no_more(scripted: tuple[str, ...], inputs: Inputs) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Reference
-from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.task import Kind, Task
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.results import Assembler, Results
@@ -38,6 +38,8 @@ class RunContext:
         self._texts: dict[object, tuple[str, Images]] = {}
         self.untried: dict[str, list[str]] = {}  # see ReuseIndex.inherit
         self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
+        self.is_in_doubt: Callable[[Task], object] = lambda task: False
+        """In a dry run: whether what a task is given, or has below it, may turn out otherwise in a real one."""
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 

@@ -32,7 +32,7 @@ def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
     unchanged.
     """
     spec = definition.spec
-    limits = (spec.timeout, spec.retries, spec.max_tokens, repr(spec.decompose))
+    limits = (spec.timeout, spec.retries, spec.max_tokens, repr(spec.decompose), *[True] * (spec.rollback == "end"))
     return digest(key_of(definition, fingerprint), checks_of(fingerprint), limits)
 
 
@@ -75,7 +75,8 @@ class ReuseIndex:
 
     def add_attempt(self, attempt: AttemptRecord) -> None:
         stable_id, key, verdict = attempt.stable_id, attempt.key, attempt.verdict
-        self.blocked.pop(stable_id, None)
+        if attempt.ending is not Ending.SKIPPED:
+            self.blocked.pop(stable_id, None)
         if attempt.blocks:
             self.blocked[stable_id] = attempt
         if key:

@@ -67,6 +67,12 @@ class OutputType:
             return [field.name for field in dataclasses.fields(self._type)]
         return list((self._schema or {}).get("properties") or getattr(self._type, "model_fields", ()))
 
+    def lacks(self, attribute: str) -> bool:
+        """Whether it is known that no value of this type has the attribute."""
+        is_open = self._schema is not None and self._schema.get("additionalProperties")
+        is_open = is_open or getattr(self._type, "model_config", {}).get("extra") == "allow"
+        return bool(self.fields) and not (is_open or attribute in self.fields or hasattr(self._type or dict, attribute))
+
     def from_text(self, text: str) -> Any:
         if self.schema is None:
             return text

@@ -1,10 +1,7 @@
-"""The rows of a fan-out: their values, names and row ids."""
+"""The rows of a fan-out, and how they are read from the value of `for_each`."""
 
 import dataclasses
 import math
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from functools import cached_property
 from itertools import islice, product
@@ -14,10 +11,10 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.spec import MAX_TASKS, RESERVED_NAME
+from orchestrate_kit.core.spec import MAX_TASKS
 from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values import foreign
-from orchestrate_kit.engine.values.text import BOOKKEEPING, as_text, is_missing
+from orchestrate_kit.engine.values.text import BOOKKEEPING, as_text
 
 _STORED_AS = {"row_ids": "samples"}
 
@@ -50,6 +47,11 @@ class Table:
     combinations: bool = False
     fields: list[str] = dataclasses.field(default_factory=list)  # the output type's; used if no row has a result
     index: Any = None  # if the rows came from a Series: its index (its values are in `source`)
+    shape: list[int] = dataclasses.field(default_factory=list)  # the length of each axis of a grid, `repeat` last
+    labels: dict[str, list[Any]] = dataclasses.field(
+        default_factory=dict
+    )  # for an axis that is a dict: each row's name
+    repeats: list[int] = dataclasses.field(default_factory=list)  # with `repeat`: each row's number, from 1
 
     @cached_property
     def items(self) -> list[Any]:
@@ -63,11 +65,15 @@ class Table:
     def part(self, rows: slice) -> "Table":
         source = self.source[rows] if isinstance(self.source, list) else self.source.iloc[rows].copy()
         index = None if self.index is None else self.index[rows]
-        return dataclasses.replace(self, source=source, names=self.names[rows], row_ids=self.row_ids[rows], index=index)
+        lists = {name: getattr(self, name)[rows] for name in ("names", "row_ids", "repeats")}
+        labels = {axis: cells[rows] for axis, cells in self.labels.items()}
+        return dataclasses.replace(self, source=source, index=index, labels=labels, **lists)
 
     def stored(self) -> dict[str, Any]:
         fields = {_STORED_AS.get(one.name, one.name): getattr(self, one.name) for one in dataclasses.fields(self)}
-        return {name: value for name, value in fields.items() if name != "index" or value is not None}
+        unused = {name for name in ("shape", "labels", "repeats") if not fields[name]}
+        unused |= {"index"} if self.index is None else set()
+        return {name: value for name, value in fields.items() if name not in unused}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Table":
@@ -102,9 +108,7 @@ def table_of(value: Any) -> Table:
         is_plain = value.index.names == [None] and value.index.equals(pandas.RangeIndex(len(value)))
         return Table(_listed(value), index=None if is_plain else value.index)
     if isinstance(value, Mapping):
-        lists = {str(name): _listed(values) for name, values in value.items()}
-        _check_count(math.prod(map(len, lists.values())))
-        return Table([dict(zip(lists, values, strict=True)) for values in product(*lists.values())], combinations=True)
+        return _grid({str(name): values for name, values in value.items()})
     if not (pandas and isinstance(value, pandas.DataFrame)):
         return Table(_listed(value))
     _check_count(len(value))
@@ -112,6 +116,19 @@ def table_of(value: Any) -> Table:
         twice = listing(map(str, value.columns[value.columns.duplicated()]))
         raise PlanError(f"the table has more than one column called {twice}. Rename or drop one.")
     return Table(value)
+
+
+def _grid(axes: Mapping[str, Any]) -> Table:
+    """A row for every combination. The last axis changes fastest."""
+    lists = {name: list(one.values()) if isinstance(one, Mapping) else _listed(one) for name, one in axes.items()}
+    _check_count(math.prod(shape := [len(values) for values in lists.values()]))
+    labels = {}
+    for place, (name, one) in enumerate(axes.items()):
+        if isinstance(one, Mapping):
+            once = [label for label in one for _ in range(math.prod(shape[place + 1 :]))]
+            labels[name] = once * math.prod(shape[:place])
+    source = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
+    return Table(source, combinations=True, shape=shape, labels=labels)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -137,60 +154,3 @@ def _listed(value: Any) -> list[Any]:
 def _check_count(rows: int) -> None:
     if rows > MAX_TASKS:
         raise PlanError(f"there are more rows than the limit of {MAX_TASKS:,} tasks.")
-
-
-def name_rows(table: Table, key: str | None, each: str) -> list[str]:
-    """Each row's name, which is the last part of its task id. Raises PlanError if `key` is missing or repeated."""
-    if key is None:
-        seen: Counter[str] = Counter()
-        names = []
-        for label in map(_safe, _labels(table)):
-            seen[label] += 1
-            names.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
-        return names
-    names = [_safe(_key(item, key, each, place)) for place, item in enumerate(table.items)]
-    if twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise PlanError(
-            f"`{key}` has duplicate values ({listing(twice)}). Drop the duplicates, or choose another `key`."
-        )
-    return names
-
-
-def _labels(table: Table) -> Iterable[str]:
-    if table.combinations and table.source:
-        factors = [_factor_labels(name, [item[name] for item in table.source]) for name in table.source[0]]
-        return (",".join(labels[place] for labels in factors) for place in range(len(table.source)))
-    index = table.index if isinstance(table.source, list) else table.source.index
-    if index is None:
-        return map(str, range(len(table.source)))
-    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in index)
-
-
-def _label(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
-
-
-def _factor_labels(name: str, values: list[Any]) -> list[str]:
-    """A `name=value` label for each row. Values that would not read well in an id, such as rows of a table, are
-    numbered instead.
-    """
-    if all(isinstance(value, str | int | float) and len(str(value)) <= 40 for value in values):
-        return [f"{name}={value}" for value in values]
-    places: dict[int, int] = {}
-    return [f"{name}={places.setdefault(id(value), len(places))}" for value in values]
-
-
-def _key(item: Any, key: str, each: str, place: int) -> str:
-    fields = {str(name): value for name, value in (fields_of(item) or {each: item}).items()}
-    if key not in fields:
-        hint = suggest(key, fields) or f" The columns are {listing(fields, 12)}."
-        raise PlanError(f"there is no column `{key}` to use as `key`.{hint}")
-    if is_missing(fields[key]) or not _label(fields[key]).strip():
-        raise PlanError(f"`{key}` is missing in row {place}. Fill it in, or choose another `key`.")
-    return _label(fields[key])
-
-
-def _safe(label: str) -> str:
-    """Percent-encodes a label so that it can be the last part of an id."""
-    pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(RESERVED_NAME)}$)."
-    return re.sub(pattern, lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", label)) or "%"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateError, Undefined, meta
+from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import sentence, shorten, suggest
-from orchestrate_kit.engine.values.text import is_missing
+from orchestrate_kit.engine.values.text import MISSING, is_missing
 
 BUILTINS = {function.__name__: function for function in (len, list, max, min, range, round, sorted, sum)}
 
@@ -23,12 +23,53 @@ _HEAD = re.compile(r"[^\s.\[|()]+")
 _LITERAL_HINT = "For plain braces write {{ '{{' }}, or set `literal: true`."
 
 
+class _Absent(ChainableUndefined):
+    """The result of a skipped task, or `previous` in a first round. Whatever is taken or worked out from it is absent
+    too, and like NaN it is neither more nor less than anything. So `a.score > 3 or b.score > 3` still looks at `b`."""
+
+    def _same(self, *_: Any, **__: Any) -> Any:
+        return self
+
+    def _false(self, _: Any) -> Any:
+        return False
+
+    __call__ = __neg__ = __abs__ = __round__ = __add__ = __radd__ = __sub__ = __rsub__ = _same
+    __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = _same
+    __lt__ = __le__ = __gt__ = __ge__ = _false
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or other is self
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+    def __str__(self) -> str:
+        return MISSING
+
+
+ABSENT = _Absent()
+
+
+def _with_none(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_none, value))
+    if type(value) is dict:
+        return {key: _with_none(item) for key, item in value.items()}
+    return None if value is ABSENT else value
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self._field(obj, attribute, super().getattr)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         return self._field(obj, argument, super().getitem)
+
+    def call(self, context: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """The notebook's functions know nothing of ABSENT, so they get None."""
+        if not any(function is builtin for builtin in BUILTINS.values()):
+            args = tuple(None if one is ABSENT else one for one in args)
+        return super().call(context, function, *args, **keywords)
 
     def _field(self, obj: Any, name: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
         """Looks up a field. A key wins over a method, so that columns can be called `items` or `values`."""
@@ -47,6 +88,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 def _sandbox() -> _Sandbox:
     sandbox = _Sandbox(undefined=StrictUndefined)
     sandbox.globals.clear()
+    sandbox.tests["none"] = lambda value: value is None or value is ABSENT
     return sandbox
 
 
@@ -55,12 +97,14 @@ class Slot:
     written: str
     variables: dict[str, str]  # the name in the plan -> the variable in the compiled expression
     compiled: Callable[..., Any]
+    tree: nodes.Node
     wants_folder: bool = False  # `{{ task | folder }}`: where that task's files are, rather than its result
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
         variables = {variable: value_of(name) for name, variable in self.variables.items()}
         try:
             value = self.compiled(variables)
+            value = _with_none(value) if any(one is ABSENT for one in variables.values()) else value
             return str(value) if isinstance(value, Undefined) else value  # str raises for an undefined
         except Exception as error:
             raise PlanError(sentence(f"in {{{{ {self.written} }}}}, {error}")) from None
@@ -88,26 +132,31 @@ def slot(expression: str, tasks: Container[str]) -> Slot:
     """
     if folder := re.fullmatch(r"([^\s|]+)\s*\|\s*folder", expression):
         return replace(slot(folder[1], tasks), wants_folder=True)
+    return _compile(expression, starts_with(expression, tasks))
+
+
+def starts_with(expression: str, tasks: Container[str]) -> str:
+    """The task whose name is not an identifier and starts the expression, or "" if there is none."""
     head = _HEAD.match(expression)
     odd_names = (name for name in (expression, head[0] if head else "") if not name.isidentifier())
-    return _compile(expression, next((name for name in odd_names if name and name in tasks), ""))
+    return next((name for name in odd_names if name and name in tasks), "")
 
 
 @lru_cache(maxsize=4096)
 def _compile(expression: str, odd_name: str) -> Slot:
     source = "_task" + expression.removeprefix(odd_name) if odd_name else expression
     try:
-        found = meta.find_undeclared_variables(_sandbox().parse(f"{{{{ {source} }}}}"))
+        found = meta.find_undeclared_variables(tree := _sandbox().parse(f"{{{{ {source} }}}}"))
         compiled = _sandbox().compile_expression(source, undefined_to_none=False)
     except (TemplateError, RecursionError) as error:
         why = str(error).splitlines()[0].rstrip(".")
         raise PlanError(f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}") from None
     return Slot(
-        expression, {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}, compiled
+        expression, {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}, compiled, tree
     )
 
 
 def source_expression(written: str) -> str:
-    """The expression in a `for_each`, which may be written bare or inside `{{ }}`."""
+    """The expression under a key such as `for_each`, which may be written bare or inside `{{ }}`."""
     texts, expressions = split(written)
     return expressions[0] if expressions and not "".join(texts).strip() else written.strip()

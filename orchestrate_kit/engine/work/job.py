@@ -54,6 +54,7 @@ class Job:
     spawns_under: Task | None = None  # the task whose cap on subtasks its `spawns` count against
     cluster: Cluster | None = None  # that its work is sent to
     memory: AttemptMemory | None = None  # if it calls a model
+    text = ""  # an agent's final message, valid or not
     sources = ""  # what a typed reply cites, for which its value has no place
 
     def __init__(self, inputs: Inputs, key: str, number: int, services: Services, made_in: Files | None) -> None:

@@ -11,7 +11,7 @@ from orchestrate_kit.agent import attachments
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Files, Reason, Task
+from orchestrate_kit.core.task import Files, LastTry, Reason, Task
 from orchestrate_kit.core.wording import counted, listing, printable
 from orchestrate_kit.engine.state.folders import WorkspaceSpec, matching
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -34,6 +34,7 @@ class Workspace:
     def __init__(self, place: WorkspaceSpec, produces: Sequence[str], task: Task, state: PlanState) -> None:
         self._place, self._produces, self._state = place, produces, state
         self._stable_id = task.definition.stable_id
+        self._last_try = task.status.last_try
         self.before = ""  # a snapshot of the folder as the attempt found it
         self._to_undo_to = ""  # the same, for a private folder that it takes over
         self._skipped_to = (0, "")
@@ -89,6 +90,18 @@ class Workspace:
                 attempt.serial, self._stable_id, state.portable(folder), self.before, self._place.private
             )
             await attempt.inbox.commit(lambda: state.set_checkpoint(attempt.task, checkpoint))
+            if self._last_try and self._last_try.after:
+                await in_thread(partial(self._bring_back, folder, self._last_try))
+
+    def _bring_back(self, folder: Path, last_try: LastTry) -> None:
+        """Makes the last attempt's changes again, except to files that something else has changed since.
+
+        Under `rollback: end` a failed attempt is rolled back like any other. So between attempts, tasks that share the
+        folder never see its half-done work, and a crash or an edit leaves nothing to tidy up.
+        """
+        snapshots = snapshots_of(self._state)
+        changes, now = snapshots.changes(last_try.before, last_try.after), snapshots.listing(self.before)
+        snapshots.put(folder, {name: new for name, (old, new) in changes.items() if now.get(name) == old})
 
     def _prepare(self, folder: Path) -> str:
         if self._to_undo_to:
@@ -179,9 +192,11 @@ def awaiting_rollback(state: PlanState) -> list[str]:
     ]
 
 
-def close(task: str, checkpoint: Checkpoint, state: PlanState, keep: bool) -> None:
+def close(task: str, checkpoint: Checkpoint, state: PlanState, keep: bool) -> Checkpoint:
     """Keeps what an attempt changed, or rolls it back."""
-    state.set_checkpoint(task, replace(checkpoint if keep else _roll_back(task, checkpoint, state), closed=True))
+    closed = replace(checkpoint if keep else _roll_back(task, checkpoint, state), closed=True)
+    state.set_checkpoint(task, closed)
+    return closed
 
 
 def _roll_back(task: str, checkpoint: Checkpoint, state: PlanState) -> Checkpoint:

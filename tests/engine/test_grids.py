@@ -1,0 +1,168 @@
+"""Repeats, grids and pilots."""
+
+import json
+import math
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import called, restarted, worked
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrate_kit import PlanError, PlanWarning
+from orchestrate_kit.engine.values.grids import sample_places
+
+GRID = {
+    "for_each": {"row": "texts", "variant": "prompts", "m": ["low", "medium"]},
+    "key": "row.id",
+    "repeat": 2,
+    "model": "{{ m }}",
+    "prompt": "{{ variant }} {{ row.text }}",
+    "bare": True,
+}
+
+
+@pytest.fixture(autouse=True)
+def notebook(names, api):
+    names["texts"] = pd.DataFrame({"id": ["x", "y", "z"], "text": ["one", "two", "three"]})
+    names["prompts"] = {"short": "Label:", "long": "Think, then label:"}
+    api.script = lambda request: f"{request.model} {request.prompt}"
+
+
+def test_the_table_has_each_axis_its_columns_and_the_repeat(make):
+    (plan := make({"label": GRID})).run()
+    table = restarted(plan)["label"]
+    assert list(table.columns[:7]) == ["row", "id", "text", "variant", "m", "repeat", "result"]
+    assert table[["id", "variant", "m", "repeat"]].to_numpy().tolist() == [
+        list(one) for one in product("xyz", ["short", "long"], ["low", "medium"], [1, 2])
+    ]
+    assert (
+        table.result[13] == plan["label/row=y,variant=long,m=low,repeat=2"] == "claude-haiku-5-5 Think, then label: two"
+    )
+
+
+def test_editing_one_variant_pays_for_that_one(make, names):
+    make({"label": GRID}).run()
+    names["prompts"] = {"brief": "Label:", "long": "Think hard:"}
+    (plan := make({"label": GRID})).run()
+    assert (len(worked(plan)), set(plan["label"].variant)) == (12, {"brief", "long"})
+
+
+@pytest.mark.parametrize(
+    "keys", [{"for_each": "texts"}, {"for_each": "texts", "key": "id"}, {"for_each": "texts.text"}, GRID]
+)
+def test_raising_repeat_pays_only_for_the_new_samples(make, api, keys):
+    api.script = lambda request: str(len(api.requests))
+    (plan := make({"a": {"prompt": "Go.", **keys, "repeat": None}})).run()
+    plan.override(plan.tasks.index[1], "Mine.")
+    first = list(plan["a"].result)
+    for repeat, most in [(2, 2), (3, 3), (1, 3), (3, 3)]:
+        table = make({"a": {"prompt": "Go.", **keys, "repeat": repeat}}).run().results["a"]
+        assert (len(api.requests), table.result.nunique()) == (most * len(first), repeat * len(first))
+        assert list(table.result[table["repeat"] == 1]) == first
+
+
+def test_repeat_needs_no_rows_and_is_a_name(make, api, names):
+    names["draw"] = lambda repeat: repeat * 10
+    plan = make({"a": {"python": "draw", "repeat": 3}, "b": {"prompt": "Same.", "repeat": 2}})
+    plan.run()
+    assert plan["a"].iloc[:, :2].to_dict("list") == {"repeat": [1, 2, 3], "result": [10, 20, 30]}
+    assert api.requests[0].prompt == api.requests[1].prompt == "<task>\nSame.\n</task>"
+
+
+def test_a_row_chooses_its_settings(make, api):
+    settings = [{"m": "low", "e": "high", "t": None}, {"m": "local", "e": None, "t": 0.5}]
+    keys = {
+        "model": "{{ item.m }}",
+        "effort": "{{ item.e }}",
+        "temperature": "{{ item.t }}",
+        "system": "As {{ item.m }}.",
+    }
+    make({"a": {"for_each": settings, "prompt": "Go.", "retries": 0, **keys}}, prices={"local": 0}, concurrency=1).run()
+    sent = [[one.body.get(key) for key in ("output_config", "temperature", "system")] for one in api.requests]
+    assert sent == [[{"effort": "high"}, None, "As low."], [None, 0.5, "As local."]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"temperature": "{{ 0.5 }}"}, "refuses `temperature`"),
+        ({"effort": "{{ variant }}"}, "`effort` cannot be 'Label:'"),
+        ({"model": "{{ mm }}"}, "`mm` is not a task or a variable"),
+        ({"key": "row.ids"}, "Did you mean `row.id`"),
+        (
+            {"for_each": {"a": "texts", "b": "texts"}, "key": "id", "model": None, "prompt": "Go."},
+            "could be `a.id`, `b.id`",
+        ),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_spend(make, keys, message):
+    with pytest.raises(PlanError, match=message):
+        make({"label": GRID | keys})
+
+
+def test_a_grids_key_is_not_shown_with_its_row(make, api):
+    make({"a": {"for_each": {"row": [{"id": "secret", "text": "plain"}]}, "key": "row.id", "prompt": "Go."}}).run()
+    assert ("secret" in api.requests[0].prompt, "plain" in api.requests[0].prompt) == (False, True)
+
+
+@given(st.lists(st.integers(1, 5), min_size=2, max_size=4))
+def test_a_sample_has_as_many_values_of_each_axis_as_it_can(shape):
+    places = sample_places(shape)
+    assert sorted(places) == list(range(math.prod(shape)))
+    rows = [row for _, row in sorted(zip(places, product(*map(range, shape)), strict=True))]
+    for size, (axis, length) in product(range(1, 7), enumerate(shape)):
+        assert len({row[axis] for row in rows[:size]}) == min(size, length)
+
+
+class TestPilots:
+    @pytest.fixture
+    def plan(self, make, names):
+        names["count"] = lambda label: len(label)
+        again = {"for_each": "label", "prompt": "Check {{ item.result }}"}
+        return make({"label": GRID, "again": again, "n": {"python": "count"}, "text": "Say {{ n }}", "apart": "Apart."})
+
+    def test_a_sample_alone_builds_nothing_downstream(self, plan):
+        plan.run(sample=4)
+        done = plan["label"].dropna(subset="result")
+        assert (len(done), *done[["id", "variant", "m", "repeat"]].nunique()) == (4, 3, 2, 2, 2)
+        assert "n" not in worked(plan)
+
+    def test_its_results_are_marked_everywhere(self, plan):
+        report = plan.run(sample=4, through=True)
+        assert report.outcome == "paused"
+        assert "Only a pilot, made from a sample of the rows: `label`, `again`, `n`, `text`." in repr(report)
+        with pytest.warns(PlanWarning, match="`n` is a pilot's result"):
+            assert restarted(plan)["n"] == 4
+        assert plan["apart"]
+        assert set(plan.sql("FROM results WHERE is_pilot AND task NOT LIKE '%/%'").task) == {
+            "label",
+            "again",
+            "n",
+            "text",
+        }
+        assert "Only a pilot" in (plan.export("out") / "README.md").read_text()
+        lines = map(json.loads, Path("out/results.jsonl").read_text().splitlines())
+        assert {line["task"]: line["is_pilot"] for line in lines}.items() >= {"n": True, "apart": False}.items()
+
+    def test_the_full_run_reuses_its_rows_and_none_of_its_totals(self, plan, api):
+        assert plan.preview(sample=4, through=True).tasks.action["text"] == "run"
+        for _ in range(2):
+            plan.run(sample=4, through=True)
+            assert len(api.requests) == 4 + 4 + 2
+        assert plan.run().outcome == "finished"
+        assert (plan["n"], len(api.requests), called(api).count("text")) == (24, 24 + 24 + 3, 2)
+        assert not plan.sql("FROM tasks").is_pilot.any()
+        assert plan.run(sample=4, through=True).outcome == "finished"
+
+    def test_a_row_of_several_steps_is_left_out_whole(self, make, names):
+        steps = {"a": "A {{ item }}", "b": {"for_each": [1, 2, 3], "each": "n", "prompt": "B {{ n }}"}}
+        plan = make({"rows": {"for_each": "range(5)", "tasks": steps}})
+        table = plan.run(sample=2, through=True).results["rows"]
+        assert (list(table.item), list(map(len, table.b))) == ([0, 1], [2, 2])
+
+    def test_it_needs_a_sample(self, plan):
+        with pytest.raises(PlanError, match="goes with a sample"):
+            plan.run(through=True)
