@@ -2,6 +2,8 @@
 
 import json
 
+import pandas as pd
+import pydantic
 import pytest
 from helpers import Latch, called, fails, restarted, states
 
@@ -285,3 +287,46 @@ class TestHowARunEnds:
         assert report.causes == {"b": "error: exit status 3: no disk", "c": "waits on `b`, which failed"}
         assert len(report.log) == 4
         assert "%plan retry b" in str(report)
+
+
+def test_conditions_a_reduce_a_loop_and_a_grid_in_one_plan_survive_a_crash_at_any_commit(make, api, names):
+    class Fields(pydantic.BaseModel):
+        relevant: bool
+
+    names.update(Fields=Fields, prompts={"short": "Label:"}, texts=pd.DataFrame({"id": ["t"], "text": ["Thanks."]}))
+    names["docs"] = pd.DataFrame({"text": ["a trial", "a letter", "another trial"]})
+    api.script = {
+        "*/extract": lambda request: {"relevant": "trial" in request.prompt},
+        "*/grade": lambda request: 4 * int(request.task.split("/")[1]),
+        "*": lambda request: f"Text {sum(request.prompt.encode())}",
+    }
+    plan = make("""
+tasks:
+  papers:
+    for_each: docs
+    tasks:
+      extract: {prompt: "Extract from {{ item.text }}", output: Fields}
+      appraise: {prompt: "Appraise {{ extract }}", when: extract.relevant}
+  synthesis:
+    reduce: papers.appraise.dropna()
+    prompt: Merge these appraisals. {{ items }}
+  polish:
+    until: grade >= 8
+    rounds: 4
+    tasks:
+      draft: "Write up {{ synthesis }}. The last grade was {{ previous.grade }}."
+      grade: {prompt: "Grade from 1 to 10: {{ draft }}", output: int}
+  label:
+    for_each: {row: texts, variant: prompts, m: [low, medium]}
+    key: row.id
+    repeat: 3
+    model: "{{ m }}"
+    prompt: "{{ variant }} {{ row.text }}"
+""")
+    assert (plan.run().outcome, len(api.requests), plan["polish"]["grade"]) == ("finished", 5 + 1 + 4 + 6, 8)
+    for cut in plan.sql("SELECT max(seq) AS seq FROM journal GROUP BY time ORDER BY 1").seq[1::3]:
+        again = restarted(plan, names, api.client, keep=f"seq <= {cut}")
+        answered = set(again.sql("FROM requests WHERE reply NOTNULL").task)
+        api.requests.clear()
+        assert again.run().results["polish"] == plan["polish"]
+        assert answered.isdisjoint(called(api))
