@@ -2,13 +2,11 @@
 
 import io
 import json
-import os
 import re
 import shlex
-import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +16,7 @@ from typing import Any
 import cloudpickle
 from rich.console import Console
 
+from orchestrate_kit.client import pausing_on_signals
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
@@ -101,25 +100,14 @@ class Terminal:
             terminal.print_tree(plan, self._console)
 
     def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
-        """When this process ends, so do its attempts. So a signal pauses the run, and we go on waiting."""
-        signals, pid = 0, os.getpid()
+        """Ctrl-C pauses a run of our own, and only ends the watching of another process's."""
+        notice = b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n"
+        pausing = nullcontext() if session_of(plan).other_runner() else pausing_on_signals(session_of(plan), notice)
+        with pausing, terminal.watching(plan, self._console):
+            return run()
 
-        def pause(*_: object) -> None:
-            nonlocal signals
-            if os.getpid() != pid:  # a pool's forked worker, which is to finish its task
-                return
-            signals += 1
-            if signals == 1:
-                os.write(2, b"Pausing once attempts under way have finished. Ctrl-C again cancels them.\n")
-            threading.Thread(target=plan.pause, args=[signals > 1]).start()
-
-        usual = {number: signal.signal(number, pause) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            with terminal.watching(plan, self._console):
-                return run()
-        finally:
-            for number, handler in usual.items():
-                signal.signal(number, handler)
+    def forget(self, name: str) -> None:
+        self.used = None
 
     def reworded(self, message: str) -> str:
         """Our messages give commands as magics. Here they have to be typed another way."""

@@ -1,19 +1,26 @@
 """One user's connection to a plan's session. `Plan`, the verbs and the views all go through this."""
 
+import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
-from orchestrate_kit.core.wording import printable
+from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
-from orchestrate_kit.engine.queries import ReadPastResult
+from orchestrate_kit.engine.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
+from orchestrate_kit.engine.routing import deliver
 from orchestrate_kit.engine.session import Sender, session_for
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
+from orchestrate_kit.engine.values import moving
+from orchestrate_kit.launching import launch
 from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
@@ -41,7 +48,12 @@ class SessionClient:
         self._shape = (0, Shape(()))  # the analyses of the graph are kept for as long as its version is the same
 
     def send(self, command: Command[T], executor: Any = None) -> T:
-        return self._session.send(command, Sender(self.namespace, self.model_client, executor))
+        return deliver(self._session, command, Sender(self.namespace, self.model_client, executor))
+
+    def other_runner(self) -> int | None:
+        """The id of the process that is running the plan, unless that is this one or there is none."""
+        activity = None if self._session.is_running else self.send(TakeSnapshot(0, 0)).activity
+        return activity.process if activity else None
 
     def overview(self, snapshot: Snapshot | None = None) -> Overview:
         snapshot, (version, shape) = snapshot or self.send(TakeSnapshot()), self._shape
@@ -60,7 +72,31 @@ class SessionClient:
         return cast("pd.DataFrame", self.send(Sql(query)))
 
     def start(self, executor: Any = None, **asked: Any) -> None:
-        self.send(Start(options_from(**asked)), executor)
+        options = options_from(**asked)
+        if options.detach and executor is not None:
+            raise PlanError("An executor cannot be taken to another process. Leave out `detach` or `executor`.")
+        self._detach(options) if options.detach else self.send(Start(options), executor)
+
+    def resume(self) -> None:
+        """Starts a run within the limits of the last one, and detached if that was."""
+        limits = self.send(TakeSnapshot(0, 0)).limits
+        self._detach(limits) if limits.detach else self.send(Start())
+
+    def _detach(self, options: Options) -> None:
+        """If a detached run is under way already, that is the run. So running a notebook again attaches to it."""
+        now = self.send(TakeSnapshot(0, 0))
+        if now.activity and not now.activity.stopping:
+            if now.limits != options:
+                raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
+            return
+        while now.activity and not self.send(Wait(1)):  # for its attempts under way
+            pass
+        if missing := self.send(FindLooseEnds(is_running=True))[1]:
+            raise PlanError(f"Define these before you detach the run: {listing(missing, 20)}.")
+        launch(self.path, options, moving.pack(self.send(FindNamesUsed()), self.namespace, self.model_client))
+        self._session.has_watched = True
+        for watcher in list(self.watchers):
+            watcher.notice()
 
     def wait(self) -> Report:
         try:
@@ -75,13 +111,37 @@ class SessionClient:
 
     def interrupt(self, interrupt: KeyboardInterrupt) -> Report:
         """Pauses the run. In a notebook the interrupt goes on, so that it stops the queued cells, and shows as the
-        report in place of a traceback."""
-        self.send(Pause("Interrupted."))
+        report in place of a traceback. Another process's run is not paused: we only stop watching it."""
+        if self._session.is_running:
+            self.send(Pause("Interrupted."))
         report = self.report()
         if getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)() is None:
             return report
         vars(interrupt)["_render_traceback_"] = lambda: repr(report).splitlines()
         raise interrupt
+
+
+@contextmanager
+def pausing_on_signals(session: SessionClient, notice: bytes = b"") -> Iterator[None]:
+    """When this process ends, so do its attempts. So Ctrl-C or SIGTERM only pauses the run, and a second one cancels
+    the attempts under way. `notice` is written to standard error at the first."""
+    signals, pid = 0, os.getpid()
+
+    def pause(*_: object) -> None:
+        nonlocal signals
+        if os.getpid() != pid:  # a pool's forked worker, which is to finish its task
+            return
+        signals += 1
+        if signals == 1:
+            os.write(2, notice)
+        threading.Thread(target=session.send, args=[Pause("Paused.", now=signals > 1)]).start()
+
+    usual = {number: signal.signal(number, pause) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def options_from(until: object = None, budget: object = None, **others: Any) -> Options:

@@ -91,6 +91,13 @@ class Notebook:
         except PlanError as error:
             self.say(f"The plan is not bound to a variable. {error}")
 
+    def forget(self, name: str) -> None:
+        self._plans.pop(name, None)
+        if tree := self._trees.pop(name, None):
+            tree.retire()
+        if isinstance(held := self.namespace.get(name), Plan) and held.name == name:
+            del self.namespace[name]
+
     def offer(self, name: str, text: str) -> None:
         self._shell.set_next_input(f"%%plan {name}\n{printable(text)}")
 
@@ -180,7 +187,9 @@ class Notebook:
         if not run:
             self.show_tree(plan)
             return None
-        session_of(plan).start()
+        activity = session_of(plan).other_runner() and session_of(plan).overview().activity
+        if not activity or activity.stopping:  # otherwise we attach to the other process's run
+            session_of(plan).start()
         return table.waited(self, plan)
 
     def _check_variable(self, name: str) -> None:

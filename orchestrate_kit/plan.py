@@ -119,6 +119,7 @@ class Plan:
         executor: Any = None,
         offline: bool = False,
         through: bool = False,
+        detach: bool = False,
     ) -> Report:
         """Runs until nothing more can. An interrupt pauses the run, and attempts under way are still stored. In a
         notebook it then stops the cell and those that are queued; in a script, `run` returns.
@@ -131,6 +132,7 @@ class Plan:
         executor: a `concurrent.futures.Executor` or a Dask client, for the Python and shell tasks.
         offline: send no request. One that is not on record waits, and says how it differs from the nearest.
         through: also run what follows from the sample, as a pilot.
+        detach: run in a process of its own, which outlives this one, and return at once.
         """
         self._session.start(
             executor,
@@ -141,8 +143,9 @@ class Plan:
             keep_going=keep_going,
             offline=offline,
             through=through,
+            detach=detach,
         )
-        return self._session.report() if background else self._session.wait()
+        return self._session.report() if background or detach else self._session.wait()
 
     def step(self) -> Report:
         """Runs one pass: one attempt of each task that is runnable now."""
@@ -265,8 +268,18 @@ class Plan:
         """So a function that reads its own plan does not get a new fingerprint with every step of the run."""
         raise TypeError("a Plan cannot be copied or sent to another process; `Plan.recover` opens it there")
 
+    def _in_another_process(self, namespace: object) -> tuple[Any, ...]:
+        """How a detached run gets the plans that its functions read, in the form of `__reduce__`."""
+        return _unopened, (self._session.path, namespace)
+
     def __repr__(self) -> str:
         return f"<Plan {explain.headline(self._session.overview())}>"
+
+
+def _unopened(store: Path, namespace: Namespace) -> Plan:
+    plan = Plan.__new__(Plan)
+    plan._session = SessionClient(store, namespace, None)
+    return plan
 
 
 def _say(message: str | None) -> None:

@@ -75,16 +75,14 @@ def test_an_interrupt_returns_the_cell_while_the_attempt_goes_on_and_is_stored(k
     assert called(api) == ["a", "b"]
 
 
-def test_a_second_kernel_is_told_who_holds_a_running_plan(kernel, api, url):
+def test_a_second_kernel_attaches_to_a_running_plan(kernel, api, url):
     api.script = slow = Latch()
     first, second = kernel(ANTHROPIC_BASE_URL=url), kernel(ANTHROPIC_BASE_URL=url)
     first.run("%%plan p\ntasks: {a: Work.}")
     first.run("%plan run --background")
     slow.wait()
-    for code in ("%recover p", "%%plan p\ntasks: {a: Other work.}"):
-        cell = second.attempt(code)
-        assert f"The plan `p` is in use by a Jupyter kernel (process {first.pid}" in cell.text
-        assert not cell.traceback
+    assert f"It runs in process {first.pid}" in second.run("%recover p")
+    assert f"is being run by process {first.pid} already" in second.attempt("%plan run").text
     assert second.run("%%plan other --run\ntasks: {a: {shell: echo}}").startswith("other: finished")
     slow.release.set()
     assert first.run("%plan wait").startswith("p: finished")

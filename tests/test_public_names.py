@@ -43,7 +43,7 @@ def typed_names():
         for verb in verbs:
             yield f"{door}{verb.name}"
             yield from (f"{door}{verb.name} {one.name}" for one in verb.options)
-    for keys in (spec.Document, spec.Spec, spec.Budget, spec.Price, spec.Model, spec.Decompose):
+    for keys in (spec.Document, spec.Spec, spec.Budget, spec.Price, spec.Model, spec.Decompose, spec.Sandbox):
         yield from (f"{keys.__name__.lower()} key {key}" for key in keys.model_fields)
     yield from (f"tool {name}" for name in spec.BUILT_IN_TOOLS)
     yield from (f"format {name}" for name in FORMATS)

@@ -15,6 +15,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.models.messages import Content
 from orchestrate_kit.workers.processes import without_secrets
+from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell import execute
 from orchestrate_kit.workers.snapshots import UNTOUCHED, is_untouched
 
@@ -25,8 +26,8 @@ PAGE = MAX_CHARACTERS - 200
 class Folder:
     """The files that one agent may touch: all of its own folder and, to read, those that it was given."""
 
-    def __init__(self, root: Path, readable: Sequence[Path], home: Path) -> None:
-        self._root, self._readable, self._home = root, readable, home
+    def __init__(self, root: Path, readable: Sequence[Path], home: Path, confinement: Confinement | None) -> None:
+        self._root, self._readable, self._home, self._confinement = root, readable, home, confinement
 
     def tool(self, name: str, transcript: Transcript) -> Tool:
         if name == "shell":
@@ -123,6 +124,8 @@ class Folder:
         if not isinstance(arguments.get("command"), str):
             raise PlanError("`command` is required, as text.")
         output: list[str] = []
-        if status := await execute(arguments["command"], output, output, self._root, without_secrets()):
+        if status := await execute(
+            arguments["command"], output, output, self._root, without_secrets(), self._confinement
+        ):
             raise PlanError(f"{''.join(output)}\n[exit status {status}]")
         return "".join(output)

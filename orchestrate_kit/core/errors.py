@@ -33,3 +33,6 @@ class Mistake(PlanError):
     def __init__(self, task: str, key: str, problem: str) -> None:
         super().__init__(f"Task `{task}`: {problem}")
         self.task, self.key, self.problem = task, key, problem
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Mistake, (self.task, self.key, self.problem)

@@ -20,6 +20,7 @@ class Options(Record, frozen=True):
     single_pass: bool = False
     offline: bool = False
     through: bool = False  # leave out the rows that are not in the sample, so that what follows them can run
+    detach: bool = False  # the run has a process of its own
 
     def resolved(self, tasks: Mapping[str, Task]) -> "Options":
         """With `until` as a full id."""

@@ -22,6 +22,7 @@ is queued again, to decide on its next round.
 The machine does no I/O. Everything that changes is noted in `changes`, for the store to commit in one piece.
 """
 
+import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -36,7 +37,7 @@ from orchestrate_kit.core.spec import PREVIOUS
 from orchestrate_kit.core.task import Definition, Output, Reason, Result, State, Status, Task, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
 
-_versions = count(1)
+_versions = count(uuid.uuid4().int >> 70)
 GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
 _NO_RESULT = Result(digest("skipped"), origin="")
 
@@ -65,7 +66,7 @@ class Machine:
         self.pilots: set[str] = set()  # the tasks whose status `is_pilot`
         self._skipped: set[str] = set()
         self.changes = Changes()
-        self.version = next(_versions)  # of the definitions; no two trees in this process have the same one
+        self.version = next(_versions)  # of the definitions; no two trees, even in two processes, have the same one
         self._shape: Shape | None = None
         self._unsettled: deque[Task] = deque()
 

@@ -209,6 +209,15 @@ class Decompose(Keys):
         return switch.get(str(value).lower(), value)
 
 
+class Sandbox(Keys):
+    network: bool = False
+    read: Names = ()
+
+
+def _sandbox(value: Any) -> Any:
+    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
+
+
 class Spec(Keys):
     """One task, as written."""
 
@@ -244,6 +253,7 @@ class Spec(Keys):
     files: Names = ()
     produces: Names = ()
     workspace: Words | dict[Literal["copy"], Words] | None = None
+    sandbox: Annotated[Sandbox | None, BeforeValidator(_sandbox)] = None
     max_tokens: Count = 16_000
     effort: Annotated[Effort | None, *OrTemplate] = None
     system: str | None = None

@@ -7,6 +7,7 @@ the commands that only read.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from orchestrate_kit.core.errors import PlanError
@@ -14,8 +15,8 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.task import Task, find_task
-from orchestrate_kit.engine.define.written import Edit, define, merged
+from orchestrate_kit.core.task import Definition, Status, Task, find_task
+from orchestrate_kit.engine.define.written import Edit, apply, define, definitions_of, merged, written_tasks
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.recovery import Recovery
 from orchestrate_kit.engine.replays import Replays
@@ -24,6 +25,8 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.database import Stamp
+from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.records import PlanRecord
 
 T = TypeVar("T")
 
@@ -54,6 +57,8 @@ class CommandContext:
 class Command(Record, Generic[T], frozen=True, tag=True):
     writes: ClassVar[bool] = False  # what it changes is committed. If it raises, it must not have changed anything.
     reads_journal: ClassVar[bool] = False  # it needs more of the store than the state in memory points to
+    may_be_sent_on: ClassVar[bool] = True  # to another process that is running the plan, and has names of its own
+    needs_store_alone: ClassVar[bool] = False  # no run may be under way, and the state is read anew afterwards
 
     def carry_out(self, context: CommandContext) -> T:
         """Runs on the engine's thread. The session itself carries out the commands that do not override this."""
@@ -69,18 +74,57 @@ class Define(Command[Edit], frozen=True):
     is_addition: bool = False  # merge it into the plan as it stands
 
     def carry_out(self, context: CommandContext) -> Edit:
-        document = self.source.document
-        if self.is_addition:
-            document = merged(context.state.document(), document)
-        elif self.source.is_imported:  # reading the file again must not take away what the plan was given
-            document = merged(context.state.document().model_copy(update={"tasks": {}, "context": ""}), document)
-        if settings := self.settings:
-            defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
-            document = merged(document, settings.model_copy(update=defaults))
-        edit = define(context.tools, replace_fields(self.source, document=document))
+        edit = define(context.tools, self._whole(context.state.document))
         if not self.is_addition:
             context.replays.start_again()
         return edit
+
+    def resolved(self, written: "Written", store: Path, namespace: Mapping[str, Any]) -> "ApplyEdit":
+        """The same edit, in a form that a process without our names can apply. It does not open the store."""
+        state, source = PlanState(Journal(store)), self._whole(lambda: written.document)
+        state.plan = written.plan
+        state.machine.dormant = {one.id: (one, Status()) for one in written.dormant}
+        for definition in written.live:
+            state.machine.add(definition)
+        return ApplyEdit(source.document, definitions_of(context_for(state, namespace), source))
+
+    def _whole(self, present: Callable[[], Document]) -> Source:
+        document = self.source.document
+        if self.is_addition:
+            document = merged(present(), document)
+        elif self.source.is_imported:  # reading the file again must not take away what the plan was given
+            document = merged(present().model_copy(update={"tasks": {}, "context": ""}), document)
+        if settings := self.settings:
+            defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
+            document = merged(document, settings.model_copy(update=defaults))
+        return replace_fields(self.source, document=document)
+
+
+class Written(Record, frozen=True):
+    """What another process has to know of a plan to work out an edit to it."""
+
+    plan: PlanRecord
+    document: Document
+    live: list[Definition]
+    dormant: list[Definition]
+
+
+class ReadWritten(Command[Written], frozen=True):
+    def carry_out(self, context: CommandContext) -> Written:
+        state = context.state
+        dormant = [one for one, _ in state.machine.dormant.values() if not (one.spawned or one.row)]
+        return Written(
+            state.plan, state.document(), [task.definition for task in written_tasks(state.machine)], dormant
+        )
+
+
+class ApplyEdit(Command[Edit], frozen=True):
+    writes = True
+    document: Document
+    definitions: dict[str, Definition]
+
+    def carry_out(self, context: CommandContext) -> Edit:
+        return apply(context.state, self.document, self.definitions)
 
 
 class Start(Command[None], frozen=True):

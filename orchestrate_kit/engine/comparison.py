@@ -21,6 +21,10 @@ class Comparison(Record, frozen=True):
 def compare(context: RunContext, before: int | None, after: int | None) -> Comparison:
     state, results, rows = context.state, context.results, []
     runs = _chosen(state, before, after)
+    if min(runs) <= state.plan.cleaned_after:
+        raise PlanError(
+            f"The plan was cleaned after run {state.plan.cleaned_after}, so only later runs can be compared."
+        )
     old, new = (_results_at(state, run) for run in runs)
 
     def value(task: Task | None) -> Any:

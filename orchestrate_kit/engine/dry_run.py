@@ -53,6 +53,7 @@ class DryRun(Record, frozen=True):
     unpriced: list[str]
     prompts: dict[str, str]
     requests: dict[str, FirstRequest]
+    unconfined: list[str]  # the agents that would run with `shell` and no sandbox
 
 
 def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options: Options) -> DryRun:
@@ -63,7 +64,14 @@ def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options:
     groups = {task.id: fan_outs.peer_group(task.definition)[0] for task in tasks}
     left = None if cap is None else cap - real.ledger.spent.usd
     return DryRun(
-        steps, groups, left, context.unchecked, sorted(driver.costing.unpriced), driver.prompts, driver.requests
+        steps,
+        groups,
+        left,
+        context.unchecked,
+        sorted(driver.costing.unpriced),
+        driver.prompts,
+        driver.requests,
+        list(dict.fromkeys(groups.get(task, task) for task in driver.unconfined)),
     )
 
 
@@ -73,6 +81,7 @@ class _Driver:
         self.costing = Costing(context)
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
+        self.unconfined: list[str] = []
         self._steps: dict[str, Step] = {}
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
@@ -204,6 +213,9 @@ class _Driver:
         task, state, children = due.task, self._state, []
         self._steps[task.id], has_rows = step, task.definition.kind.is_template
         self._sample_prompt(due)
+        self.unconfined += (
+            [task.id] if task.spec.prompt and "shell" in task.spec.tools and not due.inputs.sandbox else []
+        )
         self._cast_doubt(task, task.id)
         if not has_rows and (last := self._last_output(task)):
             with suppress(PlanError):

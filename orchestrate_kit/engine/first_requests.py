@@ -27,7 +27,7 @@ def first_request(due: DueTask, taken: set[str]) -> FirstRequest:
     """`taken` has the ids of the replies on record that are spoken for, and gains this task's. Raises PlanError."""
     job = Job(due.inputs, "", 1, Services(cast(Any, None), lambda _: 0, children_from), None)
     model, brief = due.inputs.models[min(due.task.status.failures, len(due.inputs.models) - 1)], job.briefing.brief
-    tools = job.briefing.local_tools(job.workspace.folder)(Transcript())
+    tools = job.briefing.local_tools(job.workspace.folder, None)(Transcript())
     request = Opening(job).request(model, tools)
     theirs = [brief.context, brief.text, brief.success, *(text for _, text in (*brief.inputs, *brief.goals))]
     own_words = replace(

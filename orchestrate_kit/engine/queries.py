@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
-from orchestrate_kit.core.spec import Document, Spec
+from orchestrate_kit.core.spec import Document, Model, Spec
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.comparison import Comparison, compare
 from orchestrate_kit.engine.contents import Contents, contents_of
@@ -111,6 +111,11 @@ class FindNamesUsed(Command[set[str]], frozen=True):
         )
         return {
             *names_used(tasks, state, context.namespace),
+            *(
+                one.client.partition(".")[0]
+                for one in state.settings.models.values()
+                if isinstance(one, Model) and one.client
+            ),
             *(name for one in in_context for name in templates.slot(one, ()).variables),
         }
 
@@ -138,6 +143,7 @@ class FindLooseEnds(Command[tuple[list[str], list[str]]], frozen=True):
 
 
 class RunDry(Command[DryRun], frozen=True):
+    may_be_sent_on = False  # it would judge by the other process's functions
     reads_journal = True
     options: Options
 

@@ -10,6 +10,7 @@ from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord
 
+LOST_RUN = "lost"  # the outcome of a run whose process died
 LOST = Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")
 
 
@@ -30,7 +31,7 @@ def recover(state: PlanState) -> Recovery:
     """Only for a state that was just loaded under the store's lock, which proves that no run is live."""
     machine, found = state.machine, Recovery()
     for run in [run for run in state.runs.values() if run.outcome is None]:
-        state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome="lost"))
+        state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome=LOST_RUN))
     running = [task for task in machine.tasks.values() if task.status.state is State.RUNNING]
     paid = "SELECT serial, sum(cost) FROM calls WHERE serial IN (SELECT unnest(?)) GROUP BY serial"
     charged: dict[int, float] = dict(

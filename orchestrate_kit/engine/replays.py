@@ -38,10 +38,14 @@ class Replays:
         ]
         return self._is_replay(task, digest, rejected)
 
-    def _is_replay(self, task: Task, words: str, earlier: Sequence[str]) -> bool:
+    def is_old_amount(self, usd: float, earlier: Sequence[float]) -> bool:
+        """For `reconcile`, which must not apply an old bill to calls that have been lost since."""
+        return self._is_replay(None, str(usd), list(map(str, earlier)))
+
+    def _is_replay(self, task: Task | None, words: str, earlier: Sequence[str]) -> bool:
         if self._said is None:
             return False
-        key = (task.definition.stable_id, words)
+        key = (task.definition.stable_id if task else "", words)
         self._said[key] = min(self._said[key], earlier.count(words)) + 1
         return self._said[key] <= earlier.count(words)
 

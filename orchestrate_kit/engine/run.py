@@ -1,8 +1,11 @@
 """One call of `run` or `step`: what is done before anything starts, and after everything has ended."""
 
+import os
 import time
 from concurrent.futures import Future
+from itertools import islice
 
+from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.scheduler import Scheduler
@@ -15,6 +18,8 @@ from orchestrate_kit.engine.snapshots import Ended, Snapshot
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.store.records import FINGERPRINT_RULES, RunRecord
+
+MOST_HELD_STORED = 1000
 
 
 class Run:
@@ -36,7 +41,8 @@ class Run:
         relinked()
         note_globals(state, context.names.namespace)
         reset_stale_tasks(context)
-        self.record = RunRecord(max(state.runs, default=0) + 1, time.time(), rules=FINGERPRINT_RULES)
+        number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False)
+        self.record = RunRecord(number, time.time(), rules=FINGERPRINT_RULES, process=os.getpid(), limits=limits)
         self._started = time.monotonic()
         state.set_run(self.record)
 
@@ -61,13 +67,16 @@ class Run:
     def conclude(self, scheduler: Scheduler) -> Ended:
         names, (outcome, why) = self.context.names, scheduler.outcome()
         changed = tuple(names.changed())
-        ended = replace(self.record, seconds=self.elapsed, outcome=outcome, changed=changed, cut_off=self.cut_off)
-        self.context.state.set_run(ended)
         unsteady = (
             f"`{label.partition(':')[2]}` changed during the run, "
             "so results that depend on it are used but will not be reused."
             for label in changed
         )
-        return Ended(
-            outcome, why, scheduler.held, [*names.warnings, *unchecked_lines(self.context.unchecked), *unsteady]
-        )
+        warnings, limits = (*names.warnings, *unchecked_lines(self.context.unchecked), *unsteady), self.record.limits
+        if outcome is Outcome.FINISHED or why in (Limit.SAMPLE, Limit.PILOT):  # it has done what was asked
+            limits = Options(offline=limits.offline, detach=limits.detach)
+        held = dict(islice(scheduler.held.items(), MOST_HELD_STORED))
+        self.record = replace(self.record, seconds=self.elapsed, outcome=outcome, changed=changed, cut_off=self.cut_off)
+        self.record = replace(self.record, limits=limits, why=why, held=held, warnings=warnings)
+        self.context.state.set_run(self.record)
+        return Ended(outcome, why, scheduler.held, list(warnings))

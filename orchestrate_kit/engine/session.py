@@ -5,6 +5,7 @@ A session takes commands and gives replies, which for the state of the plan are 
 
 import asyncio
 import atexit
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options, Paused
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.engine.commands import (
+    ApplyEdit,
     Command,
     CommandContext,
     Define,
@@ -34,15 +36,17 @@ from orchestrate_kit.engine.commands import (
 )
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.loop import Loop
-from orchestrate_kit.engine.recovery import Recovery, recover
+from orchestrate_kit.engine.recovery import LOST_RUN, Recovery, recover
 from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.run import Run
+from orchestrate_kit.engine.sharing.answering import Answerer
 from orchestrate_kit.engine.snapshots import Activity, Ended, Live, Snapshot, states_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.records import ReceiptRecord, dump
 from orchestrate_kit.store.selecting import select
 from orchestrate_kit.workers.cluster import Cluster, cluster_for
 from orchestrate_kit.workers.functions import describe
@@ -67,12 +71,21 @@ def session_for(path: Path) -> "Session":
         return _sessions.setdefault(path, Session(path))
 
 
+class Receipt(NamedTuple):
+    """Comes with a command from another process. See `routing.py`."""
+
+    number: str
+    is_resent: bool
+
+
 class Sender(NamedTuple):
     """What a command may need from the process that sent it, and that cannot be part of the command."""
 
     namespace: Mapping[str, Any]
     model_client: Any = None
     executor: Any = None
+    receipt: Receipt | None = None
+    replays: Replays | None = None  # another process's
 
 
 class Session:
@@ -84,7 +97,9 @@ class Session:
         self.latest_run: Future[Snapshot] | None = None
         self._unmet_options = Options()  # of the latest run, until it has done what was asked
         self._executor: Any = None  # that it was given
-        self._replays = Replays()
+        self.replays = Replays()
+        self.has_watched = False  # the latest run that it knows of is another process's
+        self._answerer: Answerer | None = None
         self._journal = Journal(path)
         self._state: PlanState | None = None
         self._loop: Loop | None = None
@@ -94,25 +109,35 @@ class Session:
         self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
 
+    @property
+    def is_running(self) -> bool:
+        return self._answerer is not None
+
     def send(self, command: Command[T], sender: Sender) -> T:
         return cast(T, self._reply(command, sender))
+
+    def _answer(self, runner: Sender, command: Command[Any], replays: Replays, receipt: Receipt) -> object:
+        """For another process's command, which is carried out with the names of whoever started the run."""
+        return self.send(command, runner._replace(receipt=receipt, replays=replays)), replays
 
     def _reply(self, command: Command[Any], sender: Sender) -> object:
         act: Callable[[PlanState], object] = partial(self._carry_out, command, sender)
         match command:
-            case Wait(seconds) if run := self.latest_run:
+            case Wait(seconds) if (run := self.latest_run) and not self.has_watched:
                 has_ended = wait([run], seconds).done and run is self.latest_run  # a new run may have taken over
                 return run.result() if has_ended else None
             case Wait():
-                raise PlanError(f"`{self.path.stem}` has not been started here. Use `%plan run`.")
+                act = self._as_it_ended
             case LookAtFile():
                 return on_engine(self._journal.change_by_others)
             case Pause(why, now):
                 return on_engine(lambda: self._pause(why, now))
             case Sql(query):
                 return self._select(query)
-            case Define():
+            case Define() | ApplyEdit():
                 return on_engine(lambda: self._define(act))
+            case _ if command.needs_store_alone:
+                return on_engine(lambda: self._use_alone(act))
             case TakeSnapshot(first, count):
                 act = partial(self._snapshot, page=slice(first, None if count is None else first + count))
             case TakeRecovery(peek):
@@ -124,17 +149,35 @@ class Session:
         return on_engine(lambda: self._use(act, writing=command.writes, lock=command.reads_journal))
 
     def _carry_out(self, command: Command[T], sender: Sender, state: PlanState) -> T:
-        discard = self._loop.discard if self._loop else lambda task: None
-        return command.carry_out(
+        receipt = (
+            sender.receipt if command.writes and not isinstance(command, ApplyEdit) else None
+        )  # that can be redone
+        if receipt and receipt.is_resent and (earlier := state.receipt(receipt.number)):
+            return cast(T, earlier.reply)
+        discard, replays = self._loop.discard if self._loop else lambda task: None, sender.replays or self.replays
+        reply = command.carry_out(
             CommandContext(
-                state, sender.namespace, sender.model_client, self._replays, discard, lambda: self._snapshot(state)
+                state, sender.namespace, sender.model_client, replays, discard, lambda: self._snapshot(state)
             )
         )
+        if receipt:
+            state.journal.stage("receipt", None, dump(ReceiptRecord(receipt.number, reply)))
+        return reply
+
+    def _use_alone(self, function: Callable[[PlanState], object]) -> object:
+        if self._loop or self._cursors:
+            raise PlanError(
+                f"`{self.path.stem}` is running, so this has to wait. Use `%plan wait` or `%plan pause` first."
+            )
+        try:
+            return self._use(function, writing=True)
+        finally:
+            self._forget()
 
     def _define(self, edit: Callable[[PlanState], object]) -> object:
         is_new = not self.path.exists()
         try:
-            made = self._use(edit, writing=True)
+            made = self._use(edit, writing=True, may_create=True)
         except PlanError:
             if is_new and self._state and not self._state.machine.tasks:
                 self._forget()
@@ -144,7 +187,11 @@ class Session:
             self._pause("The plan was edited.")
         return made
 
-    def _use(self, function: Callable[[PlanState], T], *, writing: bool = False, lock: bool = False) -> T:
+    def _use(
+        self, function: Callable[[PlanState], T], *, writing: bool = False, lock: bool = False, may_create: bool = False
+    ) -> T:
+        if not (may_create or self._loop or self.path.exists()):
+            raise PlanError(f"The store {self.path} has been deleted, renamed or moved.")
         try:
             state = self._current(lock or writing)
             budget, answer = state.budget, function(state)
@@ -179,7 +226,27 @@ class Session:
             self._state, self._ended = None, None
             self._state = PlanState(journal)
             self._recovery = recover(self._state)
+            self._take_up_last_run(self._state)
         return self._state
+
+    def _take_up_last_run(self, state: PlanState) -> None:
+        """Reads how the latest run ended, if that was a detached one or one that we watched."""
+        run = state.runs.get(max(state.runs, default=0))
+        if not run or not (run.limits.detach or self.has_watched):
+            return
+        self.has_watched, self._unmet_options, self._failure = True, run.limits, ""
+        if run.outcome == LOST_RUN:
+            self._failure = f"The process that was running it ({run.process}) died. All that was committed is safe."
+        else:
+            is_outdated = state.journal.query("SELECT arg_max(kind, seq) FROM journal") != [("run",)]
+            self._ended = Ended(Outcome(run.outcome or ""), run.why, run.held, list(run.warnings), is_outdated)
+
+    def _as_it_ended(self, state: PlanState) -> Snapshot:
+        if self._failure:
+            raise PlanError(f"{self._failure} Go on with `%plan run`.")
+        if not self._ended:
+            raise PlanError(f"`{self.path.stem}` has not been started here. Use `%plan run`.")
+        return self._snapshot(state)
 
     def _forget(self) -> None:
         """Memory may be ahead of the store, so the next use starts from the file."""
@@ -187,6 +254,9 @@ class Session:
         self._journal.forget()
 
     def _release(self) -> None:
+        if self._answerer and not self._loop:
+            self._answerer.close()
+            self._answerer = None
         if not self._loop and not self._cursors:
             self._journal.close()
 
@@ -216,7 +286,7 @@ class Session:
                 )
             trouble, is_stopping = loop.run.context.connections.trouble, scheduler.stopping is not None
             activity = Activity(
-                loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live
+                loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
         tasks, tallies = states_of(machine.in_order()[page]), state.tallies
         if len(tasks) < len(machine.tasks):
@@ -232,6 +302,8 @@ class Session:
             raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
         if self._loop:
             self._conclude(self._loop)
+        answerer = self._answerer = self._answerer or Answerer(self.path, self._answer, sender.namespace)
+        answerer.answer, answerer.namespace = partial(self._answer, sender), sender.namespace
         for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
             workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
             state.commit()
@@ -240,8 +312,8 @@ class Session:
             self._loop.take_over(run)
         else:
             self._loop = Loop(state, run, self._on_end)
-        self._failure = ""
-        self.latest_run, self._unmet_options = run.future, replace(options, budget=None, single_pass=False)
+        self._failure, self.has_watched = "", False
+        self.latest_run, self._unmet_options = run.future, run.record.limits
 
     def _pause(self, why: str, now: bool = False) -> None:
         if self._loop:
@@ -256,8 +328,9 @@ class Session:
     def _conclude(self, loop: Loop) -> None:
         if not loop.run.future.done():
             self._ended = loop.run.conclude(loop.scheduler)
+            self._unmet_options = loop.run.record.limits
             if self._ended.outcome is Outcome.FINISHED or self._ended.why in (Limit.SAMPLE, Limit.PILOT):
-                self._unmet_options, self._executor = Options(offline=self._unmet_options.offline), None
+                self._executor = None
             loop.state.commit()
             snapshot = self._snapshot(loop.state, has_ended=True)
             asyncio.get_running_loop().call_soon(loop.run.future.set_result, snapshot)  # once the lock is released

@@ -36,6 +36,7 @@ class Activity(Record, frozen=True):
     trouble: str
     held: dict[str, str]
     live: dict[str, Live]
+    process: int
 
 
 class Ended(Record, frozen=True):

@@ -2,6 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Any
 
 from msgspec import to_builtins
@@ -44,3 +47,19 @@ def without_key(text: str, client: Any) -> str:
     for secret in (getattr(client, name, None) for name in ("api_key", "auth_token")):
         text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
     return text
+
+
+def is_sdk_client(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("anthropic", "openai") and hasattr(type(value), "with_options")
+
+
+def remade(client: Any) -> Callable[[], Any]:
+    """A picklable function that makes a client like this one. Raises TypeError if it is more than its settings."""
+    is_plain = type(client).__name__.removeprefix("Async") in ("Anthropic", "OpenAI")
+    if not is_plain or getattr(client, "credentials", None) or "Wrapper" not in type(client._client).__name__:
+        raise TypeError("it is a cloud client, or has a transport of its own. For the scripted API, use `api.serve()`")
+    names = ("api_key", "auth_token", "organization", "project", "timeout", "max_retries")
+    settings = {name: getattr(client, name) for name in names if name in signature(type(client)).parameters}
+    extras = {"default_headers": client._custom_headers, "default_query": client._custom_query}
+    make: Callable[..., Any] = type(client)
+    return partial(make, base_url=str(client.base_url), **settings, **extras)

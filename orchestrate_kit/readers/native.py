@@ -24,6 +24,7 @@ from orchestrate_kit.core.spec import (
     Document,
     Model,
     Price,
+    Sandbox,
     Spec,
     task_name,
 )
@@ -43,7 +44,13 @@ _ONLY_WITH = {
     "rounds": ("until",),
     "fan_in": ("reduce",),
 }
-_KEYS_UNDER: dict[str, type[BaseModel]] = {"budget": Budget, "decompose": Decompose, "prices": Price, "models": Model}
+_KEYS_UNDER: dict[str, type[BaseModel]] = {
+    "budget": Budget,
+    "decompose": Decompose,
+    "sandbox": Sandbox,
+    "prices": Price,
+    "models": Model,
+}
 _OTHER_WORDS = {
     **dict.fromkeys(("depends_on", "dependencies", "depends", "after", "requires", "deps"), "needs"),
     **dict.fromkeys(("subtasks", "children", "steps"), "tasks"),
@@ -151,7 +158,7 @@ class _Reader:
             "python": self._reference,
             "check": partial(self._references, "shell"),
             "tools": partial(self._references, "mcp"),
-            **dict.fromkeys(("files", "produces", "workspace"), _paths),
+            **dict.fromkeys(("files", "produces", "workspace", "sandbox"), _paths),
             "output": self._output,
             "args": self._args,
             "for_each": self._rows,

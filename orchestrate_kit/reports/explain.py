@@ -1,5 +1,6 @@
 """Says what is stuck, why, and the command that moves it on."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -18,6 +19,7 @@ from orchestrate_kit.core.wording import (
     shorten,
     unchecked_lines,
 )
+from orchestrate_kit.engine.upkeep.commands import Freed
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 _DONE = (
@@ -50,6 +52,29 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest:02d} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02d} min"
+
+
+def size(count: int) -> str:
+    return (
+        f"{count / 1e9:,.1f} GB"
+        if count >= 1e9
+        else f"{count / 1e6:.1f} MB"
+        if count >= 1e5
+        else f"{count / 1e3:.0f} kB"
+    )
+
+
+def cleaning(freed: Freed, is_done: bool) -> str:
+    parts = [counted(number, noun) for noun, number in freed.counts.items() if number]
+    if not parts:
+        return "There is nothing to clean."
+    if is_done:
+        return f"Freed {size(freed.size)}: {', '.join(parts)}."
+    return (
+        f"This would free about {size(freed.size)}: {', '.join(parts)}.\n"
+        "Current results with their calls, your decisions and the total spent all stay. But undoing an earlier edit "
+        "would then cost again, and `compare` and `restore` could not reach back. To go ahead, add `--yes`."
+    )
 
 
 def spending(overview: Overview) -> str:
@@ -213,6 +238,12 @@ def headline(overview: Overview, outcome: Outcome | None = None) -> str:
     return f"{overview.name}: {' · '.join(filter(None, facts))}"
 
 
+def runner_lines(overview: Overview) -> list[str]:
+    if not overview.activity or overview.activity.process == os.getpid():
+        return []
+    return [f"It runs {'detached, ' * overview.limits.detach}in process {overview.activity.process}."]
+
+
 def caveats(overview: Overview) -> list[str]:
     """The reasons why results may not be reported as they are."""
     count, pilots = overview.scripted, overview.left_out and overview.tasks.values()
@@ -242,7 +273,7 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
     notes += [f"{counted(skipped, 'task')} skipped."] if (skipped := overview.counts[DisplayStatus.SKIPPED]) else []
-    notes += caveats(overview)
+    notes += [*runner_lines(overview), *caveats(overview)]
     ledger = overview.ledger
     if ledger.spent.saved > 0:
         notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 MOST_LINES = 15
 LONGEST_TEXT = 900
+_UNCONFINED = "With `shell` and no `sandbox`, the agents of {} can reach all that you can. Consider `sandbox: true`."
 _HEADINGS = {RUN: "to run", CHECK: "to check again", MAYBE: "that may run", REUSE: "reused", SKIP: "left out"}
 
 
@@ -45,6 +46,7 @@ class Preview:
             f"{self._name}: {totals}",
             *self._reasons(),
             *unchecked_lines(self._found.unchecked),
+            *([_UNCONFINED.format(listing(tasks))] if (tasks := self._found.unconfined) else []),
             self._cost_line(),
         ]
         for task, prompt in self.prompts.items():

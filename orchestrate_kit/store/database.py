@@ -30,6 +30,18 @@ class StoreError(PlanError):
     """The store cannot be opened, read or written."""
 
 
+class InUse(StoreError):
+    def __init__(self, path: Path, holder: str) -> None:
+        super().__init__(
+            f"The plan `{path.stem}` is in use by {holder}. Try again, or stop that process. If it has opened the file "
+            "with DuckDB, close that connection."
+        )
+        self.holder = holder
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return StoreError, self.args
+
+
 def _damaged(path: Path, sign: object) -> StoreError:
     return StoreError(
         f"The store {path} is damaged, and was left as it is. Restore it from a backup, or move it away to start "
@@ -97,11 +109,7 @@ def _wait_for(path: Path, config: dict[str, Any]) -> duckdb.DuckDBPyConnection:
             if not holder:
                 raise
             if time.monotonic() > deadline:
-                raise StoreError(
-                    f"The plan `{path.stem}` is in use by {_describe(int(holder[1]))}. "
-                    "Wait for its run to end, pause it there, or stop that process. If that process has opened the "
-                    "file with DuckDB, close that connection."
-                ) from None
+                raise InUse(path, _describe(int(holder[1]))) from None
         time.sleep(0.1)
 
 

@@ -109,22 +109,64 @@ _REQUESTS = """
 """
 
 
-# A result that comes from only a sample of a fan-out's rows is marked, in the two views that a result is read from.
-_PILOTS = (
-    _TASKS.replace("AS output\n", "AS output, (status->>'$.status.is_pilot') NOTNULL AS is_pilot\n")
-    + _RESULTS.replace("AS value\n", "AS value, is_pilot\n")
-).replace("CREATE VIEW", "CREATE OR REPLACE VIEW")
+# The charges, of which the uncertain ones are scaled by the first `reconciled` record that follows them.
+_RECONCILED_CHARGES = """(
+    SELECT task, c['number'] AS call, c['attempt'] AS serial, c['model'] AS model, c['lineage'] AS lineage,
+        (coalesce(c['cost']['input_tokens'], 0) * scale)::BIGINT AS input_tokens,
+        (coalesce(c['cost']['output_tokens'], 0) * scale)::BIGINT AS output_tokens,
+        coalesce(c['cost']['usd'], 0) * scale AS cost, coalesce(c['cost']['saved'], 0) AS saved,
+        c['uncertain'] IS TRUE AND share IS NULL AS uncertain
+    FROM (SELECT *, CASE WHEN c['uncertain'] THEN coalesce(share, 1) ELSE 1 END AS scale FROM (
+        SELECT task, from_json(data, '{
+            "number": "BIGINT", "attempt": "BIGINT", "model": "VARCHAR", "lineage": "VARCHAR", "uncertain": "BOOLEAN",
+            "cost": {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "usd": "DOUBLE", "saved": "DOUBLE"}
+        }') AS c, list_filter(bills, lambda bill: bill['at'] > seq)[1]['share'] AS share
+        FROM journal, (
+            SELECT list({'at': seq, 'share': (data->>'share')::DOUBLE} ORDER BY seq) AS bills
+            FROM journal WHERE kind = 'reconciled'
+        ) WHERE kind = 'charge'
+    ))
+)"""
+
+_FORMAT_2_VIEWS = f"""
+    CREATE OR REPLACE VIEW calls AS SELECT * EXCLUDE (lineage) FROM {_RECONCILED_CHARGES};
+
+    CREATE OR REPLACE VIEW tasks AS
+    SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent,
+        defined->>'$.definition.kind' AS kind, coalesce(status->>'$.status.state', 'QUEUED') AS state,
+        status->>'$.status.reason' AS reason, status->>'$.status.detail' AS detail,
+        coalesce((attempt->>'$.tally.attempts')::BIGINT, 0) AS attempts, attempt->>'$.tally.model' AS model,
+        coalesce(cost, 0) AS cost, coalesce((attempt->>'$.tally.seconds')::DOUBLE, 0) AS seconds,
+        (status->>'$.status.output.record')::BIGINT AS output, (status->>'$.status.is_pilot') NOTNULL AS is_pilot
+    FROM (
+        SELECT task, min(seq) AS seq, arg_max(data, seq) FILTER (kind = 'task') AS defined,
+            arg_max(data, seq) FILTER (kind = 'status') AS status
+        FROM journal WHERE kind IN ('task', 'status') GROUP BY task
+    ) LEFT JOIN (
+        SELECT data->>'lineage' AS tried, arg_max(data, seq) AS attempt
+        FROM journal WHERE kind = 'attempt' GROUP BY tried
+    ) ON tried = (defined->>'$.definition.lineage')
+    LEFT JOIN (
+        SELECT lineage, sum(cost) AS cost FROM {_RECONCILED_CHARGES} GROUP BY lineage
+    ) ON lineage = (defined->>'$.definition.lineage')
+    WHERE (defined->>'presence') = 'live' ORDER BY seq;
+
+    CREATE OR REPLACE VIEW results AS
+    SELECT id AS task, data->>'preview' AS preview,
+        (CASE data->>'codec' WHEN 'json' THEN decode(blob) END)::JSON AS value, is_pilot
+    FROM tasks JOIN (SELECT seq, data, blob FROM journal WHERE kind = 'output') ON seq = output;
+"""
 
 
 def create_journal(db: DuckDBPyConnection) -> None:
     db.execute("".join([_JOURNAL, _CALLS, _ATTEMPTS, _EVENTS, _TASKS, _RESULTS, _RUNS]))
 
 
-def add_requests_and_pilots(db: DuckDBPyConnection) -> None:
-    db.execute(_REQUESTS + _PILOTS)
+def to_format_2(db: DuckDBPyConnection) -> None:
+    db.execute(_REQUESTS + _FORMAT_2_VIEWS)
 
 
-MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, add_requests_and_pilots]
+MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, to_format_2]
 
 
 def migrate(db: DuckDBPyConnection, version: int) -> None:

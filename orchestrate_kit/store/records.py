@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 from msgspec import field, json
 
 from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Call
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
@@ -25,6 +26,8 @@ class PlanRecord(Record, frozen=True):
     globals_read: dict[str, list[str]] = {}  # the name of a notebook function or class -> the globals that it reads
     home: str = ""  # where the store was when it was first run
     first_details: dict[str, str] = {}  # only in a store that was run under older rules: see `Names._digest`
+    files: str = ""  # the name of its folder of checkpoints and private folders, if that is not NAME.files
+    cleaned_after: int = 0  # the last run before its history was cleaned
 
 
 class TaskRecord(Record, frozen=True):
@@ -178,6 +181,25 @@ class RunRecord(Record, frozen=True):
     changed: tuple[str, ...] = ()  # notebook names that changed while it ran
     rules: int = 1  # the value of FINGERPRINT_RULES in the version that ran it
     cut_off: tuple[int, ...] = ()  # attempts cancelled when the process exited; kept until recovery reports them
+    process: int = 0
+    limits: Options = Options()  # that going on from this run would keep to
+    why: str = ""  # with the next two: how it ended, for whoever watches from another process
+    held: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
+
+
+class ReceiptRecord(Record, frozen=True):
+    """A command from another process has been carried out."""
+
+    number: str
+    reply: Any = None
+
+
+class ReconciledRecord(Record, frozen=True):
+    """The uncertain charges so far were really billed at this share of their amounts."""
+
+    share: float
+    usd: float
 
 
 class Decisions(Record, frozen=True):

@@ -70,7 +70,7 @@ def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> 
     positional = next(iter(verb.positionals[0 if repeats else len(given) :]), None)
     if not wanted and positional != TEXT and (fragment.startswith("-") or not positional):
         return [flag for flag in takes if flag not in words]
-    if wanted == "NAME" or (not wanted and positional in ("name", "passes")):
+    if wanted == "NAME" or (not wanted and positional in ("name", "passes", "old", "stored")):
         return sorted(stored_names(door.home))
     if wanted == "TASK" or (not wanted and positional == "task"):
         named = next((name for flag, name in pairwise(words) if flag in ("-p", "--plan")), None)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, listing
 from orchestrate_kit.engine.decisions import Answer, Reject
-from orchestrate_kit.engine.home import folder, name_for_file, stored_names
+from orchestrate_kit.engine.home import folder, name_for_file, store_path, stored_names
 from orchestrate_kit.engine.queries import ReadDocument, ReadHistory, ReadRequest
+from orchestrate_kit.engine.upkeep.commands import Clean, Delete, MeasureDisk, Reconcile, Rename
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan, session_of
@@ -78,20 +80,21 @@ def _plan(door: Door, given: Arguments) -> Plan:
     ),
     switch("--offline", "send no request: answer only from the record"),
     switch("--background", "return at once, so that other cells can run"),
+    switch("--detach", "run in a process of its own, which outlives this one"),
 )
-def _run(door: Door, given: Arguments) -> Report | None:
+def _run(door: Door, given: Arguments) -> Report | str | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
     asked = {
         name: getattr(given, name)
-        for name in ("until", "sample", "through", "budget", "concurrency", "keep_going", "offline")
+        for name in ("until", "sample", "through", "budget", "concurrency", "keep_going", "offline", "detach")
     }
     session_of(plan).start(
         **asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None
     )
-    if given.background:
+    if given.background or given.detach:
         door.show_tree(plan)
-        return None
+        return "The run is detached. Use `%plan status --follow` or `%plan pause`." if given.detach else None
     return waited(door, plan)
 
 
@@ -136,25 +139,32 @@ def _pause(door: Door, given: Arguments) -> str:
 
 @verb(NAME)
 def _wait(door: Door, given: Arguments) -> Report:
-    """Wait for a background run, and report on it."""
+    """Wait for a background or detached run, and report on it."""
     plan = _plan(door, given)
     return waited(door, plan) if session_of(plan).overview().activity else plan.wait()
 
 
-@verb(NAME)
-def _status(door: Door, given: Arguments) -> None:
+@verb(NAME, switch("--follow", "go on drawing it until the run ends"))
+def _status(door: Door, given: Arguments) -> Report | None:
     """Draw the tree."""
-    door.show_tree(_plan(door, given))
+    plan = _plan(door, given)
+    if given.follow and session_of(plan).overview().activity:
+        return waited(door, plan)
+    door.show_tree(plan)
+    return None
 
 
 @verb()
 def _list(door: Door, given: Arguments) -> str:
-    """List the stored plans."""
+    """List the stored plans, with their sizes."""
 
     def lines() -> Iterator[str]:
         for name in sorted(stored_names(door.home)):
             try:
-                yield explain.headline(session_of(Plan.recover(name, {}, door.home)).overview())
+                session = session_of(Plan.recover(name, {}, door.home))
+                overview = session.overview()
+                running = Outcome.RUNNING if overview.activity else None
+                yield f"{explain.headline(overview, running)} · {explain.size(session.send(MeasureDisk()))}"
             except PlanError as error:
                 yield f"{name}: {error}"
 
@@ -306,6 +316,48 @@ def _compare(door: Door, given: Arguments) -> object:
 def _export(door: Door, given: Arguments) -> str:
     """Write the plan, prompts, models, results, decisions and costs to a folder that a paper can cite."""
     return f"Exported to {_plan(door, given).export(given.folder)}. Its README.md says what each file holds."
+
+
+_YES = switch("--yes", "do it; without this it only says what it would do")
+
+
+@verb(NAME, _YES)
+def _clean(door: Door, given: Arguments) -> str:
+    """Free the disk space of dropped tasks, replaced results, old checkpoints and private folders."""
+    return explain.cleaning(session_of(_plan(door, given)).send(Clean(given.yes)), given.yes)
+
+
+@verb(option("old", "the plan", metavar="OLD"), option("new", "its new name", metavar="NEW"))
+def _rename(door: Door, given: Arguments) -> str:
+    """Give a stored plan another name."""
+    client = door.client(None, given.old)
+    session_of(Plan.recover(given.old, {}, door.home)).send(Rename(store_path(given.new, door.home).stem))
+    door.forget(given.old)
+    door.adopt(Plan.recover(given.new, door.namespace, door.home, client))
+    return f"Renamed it. Define it as `{given.new}` from now on, since `{given.old}` would start afresh."
+
+
+@verb(option("stored", "the plan", metavar="NAME"), _YES)
+def _delete(door: Door, given: Arguments) -> str:
+    """Delete a stored plan, with all its results."""
+    session = session_of(Plan.recover(given.stored, {}, door.home))
+    what = f"{explain.headline(session.overview())} · {explain.size(session.send(MeasureDisk()))}"
+    if not given.yes:
+        return f"This would delete {what}\nIt cannot be undone. To go ahead, add `--yes`."
+    session.send(Delete())
+    door.forget(given.stored)
+    return f"Deleted {what}"
+
+
+@verb(option("usd", "what the calls whose cost is uncertain were really billed, in dollars", metavar="USD"))
+def _reconcile(door: Door, given: Arguments) -> str:
+    """Replace the uncertain spend with what the provider's bill shows."""
+    plan, usd = _plan(door, given), read_budget(given.usd).usd
+    if usd is None:
+        raise PlanError("Give dollars, as in `%plan reconcile 0.12`.")
+    return (
+        f"{session_of(plan).send(Reconcile(usd))} The plan has spent {explain.spending(session_of(plan).overview())}."
+    )
 
 
 _OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")

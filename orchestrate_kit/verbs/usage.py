@@ -37,6 +37,9 @@ class Door(Protocol):
     def adopt(self, plan: Plan) -> None:
         """Makes a plan the one last used."""
 
+    def forget(self, name: str) -> None:
+        """For a plan that no longer has this name."""
+
     def offer(self, name: str, text: str) -> None:
         """Hands a plan's text to the user for editing."""
 
@@ -145,4 +148,4 @@ def help_for(chosen: Verb, program: str) -> str:
 
 
 def verb_list(verbs: dict[str, Verb]) -> str:
-    return "\n".join(f"  {name:<9} {one.summary}" for name, one in verbs.items())
+    return "\n".join(f"  {name:<10} {one.summary}" for name, one in verbs.items())

@@ -19,7 +19,7 @@ from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.commands import Command, Pause, Start
+from orchestrate_kit.engine.commands import Command, Pause
 from orchestrate_kit.engine.decisions import Accept, Answer, Reject, Retry
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.header import header
@@ -131,7 +131,6 @@ class Board:
         session, task, seen = self._session, click.task, click.seen
         commands: dict[str, Command[Any]] = {
             "pause": Pause("Paused."),
-            "resume": Start(),
             "accept": Accept((task,), seen=seen),
             "reject": Reject(task, click.text, seen=seen),
             "answer": Answer(task, click.text, seen=seen),
@@ -140,9 +139,10 @@ class Board:
         try:
             if click.action == "resume" and seen != repr(session.overview().limits):
                 return "Nothing was started, because the last run has changed since you saw it. Look at it again."
-            session.send(commands[click.action])
-            if task and _is_freed(session.overview()):
-                session.send(Start())
+            if click.action != "resume":
+                session.send(commands[click.action])
+            if click.action == "resume" or (task and _is_freed(session.overview())):
+                session.resume()
         except PlanError as error:
             return str(error)
         return ""

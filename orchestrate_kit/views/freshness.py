@@ -23,22 +23,10 @@ class OtherProcesses:
         """Whether the tree should be drawn again. Call this about once a second."""
         before, now = self._before, self._session.send(LookAtFile())
         self._before = now
-        is_news = now != self._shown and (now == before or (_doubt_from(now) and not _doubt_from(self._shown)))
+        has_log = [len(stamp or ()) > 1 for stamp in (now, self._shown)]  # from its first commit until it is closed
+        is_news = now != self._shown and (now in (before, ()) or has_log == [True, False])
         self._shown = now if is_news else self._shown
-        return bool(is_news)
-
-    def doubt(self) -> str:
-        """Why the store should not be read now, if there is a reason."""
-        return _doubt_from(self._session.send(LookAtFile()))
-
-
-def _doubt_from(stamp: Stamp | None) -> str:
-    """A store has a write-ahead log from its first commit until it is closed."""
-    if stamp == ():
-        return "The plan's store has been deleted or moved."
-    if stamp and len(stamp) > 1:
-        return "Another process is running this plan, or died while it was. `%plan status` tries to read it."
-    return ""
+        return is_news
 
 
 class NotebookEdits:

@@ -77,6 +77,7 @@ def _messages(overview: Overview) -> list[str]:
     if overview.unfinished and overview.why_stopped not in (Limit.STEP, overview.failure):
         advice = explain.next_step(overview, Outcome.BUDGET) if overview.outcome is Outcome.BUDGET else ""
         messages.append(f"{overview.why_stopped} {advice}".strip())
+    messages += explain.runner_lines(overview)
     messages += explain.caveats(overview)
     held = list(dict.fromkeys(overview.held.values()))
     return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {one}" for one in overview.warnings[:MOST_OF_A_KIND])]
@@ -97,7 +98,7 @@ def _button(overview: Overview) -> dict[str, str] | None:
 def _what_would_run(overview: Overview) -> str:
     limits, (done, total) = overview.limits, explain.progress(overview)
     if flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))] + [
-        f"--{name}" for name in ("through", "offline") if getattr(limits, name)
+        f"--{name}" for name in ("through", "offline", "detach") if getattr(limits, name)
     ]:
         return f"keeps to {' '.join(flags)}"
     usd = None if overview.stale or overview.left_out else forecast(overview, 1).usd

@@ -99,8 +99,6 @@ class LiveTree:
             self._board.show(self._scene)
 
     def _look(self, report: Report | None) -> Scene:
-        if doubt := self._others.doubt():
-            return replace(self._scene, doubt=doubt)
         try:
             overview = self._edits.marked(report._overview if report else self._session.overview())
         except PlanError as error:

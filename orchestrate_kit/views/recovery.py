@@ -10,7 +10,10 @@ from orchestrate_kit.reports import explain
 def recovery_notice(plan: Plan) -> str:
     """What recovery changed, and which names have to be defined again."""
     found, overview = session_of(plan).send(TakeRecovery()), session_of(plan).overview()
+    if runner := explain.runner_lines(overview):
+        return f"Attached to {explain.headline(overview)}\n  {runner[0]}"
     lines = [f"Recovered {explain.headline(overview)}"]
+    lines += [f"  {overview.failure}"] if overview.failure else []
     given_up = [task for task in found.lost if overview.tasks[task].status.failed]
     if queued := [task for task in found.lost if task not in given_up]:
         lines.append(f"  Queued again, having been under way: {listing(queued, 8)}.")

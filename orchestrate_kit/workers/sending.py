@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(value),)
@@ -17,7 +17,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pickled(value: object) -> bytes:
-    _Pickler(buffer := io.BytesIO()).dump(value)
+    Pickler(buffer := io.BytesIO()).dump(value)
     return buffer.getvalue()
 
 

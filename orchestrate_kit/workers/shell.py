@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrate_kit.core.attempt import Failure, Transcript
-from orchestrate_kit.workers import processes
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.workers import processes, sandbox
+from orchestrate_kit.workers.sandbox import Confinement
 
 SHOWN_LINES = 40
 
@@ -30,23 +32,34 @@ def find_shell(windows: bool = sys.platform == "win32") -> str:
 
 
 async def execute(
-    script: str, output: list[str], errors: list[str], cwd: Path | None, environment: Mapping[str, str] | None = None
+    script: str,
+    output: list[str],
+    errors: list[str],
+    cwd: Path | None,
+    environment: Mapping[str, str] | None = None,
+    confinement: Confinement | None = None,
 ) -> int:
     """Runs a script, appends what it prints to `output` and `errors`, and returns its exit status."""
     shell = find_shell()
     with processes.scratch_folder() as folder:
         file = Path(folder, "command")  # a file, because an argument may not be longer than 128 KB
         file.write_bytes(script.encode(errors="replace"))
+        command: list[str | Path] = [shell, file]
+        if confinement:
+            command[:0] = sandbox.command_line(replace(confinement, readable=[*confinement.readable, folder]))
+            environment = sandbox.environment()
         return await processes.run(
-            [shell, file], output.append, lambda text: errors.append(text.replace(f"{file}: ", "")), environment, cwd
+            command, output.append, lambda text: errors.append(text.replace(f"{file}: ", "")), environment, cwd
         )
 
 
-async def run_command(script: str, transcript: Transcript, cwd: Path | None) -> str:
+async def run_command(
+    script: str, transcript: Transcript, cwd: Path | None, confinement: Confinement | None = None
+) -> str:
     """Runs a script and returns its standard output, less the final newline. A non-zero exit raises Failure."""
     transcript.add("command", script)
     output, errors = transcript.add("printed"), transcript.add("standard error")
-    status = await execute(script, output, errors, cwd)
+    status = await execute(script, output, errors, cwd, confinement=confinement)
     if status:
         end = "\n".join(filter(None, (_end(output), _end(errors))))
         last = end.rpartition("\n")[2]

@@ -14,7 +14,7 @@ import stat
 import subprocess
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -106,6 +106,12 @@ class Snapshots:
                         yield prefix + entry.name, info
                     if stat.S_ISDIR(info.st_mode):
                         prefixes.append(f"{prefix}{entry.name}/")
+
+    def unneeded(self, snapshots: Iterable[str]) -> list[Path]:
+        """The files that these snapshots do not need. Delete them in this order: the first say what the others hold."""
+        needed = {blob for one in snapshots for blob in (one, *(entry.blob for entry in self.listing(one).values()))}
+        objects = self._repository.glob("objects/??/*")
+        return [*self.root.glob("*.json"), *(one for one in objects if one.parent.name + one.name not in needed)]
 
     def listing(self, snapshot: str) -> Listing:
         return {name: Entry(*entry) for name, entry in json.loads(self._git("cat-file", "blob", snapshot)).items()}

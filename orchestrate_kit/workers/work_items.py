@@ -12,6 +12,7 @@ from orchestrate_kit.workers.child import run_in_child
 from orchestrate_kit.workers.clock import Clock
 from orchestrate_kit.workers.functions import run_in_thread
 from orchestrate_kit.workers.printing import printing_to
+from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell import run_command
 
 
@@ -19,6 +20,7 @@ class WorkItem(Record, frozen=True):
     work: Callable[[], Any] | str  # a function, or a script
     timeout: float | None = None
     folder: Path | None = None  # its workspace
+    confinement: Confinement | None = None  # for a script
 
     @property
     def _fits_a_thread(self) -> bool:
@@ -28,7 +30,7 @@ class WorkItem(Record, frozen=True):
     def run(self, transcript: Transcript, clock: Clock) -> Awaitable[Any]:
         """Runs the work on this machine. The caller applies the timeout, through `clock`."""
         if isinstance(self.work, str):
-            return run_command(self.work, transcript, self.folder)
+            return run_command(self.work, transcript, self.folder, self.confinement)
         if self._fits_a_thread:
             return run_in_thread(self.work, transcript)
         return self._run_in_child(self.work, transcript, clock)

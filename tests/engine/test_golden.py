@@ -53,6 +53,7 @@ def values():
         record = json.loads(data)
         if kind == "task":
             found.setdefault(task, {}).update(record["definition"], spec=None)
+            found[task].pop("sample_place", None)  # it only orders a sample
         elif kind == "attempt":
             found.setdefault(task, {})["key"] = record["key"]
         elif kind == "status" and (result := record["status"].get("result")):

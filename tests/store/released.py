@@ -14,6 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate_kit import Plan
+from orchestrate_kit.engine.decisions import Accept
+from orchestrate_kit.engine.session import Receipt, Sender
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, ScriptedAPI, ToolCall, Turns
 
 FINISHED = """
@@ -59,6 +62,13 @@ def notebook():
     return {"Point": Point, "point": point, "papers": pd.DataFrame({"id": ["a", "b"], "text": ["one", "one two"]})}
 
 
+def add_what_format_2_added(plan):
+    """The record of a command from another process, and a bill that changes no amount."""
+    session = session_of(plan)._session
+    session.send(Accept(("scope",)), Sender({}, receipt=Receipt("a number", is_resent=False)))
+    session._use(lambda state: state.journal.stage("reconciled", None, '{"share": 0, "usd": 0}'), writing=True)
+
+
 def work(folder):
     os.chdir(folder)
     api = ScriptedAPI(
@@ -77,6 +87,7 @@ def work(folder):
         decide()
     plan.run(keep_going=True, budget=4)
     plan.drop("dropped")
+    add_what_format_2_added(plan)
     plan.add(UNDER_WAY)
     api.hold_batches = True
     plan.run(keep_going=True, background=True)

@@ -32,7 +32,7 @@ def plan(version, api):
 
 
 def test_it_holds_every_kind_of_record(plan, version):
-    added_since = {"request", "reply", "tool", "resample"} if version == 1 else set()
+    added_since = {"request", "reply", "tool", "resample", "receipt", "reconciled"} if version == 1 else set()
     assert set(plan.sql("SELECT DISTINCT kind FROM journal").kind) == set(KINDS) - added_since
 
 

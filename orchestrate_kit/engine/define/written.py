@@ -42,15 +42,19 @@ class Edit:
 
 def define(context: RunContext, source: Source) -> Edit:
     """Applies a written plan and says what changed. Raises PlanError, having changed nothing, if it has a mistake."""
-    state, document = context.state, source.document
-    if not document.tasks:
-        raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
-    definitions = _definitions(context, source)
+    edit = apply(context.state, source.document, definitions_of(context, source))
+    note_globals(context.state, context.names.namespace)
+    return edit
+
+
+def apply(state: PlanState, document: Document, definitions: Mapping[str, Definition]) -> Edit:
     before, settings = state.plan, document.settings
+    files = before.files if before.models else state.unused_files_folder(state.journal.path.stem)
     state.set_document(document)
     state.set_plan(replace(before, settings=settings, models=before.models or DEFAULT_MODELS))
+    if files and state.home / files != state.files_folder:
+        state.set_plan(replace(state.plan, files=files))
     edit = _apply(state, definitions)
-    note_globals(state, context.names.namespace)
     edit.settings_changed = bool(before.models) and before.settings != settings
     if before.settings.defaults != settings.defaults:  # spawning again is free, and hands down the new defaults
         for task in [task for task in state.machine.tasks.values() if _has_spawned(task)]:
@@ -59,8 +63,11 @@ def define(context: RunContext, source: Source) -> Edit:
     return edit
 
 
-def _definitions(context: RunContext, source: Source) -> dict[str, Definition]:
+def definitions_of(context: RunContext, source: Source) -> dict[str, Definition]:
+    """The written tasks with their names resolved. It reads only the settings and the written tasks of the state."""
     document, machine = source.document, context.state.machine
+    if not document.tasks:
+        raise PlanError("The plan has no tasks. Write `tasks:`, then an indented line such as `first: Say hello.`")
     declared = {
         one.id: one
         for place, (name, spec) in enumerate(document.tasks.items())

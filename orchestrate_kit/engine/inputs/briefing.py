@@ -25,6 +25,7 @@ from orchestrate_kit.engine.values.foreign import image_bytes
 from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.models.messages import Content, Media
 from orchestrate_kit.store.records import Decisions
+from orchestrate_kit.workers.sandbox import Confinement
 
 READ_IN_PARTS_ABOVE = 200_000  # bytes of input files, for an agent that has the `read` tool
 MOST_FILES_NAMED = 50
@@ -147,25 +148,27 @@ class Briefing:
         ]
         return given + first_few(produced, MOST_FILES_NAMED, "and {:,} more")
 
-    def local_tools(self, folder: Path | None) -> Callable[[Transcript], list[Tool]]:
+    @property
+    def dependencies_files(self) -> list[Path]:
+        """The private folders of the task's dependencies, and the files that they produced elsewhere."""
+        state, found = self._context.state, list[Path]()
+        for task, paths in self._produced.items():
+            folder = folder_of(task, state)
+            found += [folder] if folder and folder.is_relative_to(state.home) else paths
+        return found
+
+    def local_tools(self, folder: Path | None, confinement: Confinement | None) -> Callable[[Transcript], list[Tool]]:
         """Returns a function that makes the agent's file tools and function tools for an attempt."""
         written, state, names = self._inputs.spec.tools, self._context.state, self._context.names
         functions = [names.function(tool).as_tool for tool in self._inputs.spec.function_tools]
-        readable: list[Path] = []
-        if "read" in written:
-            private = (
-                one for task in self._produced if (one := folder_of(task, state)) and one.is_relative_to(state.home)
-            )
-            readable = [
-                *self._inputs.readable_files.values(),
-                *private,
-                *(path for paths in self._produced.values() for path in paths),
-            ]
+        readable = [*self._inputs.readable_files.values(), *self.dependencies_files] if "read" in written else []
 
         def made(transcript: Transcript) -> list[Tool]:
             wanted = [name for name in FILE_TOOLS if name in written]
             for_files = (
-                [Folder(folder, readable, state.home).tool(name, transcript) for name in wanted] if folder else []
+                [Folder(folder, readable, state.home, confinement).tool(name, transcript) for name in wanted]
+                if folder
+                else []
             )
             return [*for_files, *(function_tool(function, _tool_result, transcript) for function in functions)]
 

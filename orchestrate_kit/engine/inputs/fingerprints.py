@@ -31,6 +31,11 @@ def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[
     return parts
 
 
+def of_sandbox(inputs: Inputs) -> dict[str, str]:
+    """A command may give another answer when it can reach less."""
+    return {"sandbox": digest(sandbox.network, sandbox.read)} if (sandbox := inputs.sandbox) else {}
+
+
 def of_checks(inputs: Inputs) -> dict[str, str]:
     spec, state = inputs.spec, inputs.context.state
     checks: dict[str, str] = {}
@@ -39,7 +44,7 @@ def of_checks(inputs: Inputs) -> dict[str, str]:
             if checks.setdefault(label, part) != part:
                 checks[f"{label} ({place})"] = part
     if commands := [inputs.scope.pieces(one, "", templates.RESULT, portable=True) for one in spec.check_commands]:
-        checks["check"] = digest(commands)
+        checks |= {"check": digest(commands), **of_sandbox(inputs)}
     if inputs.produces:
         checks["files to produce"] = digest(inputs.produces)
     if inputs.success:

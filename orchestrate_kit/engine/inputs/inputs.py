@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Spec, is_frozen
+from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Sandbox, Spec, is_frozen
 from orchestrate_kit.core.task import Kind, Task, digest
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.inputs import levels
@@ -23,6 +23,7 @@ from orchestrate_kit.engine.values.text import Images
 from orchestrate_kit.workers.snapshots import file_hash
 
 FILE = "file:"  # how the label of an input file starts, in a fingerprint
+_NO_FILES: tuple[list[str], Path] = ([], Path())
 
 
 class Inputs:
@@ -116,7 +117,14 @@ class Inputs:
                 scope = self.scope if task is self.task else Scope(task, self.context)
                 return workspace_at(scope.path(path), isinstance(written, dict), state)
         has_file_tools = self.spec.tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
-        return WorkspaceSpec(private=True) if has_file_tools and self.kind is Kind.AGENT else NOWHERE
+        needs_one = has_file_tools if self.kind is Kind.AGENT else self.kind is Kind.SHELL and self.sandbox
+        return WorkspaceSpec(private=True) if needs_one else NOWHERE
+
+    @lazy
+    def sandbox(self) -> Sandbox | None:
+        """The nearest one on the task or above it, so that no subtask can leave its parent's."""
+        own = self.scope.owner.spec.over(self.context.state.settings.defaults)  # a group's checks have no defaults yet
+        return next(filter(None, (own.sandbox, *(task.spec.sandbox for task in self.task.ancestors()))), None)
 
     @property
     def produces(self) -> list[str]:
@@ -135,15 +143,20 @@ class Inputs:
         return self._files(hidden=True) if self.kind is Kind.AGENT and self.spec.tools else self.files
 
     def _files(self, hidden: bool) -> dict[str, Path]:
-        """The files that match the task's `files`. A subtask spawned by an agent gets the agent's if it names none."""
+        patterns, base = self.file_patterns
+        absent = "There is no file `{pattern}` in {base}."
+        return matching(patterns, base, self.context.state, absent, hidden) if patterns else {}
+
+    @lazy
+    def file_patterns(self) -> tuple[list[str], Path]:
+        """The task's `files`, and the folder they are in. A subtask that an agent spawns gets the agent's."""
         parent, definition = self.task.parent, self.task.definition
         if self.spec.files:
             base = self.workspace.base
-            patterns = [path for template in self.spec.files for path in self.scope.paths(template, base)]
-            return matching(patterns, base, self.context.state, "There is no file `{pattern}` in {base}.", hidden)
+            return [path for template in self.spec.files for path in self.scope.paths(template, base)], base
         if parent and parent.definition.kind is Kind.AGENT and definition.spawned and definition.has_own_keys:
-            return Inputs(parent.owner, self.context)._files(hidden)
-        return {}
+            return Inputs(parent.owner, self.context).file_patterns
+        return _NO_FILES
 
     @lazy
     def file_parts(self) -> dict[str, str]:

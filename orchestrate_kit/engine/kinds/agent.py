@@ -17,6 +17,7 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
 from orchestrate_kit.core.task import Definition, Kind, Reason, Task, digest
 from orchestrate_kit.core.wording import sentence
+from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
@@ -45,6 +46,8 @@ class Agent(TaskKind):
             work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
         for function in map(context.names.function, spec.function_tools):
             work |= function.tool_fingerprint
+        if "shell" in spec.tools:
+            work |= fingerprints.of_sandbox(inputs)
         if inputs.plan_context:
             work["context"] = digest(inputs.plan_context)
         if inputs.goals:
@@ -72,7 +75,9 @@ class Agent(TaskKind):
         memory = job.memory
         assert memory
         memory.go_on_from(conversation, job.workspace)
-        local_tools = job.briefing.local_tools(job.workspace.folder)
+        local_tools = job.briefing.local_tools(
+            job.workspace.folder, job.confinement() if "shell" in job.spec.tools else None
+        )
 
         async def work(attempt: AttemptContext) -> UnvalidatedOutput:
             calls = caller(attempt)

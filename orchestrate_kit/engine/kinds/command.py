@@ -1,6 +1,7 @@
 """A task with `shell`."""
 
 from orchestrate_kit.core.task import Kind, digest
+from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
 from orchestrate_kit.engine.values.calling import UnvalidatedOutput
@@ -13,7 +14,8 @@ class Command(TaskKind):
     gives_text = True
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
-        return {"command": digest(inputs.scope.pieces(inputs.spec.shell or "", missing="", portable=True))}
+        command = inputs.scope.pieces(inputs.spec.shell or "", missing="", portable=True)
+        return {"command": digest(command), **fingerprints.of_sandbox(inputs)}
 
     def start(self, job: Job) -> Work:
         run = job.runner(job.inputs.scope.command(job.spec.shell or "")(""))

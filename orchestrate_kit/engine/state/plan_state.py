@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from orchestrate_kit.store.records import (
     DecisionsRecord,
     OutputRecord,
     PlanRecord,
+    ReceiptRecord,
     ResampleRecord,
     RunRecord,
     StatusRecord,
@@ -139,6 +141,16 @@ class PlanState:
         if first.name == now.name and now.parent != now.parent.parent:  # the store has moved with its project
             first, now = first.parent, now.parent
         return re.sub(re.escape(str(now)) + r"(?![\w.-])", lambda _: str(first), text)
+
+    @property
+    def files_folder(self) -> Path:
+        """Where the plan's checkpoints and private folders are. Results hold paths into it, so it is never renamed."""
+        return self.home / (self.plan.files or f"{self.journal.path.stem}.files")
+
+    def unused_files_folder(self, name: str) -> str:
+        """For a plan of this name. A plan that had the name earlier may still own NAME.files."""
+        names = (f"{name}~{number}.files" if number > 1 else f"{name}.files" for number in count(1))
+        return next(one for one in names if not (self.home / one).exists())
 
     def is_private(self, path: Path) -> bool:
         """Whether a file is a store, which no task may open."""
@@ -257,6 +269,10 @@ class PlanState:
     def resample(self, definition: Definition) -> None:
         """No reply that the task has had so far, or that is on its way, is to be used again."""
         self.conversations.add("resample", definition.id, ResampleRecord(self._serial, definition.stable_id))
+
+    def receipt(self, number: str) -> ReceiptRecord | None:
+        rows = self.journal.query("SELECT data FROM journal WHERE kind = 'receipt' AND contains(data, ?)", number)
+        return parse(ReceiptRecord, rows[0][0]) if rows else None
 
     def accept(self, task: str, origin: str) -> None:
         self.machine.accepted.add(origin)

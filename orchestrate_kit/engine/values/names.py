@@ -149,6 +149,10 @@ class Names:
             parts["docstrings"] = digest(sorted({text for one in hashes for text in one.docstrings}))
         return parts
 
+    def reached_from(self, value: object) -> list[str]:
+        """The notebook's names that a value's code can reach. Raises MissingName."""
+        return [found.name for found, _ in self._reached(hash_value(value)) if found.scope is self.namespace]
+
     def with_code(self, content: str, value: object, owner: str) -> str:
         """Extends a result's digest, `content`, with the globals that the user's functions and classes in the result
         read.

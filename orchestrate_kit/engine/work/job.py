@@ -17,14 +17,17 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import NOWHERE, WorkspaceSpec
 from orchestrate_kit.engine.values.calling import TaskHandle, UnvalidatedOutput, output_from
 from orchestrate_kit.engine.values.names import HANDLE, Function
+from orchestrate_kit.engine.work import confining
 from orchestrate_kit.engine.work.batching import Batching
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.memory import AttemptMemory
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.workers import sandbox
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.remote import Parcel
+from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.work_items import WorkItem
 
 Work = Callable[[AttemptContext], Awaitable[UnvalidatedOutput]]
@@ -66,8 +69,11 @@ class Job:
         state, place = self.context.state, inputs.workspace
         place = WorkspaceSpec(state.path(made_in.folder)) if made_in and place != NOWHERE else place
         self.workspace = Workspace(place, inputs.produces, self.task, state)
+        if place.private and not place.folder and inputs.sandbox:  # so that `cat data.csv` works as it would outside
+            self.workspace.links = confining.declared(inputs)
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
-        self._cluster = self.context.cluster if place.private or not place.folder else None
+        is_movable = (place.private or not place.folder) and not (self.spec.shell and inputs.sandbox)
+        self._cluster = self.context.cluster if is_movable else None
         self._parcels: list[Parcel] = []
         self.subject: Callable[[UnvalidatedOutput], Any] | None = None
         """Gives the value that checks are applied to, if that is not just the output."""
@@ -75,6 +81,14 @@ class Job:
     @lazy
     def briefing(self) -> Briefing:
         return Briefing(self.inputs)
+
+    def confinement(self) -> Confinement | None:
+        """For any command that the attempt runs. None only if the task has no sandbox."""
+        if not (written := self.inputs.sandbox):
+            return None
+        if problem := sandbox.problem():
+            raise Unavailable(problem)
+        return confining.confinement_for(written, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
 
     def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
         """If no reply can be on record, a missing key or price is found now. Otherwise it matters only to a request
@@ -120,7 +134,8 @@ class Job:
 
     def runner(self, work: Callable[[], Any] | str) -> Callable[[AttemptContext], Awaitable[Any]]:
         """Runs a function or a script in the task's workspace: on the cluster if there is one, and otherwise here."""
-        item, cluster, parcels = WorkItem(work, self.spec.timeout, self.workspace.folder), self._cluster, self._parcels
+        item = WorkItem(work, self.spec.timeout, self.workspace.folder, None if callable(work) else self.confinement())
+        cluster, parcels = self._cluster, self._parcels
         self.cluster = cluster
         if cluster is None:
             return lambda attempt: item.run(attempt.transcript, attempt.clock)

@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.agent.judge import judge
 from orchestrate_kit.agent.replies import SOURCES
 from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.inputs.briefing import media_of
@@ -14,6 +16,7 @@ from orchestrate_kit.engine.values.calling import apply_check
 from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job
+from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell import run_command
 from orchestrate_kit.workers.threads import in_thread
 from orchestrate_kit.workers.work_items import WorkItem
@@ -29,7 +32,7 @@ def validators_for(job: Job) -> list[Validator]:
 
 def _check(job: Job, reference: Reference) -> Validator:
     if isinstance(reference, dict) and "shell" in reference:
-        return partial(_by_command, job, job.inputs.scope.command(reference["shell"], is_check=True))
+        return partial(_by_command, job, job.inputs.scope.command(reference["shell"], is_check=True), job.confinement())
     function = job.context.names.function(reference)
     args, keywords, _ = job.arguments(function, lambda given: given.load(), is_check=True)
 
@@ -41,9 +44,15 @@ def _check(job: Job, reference: Reference) -> Validator:
     return check
 
 
-async def _by_command(job: Job, script: Callable[[Any], str], attempt: AttemptContext, value: Any) -> None:
+async def _by_command(
+    job: Job, script: Callable[[Any], str], confinement: Confinement | None, attempt: AttemptContext, value: Any
+) -> None:
+    if confinement and not confinement.folder and (files := job.workspace.files):  # it may read what it is to check
+        confinement = replace(
+            confinement, readable=[*confinement.readable, *(Path(name).absolute() for name in files.hashes)]
+        )
     try:
-        await run_command(script(value), attempt.transcript, job.workspace.folder)
+        await run_command(script(value), attempt.transcript, job.workspace.folder, confinement)
     except Failure as failure:
         raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
 

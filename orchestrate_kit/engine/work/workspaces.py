@@ -1,5 +1,6 @@
 """An attempt's folder: its checkpoint, what it changed, and rolling that back."""
 
+import os
 import shutil
 import uuid
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # roll
 
 
 def snapshots_of(state: PlanState) -> Snapshots:
-    return Snapshots(state.journal.path.with_suffix(".files"))
+    return Snapshots(state.files_folder)
 
 
 class Workspace:
@@ -41,6 +42,7 @@ class Workspace:
         self.is_copying = place.private and place.folder is not None
         self.has_files = bool(place.folder or place.private or produces)
         self.files: Files | None = None
+        self.links: dict[str, Path] = {}  # to make in a new private folder, by name
         self.folder = place.folder
         if place.private:
             self.folder = snapshots_of(state).root / "work" / uuid.uuid4().hex[:10]
@@ -111,6 +113,11 @@ class Workspace:
                 raise Failure(f"There is no folder {source} to copy.")
             shutil.copytree(source, folder, symlinks=True, ignore=self._not_copied)
         folder.mkdir(parents=True, exist_ok=True)
+        for name, target in sorted(self.links.items()):
+            link = Path(os.path.normpath(folder / name))
+            if folder in link.parents and link.resolve() == link and not link.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(target)
         return snapshots_of(self._state).take(folder)
 
     def _not_copied(self, parent: str, names: list[str]) -> list[str]:

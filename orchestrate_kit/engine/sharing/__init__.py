@@ -1,0 +1,1 @@
+"""How the process that runs a plan answers the commands of other processes."""

@@ -1,0 +1,1 @@
+"""Cleaning, renaming and deleting a store, and putting its uncertain spend right."""
