@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from orchestrate_kit.client import LOG, SessionClient, options_from, warn
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.task import find_task
+from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine import commands, decisions, queries
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
@@ -16,7 +16,7 @@ from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.reports import explain, tables
-from orchestrate_kit.reports.export import export
+from orchestrate_kit.reports.export import staged, write_the_rest
 from orchestrate_kit.reports.preview import Preview
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.store.values import Codec
@@ -219,7 +219,9 @@ class Plan:
     @property
     def tasks(self) -> "pd.DataFrame":
         """One row for each task, indexed by id."""
-        return tables.task_table(self._session.overview())
+        return tables.task_table(
+            self._session.overview(self._session.send(commands.TakeSnapshot(with_all_tallies=True)))
+        )
 
     @property
     def log(self) -> "pd.DataFrame":
@@ -238,8 +240,9 @@ class Plan:
 
     def why(self, task: str | None = None) -> str:
         """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
+        name = None if task is None else self._session.send(queries.FindTask(task))
         overview = self._session.overview()
-        chosen = None if task is None else find_task(overview.tasks, task)
+        chosen = None if name is None else find_task(overview.tasks, name)
         found = self._session.send(queries.FindStale())
         return explain.Text(
             printable(explain.why(overview, chosen, *found) if chosen else explain.why_plan(overview, *found))
@@ -257,8 +260,10 @@ class Plan:
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the plan, its prompts, models, results, decisions and costs to a folder."""
-        contents = self._session.send(queries.ReadContents())
-        return export(contents, self._session.overview(contents.snapshot), Path(folder))
+        with staged(Path(folder), self._session.path.parent) as staging:
+            contents = self._session.send(queries.WriteContents(staging))
+            write_the_rest(contents, self._session.overview(contents.snapshot), staging)
+        return Path(folder)
 
     def sql(self, query: str) -> "pd.DataFrame":
         """Queries the store's views: tasks, attempts, results, calls, requests, events and runs."""

@@ -2,7 +2,7 @@
 
 from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.machine import Machine
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 
 FREE_ANALYSES = 5
 TASKS_ANALYSED_PER_TURN = 2

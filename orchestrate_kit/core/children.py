@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.rows import MADE
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec
-from orchestrate_kit.core.task import Definition, Kind, Output, Result, Task, digest, kind_of
+from orchestrate_kit.core.task import Definition, Kind, Output, Result, digest, digest_with_list, kind_of
+from orchestrate_kit.core.tree import Task
 
 ANY_ROW = "*"  # stands for a row's name where all rows are meant
 _OTHERS = ("temperature", "params", "rollback")
@@ -99,15 +101,33 @@ def result_of(task: Task, output: Output | None) -> Result:
     """The identity of a task's result, from its own output and its children's results."""
     if not task.children and output:
         return Result(output.digest, origin=str(output.record), effects=output.effects)
-    parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
-    values = [(name, part.digest) for name, part in parts.items()]
-    errors = [part.error for part in parts.values() if part.error]
+    origins, errors = list[str](), list[str]()
+    effects = [output.effects] if output and output.effects else []
+
+    def values() -> Iterator[tuple[str, str]]:
+        """It also fills those lists, so that the results of a million rows need not all be held."""
+        for name, part in _results_of_parts(task):
+            origins.append(part.origin)
+            if part.effects:
+                effects.append(part.effects)
+            if part.error:
+                errors.append(part.error)
+            yield name, part.digest
+
     if task.definition.kind.has_rows:  # order counts, and the failures that it tolerates go no further up
-        value = digest(output and output.digest, values)
-        errors = errors if len(errors) > task.spec.tolerated(len(parts)) else []
+        value = digest_with_list(output and output.digest, values())
+        errors = errors if len(errors) > task.spec.tolerated(len(origins)) else []
     else:
-        final = task.final_part
-        value = final.status.result.digest if final and final.status.result else digest(sorted(values))
-    origins = sorted(part.origin for part in parts.values())
-    effects = sorted(filter(None, (output.effects if output else "", *(part.effects for part in parts.values()))))
-    return Result(value, digest(task.id, origins), digest(effects) if effects else "", next(iter(errors), ""))
+        final, value = task.final_part, digest(sorted(values()))
+        value = final.status.result.digest if final and final.status.result else value
+    origin = digest_with_list(task.id, sorted(origins))
+    return Result(value, origin, digest(sorted(effects)) if effects else "", next(iter(errors), ""))
+
+
+def _results_of_parts(task: Task) -> Iterator[tuple[str, Result]]:
+    if not (rows := task.rows):
+        yield from ((child.definition.name, child.status.result) for child in task.parts() if child.status.result)
+        return
+    for place, name in enumerate(rows.names):
+        if result := task.row(place).status.result if rows.form[place] == MADE else rows.result(place):
+            yield name, result

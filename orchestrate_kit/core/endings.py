@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.machine import Machine
-from orchestrate_kit.core.task import Definition, LastTry, Output, Reason, Task
+from orchestrate_kit.core.task import Definition, LastTry, Output, Reason
 from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.core.tree import Task
 
 MAX_LOSSES = 3
 

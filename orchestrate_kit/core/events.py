@@ -1,12 +1,14 @@
 """What the scheduler is told, and what it asks for in return. All of it is plain data."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from orchestrate_kit.core.attempt import Outcome, Stop
 from orchestrate_kit.core.ledger import Quote
 from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.rows import Rows
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Definition, Fingerprint, LastTry, Output, Task, find_task
+from orchestrate_kit.core.task import Definition, Fingerprint, LastTry, Output
+from orchestrate_kit.core.tree import Task
 
 
 class Options(Record, frozen=True):
@@ -22,9 +24,9 @@ class Options(Record, frozen=True):
     through: bool = False  # leave out the rows that are not in the sample, so that what follows them can run
     detach: bool = False  # the run has a process of its own
 
-    def resolved(self, tasks: Mapping[str, Task]) -> "Options":
+    def resolved(self, find: Callable[[str], Task]) -> "Options":
         """With `until` as a full id."""
-        return self if self.until is None else replace(self, until=find_task(tasks, self.until).id)
+        return self if self.until is None else replace(self, until=find(self.until).id)
 
 
 # Events from a person
@@ -71,6 +73,7 @@ class Succeeded(Record, frozen=True):
     children: Sequence[Definition] = ()
     cost: float = 0.0
     note: str = ""
+    rows: Rows | None = None  # of a large fan-out, in place of `children`
 
 
 class Stopped(Record, frozen=True):

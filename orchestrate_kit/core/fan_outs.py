@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrate_kit.core.children import ANY_ROW, declare
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import Definition, Task
+from orchestrate_kit.core.task import Definition
+from orchestrate_kit.core.tree import Task
 
 _OWN_KEYS = ("for_each", "repeat", "each", "key", "tolerate", "needs", "gate", "concurrency")  # others are for each row
 
@@ -27,10 +28,10 @@ def declare_rows(
 
 def around(task: Task, tasks: Mapping[str, Task]) -> Iterator[tuple[Task, Task]]:
     """Each fan-out that a task is inside of, with the row that leads to the task, from the innermost outwards."""
-    row = task.definition.row
-    while row and (fan_out := tasks[row].parent):
-        yield fan_out, tasks[row]
-        row = fan_out.definition.row
+    name = task.definition.row
+    while name and (fan_out := (row := task if name == task.id else tasks[name]).parent):
+        yield fan_out, row
+        name = fan_out.definition.row
 
 
 def without_row_names(text: str, task: Task, tasks: Mapping[str, Task]) -> str:
@@ -89,7 +90,9 @@ def is_peer(task: str, definition: Definition) -> bool:
 
 def rows_to_tolerate(fan_out: Task) -> list[Task]:
     """The failed rows of a fan-out that has nothing else left to do, if there are no more than its `tolerate`."""
-    allowed = fan_out.spec.tolerated(len(fan_out.children))
+    if fan_out.rows_to_start:
+        return []
+    allowed = fan_out.spec.tolerated(fan_out.child_count)
     if len(fan_out.pending) > allowed or not all(row.is_stuck for row in reversed(fan_out.pending.values())):
         return []
     results = (row.status.result for row in fan_out.children.values())
@@ -105,4 +108,4 @@ def tolerant_of(failed: Iterable[Task], tasks: Mapping[str, Task]) -> set[str]:
     for fan_out, row in (pair for task in failed for pair in around(task, tasks)):
         if fan_out.definition.kind.has_rows:
             rows.setdefault(fan_out.id, set()).add(row.id)
-    return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(len(tasks[one].children))}
+    return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(tasks[one].child_count)}

@@ -17,7 +17,8 @@ from math import isclose
 import networkx as nx
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.task import Definition, Kind, State, Task
+from orchestrate_kit.core.task import Definition, Kind, State
+from orchestrate_kit.core.tree import Task
 
 START, FINISH = 0, 1
 Node = tuple[str, int]

@@ -19,12 +19,14 @@ Two counters keep each rule quick. `Task.unmet` counts the dependencies that do 
 A task that needs a skipped one is skipped by `settle` too. A loop or a reduce is not finished when its children are: it
 is queued again, to decide on its next round.
 
+Most rows of a large fan-out are not in the tree: see `rows.py`.
+
 The machine does no I/O. Everything that changes is noted in `changes`, for the store to commit in one piece.
 """
 
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -33,13 +35,14 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.rows import FIRST_ROWS, MADE, UNMADE, Rows
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import Definition, Output, Reason, Result, State, Status, Task, digest
+from orchestrate_kit.core.task import NO_RESULT, Definition, Output, Reason, Result, State, Status, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
+from orchestrate_kit.core.tree import Task, task_or_row, with_every_row
 
 _versions = count(uuid.uuid4().int >> 70)
 GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
-_NO_RESULT = Result(digest("skipped"), origin="")
 
 
 class Move(Record, frozen=True):
@@ -52,13 +55,16 @@ class Move(Record, frozen=True):
 @dataclass
 class Changes:
     tasks: dict[str, None] = field(default_factory=dict)  # ids that were added, edited or removed
+    rows: dict[str, None] = field(default_factory=dict)  # ids of the large fan-outs whose rows came or went
     moves: list[Move] = field(default_factory=list)
 
 
 class Machine:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
-        self.stable_ids: set[str] = set()  # of the tasks in the tree
+        self.large: dict[str, Task] = {}  # the fan-outs that have `rows`
+        self.attempted: Container[str] = ()  # the stable ids that have ever had an attempt
+        self._stable_ids: set[str] = set()  # of the tasks in the tree
         self.dormant: dict[str, tuple[Definition, Status]] = {}
         self.accepted: set[str] = set()  # the origins of results that a person accepted
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
@@ -84,10 +90,24 @@ class Machine:
             stack += _last_first(task.children.values()) if task.children else ()
         return found
 
+    def every_task(self) -> Iterator[Task]:
+        """Like `in_order`, with the rows that are not made."""
+        return with_every_row(reversed(_last_first(task for task in self.tasks.values() if not task.parent)))
+
+    @property
+    def size(self) -> int:
+        """How many tasks the plan has."""
+        return len(self.tasks) + sum(task.child_count - len(task.children) for task in self.large.values())
+
+    def has_stable_id(self, stable_id: str) -> bool:
+        if stable_id in self._stable_ids:
+            return True
+        return any(task.rows and stable_id in task.rows.stable_id_set for task in self.large.values())
+
     def changed_lookup(self, output: Output | None) -> str | None:
         """A task whose result the agent that made this output asked for, and which has another result now."""
         for other, digest_then in output.consulted.items() if output else ():
-            task = self.tasks.get(other)
+            task = task_or_row(self.tasks, other)
             if task is None or (task.status.result and task.status.result.digest != digest_then):
                 return other
         return None
@@ -108,6 +128,40 @@ class Machine:
         self._connect(task)
         return task
 
+    def add_rows(self, fan_out: Task, rows: Rows) -> None:
+        fan_out.rows, self.large[fan_out.id] = rows, fan_out
+        self.changes.rows[fan_out.id] = None
+        for place in range(min(FIRST_ROWS, rows.count)):
+            self.make_row(fan_out, place, Status())
+
+    def make_row(self, fan_out: Task, place: int, status: Status) -> Task:
+        """Neither this nor `put_away` is a change that needs storing."""
+        assert fan_out.rows
+        if made := fan_out.children.get(fan_out.rows.id_of(place)):
+            return made
+        fan_out.rows.set_form(place, MADE)
+        return self.add(fan_out.rows.definition(place), status)
+
+    def put_away(self, row: Task, record: int = 0) -> None:
+        """Packs a finished row whose status is in this record, or unmakes one that has not started."""
+        assert row.parent
+        assert row.parent.rows
+        rows, place = row.parent.rows, row.definition.order
+        rows.pack(place, row.status, record) if row.status.closed else rows.set_form(place, UNMADE)
+        self._take_out(row)
+        self._detach(row)
+
+    def leave_out_rows(self, fan_out: Task) -> None:
+        """For a pilot: lets a large fan-out finish without its unmade rows."""
+        assert fan_out.rows
+        fan_out.rows.leaves_out = True
+        self._unsettled.append(fan_out)
+
+    def _drop_rows(self, fan_out: Task) -> None:
+        fan_out.rows, fan_out.earlier_rows = None, fan_out.rows
+        self.changes.rows[fan_out.id] = None
+        del self.large[fan_out.id]
+
     def edit(self, task: Task, definition: Definition) -> None:
         """Replaces a definition and leaves the status alone."""
         released = task.releases_dependents
@@ -122,6 +176,8 @@ class Machine:
 
     def remove(self, root: Task, *, dormant: bool = False) -> None:
         """Takes a subtree out of the plan: for good, or to lie dormant with its status."""
+        for task in [task for task in root.subtree() if task.rows] if dormant and self.large else ():
+            self.reset(task)  # rows that are not tasks cannot lie dormant, and will be found by reuse
         for task in root.subtree():
             if task.status.state is State.RUNNING:
                 self.fire(task, Event.CANCELLED)
@@ -130,13 +186,21 @@ class Machine:
                 self.dormant[task.id] = (task.definition, task.status)
             else:
                 self.changes.moves.append(Move(task.id, Status()))
-            self._disconnect(task)
-            del self.tasks[task.id]
-            self.startable.pop(task.id, None)
-            self.pilots.discard(task.id)
-            self._skipped.discard(task.id)
+            self._take_out(task)
             for dependent in self.dependents_of(task):
                 dependent.unmet += task.releases_dependents
+            if task.rows:
+                self._drop_rows(task)
+        self._detach(root)
+
+    def _take_out(self, task: Task) -> None:
+        self._disconnect(task)
+        del self.tasks[task.id]
+        self.startable.pop(task.id, None)
+        self.pilots.discard(task.id)
+        self._skipped.discard(task.id)
+
+    def _detach(self, root: Task) -> None:
         if root.parent:
             del root.parent.children[root.id]
             root.parent.pending.pop(root.id, None)
@@ -177,10 +241,10 @@ class Machine:
 
     def skip(self, root: Task, why: str, **status: Any) -> None:
         """Finishes a task, and all that is written below it, without running any of it."""
-        self.fire(root, Event.RULED_OUT, result=_NO_RESULT, detail=why, **status)
+        self.fire(root, Event.RULED_OUT, result=NO_RESULT, detail=why, **status)
         for task in root.subtree():
             if task.status.state is State.QUEUED:
-                self.fire(task, Event.RULED_OUT, result=_NO_RESULT, detail=f"`{root.id}` was skipped")
+                self.fire(task, Event.RULED_OUT, result=NO_RESULT, detail=f"`{root.id}` was skipped")
 
     def annotate(self, task: Task, **status: Any) -> None:
         """Sets fields of the status that have no bearing on the state."""
@@ -194,7 +258,7 @@ class Machine:
     def review(self, parent: Task) -> None:
         """Reopens a finished parent if its children are no longer those that it finished with."""
         status = parent.status
-        is_assembled = status.finished and not (status.given or status.skipped)
+        is_assembled = status.finished and not (status.given or status.skipped or parent.rows)
         if (status.finished and parent.pending) or (is_assembled and status.result != result_of(parent, status.output)):
             self._invalidate(self._reopen(parent))
 
@@ -213,7 +277,7 @@ class Machine:
 
     def _settle_one(self, task: Task) -> None:
         status = task.status
-        children_completed = bool(task.children) and not task.pending
+        children_completed = bool(task.children) and not task.pending and not task.rows_to_start
         if task.runnable:
             if children_completed and not status.attempt:
                 self.fire(task, Event.PROMOTED, result=result_of(task, status.output))
@@ -228,7 +292,8 @@ class Machine:
             if task.definition.kind.has_rounds and not result.error:
                 self.fire(task, Event.ROUND_ENDED)
             else:
-                self.fire(task, Event.CHILDREN_COMPLETED, result=result)
+                pilot = {"is_pilot": True} if task.rows and task.rows.counts[UNMADE] else {}
+                self.fire(task, Event.CHILDREN_COMPLETED, result=result, **pilot)
         elif status.waiting and task.definition.kind.has_rows:
             self._tolerate(task)
         elif status.state is State.READY and (task.parent or (status.result and status.result.origin in self.accepted)):
@@ -273,6 +338,8 @@ class Machine:
                     stale += (other for gone in child.subtree() for other in self.dependents_of(gone))
                     self.remove(child)
                 stale += task.children.values()
+                if task.rows:
+                    self._drop_rows(task)
             kept = Status(attempt=status.attempt)
             if status != kept:
                 self.fire(task, Event.RESET, **{name: getattr(kept, name) for name in Status.__struct_fields__})
@@ -297,7 +364,7 @@ class Machine:
         return dependents
 
     def _connect(self, task: Task) -> None:
-        self.stable_ids.add(task.definition.stable_id)
+        self._stable_ids.add(task.definition.stable_id)
         task.unmet = 0
         for other in task.definition.dependencies:
             self.dependents[other][task.id] = task
@@ -305,13 +372,14 @@ class Machine:
         self._note(task)
 
     def _disconnect(self, task: Task) -> None:
-        self.stable_ids.discard(task.definition.stable_id)
+        self._stable_ids.discard(task.definition.stable_id)
         for other in task.definition.dependencies:
             del self.dependents[other][task.id]
         self._note(task)
 
     def _note(self, task: Task) -> None:
-        self.changes.tasks[task.id] = None
+        if not task.is_among_many:  # which has no definition of its own
+            self.changes.tasks[task.id] = None
         self._shape, self.version = None, next(_versions)
 
     def _spread(self, task: Task, released: bool) -> None:

@@ -2,14 +2,17 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
+from weakref import WeakSet
 
 from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.machine import Machine
+from orchestrate_kit.core.rows import Rows
 from orchestrate_kit.core.slots import Slots
-from orchestrate_kit.core.task import Definition, Task
+from orchestrate_kit.core.task import Definition
+from orchestrate_kit.core.tree import Task
 
 Entry = tuple[float, int, int, Task]
 
@@ -17,8 +20,11 @@ Entry = tuple[float, int, int, Task]
 class Queue:
     """The runnable tasks, in priority order: longest remaining path first, then by row, then by arrival."""
 
-    def __init__(self, machine: Machine, options: Options) -> None:
-        self._machine, self._options = machine, options
+    def __init__(self, machine: Machine, options: Options, rows_of: Callable[[Task], Iterator[Task]]) -> None:
+        """`rows_of` makes a large fan-out's rows into tasks. It is asked for one as the last leaves the queue."""
+        self._machine, self._options, self._rows_of = machine, options, rows_of
+        self._followers: dict[Task, Iterator[Task]] = {}  # by the row that they follow
+        self._begun: WeakSet[Rows] = WeakSet()
         self._heap: list[Entry] = []
         self._queued: set[Task] = set()
         self._arrivals = count()
@@ -33,7 +39,7 @@ class Queue:
         if self._options.until:
             self._aim_at([self._options.until])
         else:
-            self.push(self._machine.tasks.values())
+            self.push(list(self._machine.tasks.values()))
         self._open = not self._options.single_pass
 
     def _aim_at(self, tasks: Iterable[str]) -> None:
@@ -43,15 +49,21 @@ class Queue:
 
     def wants(self, task: Task) -> bool:
         """Whether the run was asked for this task."""
-        return self._goals is None or (task.id, graph.START) in self._goals
+        return self._goals is None or (task.id, graph.START) in self._goals or self._is_to_finish(task)
+
+    def _is_to_finish(self, task: Task) -> bool:
+        whole = task.parent if task.parent and task.parent.rows else task
+        return self._goals is None or any((one.id, graph.FINISH) in self._goals for one in (task, whole))
 
     def adopt(self, parent: Task, children: Sequence[Definition]) -> None:
         """Ranks tasks that were spawned in mid-run, without analysing the whole plan again."""
         if children and not children[0].template_id:
             after = self._remaining.get((parent.id, graph.FINISH), 0.0)
             self._remaining |= {node: after + own for node, own in graph.Schedule(children).remaining.items()}
-        if self._goals and (parent.id, graph.FINISH) in self._goals:
+        if children and self._is_to_finish(parent):
             self._aim_at(child.id for child in children)
+        if parent.rows:
+            self.push([parent])
 
     def push(self, tasks: Iterable[Task], again: bool = False) -> None:
         """Queues those of `tasks` that can start.
@@ -65,6 +77,14 @@ class Queue:
                 ranked, row = fan_outs.written_as(task, self._machine.tasks)
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
                 heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
+            elif task.rows and task.rows not in self._begun and self._is_to_finish(task):
+                self._begun.add(task.rows)
+                self._push_next(self._rows_of(task))
+
+    def _push_next(self, rows: Iterator[Task]) -> None:
+        if row := next(rows, None):
+            self._followers[row] = rows
+            self.push([row], again=True)
 
     def pop(self, slots: Slots) -> Task | None:
         """Removes and returns the highest-priority task that has a free slot, if there is one."""
@@ -78,6 +98,8 @@ class Queue:
                 heapq.heappush(self._parked[lane], entry)
                 continue
             self._queued.remove(task)
+            if task in self._followers:
+                self._push_next(self._followers.pop(task))
             if is_due:
                 return task
         return None

@@ -20,7 +20,7 @@ The scheduler outlives a paused run, so that the next run can take over its atte
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from orchestrate_kit.core import endings, fan_outs, graph, transitions
 from orchestrate_kit.core.aborting import AbortRule
@@ -49,9 +49,12 @@ from orchestrate_kit.core.events import (
 from orchestrate_kit.core.ledger import Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.queue import Queue
+from orchestrate_kit.core.rows import FIRST_ROWS, UNMADE
 from orchestrate_kit.core.slots import Slots
-from orchestrate_kit.core.task import LEFT_OUT, State, Task
+from orchestrate_kit.core.task import LEFT_OUT, State, Status
+from orchestrate_kit.core.tree import Task
 
+MOST_HELD = 1000  # with more tasks held than this, the other rows of a large fan-out are not tried
 _BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
 
 
@@ -70,7 +73,7 @@ class Scheduler:
         self.stopping: tuple[Outcome, str] | None = None
         self.held: dict[str, str] = {}  # the tasks that wait for something outside the plan, and for what
         self.deferred: dict[Hashable, deque[str]] = {}
-        self._queue = Queue(self._machine, self._options)
+        self._queue = Queue(self._machine, self._options, self._rows_to_try)
         self._abort_rule = AbortRule(self._machine)
         self._has_rechecked = self._has_cancelled_idle = False
 
@@ -96,7 +99,7 @@ class Scheduler:
             case RuledOut(task, why):
                 self._machine.skip(self._machine.tasks[task], why)
             case NeedsWork(task):
-                self._leave_out(self._machine.tasks[task])
+                self._pass_over(self._machine.tasks[task])
             case Conditions(budget, elapsed):
                 self._conditions, self._has_cancelled_idle = event, False
                 self.slots.cluster_size = event.cluster_size
@@ -117,12 +120,28 @@ class Scheduler:
                 self._reset(event)
                 self._queue.fill()
 
-    def _leave_out(self, task: Task) -> None:
+    def _pass_over(self, task: Task) -> None:
         """In a pilot, skips the whole of a row that is outside the sample. The next run finds it stale."""
         row = fan_outs.row_outside_sample(task, self._machine.tasks, self._options.sample)
-        if row and self._options.through:
+        is_untouched = task.is_among_many and task.definition.order >= FIRST_ROWS and task.status == Status()
+        if is_untouched and (row is task or not self._options.through):
+            self._machine.put_away(task)
+        elif row and self._options.through:
             self._machine.reset(row)
             self._machine.skip(row, LEFT_OUT, is_pilot=True)
+
+    def _rows_to_try(self, fan_out: Task) -> Iterator[Task]:
+        """A row that may not work now is tried only if it has run before, since it may have something to reuse."""
+        machine, rows, sample = self._machine, fan_out.rows, self._options.sample
+        assert rows
+        for place in rows.where(UNMADE):
+            may_work = not self.stopping and not (sample and rows.sample_place(place) >= sample)
+            if may_work or rows.stable_ids[place] in machine.attempted:
+                yield machine.make_row(fan_out, place, Status())
+                if fan_out.rows is not rows or len(self.held) > MOST_HELD:
+                    return
+        if self._options.through and not self.stopping:
+            machine.leave_out_rows(fan_out)
 
     def _stop(self, outcome: Outcome, why: str) -> None:
         self.stopping = self.stopping or (outcome, why)
@@ -138,6 +157,9 @@ class Scheduler:
         if not (task := self._machine.tasks.get(event.task)):
             return
         if task.is_running(event.serial) and isinstance(event, Succeeded):
+            task.earlier_rows = None
+            if event.rows:
+                self._machine.add_rows(task, event.rows)
             endings.succeed(self._machine, task, event.output, event.children, event.cost, event.note)
             self._queue.adopt(task, event.children)
         elif task.is_running(event.serial) and isinstance(event, Stopped):
@@ -214,7 +236,7 @@ class Scheduler:
         if not left or (goal and goal.status.finished):
             is_pilot = goal.status.is_pilot if goal else self._machine.pilots
             return (Outcome.PAUSED, Limit.PILOT) if is_pilot else (Outcome.FINISHED, "")
-        if any(task.runnable or task.status.state is State.RUNNING for task in left):
+        if any(task.runnable or task.rows_to_start or task.status.state is State.RUNNING for task in left):
             limit = Limit.STEP if self._options.single_pass else Limit.SAMPLE
             return self.stopping or (Outcome.PAUSED, "" if self.held else limit)
         cyclic = {task for cycle in graph.deadlocks(self._machine.shape, tasks) for task in cycle.tasks}

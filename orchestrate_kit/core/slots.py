@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.tree import Task
 
 # A lane is a set of attempts that share a limit. Its name is a parent's id, or one of these, which no id can be.
 _HERE, _CLUSTER = "/here", "/cluster"

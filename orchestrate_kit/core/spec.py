@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-MAX_TASKS = 1_000_000
+MAX_TASKS = 5_000_000  # rows included
+MAX_WRITTEN_TASKS = 1_000_000
 MAX_NESTING = 100
 MAX_TEXT_BYTES = 64 * 2**20
 

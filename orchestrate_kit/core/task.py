@@ -1,21 +1,29 @@
 """A task is a definition, which says what it is, and a status, which says how far it has come."""
 
 import hashlib
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import islice
 
-from msgspec import Struct, field
+from msgspec import field
 
-from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import CHECKER, COMBINE, WORK_KEYS, Spec
-from orchestrate_kit.core.wording import listing, suggest
+from orchestrate_kit.core.spec import WORK_KEYS, Spec
 
 
 def digest(*parts: object) -> str:
     """A short hash of values whose repr is exact: strings, numbers and containers of them."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
+
+
+def digest_with_list(first: object, items: Iterable[object]) -> str:
+    """`digest(first, list(items))`, without ever holding that list."""
+    state, rest, comma = hashlib.blake2b(f"({first!a}, [".encode(), digest_size=10), iter(items), ""
+    while some := list(islice(rest, 10_000)):
+        state.update(f"{comma}{ascii(some)[1:-1]}".encode())
+        comma = ", "
+    state.update(b"])")
+    return state.hexdigest()
 
 
 SCRIPTED, RECORDED = "scripted", "recorded"
@@ -30,8 +38,8 @@ class State(StrEnum):
     SKIPPED = "SKIPPED"
 
 
-_CLOSED = (State.COMPLETED, State.SKIPPED)
-_FINISHED = (State.READY, *_CLOSED)
+CLOSED = (State.COMPLETED, State.SKIPPED)
+FINISHED = (State.READY, *CLOSED)
 LEFT_OUT = "outside the pilot's sample"
 
 
@@ -188,6 +196,9 @@ class Result(Record, frozen=True):
     error: str = ""  # a failure inside it that its fan-out tolerated
 
 
+NO_RESULT = Result(digest("skipped"), origin="")  # that of a skipped task
+
+
 class Files(Record, frozen=True):
     """The files that are part of a result."""
 
@@ -245,12 +256,12 @@ class Status(Record, frozen=True):
 
     @property
     def finished(self) -> bool:
-        return self.state in _FINISHED
+        return self.state in FINISHED
 
     @property
     def closed(self) -> bool:
         """It is finished, and needs no accept."""
-        return self.state in _CLOSED
+        return self.state in CLOSED
 
     @property
     def skipped(self) -> bool:
@@ -268,148 +279,3 @@ class Status(Record, frozen=True):
     def failed(self) -> bool:
         """It failed and holds others up. A tolerated failure keeps its reason but is COMPLETED."""
         return self.state is State.BLOCKED and self.reason in FAILURES
-
-
-class Task(Struct, eq=False):
-    """A node of the live tree. Only the state machine changes it."""
-
-    id: str
-    definition: Definition
-    status: Status
-    parent: "Task | None" = None
-    children: "dict[str, Task]" = {}
-    pending: "dict[str, Task]" = {}  # children that are not closed
-    unmet: int = 0  # dependencies that do not yet let it start
-    inherits: "Task | None" = None  # the nearest ancestor that hands anything down
-
-    def __repr__(self) -> str:
-        return f"<Task {self.id}>"
-
-    @property
-    def spec(self) -> Spec:
-        return self.definition.spec
-
-    @property
-    def runnable(self) -> bool:
-        is_due = not self.unmet and self.status.state is State.QUEUED
-        return is_due and (self.parent is None or self.parent.status.waiting)
-
-    @property
-    def releases_dependents(self) -> bool:
-        state = self.status.state
-        return state in _FINISHED and (not self.definition.spec.gate or state in _CLOSED)
-
-    @property
-    def has_result(self) -> bool:
-        return self.status.result is not None and not self.status.result.error
-
-    @property
-    def owner(self) -> "Task":
-        """The task whose prompt, checks and names it uses: itself, or the one that it was added to."""
-        return self.parent.owner if self.definition.implied and self.parent else self
-
-    @property
-    def is_between_rounds(self) -> bool:
-        """Its rounds so far have completed, and it has yet to start another or has failed to."""
-        status = self.status
-        return bool(self.children) and self.definition.kind.has_rounds and not (status.waiting or status.finished)
-
-    @property
-    def version(self) -> str:
-        """Changes with each attempt, state and result, so that a click can say which of them the person saw."""
-        status = self.status
-        origin = status.result and status.result.origin
-        return digest(self.definition.stable_id, status.attempt, str(status.state), str(status.reason), origin)
-
-    def is_running(self, serial: int) -> bool:
-        return self.status.state is State.RUNNING and self.status.attempt == serial
-
-    @property
-    def is_stuck(self) -> bool:
-        """Whether its subtree holds a failure, and nothing that could still go on.
-
-        Tasks start roughly in order, so we look at the last ones first. While a fan-out runs, that answers at once.
-        """
-        failed, unfinished = False, [iter([self])]
-        while unfinished:
-            if (task := next(unfinished[-1], None)) is None:
-                unfinished.pop()
-                continue
-            unfinished.append(reversed(task.pending.values()))
-            status = task.status
-            if task.runnable or status.state is State.RUNNING or status.reason is Reason.QUESTION:
-                return False
-            if (status.waiting and not task.pending) or status.state is State.READY:
-                return False  # `settle` has yet to reach it
-            failed |= status.failed
-        return failed
-
-    def ancestors(self) -> "Iterator[Task]":
-        """From its parent outwards."""
-        task = self.parent
-        while task:
-            yield task
-            task = task.parent
-
-    def contributing_ancestors(self) -> "Iterator[Task]":
-        """The ancestors that hand anything down to it, from the nearest outwards. Passing over the others keeps a
-        function that spawns itself a thousand deep from taking quadratic time."""
-        task = self.inherits
-        while task:
-            yield task
-            task = task.inherits
-
-    @property
-    def hands_down(self) -> bool:
-        """Whether its descendants take anything from it: inputs, a goal, effects, a folder or a limit."""
-        definition, spec = self.definition, self.definition.spec
-        if definition.kind is not Kind.PYTHON or definition.needs or definition.reads or definition.subtasks:
-            return True
-        has_folder = any(one.spec.workspace or one.spec.tools for one in (self, *self.contributing_ancestors()))
-        return bool(has_folder or spec.produces or spec.concurrency)
-
-    def subtree(self) -> "Iterator[Task]":
-        """Itself and its descendants, each parent before its children."""
-        stack = [self]
-        while stack:
-            task = stack.pop()
-            yield task
-            stack += reversed(task.children.values())
-
-    @property
-    def source(self) -> "Task":
-        """The task whose result is this one's: itself, or as far down as `final_part` leads."""
-        task = self
-        while final := task.final_part:
-            task = final
-        return task
-
-    @property
-    def final_part(self) -> "Task | None":
-        """The task below it that gives its result, if one does: `combine`, the last round, or the last group."""
-        kind = self.definition.kind
-        if not kind.has_rounds:
-            return None if kind.has_rows else self.children.get(f"{self.id}/{COMBINE}")
-        last = self.children.get(f"{self.id}/{len(self.children)}")
-        return next(iter(last.children.values()), None) if last and kind is Kind.REDUCE else last
-
-    def parts(self) -> "list[Task]":
-        """The children that its result is assembled from, in order."""
-        children = (child for child in self.children.values() if child.definition.name != CHECKER)
-        return sorted(children, key=lambda child: child.definition.order)
-
-
-def find_task(tasks: Mapping[str, Task], name: str) -> Task:
-    """By its id, or by the end of its id if only one task has that."""
-    name = unicodedata.normalize("NFC", str(name))
-    if name in tasks:
-        return tasks[name]
-    matches = [task for task in tasks if task.endswith(f"/{name}")]
-    if len(matches) == 1:
-        return tasks[matches[0]]
-    if matches:
-        raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    parent = tasks.get(name.rpartition("/")[0])
-    near = [task.id for task in tasks.values() if task.parent is parent] or [task for task in tasks if "/" not in task]
-    hint = suggest(name, tasks) or f" The tasks are {listing(near, 8)}."
-    raise PlanError(f"There is no task `{name}`.{hint}")

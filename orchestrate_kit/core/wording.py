@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from itertools import islice
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -11,10 +12,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean `{by_folded[closest[0]]}`?" if closest else ""
 
 
-def listing(names: Iterable[str], most: int = 5) -> str:
-    names = list(names)
-    shown = ", ".join(f"`{name}`" for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+def listing(names: Iterable[str], most: int = 5, count: int | None = None) -> str:
+    """`count` saves going through very many names to find how many they are."""
+    names = list(names if count is None else islice(names, most))
+    shown, count = ", ".join(f"`{name}`" for name in names[:most]), count or len(names)
+    return f"{shown} and {count - most:,} more" if count > most else shown
 
 
 def first_few(lines: list[str], most: int, rest: str = "  and {:,} more") -> list[str]:

@@ -15,7 +15,8 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.task import Definition, Status, Task, find_task
+from orchestrate_kit.core.task import Definition, Status
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.written import Edit, apply, define, definitions_of, merged, written_tasks
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.recovery import Recovery
@@ -40,7 +41,7 @@ class CommandContext:
     model_client: Any
     replays: Replays
     discard: Callable[[str], None]  # gives up a task's attempt under way, if it has one
-    snapshot: Callable[[], Snapshot]
+    snapshot: "Callable[[TakeSnapshot], Snapshot]"
 
     @lazy
     def tools(self) -> RunContext:
@@ -48,7 +49,7 @@ class CommandContext:
 
     def task(self, name: str, seen: str | None = None) -> Task:
         """`seen` is the task's version as it was on a person's screen. It is refused if it has another one now."""
-        task = find_task(self.state.machine.tasks, name)
+        task = self.state.find(name)
         if seen not in (None, task.version):
             raise PlanError(f"Nothing was done, because `{task.id}` has changed since you saw it. Look at it again.")
         return task
@@ -153,6 +154,7 @@ class LookAtFile(Command[Stamp | None], frozen=True):
 class TakeSnapshot(Command[Snapshot], frozen=True):
     first: int = 0
     count: int | None = None  # by default, all the tasks from `first` on
+    with_all_tallies: bool = False  # also those of the rows that are not made
 
 
 class TakeRecovery(Command[Recovery], frozen=True):

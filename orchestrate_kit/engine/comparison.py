@@ -1,10 +1,10 @@
 """Two runs side by side. The journal is append-only, so the tree at the end of any run can be read back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import Task
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.loading import load_tree
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -18,6 +18,15 @@ class Comparison(Record, frozen=True):
     spent: list[float]  # by each run itself
 
 
+class _Held(Record, frozen=True, gc=False):
+    """A task's result at the end of one run."""
+
+    task: str
+    digest: str
+    output: int  # 0 if it has none, as when it was skipped
+    cost: float
+
+
 def compare(context: RunContext, before: int | None, after: int | None) -> Comparison:
     state, results, rows = context.state, context.results, []
     runs = _chosen(state, before, after)
@@ -25,22 +34,27 @@ def compare(context: RunContext, before: int | None, after: int | None) -> Compa
         raise PlanError(
             f"The plan was cleaned after run {state.plan.cleaned_after}, so only later runs can be compared."
         )
-    old, new = (_results_at(state, run) for run in runs)
+    old, worth, count = dict(_results_at(state, runs[0])), [0.0, 0.0], 0
+    worth[0] = sum(one.cost for one in old.values())
+    pairs: list[tuple[str, _Held | None, _Held | None]] = []
+    for stable_id, now in _results_at(state, runs[1]):
+        then, count = old.pop(stable_id, None), count + 1
+        worth[1] += now.cost
+        if not then or then.digest != now.digest:
+            pairs.append((now.task, then, now))
+    pairs += ((then.task, then, None) for then in old.values())
 
-    def value(task: Task | None) -> Any:
+    def value(held: _Held | None) -> Any:
         try:
-            return results.own(task) if task else None
+            return results.stored(held.output) if held and held.output else None
         except PlanError:  # its class is gone or has changed
-            return task.status.output.preview if task and task.status.output else None
+            return state.output(held.output).preview if held else None
 
-    for stable_id, task in (old | new).items():
-        pair = old.get(stable_id), new.get(stable_id)
-        if len({one.status.result.digest if one and one.status.result else None for one in pair}) > 1:
-            change = "changed" if all(pair) else "added" if stable_id in new else "removed"
-            rows.append((task.id, change, *map(value, pair), *(one.status.cost if one else None for one in pair)))
+    for task, *pair in pairs:
+        change = "changed" if all(pair) else "added" if pair[1] else "removed"
+        rows.append((task, change, *map(value, pair), *(one.cost if one else None for one in pair)))
     spent = dict(state.journal.query("SELECT run, sum(cost) FROM attempts GROUP BY run"))
-    worth = [sum(task.status.cost for task in tasks.values()) for tasks in (old, new)]
-    return Comparison(runs, rows, len(new | old), worth, [spent.get(run, 0) for run in runs])
+    return Comparison(runs, rows, count + len(old), worth, [spent.get(run, 0) for run in runs])
 
 
 def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int]:
@@ -57,11 +71,13 @@ def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int
     return (active if len(active) > 1 else ended)[-2:]
 
 
-def _results_at(state: PlanState, run: int) -> dict[str, Task]:
+def _results_at(state: PlanState, run: int) -> Iterator[tuple[str, _Held]]:
     """The tasks that have a result of their own, by stable id, so that a row that moved is matched with itself."""
     [(end,)] = state.journal.query(
         "SELECT max(seq) FROM journal WHERE kind = 'run' AND (data->>'number') = ?", str(run)
     )
-    tasks = load_tree(state.journal, end).in_order()
-    own = (task for task in tasks if not task.children and task.definition.kind.has_own_result)
-    return {task.definition.stable_id: task for task in own if task.has_result}
+    for task in load_tree(state.journal, end).every_task():
+        definition, status = task.definition, task.status
+        if status.result and task.has_result and not task.children and definition.kind.has_own_result:
+            output = status.output.record if status.output else 0
+            yield definition.stable_id, _Held(task.id, status.result.digest, output, status.cost)

@@ -1,50 +1,63 @@
-"""All that an export holds, read at one moment."""
+"""Writes the files of an export that come straight from the store, all at one moment."""
 
 import inspect
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import tee
+from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.snapshots import Snapshot
+from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.text import as_any_data
-from orchestrate_kit.store.selecting import select
+from orchestrate_kit.engine.values.writing import write_csv, write_lines, write_table
 
 _TRANSCRIPTS = "SELECT (data->>'serial')::BIGINT, task, blob FROM journal WHERE kind = 'attempt' AND blob NOTNULL"
+_FAILURES = """SELECT task, count(*) FROM attempts
+               WHERE status IN ('BLOCKED', 'TIMEOUT') AND reason IS DISTINCT FROM 'question' GROUP BY task"""
 
 
 class Contents(Record, frozen=True):
+    """What is needed to write the rest of an export."""
+
     snapshot: Snapshot
     document: Document  # with the ids of the models that its tiers stand for
     models_called: list[str]
     code: list[str]
-    attempts: Any  # a DataFrame
-    tables: dict[str, Any]  # each fan-out's DataFrame
-    records: dict[str, list[dict[str, Any]]]  # its transcripts, requests, results and decisions
+    decisions: list[dict[str, Any]]
+    failures: dict[str, int]  # how many of each task's attempts have failed
 
 
-def contents_of(context: RunContext, snapshot: Snapshot) -> Contents:
-    state, tasks = context.state, context.state.machine.in_order()
-    spoken = state.journal.query(f"{_TRANSCRIPTS} ORDER BY seq")
+def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Contents:
+    """Raises OSError."""
+    state, journal, tasks = context.state, context.state.journal, context.state.machine.in_order()
+    columns = [name for name, *_ in journal.query("DESCRIBE attempts")]
+    write_csv(folder / "attempts.csv", columns, journal.stream("FROM attempts"))
+    write_lines(
+        folder / "transcripts.jsonl",
+        ({"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in journal.stream(_TRANSCRIPTS)),
+    )
+    write_lines(folder / recorded.FILE, calls_made(state))
+    write_lines(folder / "results.jsonl", _results(context))
+    write_lines(folder / "decisions.jsonl", decisions := list(_decisions(context, tasks)))
+    for place, task in enumerate((one for one in tasks if one.definition.kind.has_rows and one.status.output), 1):
+        name = re.sub(r"\W+", "_", task.id)[:60]
+        write_table(folder / "tables" / f"{place}_{name}", context.results.of(task))
     return Contents(
         snapshot,
         state.document().model_copy(update={"models": state.plan.models | state.settings.models}),
-        [model for (model,) in state.journal.query("SELECT DISTINCT model FROM calls ORDER BY model")],
+        [model for (model,) in journal.query("SELECT DISTINCT model FROM calls ORDER BY model")],
         list(dict.fromkeys(_sources(context, tasks))),
-        select(state.journal.db, "FROM attempts"),
-        {one.id: context.results.of(one) for one in tasks if one.definition.kind.has_rows and one.status.output},
-        {
-            "transcripts": [{"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in spoken],
-            "requests": list(calls_made(state)),
-            "results": list(_results(context, tasks)),
-            "decisions": list(_decisions(context, tasks)),
-        },
+        decisions,
+        dict(journal.query(_FAILURES)),
     )
 
 
@@ -65,25 +78,28 @@ def _sources(context: RunContext, tasks: Iterable[Task]) -> Iterator[str]:
             )
 
 
-def _results(context: RunContext, tasks: Iterable[Task]) -> Iterator[dict[str, Any]]:
+def _results(context: RunContext) -> Iterator[dict[str, Any]]:
+    state = context.state
     made_by = dict(
-        context.state.journal.query(
+        state.journal.stream(
             """SELECT (data->>'$.verdict.output')::BIGINT, min((data->>'serial')::BIGINT) FROM journal
                WHERE kind = 'attempt' GROUP BY ALL"""
         )
     )
-    for task in tasks:
-        if (output := task.status.output) and task.has_result and task.definition.kind.has_own_result:
-            overridden = bool(context.state.override(task.definition))
-            yield {
-                "task": task.id,
-                "serial": made_by.get(output.record),
-                "overridden": overridden,
-                "source": "override" if overridden else output.source or ("unknown" if task.spec.prompt else None),
-                "is_scripted": output.is_scripted,
-                "is_pilot": task.status.is_pilot,
-                "result": as_any_data(context.results.own(task)),
-            }
+    own = (task for task in state.machine.every_task() if task.has_result and task.definition.kind.has_own_result)
+    listed, to_read = tee((task, task.status.output) for task in own if task.status.output)
+    values = context.results.of_records(output.record for _, output in to_read)
+    for (task, output), value in zip(listed, values, strict=True):
+        overridden = bool(state.override(task.definition))
+        yield {
+            "task": task.id,
+            "serial": made_by.get(output.record),
+            "overridden": overridden,
+            "source": "override" if overridden else output.source or ("unknown" if task.spec.prompt else None),
+            "is_scripted": output.is_scripted,
+            "is_pilot": task.status.is_pilot,
+            "result": as_any_data(value),
+        }
 
 
 def _decisions(context: RunContext, tasks: Iterable[Task]) -> Iterator[dict[str, Any]]:

@@ -8,8 +8,9 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import FAILURES, Reason, State, Task
+from orchestrate_kit.core.task import FAILURES, Reason, State
 from orchestrate_kit.core.transitions import Event
+from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
@@ -123,7 +124,7 @@ class Retry(_Decision[list[str]], frozen=True):
 
 
 def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
-    for task in root.subtree():
+    for task in with_every_row([root]):
         definition, status = task.definition, task.status
         discard(task.id)
         key = (
@@ -135,12 +136,14 @@ def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
             made_under = state.stored(status.output.record)[0].key if status.output else ""  # before a rename
             for one in filter(None, dict.fromkeys([key, made_under])):
                 state.void(task.id, one)
-        if status.attempt and (task.spec.prompt or task.spec.success):
+        if (definition.stable_id in state.tallies or status.attempt) and (task.spec.prompt or task.spec.success):
             state.resample(definition)
         if state.override(definition) or definition.stable_id in state.reuse.blocked:
             state.decide(definition, override=None)
     for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
         state.machine.reset(task)
+    for task in root.subtree():
+        task.earlier_rows = None
 
 
 class Override(_Decision[str | None], frozen=True):

@@ -5,6 +5,7 @@ we can see what would come after it. All that follows from such a task is then *
 work gave the same result again, and would run if not.
 """
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.events import Event, NeedsWork, Options, Prepare, Started
 from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind, Output, State, Status
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.costing import Costing
 from orchestrate_kit.engine.define.spawns import children_from
@@ -35,6 +38,7 @@ RUN, CHECK, MAYBE, REUSE, SKIP = "run", "check", "maybe", "reuse", "skip"
 UNKNOWN_ROWS = "with rows that are not known yet, and are not in the estimate"
 FROM_RECORD = "free, since its first request is on record"
 SAMPLE_PROMPTS = 3
+NEW_ROWS_PRICED = 1000  # roughly, in each fan-out
 
 
 class Step(NamedTuple):
@@ -45,23 +49,32 @@ class Step(NamedTuple):
     measured: bool = False
 
 
+_REUSED, _OUTSIDE = Step(REUSE), Step(SKIP, "outside the sample")
+
+
 class DryRun(Record, frozen=True):
     steps: dict[str, Step]
-    groups: dict[str, str]  # what each task is listed under: its fan-out, or else itself
+    groups: dict[str, str]  # the fan-out that a task is listed under
     left: float | None  # of the budget, in dollars
     unchecked: dict[str, str]
     unpriced: list[str]
     prompts: dict[str, str]
     requests: dict[str, FirstRequest]
     unconfined: list[str]  # the agents that would run with `shell` and no sandbox
+    extrapolated: list[str]  # the fan-outs of whose new rows only some were looked at
 
 
 def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options: Options) -> DryRun:
     context = context_for(PlanState(real.journal.for_dry_run()), namespace, client)
-    (driver := _Driver(context)).drive(options)
-    tasks, cap = context.state.machine.in_order(), real.budget.usd
-    steps = {task.id: step for task in tasks if (step := driver.step_of(task))}
-    groups = {task.id: fan_outs.peer_group(task.definition)[0] for task in tasks}
+    for task in (task for task in real.machine.tasks.values() if task.earlier_rows):
+        context.state.machine.tasks[task.id].earlier_rows = task.earlier_rows
+    (driver := _Driver(context)).drive(options.resolved(context.state.find))
+    steps, groups, cap = dict[str, Step](), dict[str, str](), real.budget.usd
+    for task in context.state.machine.every_task():
+        if step := driver.step_of(task):
+            steps[task.id] = step
+        if step and step.action != REUSE and task.definition.row:
+            groups[task.id] = sys.intern(fan_outs.peer_group(task.definition)[0])
     left = None if cap is None else cap - real.ledger.spent.usd
     return DryRun(
         steps,
@@ -72,6 +85,7 @@ def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options:
         driver.prompts,
         driver.requests,
         list(dict.fromkeys(groups.get(task, task) for task in driver.unconfined)),
+        list(driver.extrapolated),
     )
 
 
@@ -82,7 +96,9 @@ class _Driver:
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
         self.unconfined: list[str] = []
+        self.extrapolated: dict[str, None] = {}
         self._steps: dict[str, Step] = {}
+        self._sample: int | None = None
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
         self._own_doubts: dict[str, str] = {}  # so may what it hands down to its children
@@ -94,7 +110,10 @@ class _Driver:
     def drive(self, options: Options) -> None:
         scheduler = Scheduler(self._machine, self._state.ledger)
         news: list[Event] = [Started(0, replace(options, keep_going=True), concurrency=1)]
+        self._sample = options.sample
         while (instructions := scheduler.handle(news)) or self._open_gates() or self._doubt_lookups():
+            if self._machine.large and len(self._machine.changes.moves) > 1000:
+                self._state.commit()  # which writes nothing here, but packs the rows that have finished
             news = [event for one in instructions if isinstance(one, Prepare) for event in self._prepare(one)]
 
     def _open_gates(self) -> bool:
@@ -124,7 +143,9 @@ class _Driver:
         if step or (task.definition.kind.holds_tasks and (task.children or status.output)):
             return step
         if status.output or status.finished:
-            return Step(REUSE)
+            return _REUSED
+        if task.runnable and fan_outs.row_outside_sample(task, self._machine.tasks, self._sample):
+            return _OUTSIDE
         if status.reason:
             return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")
         return Step(SKIP, "held up, under way or not asked for")
@@ -179,7 +200,7 @@ class _Driver:
                 self._cast_doubt(task, doubt)  # it may be skipped, or take another number of rounds
             return due.end_at_once(found, 0)
         if not instruction.may_work:
-            self._steps[task.id] = Step(SKIP, "outside the sample")
+            self._steps[task.id] = _OUTSIDE
             return [NeedsWork(task.id)]
         if found is None:
             is_free = not doubt and self._is_recorded(due)
@@ -227,7 +248,21 @@ class _Driver:
                 Table([]).stored() if has_rows else f"[the result of {task.id}]", due.context.names.codec
             )
             output = state.add_output(task.id, OutputRecord("", made.value.codec, made.digest, ""), made.value)
+            self._extrapolate(task, step, output)
         return due.end_at_once(Resolved(Ending.DONE, output, children=children), 0)
+
+    def _extrapolate(self, task: Task, step: Step, output: Output) -> None:
+        """In a large fan-out, a row that has never run stands for the next few such rows, unless they may differ from
+        it in more than their size."""
+        rows = task.parent and task.parent.rows
+        if not (rows and task.parent) or self._sample or task.spec.when or self._state.settings.recorded:
+            return
+        first, status = task.definition.order + 1, Status(State.COMPLETED, output=output)
+        for place in range(first, min(first + rows.count // NEW_ROWS_PRICED, rows.count)):
+            if rows.form[place] == UNMADE and rows.stable_ids[place] not in self._state.tallies:
+                rows.pack(place, status, 0)
+                self._steps[rows.id_of(place)] = step
+                self.extrapolated |= {task.parent.id: None} if step.high else {}
 
     def _sample_prompt(self, due: DueTask) -> None:
         """One for each fan-out or task. The last place is kept for a fan-out, since that is where the money goes."""

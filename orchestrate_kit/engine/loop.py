@@ -16,7 +16,7 @@ from orchestrate_kit.core.errors import MissingName
 from orchestrate_kit.core.events import Event, Instruction
 from orchestrate_kit.core.ledger import Call
 from orchestrate_kit.core.scheduler import Scheduler
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.attempt import Attempt
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier

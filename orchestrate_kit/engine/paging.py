@@ -7,8 +7,8 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import Task
-from orchestrate_kit.engine.kinds.frames import frame_of
+from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.engine.values.text import COST_COLUMN, as_text
 
@@ -32,9 +32,9 @@ def page_of(task: Task, results: Results, page: int) -> ResultPage:
     if task.definition.kind.has_rows and (output := task.status.output):  # only this page's rows are read
         table = results.table(output.record)
         page, pages, rows = _bounds(page, len(table.names), ROWS)
-        shown = (task.children[f"{task.id}/{name}"] for name in table.names[rows])
+        shown = rows_of(task, part := table.part(rows), rows.start)
         values = {row.definition.name: results.of(row) for row in shown if row.has_result}
-        frame = frame_of(task, table.part(rows), values, results.state).round({COST_COLUMN: 6})
+        frame = frame_of(task, part, values, results.state, rows.start).round({COST_COLUMN: 6})
         return _table(frame, table.names[rows], page, pages, len(table.names))
     value, pandas = results.of(task), if_imported("pandas")
     if pandas and isinstance(value, pandas.DataFrame):

@@ -6,19 +6,21 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Document, Model, Spec
-from orchestrate_kit.engine.commands import Command, CommandContext
+from orchestrate_kit.core.tree import task_or_row
+from orchestrate_kit.engine.commands import Command, CommandContext, TakeSnapshot
 from orchestrate_kit.engine.comparison import Comparison, compare
-from orchestrate_kit.engine.contents import Contents, contents_of
+from orchestrate_kit.engine.contents import Contents, write_contents
 from orchestrate_kit.engine.define.notebook_names import missing_names, names_used
 from orchestrate_kit.engine.dry_run import DryRun, dry_run
 from orchestrate_kit.engine.history import History, history_of, result_text
 from orchestrate_kit.engine.paging import ResultPage, page_of
 from orchestrate_kit.engine.reuse.staleness import stale_tasks
-from orchestrate_kit.engine.snapshots import TaskState, tree_from
+from orchestrate_kit.engine.snapshots import TaskState, states_of, tree_from
 from orchestrate_kit.engine.state.calls_made import latest_call
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.work import workspaces
+from orchestrate_kit.store.records import Tally
 
 
 class NoResult(PlanError):
@@ -31,9 +33,9 @@ class ReadResult(Command[tuple[Any, str | None]], frozen=True):
     task: str
 
     def carry_out(self, context: CommandContext) -> tuple[Any, str | None]:
-        task = context.task(self.task)
+        task = task_or_row(context.state.machine.tasks, self.task) or context.task(self.task)
         if not task.has_result and not (task.definition.kind.has_rows and task.status.output):
-            raise NoResult(task.id)
+            raise NoResult(context.task(task.id).id)
         return context.tools.results.of(task), task.id if task.status.is_pilot else None
 
 
@@ -50,7 +52,30 @@ class HasTask(Command[bool], frozen=True):
     id: str
 
     def carry_out(self, context: CommandContext) -> bool:
-        return self.id in context.state.machine.tasks
+        return task_or_row(context.state.machine.tasks, self.id) is not None
+
+
+class FindTask(Command[str], frozen=True):
+    """The full id for a name. That task is in the snapshots that follow, even if it is a row of a large fan-out."""
+
+    name: str
+
+    def carry_out(self, context: CommandContext) -> str:
+        return context.task(self.name).id
+
+
+class ReadRows(Command[tuple[list[TaskState], dict[str, Tally]]], frozen=True):
+    """Some rows of a large fan-out, with their tallies. There are none if it no longer has the rows of that table."""
+
+    fan_out: str
+    table: int
+    places: list[int]
+
+    def carry_out(self, context: CommandContext) -> tuple[list[TaskState], dict[str, Tally]]:
+        state, task = context.state, context.state.machine.large.get(self.fan_out)
+        is_there = task and task.rows and task.rows.table == self.table
+        rows = list(state.whole_rows(task, self.places)) if task and is_there else []
+        return states_of(rows), {row.definition.stable_id: state.tally(row.definition.stable_id) for row in rows}
 
 
 class FindFolder(Command[Path | None], frozen=True):
@@ -148,9 +173,7 @@ class RunDry(Command[DryRun], frozen=True):
     options: Options
 
     def carry_out(self, context: CommandContext) -> DryRun:
-        return dry_run(
-            context.state, context.namespace, context.model_client, self.options.resolved(context.state.machine.tasks)
-        )
+        return dry_run(context.state, context.namespace, context.model_client, self.options)
 
 
 class Compare(Command[Comparison], frozen=True):
@@ -162,8 +185,9 @@ class Compare(Command[Comparison], frozen=True):
         return compare(context.tools, self.before, self.after)
 
 
-class ReadContents(Command[Contents], frozen=True):
+class WriteContents(Command[Contents], frozen=True):
     reads_journal = True
+    folder: Path
 
     def carry_out(self, context: CommandContext) -> Contents:
-        return contents_of(context.tools, context.snapshot())
+        return write_contents(context.tools, context.snapshot(TakeSnapshot(with_all_tallies=True)), self.folder)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from orchestrate_kit.core import endings
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Reason, State, Task
+from orchestrate_kit.core.task import Reason, State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord

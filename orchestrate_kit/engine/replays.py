@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrate_kit.core.task import Reason, State, Task
+from orchestrate_kit.core.task import Reason, State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import Decisions
 

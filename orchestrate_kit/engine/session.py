@@ -55,6 +55,7 @@ T = TypeVar("T")
 
 _sessions: WeakValueDictionary[Path, "Session"] = WeakValueDictionary()
 _registering = threading.Lock()
+_WHOLE = TakeSnapshot()
 
 
 class Watcher(Protocol):
@@ -138,8 +139,8 @@ class Session:
                 return on_engine(lambda: self._define(act))
             case _ if command.needs_store_alone:
                 return on_engine(lambda: self._use_alone(act))
-            case TakeSnapshot(first, count):
-                act = partial(self._snapshot, page=slice(first, None if count is None else first + count))
+            case TakeSnapshot():
+                act = partial(self._snapshot, asked=command)
             case TakeRecovery(peek):
                 act = partial(self._take_recovery, peek)
             case Start(options):
@@ -157,7 +158,7 @@ class Session:
         discard, replays = self._loop.discard if self._loop else lambda task: None, sender.replays or self.replays
         reply = command.carry_out(
             CommandContext(
-                state, sender.namespace, sender.model_client, replays, discard, lambda: self._snapshot(state)
+                state, sender.namespace, sender.model_client, replays, discard, partial(self._snapshot, state)
             )
         )
         if receipt:
@@ -276,7 +277,7 @@ class Session:
             cursor.close()
             on_engine(lambda: self._use(lambda _: self._cursors.remove(cursor)))
 
-    def _snapshot(self, state: PlanState, page: slice = slice(None), has_ended: bool = False) -> Snapshot:
+    def _snapshot(self, state: PlanState, asked: TakeSnapshot = _WHOLE, has_ended: bool = False) -> Snapshot:
         machine, loop, activity = state.machine, None if has_ended else self._loop, None
         if loop:
             now, scheduler, live = time.monotonic(), loop.scheduler, {}
@@ -288,16 +289,16 @@ class Session:
             activity = Activity(
                 loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
-        tasks, tallies = states_of(machine.in_order()[page]), state.tallies
-        if len(tasks) < len(machine.tasks):
-            tallies = {one.definition.stable_id: state.tally(one.definition.stable_id) for one in tasks}
-        totals = (dict(tallies), state.budget, state.ledger.copy(), activity, None if loop else self._ended)
+        tasks = states_of(machine.in_order()[asked.first :][: asked.count]) if asked.count != 0 else []
+        ids = state.tallies if asked.with_all_tallies else (one.definition.stable_id for one in tasks)
+        tallies = {one: state.tallies[one] for one in ids if one in state.tallies}
+        totals = (tallies, state.budget, state.ledger.copy(), activity, None if loop else self._ended)
         return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self._unmet_options, self._failure)
 
     # Runs
 
     def _start(self, asked: Options | None, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
-        options = (asked or self._unmet_options).resolved(state.machine.tasks)
+        options = (asked or self._unmet_options).resolved(state.find)
         if self._loop and not self._loop.scheduler.stopping:
             raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
         if self._loop:

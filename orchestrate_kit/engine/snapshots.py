@@ -6,8 +6,10 @@ from orchestrate_kit.core.attempt import Outcome, Transcript
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Ledger
 from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.rows import Rows
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Definition, Status, Task
+from orchestrate_kit.core.task import Definition, Status
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.store.records import Tally
 
 
@@ -15,6 +17,7 @@ class TaskState(Record, frozen=True):
     definition: Definition
     status: Status
     unmet: int  # dependencies that do not yet let it start
+    rows: Rows | None = None
 
 
 class Live(Record, frozen=True):
@@ -50,7 +53,8 @@ class Ended(Record, frozen=True):
 
 
 class Snapshot(Record, frozen=True):
-    """One page of the tasks, each parent before its children, with the totals of the whole plan."""
+    """One page of the tasks, each parent before its children, with the totals of the whole plan. Rows that are not made
+    are not among the tasks."""
 
     tasks: list[TaskState]
     total: int  # the number of tasks on all pages
@@ -65,7 +69,7 @@ class Snapshot(Record, frozen=True):
 
 
 def states_of(tasks: Iterable[Task]) -> list[TaskState]:
-    return [TaskState(task.definition, task.status, task.unmet) for task in tasks]
+    return [TaskState(task.definition, task.status, task.unmet, task.rows and task.rows.copy()) for task in tasks]
 
 
 def tree_from(states: Iterable[TaskState]) -> dict[str, Task]:
@@ -74,6 +78,7 @@ def tree_from(states: Iterable[TaskState]) -> dict[str, Task]:
     for one in states:
         parent = tasks.get(one.definition.parent or "")
         task = tasks[one.definition.id] = Task(one.definition.id, one.definition, one.status, parent, {}, {}, one.unmet)
+        task.rows = one.rows
         if parent:
             parent.children[task.id] = task
             if not one.status.closed:

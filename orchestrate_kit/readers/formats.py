@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import MAX_TASKS, MAX_TEXT_BYTES
+from orchestrate_kit.core.spec import MAX_TEXT_BYTES, MAX_WRITTEN_TASKS
 from orchestrate_kit.core.wording import first_few, suggest
 from orchestrate_kit.readers import (
     beads,
@@ -66,11 +66,11 @@ def read(
 
 def _refuse_too_many(text: str) -> None:
     """Raises PlanError if a quick count finds too many tasks. Parsing a text with so many would be slow."""
-    if text.count("\n") >= MAX_TASKS:
+    if text.count("\n") >= MAX_WRITTEN_TASKS:
         margin = re.search(r"^tasks:\s*?\n( +)\S", text, re.MULTILINE)
         task = rf"\n{margin[1]}[^\s#]" if margin else r'(?m)^(?:[ \t]*+[-*] \[[ xX]\]|#+ Task |\{"id")'
-        if sum(1 for _ in re.finditer(task, text)) > MAX_TASKS:
-            raise PlanError(f"The plan is over the limit of {MAX_TASKS:,} tasks.")
+        if sum(1 for _ in re.finditer(task, text)) > MAX_WRITTEN_TASKS:
+            raise PlanError(f"The plan is over the limit of {MAX_WRITTEN_TASKS:,} tasks.")
 
 
 def _recognise(text: str) -> str:

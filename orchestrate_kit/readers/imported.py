@@ -9,12 +9,12 @@ import networkx as nx
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import MAX_NESTING, MAX_TASKS, Spec
+from orchestrate_kit.core.spec import MAX_NESTING, MAX_WRITTEN_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Kind
 from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.readers.limits import too_deep
 
-MAX_DEPENDENCIES = 2 * MAX_TASKS
+MAX_DEPENDENCIES = 2 * MAX_WRITTEN_TASKS
 MOST_SECOND_LOOKS = 300
 PARENT_CHARACTERS = 4000  # how much of a parent's text goes into the prompt of each task below it
 

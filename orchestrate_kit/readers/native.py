@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import (
     MAX_NESTING,
-    MAX_TASKS,
     MAX_TEXT_BYTES,
+    MAX_WRITTEN_TASKS,
     REPEAT,
     REQUEST_KEYS,
     WORK_KEYS,
@@ -35,7 +35,7 @@ from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 
 M = TypeVar("M", bound=BaseModel)
 
-MAX_VALUES = 20 * MAX_TASKS
+MAX_VALUES = 20 * MAX_WRITTEN_TASKS
 _PROSE = (*WORK_TEXTS, "system", "success", "context", "when", "until")
 _NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "repeat", "when", "until", "reduce", "done")
 _ONLY_WITH = {
@@ -144,9 +144,9 @@ def _check_size(data: Mapping[str, Any]) -> None:
         return sizes[id(value)]
 
     tasks, values, _ = size(dict(data), 0)
-    if tasks > MAX_TASKS or values > MAX_VALUES:
+    if tasks > MAX_WRITTEN_TASKS or values > MAX_VALUES:
         raise PlanError(
-            f"The plan is over the limit of {MAX_TASKS:,} tasks or {MAX_VALUES:,} values, counting aliases."
+            f"The plan is over the limit of {MAX_WRITTEN_TASKS:,} tasks or {MAX_VALUES:,} values, counting aliases."
         )
 
 

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import networkx as nx
 
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
+from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Reason, Task
+from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import (
     counted,
     first_few,
@@ -133,7 +136,7 @@ def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[st
         *what_is_left(overview),
         next_step(overview, overview.outcome),
     ]
-    if stale and not overview.unfinished and not overview.left_out:
+    if stale and not overview.unfinished and not overview.is_pilot:
         lines.append("Bring the plan up to date with `%plan run`.")
     return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
 
@@ -189,9 +192,11 @@ def what_is_left(overview: Overview) -> list[str]:
     urgency = list(DisplayStatus).index
     left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
     unstarted = {task.id: None for task in left if task.runnable and not overview.cause(task)}
-    if len(unstarted) > MOST_UNSTARTED:
+    unmade = {rows: rows.to_start for rows in overview.large.values() if rows.to_start}
+    if len(unstarted) > MOST_UNSTARTED or unmade:
         left = [task for task in left if task.id not in unstarted]
-        lines.append(f"Not started: {listing(unstarted, MOST_UNSTARTED)}.")
+        ids = chain(unstarted, *(map(rows.id_of, rows.where(UNMADE)) for rows in unmade))
+        lines.append(f"Not started: {listing(ids, MOST_UNSTARTED, len(unstarted) + sum(unmade.values()))}.")
     left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.statuses[task.id]))
     width = max((len(task.id) for task in left[:MOST_LISTED]), default=0)
     for task in left[:MOST_LISTED]:
@@ -211,7 +216,7 @@ def next_step(overview: Overview, outcome: Outcome | None) -> str:
             else "Use `%plan wait` or `%plan pause`."
         )
     if not overview.unfinished:
-        return "Run all the rest with `%plan run`." if overview.left_out else ""
+        return "Run all the rest with `%plan run`." if overview.is_pilot else ""
     failed = [task for task in overview.unfinished if task.status.failed]
     asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
     steps = [remedy(overview, task) for task in (*asking[:1], *overview.gates[:1], *failed[:1])]
@@ -246,7 +251,7 @@ def runner_lines(overview: Overview) -> list[str]:
 
 def caveats(overview: Overview) -> list[str]:
     """The reasons why results may not be reported as they are."""
-    count, pilots = overview.scripted, overview.left_out and overview.tasks.values()
+    count, pilots = overview.scripted, overview.is_pilot and overview.tasks.values()
     lines = [f"{counted(count, 'result')} {'are' if count > 1 else 'is'} scripted, and from no model."] if count else []
     if tasks := [task.id for task in pilots or () if task.status.is_pilot and task.has_result and not task.parent]:
         lines.append(f"Only a pilot, made from a sample of the rows: {listing(tasks)}.")

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrate_kit.core import fan_outs, graph
-from orchestrate_kit.core.task import Definition, Task
+from orchestrate_kit.core.rows import MADE, UNMADE, Rows
+from orchestrate_kit.core.task import Definition
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.reports.overview import DisplayStatus, Overview, is_unit
 from orchestrate_kit.store.records import Tally
 
@@ -62,5 +64,17 @@ def forecast(overview: Overview, concurrency: int) -> Forecast:
             seconds[task.id] = max(0.0, expected - (live[task.id].seconds if task.id in live else 0.0))
             if usd is not None and (typical or task.spec.prompt or task.definition.kind.is_template):
                 usd = usd + typical[0] if typical else None
+    in_rows = 0.0
+    for fan_out, rows in overview.large.items():
+        typical = experience.typical(rows.like)
+        each = rows.seconds / rows.timed if rows.timed else typical[1] if typical else graph.estimate(rows.like)
+        in_rows += each * fan_out.rows_to_start
+        if usd is not None and fan_out.rows_to_start and (typical or rows.like.spec.prompt):
+            usd = usd + _mean_cost(rows, typical[0]) * fan_out.rows_to_start if typical else None
     critical = sum(seconds.get(task, 0.0) for task in overview.shape.schedule.critical_path)
-    return Forecast(max(critical, sum(seconds.values()) / concurrency, *seconds.values()), usd)
+    return Forecast(max(critical, (sum(seconds.values()) + in_rows) / concurrency, *seconds.values()), usd)
+
+
+def _mean_cost(rows: Rows, otherwise: float) -> float:
+    packed = rows.count - rows.counts[UNMADE] - rows.counts[MADE]
+    return sum(rows.cost) / packed if packed else otherwise

@@ -3,13 +3,14 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.wording import counted, printable, shorten
 from orchestrate_kit.engine.contents import Contents
 from orchestrate_kit.models.prices import PRICES_DATE
@@ -23,8 +24,8 @@ _NOT_SETTINGS = ("model", "messages", "system", "tools", "cache_control", "respo
 Line = dict[str, Any]
 
 
-def describe(contents: Contents, overview: Overview) -> str:
-    calls = contents.records["requests"]
+def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterator[Line]]) -> str:
+    """`calls` reads the lines of requests.jsonl, which may be too many to hold."""
     caveats = [f"**{line} Do not report such results.**" for line in explain.caveats(overview)]
     parts = [
         f"# {overview.name}",
@@ -35,8 +36,8 @@ def describe(contents: Contents, overview: Overview) -> str:
         f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "
         "genai-prices.",
         "To run it again with no key, add `recorded: THIS FOLDER` to plan.yaml and use `run --offline`.",
-        *_models(calls),
-        *_steps(contents, overview),
+        *_models(calls()),
+        *_steps(contents, overview, calls()),
     ]
     return printable("\n\n".join(parts))
 
@@ -51,83 +52,84 @@ def _fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
-def _models(calls: list[Line]) -> Iterator[str]:
-    alike: dict[tuple[str, ...], list[Line]] = {}
-    for call in (call for call in calls if call["reply"]):
+@dataclass
+class _Replies:
+    first: str
+    last: str = ""
+    count: int = 0
+    in_results: int = 0
+
+
+def _models(calls: Iterable[Line]) -> Iterator[str]:
+    alike, unanswered = dict[tuple[str, ...], _Replies](), 0
+    for call in calls:
+        if not call["reply"]:
+            unanswered += 1
+            continue
         source = call["source"] + ", scripted" * (call["is_scripted"] and call["source"] != "scripted")
-        where = f"{source} ({call['url']})" if call["url"] else source
-        alike.setdefault((call["request"]["model"], call["model"] or "", where), []).append(call)
+        where, time = f"{source} ({call['url']})" if call["url"] else source, call["time"][:16]
+        same = alike.setdefault((call["request"]["model"], call["model"] or "", where), _Replies(time))
+        same.last, same.count, same.in_results = time, same.count + 1, same.in_results + bool(call["result_of"])
     if alike:
         yield "## Models"
         yield _table(
             ["Asked for", "Answered as", "Source", "Replies", "In the results", "First (UTC)", "Last"],
-            (
-                [
-                    *names,
-                    len(same),
-                    sum(bool(one["result_of"]) for one in same),
-                    same[0]["time"][:16],
-                    same[-1]["time"][:16],
-                ]
-                for names, same in alike.items()
-            ),
+            ([*names, same.count, same.in_results, same.first, same.last] for names, same in alike.items()),
         )
-        unanswered = len(calls) - sum(map(len, alike.values()))
         others = "Replies that are not in the results are the judge's, failed, or were replaced."
         yield f"{others} {counted(unanswered, 'call')} got no reply."
 
 
-def _steps(contents: Contents, overview: Overview) -> Iterator[str]:
-    steps: dict[str, list[Task]] = {}
-    for task in (task for task in overview.tasks.values() if task.definition.kind is Kind.AGENT):
+@dataclass
+class _Step:
+    """An agent task, together with its counterparts in other rows."""
+
+    prompt: str
+    counts: Counter[str] = field(default_factory=Counter)
+    settings: Counter[tuple[str, str]] = field(default_factory=Counter)  # of the first request of each result
+    first_request: Line | None = None
+
+
+def _steps(contents: Contents, overview: Overview, calls: Iterable[Line]) -> Iterator[str]:
+    steps, by_task = dict[str, _Step](), dict[str, _Step]()
+    said = Counter((line["task"], key) for line in contents.decisions for key in line)
+    has_agents = any(task.definition.kind is Kind.AGENT for task in overview.tasks.values())
+    for task in (task for task in overview.every_task() if task.definition.kind is Kind.AGENT) if has_agents else ():
         fan_out, inside = fan_outs.peer_group(task.definition)
-        steps.setdefault(fan_outs.without_row_names(fan_out, task, overview.tasks) + inside, []).append(task)
-    calls, decisions = (
-        _by_task(contents.records["requests"], "result_of"),
-        _by_task(contents.records["decisions"], "task"),
-    )
-    failures = (
-        contents.attempts.query("status in ('BLOCKED', 'TIMEOUT') and reason != 'question'").groupby("task").size()
-    )
-    for name, tasks in list(steps.items())[:MOST_STEPS]:
-        said = Counter(key for task in tasks for line in decisions.get(task.id, ()) for key in line)
+        name = fan_outs.without_row_names(fan_out, task.parent or task, overview.tasks) + inside
+        by_task[task.id] = step = steps.get(name) or steps.setdefault(name, _Step(task.spec.prompt or ""))
         counts = {
-            "Tasks": len(tasks),
-            "With a result": sum(task.has_result and not task.status.skipped for task in tasks),
-            "Skipped": sum(task.status.skipped for task in tasks),
-            "Failed": sum(
-                task.status.failed or bool(task.status.result and task.status.result.error) for task in tasks
-            ),
-            "Failed attempts": sum(failures.get(task.id, 0) for task in tasks),
-            "Tried more than once": sum(overview.tally(task).attempts > 1 for task in tasks),
-            "Overridden by a person": said["override"],
-            "Rejections": said["rejection"],
-            "Answers": said["answer"],
+            "Tasks": 1,
+            "With a result": task.has_result and not task.status.skipped,
+            "Skipped": task.status.skipped,
+            "Failed": task.status.failed or bool(task.status.result and task.status.result.error),
+            "Failed attempts": contents.failures.get(task.id, 0),
+            "Tried more than once": overview.tally(task).attempts > 1,
+            "Overridden by a person": said[task.id, "override"],
+            "Rejections": said[task.id, "rejection"],
+            "Answers": said[task.id, "answer"],
         }
-        yield from (f"## Task {json.dumps(name, ensure_ascii=False)}", _table(counts, [counts.values()]))
-        yield from _requests([calls[task.id][0]["request"] for task in tasks if task.id in calls], tasks[0])
+        step.counts.update({label: int(count) for label, count in counts.items()})
+    for call in calls:
+        if its := by_task.pop(call["result_of"], None):
+            request = call["request"]
+            its.first_request = its.first_request or request
+            its.settings[request["model"], shorten(json.dumps(dict(_settings(request))), 300)] += 1
+    for name, step in list(steps.items())[:MOST_STEPS]:
+        yield from (f"## Task {json.dumps(name, ensure_ascii=False)}", _table(step.counts, [step.counts.values()]))
+        yield from _requests(step)
     if len(steps) > MOST_STEPS:
         yield f"{counted(len(steps) - MOST_STEPS, 'more task')} with prompts are in plan.yaml and requests.jsonl."
 
 
-def _by_task(lines: list[Line], key: str) -> dict[str, list[Line]]:
-    found: dict[str, list[Line]] = {}
-    for line in lines:
-        found.setdefault(line[key], []).append(line)
-    return found
-
-
-def _requests(first_requests: list[Line], example: Task) -> Iterator[str]:
-    yield from ("Its prompt, as written:", _fenced(example.spec.prompt or ""))
-    settings = Counter(
-        (request["model"], shorten(json.dumps(dict(_settings(request))), 300)) for request in first_requests
-    )
-    if settings:
+def _requests(step: _Step) -> Iterator[str]:
+    yield from ("Its prompt, as written:", _fenced(step.prompt))
+    if step.first_request:
         yield _table(
             ["Model", "Settings (any other was the API's default)", "Results"],
-            ((*key, n) for key, n in settings.most_common(20)),
+            ((*key, n) for key, n in step.settings.most_common(20)),
         )
-        yield from ("The first request that made a result:", _fenced(as_readable(first_requests[0], LONGEST_TEXT)))
+        yield from ("The first request that made a result:", _fenced(as_readable(step.first_request, LONGEST_TEXT)))
 
 
 def _settings(request: Line) -> Iterator[tuple[str, Any]]:

@@ -1,15 +1,18 @@
 """Works out, from a snapshot of a plan, each task's display status and the reason for it."""
 
+import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.task import Reason, State, Task
+from orchestrate_kit.core.rows import MADE, UNMADE, Rows
+from orchestrate_kit.core.task import Reason, State
+from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import counted, listing, shorten
-from orchestrate_kit.engine.snapshots import Snapshot, tree_from
+from orchestrate_kit.engine.snapshots import Snapshot, TaskState, tree_from
 from orchestrate_kit.store.records import NO_TALLY, Tally
 
 
@@ -52,6 +55,45 @@ class Overview:
                 marked.stale[task] = reasons.get(task) or f"it is made from `{source}`, which is stale"
         return marked
 
+    def with_rows(self, states: Iterable[TaskState], tallies: Mapping[str, Tally]) -> "Overview":
+        """The same, with these rows of large fan-outs among its `tasks`, although not among their parents' children."""
+        other, rows = copy.copy(self), tree_from(states)
+        for row in rows.values():
+            row.parent = self.tasks[row.definition.parent or ""]
+        other.tasks, other.tallies = self.tasks | rows, {**self.tallies, **tallies}
+        other.statuses = self.statuses | {row.id: self._status_of(row) for row in rows.values()}
+        return other
+
+    def every_task(self) -> Iterator[Task]:
+        """Unlike `tasks`, this has the rows that are not made."""
+        return with_every_row(task for task in self.tasks.values() if not task.parent)
+
+    @cached_property
+    def large(self) -> dict[Task, Rows]:
+        return {task: task.rows for task in self.tasks.values() if task.rows}
+
+    def status_of_form(self, fan_out: Task, form: int) -> DisplayStatus:
+        """That of the rows which have this form, and are not made."""
+        if form == UNMADE:
+            return DisplayStatus.QUEUED
+        if fan_out.id in self.stale:
+            return DisplayStatus.STALE
+        return DisplayStatus(self.large[fan_out].forms[form].state.lower())
+
+    def counts_of_rows(self, fan_out: Task) -> Counter[DisplayStatus]:
+        """For the rows that are not made."""
+        counts: Counter[DisplayStatus] = Counter()
+        for form, count in fan_out.rows.counts.items() if fan_out.rows else ():
+            if form != MADE:
+                counts[self.status_of_form(fan_out, form)] += count
+        return counts
+
+    def own_cost(self, task: Task) -> float:
+        """What it has cost, with its rows that are not made but without its children."""
+        if not (rows := task.rows) or not self.ledger.spent.usd:
+            return self.tally(task).cost
+        return max(0.0, sum(rows.spent) - sum(rows.spent[row.definition.order] for row in task.children.values()))
+
     @property
     def outcome(self) -> Outcome | None:
         """How the plan stands now, which after a decision or an edit is not how its last run ended. It is None if
@@ -59,7 +101,7 @@ class Overview:
         if self.activity:
             return Outcome.RUNNING
         if not self.unfinished:
-            return Outcome.PAUSED if self.left_out else Outcome.FINISHED
+            return Outcome.PAUSED if self.is_pilot else Outcome.FINISHED
         if self.ended and not self.ended.is_outdated and self.ended.outcome is not Outcome.FINISHED:
             return self.ended.outcome
         if self.can_go_on:
@@ -69,7 +111,7 @@ class Overview:
 
     @cached_property
     def can_go_on(self) -> bool:
-        return bool(self.stale or self.left_out) or any(task.runnable for task in self.unfinished)
+        return bool(self.stale or self.is_pilot) or any(task.runnable or task.rows_to_start for task in self.unfinished)
 
     @property
     def why_stopped(self) -> str:
@@ -91,15 +133,22 @@ class Overview:
     def unfinished(self) -> list[Task]:
         return [task for task in self.tasks.values() if not task.status.finished]
 
+    @property
+    def is_pilot(self) -> bool:
+        return bool(self._left_out) or any(rows.leaves_out and rows.counts[UNMADE] for rows in self.large.values())
+
     @cached_property
-    def left_out(self) -> set[Task]:
+    def _left_out(self) -> set[Task]:
         """The rows that a pilot did not run, and the tasks in them."""
         return {task for row in self.tasks.values() if row.status.is_left_out for task in row.subtree()}
 
     @cached_property
     def scripted(self) -> int:
         """How many results come from scripted replies."""
-        return sum(bool((output := task.status.output) and output.is_scripted) for task in self.tasks.values())
+        packed = (
+            rows.counts[at] * form.is_scripted for rows in self.large.values() for at, form in enumerate(rows.forms)
+        )
+        return sum(packed) + sum(bool((one := task.status.output) and one.is_scripted) for task in self.tasks.values())
 
     @cached_property
     def held(self) -> Mapping[str, str]:
@@ -146,7 +195,7 @@ class Overview:
         if task.id in self.stale and status.finished:
             return DisplayStatus.STALE
         if status.skipped:
-            return DisplayStatus.QUEUED if task in self.left_out else DisplayStatus.SKIPPED
+            return DisplayStatus.QUEUED if task in self._left_out or task.status.is_left_out else DisplayStatus.SKIPPED
         if status.is_pilot and status.finished and not (task.spec.gate and status.state is State.READY):
             return DisplayStatus.PILOT
         if status.state is State.COMPLETED:
@@ -172,7 +221,8 @@ class Overview:
         """How many tasks have each display status. Only units count (see `is_unit`), not a parent as well as its
         children.
         """
-        return Counter(self.statuses[task.id] for task in self.tasks.values() if is_unit(task))
+        made = Counter(self.statuses[task.id] for task in self.tasks.values() if is_unit(task))
+        return sum(map(self.counts_of_rows, self.large), made)
 
     def cause(self, task: Task) -> str:
         """One line that says why a task has its display status. It may be empty."""
@@ -202,7 +252,7 @@ class Overview:
 
     def _waits_for(self, task: Task) -> str:
         if task.status.waiting:
-            return f"waits for {len(task.pending):,} of {counted(len(task.children), task.definition.kind.child_noun)}"
+            return f"waits for {task.children_left:,} of {counted(task.child_count, task.definition.kind.child_noun)}"
         others = task.definition.dependencies
         if gone := [other for other in others if other not in self.tasks]:
             return f"needs {listing(gone, 3)}, which the plan no longer has"

@@ -48,6 +48,11 @@ class Preview:
             *unchecked_lines(self._found.unchecked),
             *([_UNCONFINED.format(listing(tasks))] if (tasks := self._found.unconfined) else []),
             self._cost_line(),
+            *(
+                [f"The new rows of {listing(large)} were priced from a sample."]
+                if (large := self._found.extrapolated)
+                else []
+            ),
         ]
         for task, prompt in self.prompts.items():
             if request := self._found.requests.get(task):

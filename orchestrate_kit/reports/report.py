@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import json
 
 from orchestrate_kit.core.attempt import Limit, Outcome
-from orchestrate_kit.core.task import State, Task
+from orchestrate_kit.core.task import State
+from orchestrate_kit.core.tree import Task, task_or_row
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.reports import explain
-from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,26 +20,35 @@ if TYPE_CHECKING:
 class LazyResults(Mapping[str, Any]):
     """Results by task id. Each is read from the store when it is asked for."""
 
-    def __init__(self, tasks: Mapping[str, Task], load: Callable[[Task], Any]) -> None:
-        self._tasks = {task.id: task for task in tasks.values() if task.has_result and task.definition.kind.has_result}
-        self._load = load
+    def __init__(self, overview: Overview, load: Callable[[Task], Any]) -> None:
+        self._overview, self._load = overview, load
+
+    def _find(self, task: object) -> Task | None:
+        found = task_or_row(self._overview.tasks, task) if isinstance(task, str) else None
+        return found if found and _has_result(found) else None
 
     def __getitem__(self, task: str) -> Any:
-        found = self._tasks[task]
+        if not (found := self._find(task)):
+            raise KeyError(task)
         small = found.status.output.json if found.status.output and not found.children else ""
         return json.decode(small) if small and found.definition.kind.has_own_result else self._load(found)
 
     def __contains__(self, task: object) -> bool:
-        return task in self._tasks
+        return self._find(task) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._tasks)
+        return (task.id for task in self._overview.every_task() if _has_result(task))
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        unmade = (rows.count - len(task.children) - rows.to_start for task, rows in self._overview.large.items())
+        return sum(map(_has_result, self._overview.tasks.values())) + sum(unmade)
 
     def __repr__(self) -> str:
-        return f"<results of {listing(self._tasks, 8) or 'no task yet'}>"
+        return f"<results of {listing(self, 8, len(self)) or 'no task yet'}>"
+
+
+def _has_result(task: Task) -> bool:
+    return task.has_result and task.definition.kind.has_result
 
 
 class Report:
@@ -59,7 +69,7 @@ class Report:
     @cached_property
     def results(self) -> Mapping[str, Any]:
         """Task id -> result, for finished tasks."""
-        return LazyResults(self._overview.tasks, self._load)
+        return LazyResults(self._overview, self._load)
 
     @property
     def blocked(self) -> dict[str, str]:
@@ -76,15 +86,14 @@ class Report:
     @property
     def remaining(self) -> list[str]:
         """The ids of unfinished tasks."""
-        return [task.id for task in self._overview.unfinished]
+        return [task.id for task in self._overview.every_task() if not task.status.finished]
 
     @property
     def causes(self) -> dict[str, str]:
         """Task id -> why it is not finished, in a line."""
-        return {
-            task.id: self._overview.cause(task) or str(self._overview.statuses[task.id])
-            for task in self._overview.unfinished
-        }
+        overview = self._overview
+        made = {task.id: overview.cause(task) or str(overview.statuses[task.id]) for task in overview.unfinished}
+        return {task: made.get(task, DisplayStatus.QUEUED.value) for task in self.remaining}
 
     @property
     def cycles(self) -> list[list[str]]:

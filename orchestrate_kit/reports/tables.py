@@ -1,6 +1,7 @@
 """A plan as DataFrames and as a NetworkX graph."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
@@ -13,31 +14,34 @@ from orchestrate_kit.reports.overview import Overview
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = ["id", "parent", "kind", "state", "reason", "attempts", "model", "cost", "seconds", "estimate", "slack"]
+TASK_COLUMNS = ["id", "parent", "kind", "state", "reason", "attempts", "model", "cost", "seconds", "estimate", "slack"]
 
 
 def task_table(overview: Overview) -> "pd.DataFrame":
     import pandas as pd
 
-    slack, rows = dict(overview.shape.schedule.slack), []
-    for task in overview.tasks.values():
+    return pd.DataFrame(task_rows(overview), columns=TASK_COLUMNS).set_index("id")
+
+
+def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
+    """`overview` must have the tallies of all rows."""
+    slacks = dict(overview.shape.schedule.slack)
+    for task in overview.every_task():
         definition, status, tally = task.definition, task.status, overview.tally(task)
-        if definition.parent and task.id not in slack:  # a task inside a fan-out has its parent's slack
-            slack[task.id] = slack[definition.parent]
-        reason = status.reason.value if status.reason else None
-        where = (task.id, definition.parent, definition.kind.value, status.state.value, reason)
-        rows.append(
-            (*where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack[task.id])
-        )
-    return pd.DataFrame(rows, columns=_COLUMNS).set_index("id")
+        parent = task.parent.id if task.parent else None
+        slack = slacks[task.id if task.id in slacks else parent or ""]  # inside a fan-out, it is the parent's
+        if task.children:
+            slacks[task.id] = slack
+        where = (task.id, parent, definition.kind.value, status.state.value, status.reason and status.reason.value)
+        yield *where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack
 
 
 def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
     digraph: nx.DiGraph[str] = nx.DiGraph()
-    for task in overview.tasks.values():
+    for task in overview.every_task():
         definition = task.definition
         digraph.add_node(task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value)
-    for task in overview.tasks.values():
+    for task in overview.every_task():
         digraph.add_edges_from((other, task.id) for other in task.definition.dependencies if other in digraph)
     return digraph
 

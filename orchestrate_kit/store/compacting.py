@@ -16,6 +16,7 @@ class Cuts(NamedTuple):
 
     removed: list[int]
     without_verdict: list[int]  # attempts, which also lose their transcripts
+    without_status: list[int]  # attempts whose ending is no task's present status
     without_spans: list[int]  # requests that stay only for the text that others share
 
 
@@ -40,11 +41,16 @@ def compact(journal: Journal, cuts: Cuts) -> None:
         journal.query(
             """INSERT INTO "the new file".journal
                SELECT seq, time, kind, task,
-                   CASE WHEN is_bare THEN json_merge_patch(data, '{"verdict": null}')::VARCHAR
-                        WHEN is_text THEN json_merge_patch(data, '{"spans": []}')::VARCHAR ELSE data END,
+                   CASE WHEN is_bare OR is_past OR is_text THEN json_merge_patch(
+                       data,
+                       CASE WHEN is_bare THEN '{"verdict": null}' ELSE '{}' END,
+                       CASE WHEN is_past THEN '{"status": null, "event": null, "source": null}' ELSE '{}' END,
+                       CASE WHEN is_text THEN '{"spans": []}' ELSE '{}' END
+                   )::VARCHAR ELSE data END,
                    CASE WHEN NOT is_bare THEN blob END
                FROM (SELECT *, seq IN (SELECT unnest($2::BIGINT[])) AS is_bare,
-                         seq IN (SELECT unnest($3::BIGINT[])) AS is_text
+                         seq IN (SELECT unnest($3::BIGINT[])) AS is_past,
+                         seq IN (SELECT unnest($4::BIGINT[])) AS is_text
                      FROM journal WHERE seq NOT IN (SELECT unnest($1::BIGINT[]))) ORDER BY seq""",
             *cuts,
         )

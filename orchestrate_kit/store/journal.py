@@ -2,8 +2,9 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from orchestrate_kit.store.database import Stamp, StoreError, connect, failure_o
 
 CACHE_BYTES = 32 * 2**20
 READ_AHEAD = 4096  # records; a query costs as much as hundreds of small rows
+READ_AT_ONCE = 20_000  # records
 READ_AHEAD_BYTES = 4 * 2**20
 MERGED_UP_TO_BYTES = 4 * 2**20
 
@@ -28,6 +30,8 @@ class Journal:
         self._db: duckdb.DuckDBPyConnection | None = None
         self._appender: duckdb.Appender | None = None
         self._staged: dict[int, Row] = {}
+        self._is_dry = False
+        self._dry_outputs: dict[int, Row] = {}
         self._cache: OrderedDict[int, tuple[str, bytes]] = OrderedDict()
         self._cached_bytes = 0
         self._read_bytes = 0
@@ -76,9 +80,10 @@ class Journal:
             self._left_as = stamp(self.path)
 
     def for_dry_run(self) -> "Journal":
-        """A journal that reads what this one has committed, and whose own records are never to be committed."""
+        """A journal that reads what this one has committed, and whose own commits write nothing. It keeps only the
+        outputs that were in them."""
         for_dry_run = Journal(self.path)
-        for_dry_run._db, for_dry_run.next_seq = self.db, self.next_seq
+        for_dry_run._db, for_dry_run.next_seq, for_dry_run._is_dry = self.db, self.next_seq, True
         return for_dry_run
 
     # Writing
@@ -92,12 +97,20 @@ class Journal:
         self._staged[seq] = (kind, task, data, blob)
         return seq
 
+    def extend(self, seq: int, more: str) -> None:
+        """Adds the fields of a JSON object to the data of a staged record."""
+        kind, task, data, blob = self._staged[seq]
+        self._staged[seq] = (kind, task, f"{data[:-1]},{more[1:]}", blob)
+
     def skip_seq(self) -> int:
         """A number that no record will have. Another record must be staged before the next commit."""
         self.next_seq += 1
         return self.next_seq - 1
 
     def commit(self) -> None:
+        if self._is_dry:
+            self._dry_outputs |= {seq: row for seq, row in self._staged.items() if row[0] == "output"}
+            self._staged.clear()
         if not self._staged:
             return
         now = max(time.time(), self.last_written)
@@ -116,14 +129,15 @@ class Journal:
         self._staged.clear()
 
     def _grow(self, size: int) -> None:
-        """Adds `size` to the store's estimated size, and turns off DuckDB's merging of rows once the store is large.
+        """Adds `size` to the store's estimated size, and changes two settings once the store is large.
 
         DuckDB merges rows that were saved at different times, which keeps a small file tidy. But it does so in memory,
-        so in a large file that would make memory and time grow with all that is stored.
+        so in a large file that would make memory and time grow with all that is stored. And Zstandard halves the size
+        of our records, but would make a small store slower to close.
         """
         before, self._size = self._size, self._size + size
         if before <= MERGED_UP_TO_BYTES < self._size:
-            self.query("SET max_vacuum_tasks = 0")
+            self.query("SET max_vacuum_tasks = 0; SET zstd_min_string_length = 64")
 
     def _failed(self, error: duckdb.Error) -> StoreError:
         self._appender = None
@@ -158,7 +172,7 @@ class Journal:
 
     def output(self, seq: int) -> tuple[str, bytes]:
         """The data and the value of an output record."""
-        if staged := self._staged.get(seq):
+        if staged := self._staged.get(seq) or self._dry_outputs.get(seq):
             return staged[2], staged[3] or b""
         if seq not in self._cache:
             self._read_around(seq)
@@ -173,6 +187,15 @@ class Journal:
             return staged[2], staged[3] or b""
         [(data, blob)] = self.query("SELECT data, blob FROM journal WHERE seq = ?", seq)
         return data, blob or b""
+
+    def read_many(self, seqs: Iterable[int], with_blobs: bool = False) -> Iterator[tuple[str, bytes]]:
+        """The data and the blob of each of these records, in the order given."""
+        rest, blob = iter(seqs), "blob" if with_blobs else "NULL"
+        sql = f"""SELECT seq, data, {blob} FROM journal
+                  WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::JSON::BIGINT[]))"""
+        while some := list(islice(rest, READ_AT_ONCE)):
+            found = {row[0]: row[1:] for row in self.query(sql, min(some), max(some), str(some))}
+            yield from (found.get(seq) or self.output(seq) for seq in some)
 
     def _read_around(self, seq: int) -> None:
         """Reads an output with as many of its neighbours as are cheap to read."""

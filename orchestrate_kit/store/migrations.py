@@ -128,28 +128,76 @@ _RECONCILED_CHARGES = """(
     ))
 )"""
 
+HAS_STATUS = """(kind = 'status' OR (kind = 'attempt' AND contains(data, '"status":{')))"""
+
+_STATUS = """"status": {
+    "state": "VARCHAR", "reason": "VARCHAR", "detail": "VARCHAR", "is_pilot": "BOOLEAN", "output": {"record": "BIGINT"}
+}"""
+
+# Every status that a task has had, whichever kind of record holds it.
+_MOVES = f"""(
+    SELECT seq, time, task, unnest(from_json(data, '{{"event": "VARCHAR", "source": "VARCHAR", {_STATUS}}}'))
+    FROM journal WHERE {HAS_STATUS}
+    UNION ALL
+    SELECT one['seq'], time, one['task'], 'dispatched', 'QUEUED', one['status'] FROM (
+        SELECT time, unnest(from_json(data->'starts', '[{{"seq": "BIGINT", "task": "VARCHAR", {_STATUS}}}]')) AS one
+        FROM journal WHERE kind = 'starts'
+    )
+)"""
+
 _FORMAT_2_VIEWS = f"""
-    CREATE OR REPLACE VIEW calls AS SELECT * EXCLUDE (lineage) FROM {_RECONCILED_CHARGES};
+    CREATE OR REPLACE VIEW calls AS SELECT call, * EXCLUDE (call, lineage) FROM {_RECONCILED_CHARGES};
+
+    CREATE OR REPLACE VIEW events AS
+    SELECT seq, make_timestamp((time * 1e6)::BIGINT) AS time, task, event, source,
+        coalesce(status['state'], 'QUEUED') AS state, status['reason'] AS reason
+    FROM {_MOVES} WHERE event NOTNULL ORDER BY seq;
 
     CREATE OR REPLACE VIEW tasks AS
-    SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent,
-        defined->>'$.definition.kind' AS kind, coalesce(status->>'$.status.state', 'QUEUED') AS state,
-        status->>'$.status.reason' AS reason, status->>'$.status.detail' AS detail,
-        coalesce((attempt->>'$.tally.attempts')::BIGINT, 0) AS attempts, attempt->>'$.tally.model' AS model,
-        coalesce(cost, 0) AS cost, coalesce((attempt->>'$.tally.seconds')::DOUBLE, 0) AS seconds,
-        (status->>'$.status.output.record')::BIGINT AS output, (status->>'$.status.is_pilot') NOTNULL AS is_pilot
-    FROM (
-        SELECT task, min(seq) AS seq, arg_max(data, seq) FILTER (kind = 'task') AS defined,
-            arg_max(data, seq) FILTER (kind = 'status') AS status
-        FROM journal WHERE kind IN ('task', 'status') GROUP BY task
-    ) LEFT JOIN (
-        SELECT data->>'lineage' AS tried, arg_max(data, seq) AS attempt
-        FROM journal WHERE kind = 'attempt' GROUP BY tried
-    ) ON tried = (defined->>'$.definition.lineage')
-    LEFT JOIN (
-        SELECT lineage, sum(cost) AS cost FROM {_RECONCILED_CHARGES} GROUP BY lineage
-    ) ON lineage = (defined->>'$.definition.lineage')
-    WHERE (defined->>'presence') = 'live' ORDER BY seq;
+    WITH moves AS {_MOVES}, newest AS (
+        SELECT task, max(seq) AS moved, arg_max(status, seq) AS status FROM moves GROUP BY task
+    ), large AS (
+        SELECT task, max(seq) AS since, arg_max(data, seq)->>'$.like.kind' AS row_kind
+        FROM journal WHERE kind = 'rows' GROUP BY task
+    ), listed AS (
+        SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent, seq, 0 AS place,
+            defined->>'$.definition.kind' AS kind, defined->>'$.definition.lineage' AS lineage, 0 AS kept
+        FROM (
+            SELECT task, min(seq) AS seq, arg_max(data, seq) AS defined FROM journal WHERE kind = 'task' GROUP BY task
+        ) WHERE (defined->>'presence') = 'live'
+        UNION ALL
+        SELECT task || '/' || unnest(names), task, seq, generate_subscripts(names, 1), row_kind, unnest(lineages),
+            unnest(kept)
+        FROM (
+            SELECT task, seq, row_kind,
+                unnest(from_json(data, '{{"names": ["VARCHAR"], "lineages": ["VARCHAR"], "kept": ["BIGINT"]}}'))
+            FROM journal JOIN large USING (task) WHERE kind = 'block' AND seq > since
+        )
+    ), standing AS (
+        SELECT id, parent, seq, place, kind, lineage,
+            CASE WHEN moved > coalesce(since, 0) THEN status ELSE kept_status END AS status,
+            parent_state IN ('READY', 'COMPLETED') AND place > 0 AS is_past
+        FROM listed LEFT JOIN newest ON task = id
+        LEFT JOIN (SELECT seq AS kept, status AS kept_status FROM moves) USING (kept)
+        LEFT JOIN (
+            SELECT task AS parent, since, status['state'] AS parent_state FROM large LEFT JOIN newest USING (task)
+        ) USING (parent)
+    )
+    SELECT id, parent, kind, coalesce(status['state'], CASE WHEN is_past THEN 'SKIPPED' ELSE 'QUEUED' END) AS state,
+        status['reason'] AS reason,
+        CASE WHEN is_past AND status ISNULL THEN 'outside the pilot''s sample' ELSE status['detail'] END AS detail,
+        coalesce(tally['attempts'], 0) AS attempts, tally['model'] AS model, coalesce(cost, 0) AS cost,
+        coalesce(tally['seconds'], 0) AS seconds, status['output']['record'] AS output,
+        (status['is_pilot'] OR (is_past AND status ISNULL)) IS TRUE AS is_pilot
+    FROM standing LEFT JOIN (
+        SELECT lineage, arg_max(tally, seq) AS tally FROM (
+            SELECT seq, unnest(from_json(data, '{{
+                "lineage": "VARCHAR", "tally": {{"attempts": "BIGINT", "model": "VARCHAR", "seconds": "DOUBLE"}}
+            }}')) FROM journal WHERE kind = 'attempt'
+        ) GROUP BY lineage
+    ) USING (lineage)
+    LEFT JOIN (SELECT lineage, sum(cost) AS cost FROM {_RECONCILED_CHARGES} GROUP BY lineage) USING (lineage)
+    ORDER BY seq, place;
 
     CREATE OR REPLACE VIEW results AS
     SELECT id AS task, data->>'preview' AS preview,

@@ -33,12 +33,45 @@ class PlanRecord(Record, frozen=True):
 class TaskRecord(Record, frozen=True):
     presence: Literal["live", "dormant", "retired"]
     definition: Definition | None = None
+    spec: int = 0  # if set, the `spec` record that holds the definition's keys
+
+
+class RowsRecord(Record, frozen=True):
+    """A large fan-out has new rows, which the `block` records after this one list. Without `like`, it has lost its
+    rows. Either way, the earlier statuses of its children no longer count."""
+
+    like: Definition | None = None
+    table: int = 0
+    shape: list[int] = []
+
+
+class BlockRecord(Record, frozen=True):
+    """Some of those rows, in order."""
+
+    names: list[str]
+    stable_ids: list[str] = field(name="lineages")
+    kept: list[int] = []  # for each row, 0 or the record of an earlier status that it starts with
 
 
 class StatusRecord(Record, frozen=True):
+    """The status that an attempt ends with has no record of its own: these fields are added to the attempt's."""
+
     status: Status
     event: Event | None = None
     source: Phase | None = None
+
+
+class Start(Record, frozen=True):
+    seq: int  # its place among the records, which no record has
+    task: str
+    status: Status
+
+
+class StartsRecord(Record, frozen=True):
+    """All the attempts that began in one commit."""
+
+    starts: list[Start]
+    oldest: int  # no attempt whose start is before this record is still under way
 
 
 class OutputRecord(Record, frozen=True):
@@ -67,7 +100,7 @@ class Verdict(Record, frozen=True):
     passed: bool
 
 
-class Tally(Record, frozen=True):
+class Tally(Record, frozen=True, gc=False):
     """A task's totals over its whole history."""
 
     attempts: int = 0

@@ -388,7 +388,7 @@ def _saved(chart: Chart, file: str | None) -> Chart:
 
 def _and_then(plan: Plan, done: str) -> str:
     overview = session_of(plan).overview()
-    can_go_on = not overview.activity and any(task.runnable for task in overview.unfinished)
+    can_go_on = not overview.activity and any(task.runnable or task.rows_to_start for task in overview.unfinished)
     return f"{done} Go on with `%plan run`." if can_go_on else done
 
 

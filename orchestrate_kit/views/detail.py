@@ -5,7 +5,8 @@ from typing import Any
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.spec import WORK_TEXTS
-from orchestrate_kit.core.task import FAILURES, State, Task
+from orchestrate_kit.core.task import FAILURES, State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.history import History, PastAttempt
 from orchestrate_kit.engine.queries import ReadHistory
@@ -80,7 +81,7 @@ def _bounded(text: str) -> str:
 
 
 def facts_of(overview: Overview, task: Task) -> str:
-    cost = sum(overview.tally(one).cost for one in task.subtree())
+    cost = sum(map(overview.own_cost, task.subtree()))
     facts = [task.definition.kind, overview.statuses[task.id], explain.dollars(cost) if cost else ""]
     needs = task.definition.dependencies
     return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
@@ -104,7 +105,7 @@ def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
         "reason": status.reason,
         "detail": status.detail,
         "needs": task.definition.dependencies,
-        "cost": sum(overview.tally(one).cost for one in task.subtree()),
+        "cost": sum(map(overview.own_cost, task.subtree())),
         "folder": history.folder and str(history.folder),
         "answers": [{"question": question, "answer": answer} for question, answer in said.answers],
         "rejections": list(said.rejections),

@@ -5,6 +5,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.commands import LookAtFile
 from orchestrate_kit.engine.queries import FindNamesUsed, FindStale
+from orchestrate_kit.reports.explain import progress
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.store.database import Stamp
 
@@ -56,7 +57,7 @@ class NotebookEdits:
             if self._used[0] is not overview.shape and rebound:
                 self._used = (overview.shape, self._session.send(FindNamesUsed()))
             edited = sorted(rebound & self._used[1])
-            if len(overview.tasks) - len(overview.unfinished) > MOST_CHECKED:
+            if progress(overview)[0] > MOST_CHECKED:
                 if edited:
                     self.notices = (f"{listing(edited)} changed, so results may be stale. `%plan why` finds out.",)
                 return bool(edited)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from rich.cells import cell_len, chop_cells
 
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import counted, printable, shorten
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.graph_choice import choose_tasks, cycle_edges, graph_of, stand_in
@@ -46,8 +46,8 @@ def graph_chart(overview: Overview) -> Chart:
     for task in shown.values():
         about = short_model(overview.tally(task).model) or task.definition.kind
         if task.children and shown.keys().isdisjoint(task.children):
-            done = len(task.children) - len(task.pending)
-            about = f"{done:,} of {counted(len(task.children), task.definition.kind.child_noun)}"
+            done = task.child_count - task.children_left
+            about = f"{done:,} of {counted(task.child_count, task.definition.kind.child_noun)}"
         drawing.node(task.id, overview.statuses[task.id], about, task.id in path)
 
     present = {overview.statuses[task] for task in shown}

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.layers import Edge
 from orchestrate_kit.views.outline import LARGE

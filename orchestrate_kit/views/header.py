@@ -89,7 +89,7 @@ def _button(overview: Overview) -> dict[str, str] | None:
     if not (overview.activity or overview.can_go_on):
         return None
     is_after_sample = (overview.ended and overview.ended.why == Limit.SAMPLE) or (
-        overview.left_out and not overview.limits.sample
+        overview.is_pilot and not overview.limits.sample
     )
     label = "Run all the rest" if is_after_sample else "Resume" if overview.tallies and not overview.stale else "Run"
     return {"action": "resume", "label": label, "hint": _what_would_run(overview), "seen": repr(overview.limits)}
@@ -101,5 +101,5 @@ def _what_would_run(overview: Overview) -> str:
         f"--{name}" for name in ("through", "offline", "detach") if getattr(limits, name)
     ]:
         return f"keeps to {' '.join(flags)}"
-    usd = None if overview.stale or overview.left_out else forecast(overview, 1).usd
+    usd = None if overview.stale or overview.is_pilot else forecast(overview, 1).usd
     return f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else "")

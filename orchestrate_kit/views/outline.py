@@ -1,16 +1,22 @@
 """Which rows the tree has, in what order, and what each says. Every view of the tree draws these."""
 
+import copy
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import SCRIPTED, Kind, Task
+from orchestrate_kit.core.rows import MADE
+from orchestrate_kit.core.task import SCRIPTED, Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable, shorten
+from orchestrate_kit.engine.snapshots import TaskState
 from orchestrate_kit.reports.explain import dollars, duration
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
+from orchestrate_kit.store.records import Tally
 from orchestrate_kit.views.looks import LOOKS
 
 SMALL = 36  # rows. A tree that is no larger starts unfolded, and keeps the order in which it was written.
@@ -47,7 +53,8 @@ class Line(NamedTuple):
     place: int  # among its siblings, from 1
     siblings: int
     is_open: bool | None = None  # None if it has no children
-    left_out: list[Task] | None = None  # if set, the line stands for these children of `task`
+    left_out: list[Task] | None = None  # if set, the line stands for these children of `task`, and its unmade rows
+    rows: Sequence[int] = ()  # if set, this is a line for each of these rows of `task`, which are not made
 
 
 class Row(Record, frozen=True):
@@ -65,6 +72,11 @@ class Row(Record, frozen=True):
     is_quiet: bool  # whether the note is only information, such as a result's preview, and so is dimmed
 
 
+class _Matches(NamedTuple):
+    tasks: set[Task]
+    rows: dict[Task, list[int]]  # the places of those that are not made
+
+
 class Outline:
     def __init__(self, overview: Overview) -> None:
         self.overview = overview
@@ -77,13 +89,19 @@ class Outline:
         self._summaries: dict[Task, str] = {}
         for parent in (task for task in reversed(overview.tasks.values()) if task.children):
             children = parent.children.values()
-            self._cost[parent] = overview.tally(parent).cost + sum(map(self._cost_of, children))
+            self._cost[parent] = overview.own_cost(parent) + sum(map(self._cost_of, children))
             if urgencies := [self._urgency[one] for one in (parent, *children) if one in self._urgency]:
                 self._urgency[parent] = min(urgencies)
-            finished = len(children) - len(parent.pending)
+            finished = parent.child_count - parent.children_left
             can_be_sample = finished and parent.definition.kind.has_rows and not overview.activity
-            if can_be_sample and any(row.runnable for row in parent.pending.values()):
+            if can_be_sample and (parent.rows_to_start or any(row.runnable for row in parent.pending.values())):
                 self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: finished}
+
+    def with_rows(self, states: Iterable[TaskState], tallies: Mapping[str, Tally]) -> "Outline":
+        """For saying what the lines of these rows say."""
+        other = copy.copy(self)
+        other.overview = self.overview.with_rows(states, tallies)
+        return other
 
     def _cost_of(self, task: Task) -> float:
         return self._cost[task] if task.children else self.overview.tally(task).cost
@@ -101,31 +119,52 @@ class Outline:
             for task in self.overview.tasks.values()
         ]
 
-    def _matching(self, words: list[str]) -> set[Task]:
+    def _matching(self, words: list[str]) -> _Matches:
         """The tasks whose id, display status or error holds every word, and their ancestors."""
+        rows = {task: places for task in self.overview.large if (places := self._matching_rows(task, words))}
         left = self._searched
         for word in words:
             left = [entry for entry in left if word in entry[1]]
-        found = level = {task for task, _ in left}
+        found = level = {task for task, _ in left} | rows.keys()
         while level := {task.parent for task in level if task.parent} - found:
             found = found | level
-        return found
+        return _Matches(found, rows)
 
-    def _walk(self, folds: Folds, matches: set[Task] | None, all_open: bool) -> Iterator[Line]:
+    def _matching_rows(self, fan_out: Task, words: list[str]) -> list[int]:
+        rows, prefix = self.overview.large[fan_out], f"{fan_out.id}/".casefold()
+        places, forms = [place for place, form in enumerate(rows.form) if form != MADE], rows.counts.keys() - {MADE}
+        for word in (word for word in words if word not in prefix):
+            shown = {form: self.overview.status_of_form(fan_out, form) for form in forms}
+            by_status = {form for form, status in shown.items() if word in f"{status} {LOOKS[status].words}"}
+            places = [at for at in places if rows.form[at] in by_status or word in prefix + rows.names[at].casefold()]
+        return places
+
+    def _walk(self, folds: Folds, matches: _Matches | None, all_open: bool) -> Iterator[Line]:
         def below(parent: Task | None, depth: int) -> Iterator[Line]:
             tasks = list(parent.children.values()) if parent else self._roots
-            tasks = tasks if matches is None else [task for task in tasks if task in matches]
-            shown = count = len(tasks)
-            if count > (LARGE if parent else SMALL):
+            tasks = tasks if matches is None else [task for task in tasks if task in matches.tasks]
+            is_whole = not parent or matches is not None or parent.id in folds.whole
+            rows = () if not parent else matches.rows.get(parent, ()) if matches else _rows_not_made(parent, is_whole)
+            count, urgent = parent.child_count if parent and not matches else len(tasks) + len(rows), []
+            if is_large := count > (LARGE if parent else SMALL):
                 urgent = sorted(filter(self._urgency.__contains__, tasks), key=self._urgency.__getitem__)
-                tasks = urgent + [task for task in tasks if task not in self._urgency] if urgent else tasks
-                if parent and matches is None and parent.id not in folds.whole:
-                    shown = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED))
-            for place, task in enumerate(islice(tasks, shown), 1):
-                is_open = folds.opened.get(task.id, all_open or self._starts_open(task)) if task.children else None
-                yield Line(task, depth, place, count, is_open)
-            if parent and shown < count:
-                yield Line(parent, depth, shown + 1, count, left_out=tasks[shown:])
+                tasks = [task for task in tasks if task not in self._urgency] if urgent else tasks
+            entries, left_out = [*urgent, *_interleaved(tasks, rows)], None
+            if parent and is_large and not is_whole:
+                shown = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED))
+                entries, left_out = entries[:shown], [*urgent, *tasks][shown:]
+            place = 1
+            for entry in entries:
+                if isinstance(entry, Task):
+                    is_open = (
+                        folds.opened.get(entry.id, all_open or self._starts_open(entry)) if entry.children else None
+                    )
+                    yield Line(entry, depth, place, count, is_open)
+                elif parent:
+                    yield Line(parent, depth, place, count, rows=entry)
+                place += 1 if isinstance(entry, Task) else len(entry)
+            if parent and left_out is not None and place <= count:
+                yield Line(parent, depth, place, count, left_out=left_out)
 
         stack = [below(None, 0)]
         while stack:
@@ -140,13 +179,18 @@ class Outline:
     def _starts_open(self, task: Task) -> bool:
         return self._urgency.get(task, _NOT_URGENT) <= _URGENCY[DisplayStatus.RUNNING] or task in self._sampled
 
-    def more(self, tasks: list[Task]) -> str:
-        """The words that stand for tasks which are not shown."""
-        return f"{len(tasks):,} more: {self._counts(task.id for task in tasks)}"
+    def more(self, lines: Iterable[Line]) -> str:
+        """The words that stand for the tasks of lines which are not shown."""
+        counts: Counter[DisplayStatus] = Counter()
+        for line in lines:
+            if line.left_out is None:
+                counts[self.overview.statuses[line.task.id]] += 1
+            else:
+                counts += self._counts(line.task, line.left_out)
+        return f"{counts.total():,} more: {_in_words(counts)}"
 
-    def _counts(self, tasks: Iterable[str]) -> str:
-        counts = Counter(map(self.overview.statuses.__getitem__, tasks))
-        return ", ".join(f"{counts[status]:,} {LOOKS[status].words}" for status in DisplayStatus if counts[status])
+    def _counts(self, parent: Task, children: Iterable[Task]) -> Counter[DisplayStatus]:
+        return Counter(self.overview.statuses[task.id] for task in children) + self.overview.counts_of_rows(parent)
 
     def row(self, task: Task) -> Row:
         overview = self.overview
@@ -182,11 +226,31 @@ class Outline:
         source = task.source if task.status.finished else task
         if source.children:
             if source not in self._summaries:
-                self._summaries[source] = self._counts(source.children)
+                self._summaries[source] = _in_words(self._counts(source, source.children.values()))
             return self._summaries[source]
         if task.status.given:
             return "marked done in the plan"
         return source.status.output.preview if source.status.output and source.definition.kind.has_result else ""
+
+
+def _rows_not_made(parent: Task, are_wanted: bool) -> Sequence[int]:
+    return [place for place, form in enumerate(parent.rows.form) if form != MADE] if parent.rows and are_wanted else ()
+
+
+def _interleaved(tasks: list[Task], rows: Sequence[int]) -> Iterator[Task | Sequence[int]]:
+    """The tasks, with the stretches of rows that belong between them."""
+    done = 0
+    for task in tasks:
+        if rows and (end := bisect(rows, task.definition.order)) > done:
+            yield rows[done:end]
+            done = end
+        yield task
+    if done < len(rows):
+        yield rows[done:]
+
+
+def _in_words(counts: Counter[DisplayStatus]) -> str:
+    return ", ".join(f"{counts[status]:,} {LOOKS[status].words}" for status in DisplayStatus if counts[status])
 
 
 def short_model(model: str | None) -> str:

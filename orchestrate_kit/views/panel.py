@@ -1,6 +1,7 @@
 """One browser's view of the live tree: the part of an outline that it has asked for, as JSON's types."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -9,12 +10,16 @@ from msgspec import to_builtins
 from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import FAILURES, Reason, Task
+from orchestrate_kit.core.task import FAILURES, Reason
+from orchestrate_kit.core.tree import Task, locate_row
 from orchestrate_kit.engine.history import History
-from orchestrate_kit.engine.queries import ReadHistory, ReadResultPage
+from orchestrate_kit.engine.queries import ReadHistory, ReadResultPage, ReadRows
+from orchestrate_kit.engine.snapshots import states_of
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
+from orchestrate_kit.store.records import Tally
 from orchestrate_kit.views import detail
+from orchestrate_kit.views.listing import Listing
 from orchestrate_kit.views.outline import MAX_INDENT, Folds, Line, Outline
 
 ROWS_AT_ONCE = 90
@@ -34,7 +39,7 @@ class Panel:
     def __init__(self, session: SessionClient) -> None:
         self.wanted = Wanted()
         self._session = session
-        self._listed: tuple[Outline, Folds, list[Line]] | None = None
+        self._listed: tuple[Outline, Folds, Listing] | None = None
         # Each keeps its latest answer. Their last argument changes whenever that answer may have.
         self._history: Callable[[str, Hashable], History] = lru_cache(1)(
             lambda task, _: session.send(ReadHistory(task))
@@ -43,11 +48,21 @@ class Panel:
 
     def sections(self, outline: Outline, can_read: bool) -> dict[str, Any]:
         """Unless `can_read`, another process may be using the store, so nothing is read from it."""
-        overview = outline.overview
-        chosen = overview.tasks.get(self.wanted.chosen or "")
+        listing, wanted = self._listing(outline), self.wanted
+        first = max(0, min(wanted.first, listing.total - ROWS_AT_ONCE))
+        lines = listing.between(first, first + ROWS_AT_ONCE)
+        outline = self._with_rows(outline, lines, can_read)
+        overview, shown = outline.overview, [_row(outline, line) for line in lines]
+        chosen, above = overview.tasks.get(wanted.chosen or ""), listing.ancestors(first)
         return {
             "cards": self._cards(overview),
-            "rows": self._rows(outline),
+            "rows": {
+                "total": listing.total,
+                "first": first,
+                "shown": shown,
+                "above": above,
+                "query": wanted.folds.query,
+            },
             "pane": chosen and _pane(overview, chosen),
             "record": self._record(overview, chosen) if chosen and can_read else None,
         }
@@ -57,20 +72,31 @@ class Panel:
         waiting = [*asking, *(task for task in overview.gates if task.id not in overview.stale)]
         return {"total": len(waiting), "shown": [_card(overview, task) for task in waiting[: self.wanted.cards]]}
 
-    def _rows(self, outline: Outline) -> dict[str, Any]:
-        folds = self.wanted.folds
-        if not self._listed or self._listed[:2] != (outline, folds):
-            self._listed = (outline, folds, list(outline.lines(folds)))
-        lines = self._listed[2]
-        first = max(0, min(self.wanted.first, len(lines) - ROWS_AT_ONCE))
-        shown = [_row(outline, line) for line in lines[first : first + ROWS_AT_ONCE]]
-        above = _ancestors(lines, first)
-        return {"total": len(lines), "first": first, "shown": shown, "above": above, "query": folds.query}
+    def _listing(self, outline: Outline) -> Listing:
+        if not self._listed or self._listed[:2] != (outline, self.wanted.folds):
+            self._listed = (outline, self.wanted.folds, Listing(outline.lines(self.wanted.folds)))
+        return self._listed[2]
+
+    def _with_rows(self, outline: Outline, lines: list[Line], can_read: bool) -> Outline:
+        """Adds the rows that are shown or chosen and are not made. If they cannot be read, they show less."""
+        places = [(line.task, line.rows[0]) for line in lines if line.rows]
+        if (chosen := self.wanted.chosen) and chosen not in outline.overview.tasks:
+            places += filter(None, [locate_row(outline.overview.tasks, chosen)])
+        for fan_out, rows in outline.overview.large.items():
+            if wanted := sorted({place for task, place in places if task is fan_out}):
+                states, tallies = states_of(map(fan_out.row, wanted)), dict[str, Tally]()
+                with suppress(PlanError):
+                    if can_read and (read := self._session.send(ReadRows(fan_out.id, rows.table, wanted)))[0]:
+                        states, tallies = read
+                outline = outline.with_rows(states, tallies)
+        return outline
 
     def _record(self, overview: Overview, task: Task) -> dict[str, Any]:
         """What the store holds about a task. It is a section of its own, so it is not sent again while text streams."""
         is_partial = task.definition.kind.has_rows and task.status.output
-        progress = hash(tuple(row.status.state for row in task.children.values())) if is_partial else 0
+        progress = (
+            hash((task.children_left, *(row.status.state for row in task.children.values()))) if is_partial else 0
+        )
         try:
             parts = detail.settled_parts(task, self._history(task.id, (task.version, task.status.detail)), False)
         except PlanError as error:
@@ -88,23 +114,10 @@ class Panel:
 
 def _row(outline: Outline, line: Line) -> dict[str, Any]:
     where = {"level": line.depth, "indent": min(line.depth, MAX_INDENT), "place": line.place, "siblings": line.siblings}
-    if line.left_out:
-        return {**where, "task": line.task.id, "more": outline.more(line.left_out)}
-    return {**where, "task": line.task.id, "isOpen": line.is_open, **to_builtins(outline.row(line.task))}
-
-
-def _ancestors(lines: list[Line], index: int) -> list[int]:
-    """The indexes of a line's ancestors, outermost first, so that a key can go to a parent that is off the screen."""
-    found: list[int] = []
-    depth = lines[index].depth if lines else 0
-    while depth:
-        index -= lines[index].place  # each of its earlier siblings has at least one line
-        while lines[index].depth > depth:
-            index -= 1
-        if lines[index].depth < depth:
-            found.append(index)
-            depth -= 1
-    return found[::-1]
+    if line.left_out is not None:
+        return {**where, "task": line.task.id, "more": outline.more([line])}
+    task = outline.overview.tasks[line.task.row(line.rows[0]).id] if line.rows else line.task
+    return {**where, "task": task.id, "isOpen": line.is_open, **to_builtins(outline.row(task))}
 
 
 def _decidable(overview: Overview, task: Task, with_retry: bool) -> dict[str, Any]:
@@ -126,7 +139,7 @@ def _card(overview: Overview, task: Task) -> dict[str, Any]:
     if task.status.reason is Reason.QUESTION:
         words = {"question": task.status.detail}
     else:
-        parts = f"{len(source.children):,} {source.definition.kind.child_noun}s"
+        parts = f"{source.child_count:,} {source.definition.kind.child_noun}s"
         words = {"preview": parts if source.children or not source.status.output else source.status.output.preview}
     return _decidable(overview, task, with_retry=False) | words
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.queries import ReadResultText
 from orchestrate_kit.reports.explain import word

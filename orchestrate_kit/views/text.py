@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.reports import explain
 from orchestrate_kit.views.looks import GREY, LOOKS
@@ -45,15 +45,15 @@ class TextTree:
         self._entries: list[Entry] = []
         for line in islice(lines, limit - 1):
             depth = min(line.depth, MAX_INDENT)
-            if line.left_out:
-                self._entries.append(Entry(depth, ("…", GREY), [], (outline.more(line.left_out), GREY)))
+            if line.left_out is not None:
+                self._entries.append(Entry(depth, ("…", GREY), [], (outline.more([line]), GREY)))
                 continue
             row = outline.row(line.task)
             look, figures = LOOKS[row.status], ((text, GREY) for text in (row.model, row.attempts, row.time, row.cost))
             cells = [(row.name, ""), (str(row.status), look.colour), *figures]
             note = (whole_note(line.task, row.note), GREY if row.is_quiet else "")
             self._entries.append(Entry(depth, (look.glyph, look.colour), cells, note))
-        if below := [task for line in lines for task in line.left_out or [line.task]]:
+        if below := list(lines):
             self._entries.append(Entry(0, ("…", GREY), [], (outline.more(below), GREY)))
 
     def _lines(self, width: int | None) -> list[list[Piece]]:

@@ -56,7 +56,7 @@ def values():
             found[task].pop("sample_place", None)  # it only orders a sample
         elif kind == "attempt":
             found.setdefault(task, {})["key"] = record["key"]
-        elif kind == "status" and (result := record["status"].get("result")):
+        if kind in ("attempt", "status") and (result := record.get("status", {}).get("result")):
             found[task] |= {"fingerprint": record["status"].get("fingerprint"), "digest": result["digest"]}
     return found
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrate_kit import PlanError, PlanWarning
-from orchestrate_kit.engine.values.grids import sample_places
+from orchestrate_kit.core.sampling import sample_places
 
 GRID = {
     "for_each": {"row": "texts", "variant": "prompts", "m": ["low", "medium"]},

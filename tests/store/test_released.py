@@ -17,6 +17,7 @@ from orchestrate_kit.store.migrations import MIGRATIONS
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(HERE / "released.py")
 KINDS = re.findall(r"`(\w+)`(?=.* \|.* \|)", (HERE / "../../docs/store.md").read_text().partition("| `kind` |")[2])
+ROWS = ("spec", "rows", "block", "starts")
 SPENT = {1: 0.011234, 2: 0.012266}
 
 
@@ -32,7 +33,7 @@ def plan(version, api):
 
 
 def test_it_holds_every_kind_of_record(plan, version):
-    added_since = {"request", "reply", "tool", "resample", "receipt", "reconciled"} if version == 1 else set()
+    added_since = {"request", "reply", "tool", "resample", "receipt", "reconciled", *ROWS} if version == 1 else set()
     assert set(plan.sql("SELECT DISTINCT kind FROM journal").kind) == set(KINDS) - added_since
 
 

@@ -12,7 +12,8 @@ from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import BUILT_IN_TOOLS, PREVIOUS, ROUND, TEMPLATED, Reference, Spec
-from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.define import conditions
 from orchestrate_kit.engine.kinds.loop import round_names

@@ -14,7 +14,7 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import bytecode, templates
 from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES

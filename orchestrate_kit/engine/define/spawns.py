@@ -4,9 +4,13 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from orchestrate_kit.core import graph
+from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.fan_outs import declare_rows
+from orchestrate_kit.core.rows import MANY_ROWS, Rows
 from orchestrate_kit.core.spec import MAX_TASKS, Spec
-from orchestrate_kit.core.task import Definition, Task
+from orchestrate_kit.core.task import Definition, Kind, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
@@ -23,14 +27,34 @@ def children_from(
     if not (declared := KINDS[task.definition.kind].next_children(task, context, spawns, stored)):
         return []
     tasks = context.state.machine.tasks
-    if len(tasks) + len(declared) > MAX_TASKS:
+    if context.state.machine.size + len(declared) > MAX_TASKS:
         raise PlanError(f"That would take the plan over the limit of {MAX_TASKS:,} tasks.")
-    known = ChainMap({one.id: one for one in declared}, Definitions(tasks))  # type: ignore[arg-type]
-    linker = Linker(known, context.names, context.state.settings.defaults)
-    children = [linker.link(one, one if stored else None) for one in declared]
+    children = _linked(declared, context, is_stored=bool(stored))
     if spawns:  # a cycle among tasks that a person wrote is only warned of
         _refuse_cycles(task, children, tasks)
     return children
+
+
+def many_rows_from(task: Task, table_record: int, context: RunContext) -> Rows | None:
+    """For a fan-out whose rows are too many to be its children from the start, and each of which is a single task."""
+    if (
+        task.definition.kind is not Kind.FAN_OUT
+        or len((table := context.results.table(table_record)).names) <= MANY_ROWS
+    ):
+        return None
+    like, *inside = declare_rows(task.definition, [(ANY_ROW, ANY_ROW)], context.state.settings.defaults)
+    if inside or like.kind.holds_tasks:
+        return None
+    stable_ids = [digest(task.definition.stable_id, row_id) for row_id in table.row_ids]
+    rows = Rows(_linked([like], context, is_stored=True)[0], table_record, table.names, stable_ids, table.shape)
+    context.state.note_spending(rows)
+    return rows
+
+
+def _linked(declared: list[Definition], context: RunContext, is_stored: bool) -> list[Definition]:
+    known = ChainMap({one.id: one for one in declared}, Definitions(context.state.machine.tasks))  # type: ignore[arg-type]
+    linker = Linker(known, context.names, context.state.settings.defaults)
+    return [linker.link(one, one if is_stored else None) for one in declared]
 
 
 def _refuse_cycles(parent: Task, children: list[Definition], tasks: Mapping[str, Task]) -> None:

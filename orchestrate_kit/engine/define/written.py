@@ -9,7 +9,8 @@ from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
-from orchestrate_kit.core.task import Definition, Kind, State, Task
+from orchestrate_kit.core.task import Definition, Kind, State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.renames import with_identities
@@ -279,7 +280,7 @@ def relink(context: RunContext) -> Callable[[], None]:
         for task, definition in changed.items():
             machine.edit(task, definition)
         for task in changed:
-            machine.reset(task)
+            machine.reset(task.parent if task.parent and task.is_among_many else task)  # all its rows are linked alike
 
     return apply
 

@@ -15,7 +15,8 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.spec import WORK_TEXTS
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.lookup import look_up
@@ -110,7 +111,7 @@ class Briefing:
         """
         inputs = self._inputs
         fan_out, _ = next(fan_outs.around(self._task, self._context.state.machine.tasks), (None, None))
-        has_peers = fan_out and fan_out.definition.kind.has_rows and len(fan_out.children) > 1
+        has_peers = fan_out and fan_out.definition.kind.has_rows and fan_out.child_count > 1
         if not fan_out or not has_peers or not self._task.definition.has_own_keys:
             return {}
         outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}

@@ -8,7 +8,8 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Sandbox, Spec, is_frozen
-from orchestrate_kit.core.task import Kind, Task, digest
+from orchestrate_kit.core.task import Kind, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.inputs import levels
 from orchestrate_kit.engine.inputs.model_settings import with_settings_filled

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import PREVIOUS, Model
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.rows import evaluated
 from orchestrate_kit.engine.inputs.scope import Scope
 from orchestrate_kit.engine.state.context import RunContext
@@ -24,7 +24,7 @@ CAUTIOUS_TOKENS = 4000  # for a model whose window is not known, since some serv
 
 def values_in(source: Any) -> list[Any]:
     """Raises PlanError if it is not a list, a table or a dict."""
-    return list(source.values()) if isinstance(source, Mapping) else table_of(source).items
+    return list(source.values() if isinstance(source, Mapping) else table_of(source).items)
 
 
 def table_for(level: Task, scope: Scope, context: RunContext, models: list[Model]) -> Table:

@@ -8,7 +8,8 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_TASKS, PREVIOUS, REPEAT, ROUND, Spec
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -69,7 +70,7 @@ def without_key(item: Any, key: str | None) -> Any:
 
 def names_of_row(spec: Spec, table: Table, place: int) -> dict[str, Any]:
     """The names that one row defines: the `each` name, one for each axis of a grid, and `repeat`."""
-    item = table.items[place]
+    item = table.item(place)
     names = {spec.each: item, **(Row.to_dict(item) if spec.factors else {})} if spec.for_each is not None else {}
     return names | {REPEAT: table.repeats[place] if table.repeats else 1} if spec.repeat else names
 

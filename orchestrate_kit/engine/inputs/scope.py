@@ -10,7 +10,8 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import Output, Result, Task, digest
+from orchestrate_kit.core.task import Output, Result, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import folder_of

@@ -15,7 +15,8 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import around
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
-from orchestrate_kit.core.task import Definition, Kind, Reason, Task, digest
+from orchestrate_kit.core.task import Definition, Kind, Reason, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs

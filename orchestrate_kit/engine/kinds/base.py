@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 from orchestrate_kit.core import children
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import TEMPLATED, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.conditions import holds
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -88,6 +89,11 @@ class TaskKind:
 
     def takes_by_name(self, inputs: Inputs, names: Sequence[str]) -> bool:
         """Whether its work could tell that a result has one of these names and not another."""
+        return False
+
+    def differs_only_by_row(self, spec: Spec) -> bool:
+        """Whether a row's fingerprint is made from just its item, its id, and what all the rows have in common. Then
+        one row can be checked for all those whose items are as they were."""
         return False
 
     def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output | None:

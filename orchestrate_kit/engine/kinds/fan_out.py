@@ -9,13 +9,15 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import Mistake, PlanError
+from orchestrate_kit.core.sampling import sample_places
 from orchestrate_kit.core.spec import COMBINE, MAX_TASKS, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, Task, digest
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.rows import names_of_row, source_of, table_for, tasks_below, too_many
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
-from orchestrate_kit.engine.kinds.frames import frame_of
+from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.engine.values import grids
@@ -74,7 +76,7 @@ class FanOut(TaskKind):
             other = task.definition.reads.get(f"/{name}")
             return inputs.scope.result(name, other).load() if other else inputs.scope.value(name)
 
-        if (count := len(state.machine.tasks) + tasks_below(inputs.spec, inputs.table, value_of, codec)) > MAX_TASKS:
+        if (count := state.machine.size + tasks_below(inputs.spec, inputs.table, value_of, codec)) > MAX_TASKS:
             raise PlanError(f"With its rows, {too_many(count)}")
         if stored := state.reuse.newest(key):
             return state.output(stored)
@@ -89,7 +91,7 @@ class FanOut(TaskKind):
         assert stored
         table, defaults = context.results.table(stored), context.state.settings.defaults
         rows = zip(table.names, table.row_ids, strict=True)
-        return fan_outs.declare_rows(task.definition, rows, defaults, grids.sample_places(table.shape))
+        return fan_outs.declare_rows(task.definition, rows, defaults, sample_places(table.shape))
 
     def result_parts(self, task: Task) -> list[Task]:
         return [row for row in task.parts() if row.has_result]
@@ -98,14 +100,17 @@ class FanOut(TaskKind):
         """A pilot's table has only the rows that were not left out."""
         if not (output := task.status.output):
             return None
-        frame = frame_of(task, Table.from_stored(results.stored(output.record)), parts, results.state)
-        kept = [not row.status.is_left_out for row in task.parts()]
-        return frame if all(kept) else frame[kept]
+        table = Table.from_stored(results.stored(output.record))
+        values = {**parts, **dict(results.of_packed(task.rows))} if task.rows else parts
+        frame = frame_of(task, table, values, results.state)
+        if not task.status.is_pilot and not any(row.status.is_pilot for row in task.children.values()):
+            return frame
+        return frame[[not row.status.is_left_out for row in rows_of(task, table)]]
 
 
 def example_rows(spec: Spec, table: Table) -> list[dict[str, Any]]:
     """The names that a few rows define. Of a grid, they are those that a sample would take."""
-    places = enumerate(grids.sample_places(table.shape) or range(min(ROWS_TRIED, len(table.source))))
+    places = enumerate(sample_places(table.shape) or range(min(ROWS_TRIED, len(table.source))))
     return [names_of_row(spec, table, row) for row, place in places if place < ROWS_TRIED]
 
 

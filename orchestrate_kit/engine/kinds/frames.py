@@ -1,11 +1,13 @@
 """A fan-out's result: its table of rows, with what became of each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from orchestrate_kit.core.rows import MADE
 from orchestrate_kit.core.spec import REPEAT
-from orchestrate_kit.core.task import SCRIPTED, Kind, Task
+from orchestrate_kit.core.task import SCRIPTED, Kind
+from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
@@ -18,8 +20,25 @@ if TYPE_CHECKING:
 _OUR_COLUMNS = ("task_state", "task_error", COST_COLUMN)
 
 
-def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanState) -> "pd.DataFrame":
-    """Every input row, in order, with what became of it."""
+class _Facts(NamedTuple):
+    state: str
+    error: str | None
+    cost: float
+    source: str | None
+    folder: str | None
+
+
+def rows_of(fan_out: Task, table: Table, first: int = 0) -> Iterator[Task]:
+    """`table` has the fan-out's rows from the place `first` on."""
+    if fan_out.rows:
+        return map(fan_out.row, range(first, first + len(table.names)))
+    return (fan_out.children[f"{fan_out.id}/{name}"] for name in table.names)
+
+
+def frame_of(
+    fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanState, first: int = 0
+) -> "pd.DataFrame":
+    """Every row of `table`, in order, with what became of it."""
     frame = _input_frame(table, fan_out.spec.each)
     records = {name: fields_of(value) for name, value in results.items() if value is not None}
     if records and all(records.values()):
@@ -27,16 +46,13 @@ def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: Pla
     else:
         fields = [] if records else table.fields
     added = {field: [(records.get(name) or {}).get(field) for name in table.names] for field in fields}
-    rows = [fan_out.children[f"{fan_out.id}/{name}"] for name in table.names]
+    facts = list(_facts_of_rows(fan_out, table, first, state))
     ours: dict[str, list[Any]] = {
         **({} if fields else {"result": [results.get(name) for name in table.names]}),
-        "task_state": [str(row.status.state) for row in rows],
-        "task_error": [_error(row) for row in rows],
-        COST_COLUMN: [sum(task.status.cost for task in row.subtree()) for row in rows],
-        SOURCE_COLUMN: [_source(row, state) for row in rows],
+        **{name: [row[place] for row in facts] for place, name in enumerate((*_OUR_COLUMNS, SOURCE_COLUMN))},
     }
-    if any(folders := [folder_of(row, state) for row in rows]):
-        ours[FOLDER_COLUMN] = [folder and str(folder) for folder in folders]
+    if any(row.folder for row in facts):
+        ours[FOLDER_COLUMN] = [row.folder for row in facts]
     if table.repeats:
         if REPEAT in frame.columns.get_level_values(0):
             frame = _made_way(frame, REPEAT)
@@ -48,6 +64,23 @@ def frame_of(fan_out: Task, table: Table, results: Mapping[str, Any], state: Pla
     for name, cells in ours.items():
         _append(frame, name, cells)
     return frame
+
+
+def _facts_of_rows(fan_out: Task, table: Table, first: int, state: PlanState) -> Iterator[_Facts]:
+    if not (rows := fan_out.rows):
+        yield from (_facts(row, state) for row in rows_of(fan_out, table))
+        return
+    alike: dict[int, _Facts] = {}  # rows that are not made differ only by their form and their cost
+    for place in range(first, first + len(table.names)):
+        if (form := rows.form[place]) == MADE or form not in alike:
+            alike[form] = _facts(fan_out.row(place), state)
+        is_same = form <= MADE or alike[form].cost == rows.cost[place]
+        yield alike[form] if is_same else alike[form]._replace(cost=rows.cost[place])
+
+
+def _facts(row: Task, state: PlanState) -> _Facts:
+    cost, folder = sum(task.status.cost for task in with_every_row([row])), folder_of(row, state)
+    return _Facts(str(row.status.state), _error(row), cost, _source(row, state), str(folder) if folder else None)
 
 
 def _made_way(frame: "pd.DataFrame", name: str) -> "pd.DataFrame":
@@ -109,7 +142,7 @@ def _column(cells: list[Any]) -> Any:
 def _source(row: Task, state: PlanState) -> str | None:
     """Where the replies in a row came from. It is None if no model had a part in it."""
     found = set()
-    for task in row.subtree():
+    for task in with_every_row([row]):
         if (output := task.status.output) and state.override(task.definition):
             found.add("override")
         elif output and task.definition.kind is Kind.AGENT:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -24,6 +25,10 @@ class Function(TaskKind):
     def takes_by_name(self, inputs: Inputs, names: Sequence[str]) -> bool:
         function = inputs.context.names.function(inputs.spec.python or "")
         return inputs.takes_handle(function) or not function.parameters.keys().isdisjoint(names)
+
+    def differs_only_by_row(self, spec: Spec) -> bool:
+        """A `{{ }}` or a condition can read anything, such as a file that the row names."""
+        return spec.when is None and not any(spec.templates(key) for key in TEMPLATED)
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type

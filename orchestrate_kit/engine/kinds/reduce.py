@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from orchestrate_kit.core import rounds
 from orchestrate_kit.core.errors import Mistake
 from orchestrate_kit.core.spec import ITEMS, Spec
-from orchestrate_kit.core.task import Definition, Kind, Task
+from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import levels, trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.rows import evaluated

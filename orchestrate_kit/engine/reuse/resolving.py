@@ -3,7 +3,6 @@
 Theory of operation
 
 A task's *fingerprint* has a hash for each thing that its result depends on. Every output is stored under a *key*, made
-from orchestrate_kit.core.events import RuledOut
 from the task's stable id and the `work` part of that fingerprint. Checks are left out of the key: each output has its
 own verdict under each set of checks, so an edited check is tried on the stored output before any work is paid for.
 
@@ -24,10 +23,13 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Began, Event, RuledOut, Stopped, Succeeded
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.task import SCRIPTED, Definition, Fingerprint, Output, Task, digest
-from orchestrate_kit.engine.define.spawns import children_from
+from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.task import SCRIPTED, Definition, Fingerprint, Output, digest
+from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.define.spawns import children_from, many_rows_from
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
+from orchestrate_kit.engine.reuse.carrying import carry_over
 from orchestrate_kit.engine.reuse.staleness import scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import Candidate, checks_of, conditions_of, key_of
@@ -47,6 +49,7 @@ class Resolved(Record, frozen=True):
     cost: float = 0.0  # what it cost when it was made
     note: str = ""
     scripted: tuple[str, ...] = ()
+    rows: Rows | None = None
 
 
 class Earlier(Record, frozen=True):
@@ -95,6 +98,9 @@ class DueTask:
         if override := self.state.override(definition):
             return self._overridden(override)
         if output := self.kind.output_at_once(self.inputs, self.fingerprint, self.key):
+            if rows := many_rows_from(self.task, output.record, self.context):
+                carry_over(self.task, output, rows, self.context)
+                return Resolved(Ending.EXPANDED, output, self.fingerprint, rows=rows)
             children = children_from(self.task, {}, self.context, output.record)
             return Resolved(
                 Ending.EXPANDED if definition.kind.has_rows else Ending.DECIDED, output, self.fingerprint, children
@@ -120,7 +126,7 @@ class DueTask:
     def _stored(self) -> Resolved | Earlier | None:
         task, state, checks = self.task, self.state, checks_of(self.fingerprint)
         candidate = state.reuse.find(self.key, checks) or state.reuse.inherit(
-            self.key, checks, state.machine.stable_ids, self.context.untried
+            self.key, checks, state.machine.has_stable_id, self.context.untried
         )
         if not (candidate := candidate or self._before_a_rename(checks)):
             return None
@@ -180,7 +186,7 @@ class DueTask:
         record = AttemptRecord(serial, run, ending.ending, stable_id=self.task.definition.stable_id)
         fingerprint, ended = None, list[Event]()
         if isinstance(ending, Resolved):
-            ended.append(Succeeded(task, serial, ending.output, ending.children, ending.cost, ending.note))
+            ended.append(Succeeded(task, serial, ending.output, ending.children, ending.cost, ending.note, ending.rows))
             if fingerprint := ending.fingerprint:
                 verdict = Verdict(ending.output.record, checks_of(fingerprint), passed=True)
                 record = replace(record, key=self.key, verdict=verdict, spent=ending.cost, scripted=ending.scripted)

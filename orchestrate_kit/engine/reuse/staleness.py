@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import WORK_TEXTS
-from orchestrate_kit.core.task import Fingerprint, Output, State, Task
+from orchestrate_kit.core.task import Fingerprint, Output, State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
@@ -23,7 +25,7 @@ def stale_tasks(context: RunContext) -> Iterator[tuple[Task, str]]:
     """Each stale task with the reason. The caller may reset tasks as it goes."""
     machine = context.state.machine
     for task in list(machine.tasks.values()):
-        if machine.holds(task) and (reason := _staleness(task, context)):
+        if machine.holds(task) and (reason := _staleness(task, context) or _staleness_of_rows(task, context)):
             yield task, reason
 
 
@@ -35,6 +37,21 @@ def reset_stale_tasks(context: RunContext) -> dict[str, str]:
         context.state.machine.reset(task)
     context.state.machine.settle()
     return reasons
+
+
+def _staleness_of_rows(fan_out: Task, context: RunContext) -> str | None:
+    """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
+    if not (rows := fan_out.rows):
+        return None
+    if rows.leaves_out and (rows.counts[UNMADE] or not fan_out.status.finished):
+        return "some of its rows were left out of a pilot"
+    places = list(rows.packed())
+    if KINDS[rows.like.kind].differs_only_by_row(rows.like.spec):  # the items were checked with the fan-out itself
+        places = list({rows.form[place]: place for place in places}.values())
+    for row in context.state.whole_rows(fan_out, places):
+        if (reason := _staleness(row, context)) or row.id in context.unchecked:
+            return reason
+    return None
 
 
 def _staleness(task: Task, context: RunContext) -> str | None:
@@ -52,7 +69,8 @@ def _staleness(task: Task, context: RunContext) -> str | None:
     if is_overridden or status.skipped or status.fingerprint is None:
         return None
     try:
-        if scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
+        has_replies = task.spec.prompt or task.spec.success
+        if has_replies and scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
             return "it was answered by the scripted API, and the client is now a real one"
         now = KINDS[inputs.kind].fingerprint(inputs)
     except MissingName as missing:  # that is never an edit, but files can be checked without it

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrate_kit.core.task import Task
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 
 _CALLS = """
@@ -20,9 +20,12 @@ _COLUMNS = "task attempt request reply model source error is_judge api url time 
 
 def calls_made(state: PlanState) -> Iterator[dict[str, Any]]:
     """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into."""
-    tasks = state.machine.tasks.values()
-    ids = {task.definition.stable_id: task.id for task in tasks}
-    results = {call: task.id for task in tasks for call in _calls_of(task, state)}
+    ids, results = dict[str, str](), dict[int, str]()
+    for task in (
+        state.machine.every_task() if state.journal.query("FROM journal WHERE kind = 'request' LIMIT 1") else ()
+    ):
+        ids[task.definition.stable_id] = task.id
+        results |= dict.fromkeys(_calls_of(task, state), task.id)
     for row in state.journal.stream(f"{_CALLS} ORDER BY call"):
         yield _line(row, ids, results)
 

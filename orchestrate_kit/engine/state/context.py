@@ -5,7 +5,8 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Reference
-from orchestrate_kit.core.task import Kind, Task
+from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.results import Assembler, Results

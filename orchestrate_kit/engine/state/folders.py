@@ -8,7 +8,8 @@ from pathlib import Path
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.task import Files, Output, Task
+from orchestrate_kit.core.task import Files, Output
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.snapshots import file_hash
 

@@ -6,8 +6,11 @@ calls. Checks are not part of the key: each output has its own verdict under eac
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, digest
@@ -51,6 +54,18 @@ class Left(NamedTuple):
     stable_id: str
 
 
+class _Filed(Struct, gc=False):
+    """What is known of one key. There is one of these for every row, so it is kept small."""
+
+    key: str
+    newest: int = 0  # the latest output
+    void_before: int = 0
+    checks: str | None = None  # the checks that were last passed. The rest is a Candidate's fields, for that pass.
+    passed: int = 0
+    cost: float = 0.0
+    scripted: tuple[str, ...] = ()
+
+
 class ReuseIndex:
     """Finds stored outputs by key. Records must be added in journal order, whether they are new or being loaded."""
 
@@ -61,59 +76,70 @@ class ReuseIndex:
         self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
         self.scripted: dict[str, tuple[str, ...]] = {}  # by stable id: that of its latest attempt, unless it is empty
         self._files: dict[int, Files] = {}  # by output record, until that output passes its checks
-        self._newest: dict[str, int] = {}
-        self._void_before: dict[str, int] = {}
-        self._passed: dict[tuple[str, str], Candidate] = {}
+        self._filed: dict[str, _Filed] = {}
+        self._passed_before: dict[str, dict[str, _Filed]] = {}  # by key and checks, for all but the latest checks
         self._failed: set[tuple[int, str]] = set()
-        self._kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the keys of rows that did the same work
-        self._holder: dict[int, str] = {}  # the stable id of the row that last used an output
+        self._first_kin: dict[str, str] = {}  # by work: the key of the first row that did it
+        self._other_kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # and those of the others
+        self._taken_by: dict[int, str] = {}  # outputs that a row has inherited, with its stable id; "" if voided
+
+    def _entry(self, key: str) -> _Filed:
+        return self._filed.get(key) or self._filed.setdefault(key, _Filed(key))
 
     def add_output(self, key: str, record: int, files: Files | None) -> None:
-        self._newest[key] = record
+        self._entry(key).newest = record
         if files:
             self._files[record] = files
 
     def add_attempt(self, attempt: AttemptRecord) -> None:
-        stable_id, key, verdict = attempt.stable_id, attempt.key, attempt.verdict
+        stable_id, verdict = attempt.stable_id, attempt.verdict
         if attempt.ending is not Ending.SKIPPED:
             self.blocked.pop(stable_id, None)
         if attempt.blocks:
             self.blocked[stable_id] = attempt
-        if key:
-            self.latest_key[stable_id] = key
+        if attempt.key:
+            self.latest_key[stable_id] = self._entry(attempt.key).key  # the same string, held once
         if attempt.scripted:
             self.scripted[stable_id] = attempt.scripted
         elif attempt.ending not in (Ending.CANCELLED, Ending.LOST):
             self.scripted.pop(stable_id, None)
-        if verdict is None:
-            return
-        if not verdict.passed:
+        if verdict and verdict.passed:
+            self._add_pass(attempt, verdict.output, verdict.checks)
+        elif verdict:
             self._failed.add((verdict.output, verdict.checks))
-            return
-        self._passed[key, verdict.checks] = Candidate(verdict.output, True, attempt.spent, attempt.scripted)
-        self._newest.setdefault(key, verdict.output)
-        if files := self._files.pop(verdict.output, None):
+
+    def _add_pass(self, attempt: AttemptRecord, output: int, checks: str) -> None:
+        filed, stable_id = self._entry(attempt.key), attempt.stable_id
+        if filed.checks is not None and filed.checks != checks:
+            self._passed_before.setdefault(filed.key, {})[filed.checks] = copy(filed)
+        is_inherited = not filed.newest
+        filed.newest = filed.newest or output
+        filed.checks, filed.passed = checks, filed.newest if filed.newest == output else output
+        filed.cost, filed.scripted = attempt.spent or 0.0, attempt.scripted
+        if files := self._files.pop(output, None):
             for name, content in files.hashes.items():
-                self.files_left[posixpath.normpath(posixpath.join(files.folder, name))] = Left(
-                    content, verdict.output, stable_id
-                )
+                path = posixpath.normpath(posixpath.join(files.folder, name))
+                self.files_left[path] = Left(content, output, stable_id)
+        work, is_in_a_row, _ = filed.key.partition(":")
         if attempt.ending is Ending.EXPANDED:
-            self.tables[stable_id].pop(verdict.output, None)
-            self.tables[stable_id][verdict.output] = None
-        elif ":" in key:
-            self._kin[key.partition(":")[0]][key] = None
-            self._holder[verdict.output] = stable_id
+            self.tables[stable_id].pop(output, None)
+            self.tables[stable_id][output] = None
+        elif is_in_a_row:
+            if self._first_kin.setdefault(work, filed.key) != filed.key:
+                self._other_kin[work][filed.key] = None
+            if is_inherited or output in self._taken_by:
+                self._taken_by[output] = stable_id
 
     def unblock(self, stable_id: str) -> None:
         self.blocked.pop(stable_id, None)
 
     def void(self, key: str, record: int) -> None:
         """Stops the outputs stored so far under this key from being reused, because a person wants a new attempt."""
-        self._void_before[key] = record
-        self._holder.pop(self._newest.get(key, 0), None)
+        (filed := self._entry(key)).void_before = record
+        self._taken_by[filed.newest] = ""
 
     def newest(self, key: str) -> int | None:
-        return self._newest.get(key)
+        return (filed.newest or None) if (filed := self._filed.get(key)) else None
 
     def find(self, key: str, checks: str) -> Candidate | None:
         """The output to reuse for a key, if there is one. Outputs from before a `void` are ignored.
@@ -121,26 +147,35 @@ class ReuseIndex:
         An output that has passed these checks is preferred. Otherwise the newest is offered for checking, unless it has
         already failed them.
         """
-        floor = self._void_before.get(key, 0)
-        if (passed := self._passed.get((key, checks))) and passed.output > floor:
-            return passed
-        newest = self._newest.get(key, 0)
-        return Candidate(newest, False) if newest > floor and (newest, checks) not in self._failed else None
+        if not (filed := self._filed.get(key)):
+            return None
+        passed = filed if filed.checks == checks else self._passed_before.get(key, {}).get(checks)
+        if passed and passed.passed > filed.void_before:
+            return Candidate(passed.passed, True, passed.cost, passed.scripted)
+        is_untried = filed.newest > filed.void_before and (filed.newest, checks) not in self._failed
+        return Candidate(filed.newest, False) if is_untried else None
 
-    def inherit(self, key: str, checks: str, live: Container[str], untried: dict[str, list[str]]) -> Candidate | None:
+    def inherit(
+        self, key: str, checks: str, is_live: Callable[[str], bool], untried: dict[str, list[str]]
+    ) -> Candidate | None:
         """For a row that has no output of its own, finds the output of a deleted row with the same fingerprint.
 
-        It never takes the output of a row whose stable id is in `live`: identical rows are independent samples.
+        It never takes the output of a row whose stable id `is_live`: identical rows are independent samples.
         `untried` holds the keys that have not been considered yet. It lasts for a run, so that each earlier row is
         considered once.
         """
-        work = key.partition(":")[0]
-        if work not in self._kin or key in self._newest or key in self._void_before:
+        work, own = key.partition(":")[0], self._filed.get(key)
+        if work not in self._first_kin or (own and (own.newest or own.void_before)):
             return None
         if work not in untried:
-            untried[work] = list(reversed(self._kin[work]))
+            untried[work] = [*reversed(self._other_kin.get(work, {})), self._first_kin[work]]
         while untried[work]:
-            candidate = self.find(untried[work].pop(), checks)
-            if candidate and candidate.output in self._holder and self._holder[candidate.output] not in live:
+            candidate = self.find(other := untried[work].pop(), checks)
+            if candidate and (holder := self._holder(candidate.output, other)) and not is_live(holder):
                 return candidate
         return None
+
+    def _holder(self, output: int, key: str) -> str:
+        """The stable id of the row that last used an output which is filed under this key. Empty if none has."""
+        passes = (self._filed[key], *self._passed_before.get(key, {}).values())
+        return self._taken_by.get(output, key.partition(":")[2] * any(one.passed == output for one in passes))

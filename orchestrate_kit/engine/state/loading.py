@@ -2,15 +2,30 @@
 a long history does not make a plan slow to open."""
 
 import json
+from array import array
 from collections.abc import Iterator
 
 from orchestrate_kit.core.ledger import Call, Cost, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.rows import FIRST_ROWS, MADE, UNMADE, Rows, can_be_packed
+from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Files, Status
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.store.journal import Journal
-from orchestrate_kit.store.records import AttemptRecord, DecisionsRecord, StatusRecord, Tally, TaskRecord, parse
+from orchestrate_kit.store.migrations import HAS_STATUS
+from orchestrate_kit.store.records import (
+    AttemptRecord,
+    BlockRecord,
+    DecisionsRecord,
+    RowsRecord,
+    Start,
+    StartsRecord,
+    StatusRecord,
+    Tally,
+    TaskRecord,
+    parse,
+)
 
 
 def newest(journal: Journal, kind: str) -> str | None:
@@ -18,28 +33,104 @@ def newest(journal: Journal, kind: str) -> str | None:
     return next((data for (data,) in journal.query(sql, kind)), None)
 
 
-def _newest_of_each_task(journal: Journal, kind: str, until: int) -> Iterator[tuple[str, str]]:
-    """Each task's newest record of this kind up to the record `until`, as (task, data), in journal order."""
+def _newest_of_each_task(journal: Journal, which: str, until: int) -> Iterator[tuple[int, str, str]]:
+    """Each task's newest record that meets the SQL condition `which`, up to the record `until`: seq, task and data."""
     return journal.stream(
-        """SELECT task, data FROM journal WHERE seq IN (
-               SELECT max(seq) FROM journal WHERE kind = ? AND seq <= ? GROUP BY task) ORDER BY seq""",
-        *(kind, until),
+        f"""SELECT seq, task, data FROM journal WHERE seq IN (
+                SELECT max(seq) FROM journal WHERE {which} AND seq <= ? GROUP BY task)""",
+        until,
     )
 
 
 def load_tree(journal: Journal, until: int) -> Machine:
     """The task tree as it was just after the record numbered `until`."""
     machine, queued = Machine(), Status()
-    statuses = {task: parse(StatusRecord, data).status for task, data in _newest_of_each_task(journal, "status", until)}
-    records = {task: parse(TaskRecord, data) for task, data in _newest_of_each_task(journal, "task", until)}
+    records = {task: record for task, record in _task_records(journal, until) if record.definition}
+    large, since = _large_fan_outs(journal, until)
+    parents = {task.rpartition("/")[0] for task in records}
+    statuses: dict[str, Status] = {}
+    made: dict[str, list[int]] = {fan_out: [] for fan_out in large}  # the rows that have to be tasks
+    for seq, task, status in _statuses(journal, until, large, since):
+        fan_out, _, name = task.rpartition("/")
+        if fan_out not in large:
+            statuses[task] = status
+        elif can_be_packed(place := large[fan_out].places[name], status) and task not in parents:
+            large[fan_out].pack(place, status, seq)
+        else:
+            statuses[task] = status
+            made[fan_out].append(place)
+            large[fan_out].set_form(place, MADE)
     for task in sorted(records, key=lambda task: task.count("/")):  # parents first
-        record, status = records[task], statuses.get(task, queued)
-        if record.definition and record.presence == "live":
-            machine.add(record.definition, status)
-        elif record.definition:
-            machine.dormant[task] = (record.definition, status)
+        definition, status = records[task].definition, statuses.get(task, queued)
+        assert definition
+        if records[task].presence == "dormant":
+            machine.dormant[task] = (definition, status)
+            continue
+        added = machine.add(definition, status)
+        if rows := large.get(task):
+            added.rows, machine.large[task], rows.leaves_out = rows, added, status.finished and rows.counts[UNMADE] > 0
+            for place in sorted({*range(min(FIRST_ROWS, rows.count)), *made[task]}):
+                machine.make_row(added, place, statuses.get(rows.id_of(place)) or rows.outline(place))
+            vars(rows).pop("places", None)  # it is large, and seldom needed again
     machine.changes = Changes()
     return machine
+
+
+def _task_records(journal: Journal, until: int) -> Iterator[tuple[str, TaskRecord]]:
+    specs = {seq: parse(Spec, data) for seq, _, _, data in journal.records("spec")}
+    for _, task, data in sorted(_newest_of_each_task(journal, "kind = 'task'", until)):
+        record = parse(TaskRecord, data)
+        if record.definition and record.spec:
+            record = replace(record, definition=replace(record.definition, spec=specs[record.spec]))
+        yield task, record
+
+
+def _large_fan_outs(journal: Journal, until: int) -> tuple[dict[str, Rows], dict[str, int]]:
+    """Their rows, all unmade but with the records that they kept. Also, when each last got or lost its rows."""
+    large, since = dict[str, Rows](), dict[str, int]()
+    for seq, task, data in list(_newest_of_each_task(journal, "kind = 'rows'", until)):
+        since[task], record = seq, parse(RowsRecord, data)
+        if record.like:
+            names, stable_ids, kept = list[str](), list[str](), array("q")
+            blocks = "SELECT data FROM journal WHERE kind = 'block' AND task = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+            for block in (parse(BlockRecord, data) for (data,) in journal.stream(blocks, task, seq, until)):
+                names += block.names
+                stable_ids += block.stable_ids
+                kept.extend(block.kept or [0] * len(block.names))
+            large[task] = Rows(record.like, record.table, names, stable_ids, record.shape)
+            large[task].record = kept
+    return large, since
+
+
+def _statuses(
+    journal: Journal, until: int, large: dict[str, Rows], since: dict[str, int]
+) -> Iterator[tuple[int, str, Status]]:
+    """Each task's latest status, after its record. The caller must mark each row in `large` as it comes."""
+    started = {start.task: start for start in _latest_starts(journal, until)}
+    for seq, task, data in _newest_of_each_task(journal, HAS_STATUS, until):
+        if task in started and started[task].seq > seq:
+            continue
+        started.pop(task, None)
+        if not since or seq > since.get(task.rpartition("/")[0], 0):
+            yield seq, task, parse(StatusRecord, data).status
+    for task, start in started.items():
+        if start.seq > since.get(task.rpartition("/")[0], 0):
+            yield start.seq, task, start.status
+    for rows in large.values():
+        places = [place for place in rows.where(UNMADE) if rows.record[place]]
+        for place, (data, _) in zip(places, journal.read_many(rows.record[place] for place in places), strict=True):
+            yield rows.record[place], rows.id_of(place), parse(StatusRecord, data).status
+
+
+def _latest_starts(journal: Journal, until: int) -> Iterator[Start]:
+    """Among them are all that are still under way."""
+    for (data,) in journal.stream(
+        """SELECT data FROM journal WHERE kind = 'starts' AND seq <= $1 AND seq >= (
+               SELECT (data->>'oldest')::BIGINT FROM journal
+               WHERE seq = (SELECT max(seq) FROM journal WHERE kind = 'starts' AND seq <= $1)) ORDER BY seq""",
+        until,
+    ):
+        yield from parse(StartsRecord, data).starts
 
 
 def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import unicodedata
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,14 @@ from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.rows import Rows, can_be_packed
 from orchestrate_kit.core.spec import Budget, Document, Model, Settings
 from orchestrate_kit.core.task import Definition, Output
+from orchestrate_kit.core.tree import Task, find_task, locate_row
 from orchestrate_kit.engine.state import loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
+from orchestrate_kit.engine.state.saving import Saver
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     FINGERPRINT_RULES,
@@ -33,7 +38,6 @@ from orchestrate_kit.store.records import (
     RunRecord,
     StatusRecord,
     Tally,
-    TaskRecord,
     dump,
     parse,
 )
@@ -63,10 +67,12 @@ class PlanState:
         run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
         self._serial = 0
         self._reuse: ReuseIndex | None = None
+        self._saver = Saver(journal)
         if journal.next_seq > 1:
             self._load()
         else:
             self._reuse = ReuseIndex()
+        self.machine.attempted = self.tallies
 
     def _load(self) -> None:
         journal = self.journal
@@ -74,6 +80,8 @@ class PlanState:
         self.machine = loading.load_tree(journal, journal.next_seq)
         self.ledger, self.tallies, serial = loading.load_accounts(journal)
         self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
+        for rows in filter(None, (task.rows for task in self.machine.large.values())):
+            self.note_spending(rows)
         for _, kind, task, data in journal.records("run", "accept", "decisions", "checkpoint", "batched"):
             if kind == "run":
                 self._take_run(parse(RunRecord, data))
@@ -179,22 +187,53 @@ class PlanState:
 
     def commit(self) -> None:
         """Lets the state machine settle, then commits. So an event and all its consequences are stored together."""
-        machine, stage = self.machine, self.journal.stage
+        machine = self.machine
         machine.settle()
         if self.first_details and len(self.first_details) > len(self.plan.first_details):
             self.set_plan(replace(self.plan, first_details=dict(self.first_details)))
         changes, machine.changes = machine.changes, Changes()
-        for task in changes.tasks:
-            if task in machine.tasks:
-                record = TaskRecord("live", machine.tasks[task].definition)
-            elif task in machine.dormant:
-                record = TaskRecord("dormant", machine.dormant[task][0])
-            else:
-                record = TaskRecord("retired")
-            stage("task", task, dump(record))
-        for move in changes.moves:
-            stage("status", move.task, dump(StatusRecord(move.status, move.event, move.source)))
+        records = self._saver.stage(machine, changes)
         self.journal.commit()
+        for task, record in records.items() if machine.large else ():
+            row = machine.tasks.get(task)
+            if row and row.is_among_many and not row.children and can_be_packed(row.definition.order, row.status):
+                self._pack(row, record)
+
+    def _pack(self, row: Task, record: int) -> None:
+        assert row.parent
+        assert row.parent.rows
+        rows, tally = row.parent.rows, self.tally(row.definition.stable_id)
+        rows.spent[row.definition.order] = tally.cost
+        rows.seconds, rows.timed = rows.seconds + tally.seconds, rows.timed + tally.attempts
+        self.machine.put_away(row, record)
+
+    def note_spending(self, rows: Rows) -> None:
+        """Fills in what each of these rows has cost so far."""
+        for place, stable_id in enumerate(rows.stable_ids) if self.ledger.spent.usd else ():
+            rows.spent[place] = self.tally(stable_id).cost
+
+    def whole_rows(self, fan_out: Task, places: Sequence[int]) -> Iterator[Task]:
+        """Like `Task.row`, but a packed row's whole status is read from the store."""
+        assert fan_out.rows
+        records = [fan_out.rows.record[place] for place in places]
+        stored = self.journal.read_many(filter(None, records))
+        for place, record in zip(places, records, strict=True):
+            yield fan_out.row(place, parse(StatusRecord, next(stored)[0]).status if record else None)
+
+    def make_rows(self, fan_out: Task, places: Sequence[int]) -> list[Task]:
+        """Brings these rows of a large fan-out into the tree."""
+        rows = list(self.whole_rows(fan_out, places))
+        return [self.machine.make_row(fan_out, row.definition.order, row.status) for row in rows]
+
+    def find(self, name: str) -> Task:
+        """Like `find_task`, and a row that is named is made."""
+        tasks, name = self.machine.tasks, unicodedata.normalize("NFC", str(name))
+        parent, _, last = name.rpartition("/")
+        for fan_out in list(self.machine.large.values()) if name not in tasks else ():
+            is_meant = not parent or f"/{fan_out.id}".endswith(f"/{parent}")
+            if is_meant and (found := locate_row(tasks, f"{fan_out.id}/{last}")):
+                self.make_rows(fan_out, [found[1]])
+        return find_task(tasks, name)
 
     def set_plan(self, plan: PlanRecord) -> None:
         if dump(plan) != dump(self.plan):
@@ -248,6 +287,7 @@ class PlanState:
         )
         record = replace(record, tally=tally)
         seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
+        self._saver.attempts[task] = seq
         self.conversations.note(seq, record)
         if self._reuse:
             self._reuse.add_attempt(record)

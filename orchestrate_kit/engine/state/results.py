@@ -1,16 +1,21 @@
 """Reads values from the store, and assembles a parent's result from its children's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import compress
 from typing import Any, Protocol
 
 from msgspec import json
 
-from orchestrate_kit.core.task import Kind, Result, Task
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.task import Kind, Result
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.copies import copier
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values.rows import Table
-from orchestrate_kit.store.values import Codec
+from orchestrate_kit.store.records import parse
+from orchestrate_kit.store.values import Codec, Packed
 
 TABLES_KEPT = 64
 ASSEMBLED_KEPT = 8
@@ -21,6 +26,12 @@ class Assembler(Protocol):
 
     def result_parts(self, task: Task) -> list[Task]: ...
     def result(self, task: Task, parts: Mapping[str, Any], results: "Results") -> Any: ...
+
+
+class _Encoded(Record, frozen=True):
+    """The part of an output record that says how to read its value."""
+
+    codec: str
 
 
 class Results:
@@ -38,6 +49,15 @@ class Results:
         """The value of the task's own output, without its children's results. None if it has no output."""
         output = task.status.output
         return None if not output else json.decode(output.json) if output.json else self.stored(output.record)
+
+    def of_records(self, records: Iterable[int]) -> Iterator[Any]:
+        """Like `stored` for each, and far quicker for many."""
+        for data, blob in self.state.journal.read_many(records, with_blobs=True):
+            yield self._codec.unpack(Packed(parse(_Encoded, data).codec, blob))
+
+    def of_packed(self, rows: Rows) -> Iterator[tuple[str, Any]]:
+        """The name and the result of each packed row that was not skipped."""
+        return zip(compress(rows.names, rows.output), self.of_records(filter(None, rows.output)), strict=True)
 
     def table(self, record: int) -> Table:
         """A fan-out's stored rows. Unlike other values the table is shared, so copy whatever you take from it."""

@@ -11,26 +11,39 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from orchestrate_kit.core.task import Status
+from orchestrate_kit.core.tree import locate_row
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.compacting import Cuts
-from orchestrate_kit.store.records import AttemptRecord, Checkpoint, DecisionsRecord, OutputRecord, ToolRecord, parse
+from orchestrate_kit.store.migrations import HAS_STATUS
+from orchestrate_kit.store.records import (
+    AttemptRecord,
+    BlockRecord,
+    Checkpoint,
+    DecisionsRecord,
+    OutputRecord,
+    TaskRecord,
+    ToolRecord,
+    parse,
+)
 
 
 class Garbage:
     def __init__(self, state: PlanState) -> None:
         self._state, self._journal = state, state.journal
-        self.cuts = Cuts([], [], [])
+        self.cuts = Cuts([], [], [], [])
         self.counts: Counter[str] = Counter()
         self.folders_kept: set[str] = set()  # as they are stored
         self.snapshots_kept: set[str] = set()
 
-        self._live = {task.definition.stable_id: task for task in state.machine.tasks.values()}
+        self._may_run = {task.definition.stable_id: _may_run(task.status) for task in state.machine.every_task()}
+        """It has the stable id of every task of the plan."""
         self._dormant = {definition.stable_id for definition, _ in state.machine.dormant.values()}
         self._parents: dict[str, str] = {}  # by stable id
         self._is_open = cache(self._may_run_again)
         self._serials: set[int] = set()  # of the attempts that are kept whole
 
-        self._cut_definitions()
+        self._cut_statuses(self._cut_definitions())
         attempts = [(seq, parse(AttemptRecord, data)) for seq, _, _, data in self._journal.records("attempt")]
         outputs, keys, calls = self._cut_outputs(attempts)
         self._cut_attempts(attempts, outputs, keys)
@@ -38,32 +51,59 @@ class Garbage:
         self._cut_checkpoints()
 
     def _may_run_again(self, stable_id: str) -> bool:
-        while stable_id and stable_id not in self._live and stable_id not in self._dormant:
+        while stable_id and stable_id not in self._may_run and stable_id not in self._dormant:
             stable_id = self._parents.get(stable_id, "")
-        task = self._live.get(stable_id)
-        return bool(task and (not task.status.finished or task.status.skipped or task.status.is_pilot))
+        return self._may_run.get(stable_id, False)
 
-    def _cut_definitions(self) -> None:
-        """Keeps the newest record of each kind for each task, and the first, which fixes its place in the views."""
-        stable_ids, tasks = dict[str, str](), self._state.machine.tasks
-        self.counts["dropped task"] = len(self._state.machine.dormant)
-        for seq, task, stable_id, is_kept in self._journal.stream(
-            """SELECT seq, task, CASE kind WHEN 'task' THEN data->>'$.definition.lineage' END,
-                   kind != 'receipt' AND (seq = max(seq) OVER alike OR (kind = 'task' AND seq = min(seq) OVER alike))
-               FROM journal WHERE kind IN ('task', 'status', 'plan', 'document', 'receipt')
+    def _cut_definitions(self) -> set[int]:
+        """Keeps the newest record of each kind for each task, and the first, which fixes its place in the views.
+
+        Returns the records of the statuses that rows have carried over.
+        """
+        machine, stable_ids, specs, carried = self._state.machine, dict[str, str](), set[int](), set[int]()
+        self.counts["dropped task"], has_newest_rows = len(machine.dormant), False
+        for seq, kind, task, data, is_newest, is_first in self._journal.stream(
+            """SELECT seq, kind, task, CASE WHEN kind IN ('task', 'block') THEN data END,
+                   seq = max(seq) OVER alike, seq = min(seq) OVER alike
+               FROM journal WHERE kind IN ('task', 'rows', 'block', 'plan', 'document', 'receipt')
                WINDOW alike AS (PARTITION BY kind, task) ORDER BY seq"""
         ):
-            if stable_id:
-                stable_ids[task] = stable_id
-                self._parents[stable_id] = stable_ids.get(task.rpartition("/")[0], "")
-            if not is_kept or (task is not None and task not in tasks):
+            is_kept = is_newest and kind != "receipt" and (task is None or task in machine.tasks)
+            if kind == "task":
+                is_kept |= is_first and task in machine.tasks
+                specs.add((record := parse(TaskRecord, data)).spec * is_kept)
+                if record.definition:
+                    stable_ids[task] = record.definition.stable_id
+                    self._parents[stable_ids[task]] = stable_ids.get(task.rpartition("/")[0], "")
+            elif kind == "rows":
+                has_newest_rows = is_kept
+            elif kind == "block":
+                is_kept, block = has_newest_rows, parse(BlockRecord, data)
+                carried.update(block.kept if is_kept else ())
+                stable_ids |= zip((f"{task}/{name}" for name in block.names), block.stable_ids, strict=True)
+                self._parents |= dict.fromkeys(block.stable_ids, stable_ids[task])
+            if not is_kept:
                 self.cuts.removed.append(seq)
+        self.cuts.removed.extend(seq for seq, *_ in self._journal.records("spec") if seq not in specs)
+        return carried
+
+    def _cut_statuses(self, carried: set[int]) -> None:
+        """Keeps each task's newest. Nothing is under way, so no start is one of those."""
+        tasks = self._state.machine.tasks
+        self.cuts.removed.extend(seq for (seq,) in self._journal.query("SELECT seq FROM journal WHERE kind = 'starts'"))
+        for seq, kind, task, is_newest in self._journal.stream(
+            f"SELECT seq, kind, task, seq = max(seq) OVER (PARTITION BY task) FROM journal WHERE {HAS_STATUS}"
+        ):
+            if seq not in carried and not (is_newest and (task in tasks or locate_row(tasks, task))):
+                (self.cuts.removed if kind == "status" else self.cuts.without_status).append(seq)
 
     def _outputs_in_use(self, attempts: list[tuple[int, AttemptRecord]]) -> Iterator[int]:
         state = self._state
-        yield from (task.status.output.record for task in self._live.values() if task.status.output)
+        yield from (task.status.output.record for task in state.machine.every_task() if task.status.output)
         passed = {one.stable_id: one.verdict.output for _, one in attempts if one.verdict and one.verdict.passed}
-        yield from (output for stable_id, output in passed.items() if stable_id in self._live)  # also below an override
+        yield from (
+            output for stable_id, output in passed.items() if stable_id in self._may_run
+        )  # also below an override
         yield from (one.verdict.output for _, one in attempts if one.verdict and self._is_open(one.stable_id))
         for _, _, _, data in self._journal.records("decisions"):
             yield parse(DecisionsRecord, data).decisions.override or 0
@@ -87,10 +127,9 @@ class Garbage:
         return kept, keys - {""}, calls
 
     def _cut_attempts(self, attempts: list[tuple[int, AttemptRecord]], outputs: set[int], keys: set[str]) -> None:
+        tolerated = {task.definition.stable_id for task in self._state.machine.tasks.values() if task.status.reason}
         for seq, one in attempts:
-            task = self._live.get(one.stable_id)
-            is_tolerated = task and task.status.reason
-            if one.key in keys or is_tolerated or self._is_open(one.stable_id):
+            if one.key in keys or one.stable_id in tolerated or self._is_open(one.stable_id):
                 self._serials.add(one.serial)
             if (one.verdict.output not in outputs) if one.verdict else (one.serial not in self._serials):
                 self.cuts.without_verdict.append(seq)
@@ -126,6 +165,10 @@ class Garbage:
                 self.folders_kept.add(one.folder)
             else:
                 self.cuts.removed.append(seq)
-        for last_try in filter(None, (task.status.last_try for task in self._live.values())):
+        for last_try in filter(None, (task.status.last_try for task in self._state.machine.tasks.values())):
             self.snapshots_kept.update((last_try.before, last_try.after))
         self.snapshots_kept.discard("")
+
+
+def _may_run(status: Status) -> bool:
+    return not status.finished or status.skipped or status.is_pilot

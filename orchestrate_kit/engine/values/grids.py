@@ -1,8 +1,6 @@
-"""What `repeat` does to a fan-out's rows, and the order in which a sample takes the rows of a grid."""
+"""What `repeat` does to a fan-out's rows."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
 from typing import Any
 
 from orchestrate_kit.core.spec import REPEAT
@@ -34,19 +32,3 @@ def unrepeated(table: Table) -> Table:
         return table
     once = table.part(slice(None, None, table.shape[-1]))
     return dataclasses.replace(once, names=[name.removesuffix(f",{REPEAT}=1") for name in once.names], repeats=[])
-
-
-def sample_places(shape: Sequence[int]) -> list[int]:
-    """For each row of a grid, its place in an order whose start has as many of each axis's values as it can hold.
-    It is empty if there is only one axis."""
-    if len(shape) < 2 or not all(shape):
-        return []
-    order = [0]
-    for length, stride in sorted((length, math.prod(shape[axis + 1 :])) for axis, length in enumerate(shape)):
-        # Step through this axis and all the shorter ones together, starting them one further on at each pass.
-        order = [
-            place * stride + order[(place + start) % len(order)]
-            for start in range(len(order))
-            for place in range(length)
-        ]
-    return sorted(range(len(order)), key=order.__getitem__)

@@ -52,6 +52,22 @@ def hash_value(value: object) -> Hash:
     return hasher.found
 
 
+def digest_of(value: object) -> str:
+    """`hash_value(value).digest`, which is quicker to find for a number or a text."""
+    if type(value) not in _PLAIN:
+        return hash_value(value).digest
+    return digest(hex(value), True) if type(value) is int else digest(value, False)
+
+
+def is_same_data(one: object, other: object) -> bool:
+    """Whether two values are sure to have the same fingerprint, and to have had it before any edit to the code."""
+    kind = type(one)
+    if kind in _PLAIN or kind is not type(other):
+        return kind is type(other) and (repr(one) == repr(other) if kind in (float, complex) else one == other)
+    found = hash_value(one)
+    return not (found.globals or found.opaque or found.docstrings) and found.whole == hash_value(other).whole
+
+
 def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
     """A function's type hints, with those that are written as text resolved where that is possible."""
     for evaluate in (True, False):

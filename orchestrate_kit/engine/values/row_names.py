@@ -16,11 +16,10 @@ from orchestrate_kit.engine.values.text import as_text, is_missing
 def name_rows(table: Table, key: str | None, each: str) -> list[str]:
     """Each row's name, which is the last part of its task id. Raises PlanError if `key` is missing or repeated."""
     if key is None:
-        seen: Counter[str] = Counter()
-        names = []
-        for label in map(_safe, _labels(table)):
+        names, seen = list(map(_safe, _labels(table))), Counter[str]()
+        for place, label in enumerate(names) if len(set(names)) < len(names) else ():
             seen[label] += 1
-            names.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+            names[place] = label if seen[label] == 1 else f"{label}#{seen[label]}"
         return names
     if table.combinations and table.source:
         names = list(map(_safe, _keyed_combinations(table, key)))
@@ -71,6 +70,8 @@ def _keyed_combinations(table: Table, key: str) -> list[str]:
 
 
 def _label(value: Any) -> str:
+    if type(value) is int and abs(value) < 2**63:
+        return str(value)
     return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
 
 
@@ -96,5 +97,7 @@ def _key(item: Any, key: str, each: str, place: int) -> str:
 
 def _safe(label: str) -> str:
     """Percent-encodes a label so that it can be the last part of an id."""
+    if label.isascii() and label.isalnum():
+        return label
     pattern = rf"[%/#\x00-\x1f\x7f-\x9f\ud800-\udfff]|^\s|\s$|^(?={re.escape(RESERVED_NAME)}$)."
     return re.sub(pattern, lambda found: f"%{ord(found[0]):02X}", unicodedata.normalize("NFC", label)) or "%"

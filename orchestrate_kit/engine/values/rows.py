@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cached_property
 from itertools import islice, product
 from typing import Any
@@ -54,13 +54,22 @@ class Table:
     repeats: list[int] = dataclasses.field(default_factory=list)  # with `repeat`: each row's number, from 1
 
     @cached_property
-    def items(self) -> list[Any]:
+    def columns(self) -> dict[Any, list[Any]]:
+        """The cells of a DataFrame's named index levels and columns. It is empty for a list."""
         if isinstance(self.source, list):
-            return [Row(item) for item in self.source] if self.combinations else self.source
+            return {}
         index = self.source.index
         columns = {name: index.get_level_values(level).tolist() for level, name in enumerate(index.names) if name}
-        columns |= {name: _cells(column) for name, column in self.source.items() if name not in BOOKKEEPING}
-        return [Row({name: cells[place] for name, cells in columns.items()}) for place in range(len(index))]
+        return columns | {name: _cells(column) for name, column in self.source.items() if name not in BOOKKEEPING}
+
+    def item(self, place: int) -> Any:
+        if isinstance(self.source, list):
+            return Row(self.source[place]) if self.combinations else self.source[place]
+        return Row({name: cells[place] for name, cells in self.columns.items()})
+
+    @property
+    def items(self) -> Iterator[Any]:
+        return map(self.item, range(len(self.source)))
 
     def part(self, rows: slice) -> "Table":
         source = self.source[rows] if isinstance(self.source, list) else self.source.iloc[rows].copy()
@@ -144,7 +153,7 @@ def _listed(value: Any) -> list[Any]:
         pandas = if_imported("pandas")
         if not (pandas and isinstance(value, pandas.DataFrame)) and not hasattr(value, "to_pandas"):
             raise PlanError(f"the rows of a {type(value).__name__} cannot be read. Convert it to a pandas DataFrame.")
-        return table_of(value.to_pandas() if hasattr(type(value), "to_pandas") else value).items
+        return list(table_of(value.to_pandas() if hasattr(type(value), "to_pandas") else value).items)
     cells = foreign.cells_of(value) or (value.tolist() if hasattr(value, "tolist") else value)
     items = list(islice(cells, MAX_TASKS + 1))
     _check_count(len(items))

@@ -9,7 +9,8 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model, Spec
-from orchestrate_kit.core.task import Files, Task
+from orchestrate_kit.core.task import Files
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.briefing import Briefing
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput

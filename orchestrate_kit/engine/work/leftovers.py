@@ -45,6 +45,6 @@ def _made_earlier(inputs: Inputs) -> Iterator[Path]:
         read = inputs.files.values()
     for path in (Path(name).expanduser().absolute() for name in inputs.produces):
         left = state.reuse.files_left.get(state.portable(path))
-        is_its_own = left and (left.stable_id == stable_id or left.stable_id not in state.machine.stable_ids)
+        is_its_own = left and (left.stable_id == stable_id or not state.machine.has_stable_id(left.stable_id))
         if is_its_own and path.is_file() and path.resolve() not in read:
             yield path

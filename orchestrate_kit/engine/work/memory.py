@@ -9,7 +9,8 @@ from msgspec import json as typed_json
 from orchestrate_kit.core.ledger import Call
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.core.task import RECORDED, SCRIPTED, Task, digest
+from orchestrate_kit.core.task import RECORDED, SCRIPTED, digest
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext

@@ -12,7 +12,8 @@ from orchestrate_kit.agent import attachments
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.task import Files, LastTry, Reason, Task
+from orchestrate_kit.core.task import Files, LastTry, Reason
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import counted, listing, printable
 from orchestrate_kit.engine.state.folders import WorkspaceSpec, matching
 from orchestrate_kit.engine.state.plan_state import PlanState

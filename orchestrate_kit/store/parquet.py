@@ -1,0 +1,18 @@
+"""Writes a table as a Parquet file, which DuckDB can do with no other library."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def write_parquet(table: "pd.DataFrame", path: Path) -> None:
+    """Its index is left out. Raises OSError."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        try:
+            db.from_df(table).write_parquet(str(path), compression="zstd")
+        except duckdb.IOException as error:
+            raise OSError(None, str(error), str(path)) from None
