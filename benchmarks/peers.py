@@ -3,8 +3,8 @@
     pip install langgraph langgraph-checkpoint-sqlite dbos prefect
     python benchmarks/peers.py [--rounds 5] [--shapes wide chain] [--without prefect]
 
-The clock covers building the graph and running it. Imports are outside it, and so is opening a peer's store or
-server. Every run's results are checked against a sequential run.
+The clock covers building the graph and running it. Imports are outside it, and so is creating each system's
+store or server. Every run's results are checked against a sequential run.
 """
 
 import argparse

@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -157,3 +157,8 @@ def options_from(until: object = None, budget: object = None, **others: Any) -> 
 
 def warn(message: str, stacklevel: int = 4) -> None:
     warnings.warn(printable(message), PlanWarning, stacklevel=stacklevel)
+
+
+def kept_open(store: Path) -> AbstractContextManager[None]:
+    """For a definition and the start of the run that follows it."""
+    return session_for(store).kept_open()

@@ -10,10 +10,11 @@ from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 from rich.console import Console
 
+from orchestrate_kit.client import kept_open
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import TakeRecovery
-from orchestrate_kit.engine.home import Home, folder, stored_names
+from orchestrate_kit.engine.home import Home, folder, store_path, stored_names
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.verbs import completion, table, usage
@@ -153,15 +154,18 @@ class Notebook:
         self._check_variable(name)
         source = "\n" + cell  # so that line numbers count the magic's own line, as the editor does
         client = self.client(given.client, name)
-        if given.add and name in stored_names(self.home):
-            plan = Plan.recover(name, self.namespace, client=client)
-            plan.add(source)
-        else:
-            plan = Plan(source, name, self.namespace, client=client)
-        self.namespace[name] = self._use(plan)
-        if session_of(plan).send(TakeRecovery(peek=True)):
-            self.say(recovery_notice(plan))
-        return self._run_or_draw(plan, given.run)
+        with kept_open(store_path(name, self.home)):
+            if given.add and name in stored_names(self.home):
+                plan = Plan.recover(name, self.namespace, client=client)
+                plan.add(source)
+            else:
+                plan = Plan(source, name, self.namespace, client=client)
+            self.namespace[name] = self._use(plan)
+            if session_of(plan).send(TakeRecovery(peek=True)):
+                self.say(recovery_notice(plan))
+            if given.run:
+                _start(plan)
+        return self._wait_or_draw(plan, given.run)
 
     def recover(self, line: str) -> Report | None:
         given = usage.parser_for(_RECOVER, "").parse_args(_words(line, _RECOVER))
@@ -180,17 +184,16 @@ class Notebook:
                 continue
             self.say(recovery_notice(plan))
             self.adopt(plan)
-            report = self._run_or_draw(plan, given.run and not session_of(plan).overview().activity)
+            if run := given.run and not session_of(plan).overview().activity:
+                _start(plan)
+            report = self._wait_or_draw(plan, run)
         return report
 
-    def _run_or_draw(self, plan: Plan, run: bool) -> Report | None:
-        if not run:
-            self.show_tree(plan)
-            return None
-        activity = session_of(plan).other_runner() and session_of(plan).overview().activity
-        if not activity or activity.stopping:  # otherwise we attach to the other process's run
-            session_of(plan).start()
-        return table.waited(self, plan)
+    def _wait_or_draw(self, plan: Plan, run: bool) -> Report | None:
+        if run:
+            return table.waited(self, plan)
+        self.show_tree(plan)
+        return None
 
     def _check_variable(self, name: str) -> None:
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -206,6 +209,12 @@ class Notebook:
         if variable is None:
             return session_of(known).model_client if plan and (known := self._known(plan)) else None
         return table.value_of(variable, self.namespace, "--client")
+
+
+def _start(plan: Plan) -> None:
+    activity = session_of(plan).other_runner() and session_of(plan).overview().activity
+    if not activity or activity.stopping:  # otherwise we attach to the other process's run
+        session_of(plan).start()
 
 
 def _words(line: str, verb: Verb) -> list[str]:

@@ -56,6 +56,7 @@ class Conditions(Record, frozen=True):
     elapsed: float = 0.0
     cluster_size: int | None = None  # only if the cluster's size is to limit the functions and commands under way
     batch_trouble: str = ""  # why the money that batches hold cannot be freed
+    quick: frozenset[str] = frozenset()  # the functions whose calls have been taking next to no time
 
 
 class Began(Record, frozen=True):

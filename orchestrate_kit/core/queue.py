@@ -90,7 +90,7 @@ class Queue:
         """Removes and returns the highest-priority task that has a free slot, if there is one."""
         if self._parked:
             self._unpark(slots)
-        while self._heap or self._unpark(slots):
+        while (self._heap or self._unpark(slots)) and slots.has_room_for(self._heap[0][-1]):
             entry = heapq.heappop(self._heap)
             task = entry[-1]
             is_due = self._machine.holds(task) and task.runnable
@@ -106,7 +106,7 @@ class Queue:
 
     def _unpark(self, slots: Slots) -> bool:
         """Brings back one waiting task for each lane that has a slot again. Says whether there was any."""
-        freed = [lane for lane in self._parked if not slots.is_full(lane)]
+        freed = [lane for lane, waiting in self._parked.items() if not slots.is_full(lane, waiting[0][-1])]
         for lane in freed:
             heapq.heappush(self._heap, heapq.heappop(self._parked[lane]))
             if not self._parked[lane]:

@@ -102,7 +102,7 @@ class Scheduler:
                 self._pass_over(self._machine.tasks[task])
             case Conditions(budget, elapsed):
                 self._conditions, self._has_cancelled_idle = event, False
-                self.slots.cluster_size = event.cluster_size
+                self.slots.cluster_size, self.slots.quick = event.cluster_size, event.quick
                 if cap := self._ledger.running_low(budget, elapsed):
                     self._stop(Outcome.BUDGET, f"Under 10% of the {_BUDGETS[cap]} is left.")
             case WantsMoney(task, quote):
@@ -195,7 +195,7 @@ class Scheduler:
             return answer
         if self.stopping and not for_money:
             return None
-        while not self.slots.are_all_taken and (task := self._queue.pop(self.slots)):
+        while task := self._queue.pop(self.slots):
             # A task whose earlier attempt is still under way is queued again when that has ended.
             if task.id not in self.slots.running and task.id not in self.held:
                 is_sampled = not fan_outs.row_outside_sample(task, machine.tasks, self._options.sample)

@@ -29,7 +29,9 @@ class Attempt:
     """Making one gathers its job, and raises as `Job` does. It changes nothing in the tree, then or later: it only
     gives the scheduler events."""
 
-    def __init__(self, due: DueTask, earlier: Earlier | None, run: int, services: Services, inbox: Inbox) -> None:
+    def __init__(
+        self, due: DueTask, earlier: Earlier | None, run: int, services: Services, inbox: Inbox, is_quick: bool
+    ) -> None:
         self.task, self._due, self._run, self._state = due.task, due, run, due.state
         self._definition = due.task.definition  # as it is now, whatever is edited later
         self._stored = earlier.unvalidated if earlier else None  # if set, the attempt only validates this
@@ -37,6 +39,7 @@ class Attempt:
         self._made: UnvalidatedOutput | None = None
         number = due.state.tally(self._definition.stable_id).attempts + 1
         self.job = Job(due.inputs, due.key, number, services, self._stored.files if self._stored else None)
+        self.job.is_quick = is_quick
         self._validators = validators_for(self.job)
         self._work = self._recheck(self._stored) if self._stored else due.kind.start(self.job)
         self.context = AttemptContext(due.task.id, self._definition.stable_id, due.state.next_serial(), number, inbox)

@@ -25,7 +25,7 @@ class FirstRequest(Record, frozen=True):
 
 def first_request(due: DueTask, taken: set[str]) -> FirstRequest:
     """`taken` has the ids of the replies on record that are spoken for, and gains this task's. Raises PlanError."""
-    job = Job(due.inputs, "", 1, Services(cast(Any, None), lambda _: 0, children_from), None)
+    job = Job(due.inputs, "", 1, Services(cast(Any, None), cast(Any, None), lambda _: 0, children_from), None)
     model, brief = due.inputs.models[min(due.task.status.failures, len(due.inputs.models) - 1)], job.briefing.brief
     tools = job.briefing.local_tools(job.workspace.folder, None)(Transcript())
     request = Opening(job).request(model, tools)

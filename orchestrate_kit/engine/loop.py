@@ -30,6 +30,7 @@ from orchestrate_kit.engine.work.batching import Batching
 from orchestrate_kit.engine.work.context import Inbox
 from orchestrate_kit.engine.work.job import Services, Unavailable
 from orchestrate_kit.store.database import StoreError
+from orchestrate_kit.workers.chunks import Chunks
 from orchestrate_kit.workers.functions import describe
 
 TURNS_PER_TICK = 2000  # so that a long streak of reused tasks leaves time for commands and views
@@ -48,7 +49,7 @@ class Loop:
         self._ticker = Ticker(self._tick)
         self.wake = self._ticker.wake
         self._inbox = Inbox(state, self.wake)
-        self._services = Services(Batching(lambda: self.run.context, self._inbox), self._pledged, children_from)
+        self._batching = Batching(lambda: self.run.context, self._inbox)
         self._launching: list[Attempt] = []
         self._has_ended = False
         self._watches: list[asyncio.TimerHandle | asyncio.Task[None]] = []
@@ -57,6 +58,8 @@ class Loop:
     def take_over(self, run: Run) -> None:
         self.run = run
         self.contexts.append(run.context)
+        chunks = Chunks(run.context.cluster, lambda: self.scheduler.slots.for_functions)
+        self._services = Services(self._batching, chunks, self._pledged, children_from)
         self._stop_watching()
         if cluster := run.context.cluster:
             self._watches.append(self._asyncio.create_task(cluster.follow_size(self.wake)))
@@ -96,7 +99,7 @@ class Loop:
             attempt.coroutine = self._asyncio.create_task(attempt.perform())
             attempt.coroutine.add_done_callback(partial(self._on_done, attempt))
         self._ticker.gather(launching)
-        if not self.attempts and not self._ticker.is_due and not self._services.batching.is_busy:
+        if not self.attempts and not self._ticker.is_due and not self._batching.is_busy:
             self._end(None)
 
     def _drive(self) -> None:
@@ -116,8 +119,10 @@ class Loop:
             else:
                 yield self.attempts.pop(item.task).finish(item.stop)
         yield from self._freed()
-        run, trouble = self.run, self._services.batching.trouble
-        yield events.Conditions(self.state.budget, run.elapsed, run.cluster_size, trouble)
+        run, trouble = self.run, self._batching.trouble
+        yield events.Conditions(
+            self.state.budget, run.elapsed, run.cluster_size, trouble, frozenset(self._services.chunks.quick)
+        )
 
     def _freed(self) -> list[Event]:
         return [events.Freed(one) for one in self.scheduler.deferred if not self._is_taken(one)]
@@ -155,7 +160,8 @@ class Loop:
                 return due.end_at_once(found, run)
             if not may_work:
                 return [events.NeedsWork(task)]
-            attempt = self.attempts[task] = Attempt(due, found, run, self._services, self._inbox)
+            is_quick = self.scheduler.slots.is_quick(due.task)
+            attempt = self.attempts[task] = Attempt(due, found, run, self._services, self._inbox, is_quick)
         except (MissingName, Unavailable) as missing:
             return [events.Held(task, str(missing))]
         except StoreError:
@@ -175,7 +181,7 @@ class Loop:
 
     def _end(self, error: BaseException | None) -> None:
         self._has_ended = True
-        self._services.batching.close()
+        self._batching.close()
         self._stop_watching()
         self._on_end(error)
 

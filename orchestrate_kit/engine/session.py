@@ -8,8 +8,9 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
@@ -55,6 +56,7 @@ T = TypeVar("T")
 
 _sessions: WeakValueDictionary[Path, "Session"] = WeakValueDictionary()
 _registering = threading.Lock()
+WATCHED_FOR = 60.0  # seconds after a command from another process, in which somebody there may be looking
 _WHOLE = TakeSnapshot()
 
 
@@ -107,6 +109,8 @@ class Session:
         self._ended: Ended | None = None
         self._failure = ""
         self._recovery = Recovery()
+        self._is_kept_open = False
+        self._watched_until = 0.0
         self._cursors: list[DuckDBPyConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -119,6 +123,7 @@ class Session:
 
     def _answer(self, runner: Sender, command: Command[Any], replays: Replays, receipt: Receipt) -> object:
         """For another process's command, which is carried out with the names of whoever started the run."""
+        self._watched_until = time.monotonic() + WATCHED_FOR
         return self.send(command, runner._replace(receipt=receipt, replays=replays)), replays
 
     def _reply(self, command: Command[Any], sender: Sender) -> object:
@@ -182,6 +187,7 @@ class Session:
         except PlanError:
             if is_new and self._state and not self._state.machine.tasks:
                 self._forget()
+                self._journal.close()
                 self.path.unlink()
             raise
         if made:
@@ -258,8 +264,22 @@ class Session:
         if self._answerer and not self._loop:
             self._answerer.close()
             self._answerer = None
-        if not self._loop and not self._cursors:
+        if not (self._loop or self._cursors or self._is_kept_open):
             self._journal.close()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """The commands that are sent inside this block open and close the store only once."""
+
+        def let_go() -> None:
+            self._is_kept_open = False
+            self._release()
+
+        self._is_kept_open = True
+        try:
+            yield
+        finally:
+            on_engine(let_go)
 
     def _take_recovery(self, peek: bool, state: PlanState) -> Recovery:
         found, self._recovery = self._recovery, self._recovery if peek else Recovery()
@@ -287,7 +307,7 @@ class Session:
                 )
             trouble, is_stopping = loop.run.context.connections.trouble, scheduler.stopping is not None
             activity = Activity(
-                loop.run.elapsed, scheduler.slots.total, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
+                loop.run.elapsed, scheduler.slots.at_once, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
         tasks = states_of(machine.in_order()[asked.first :][: asked.count]) if asked.count != 0 else []
         ids = state.tallies if asked.with_all_tallies else (one.definition.stable_id for one in tasks)
@@ -308,7 +328,9 @@ class Session:
         for task, checkpoint in [] if self._loop else list(state.open_checkpoints.values()):
             workspaces.close(task, checkpoint, state, keep=False)  # its attempt was lost in a crash
             state.commit()
-        run = Run(context_for(state, sender.namespace, sender.model_client, cluster), options)
+        context = context_for(state, sender.namespace, sender.model_client, cluster)
+        context.connections.is_watched = lambda: bool(self.watchers) or time.monotonic() < self._watched_until
+        run = Run(context, options)
         if self._loop:
             self._loop.take_over(run)
         else:

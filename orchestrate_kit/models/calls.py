@@ -1,6 +1,8 @@
 """One model call: answered from the record, or else reserved, charged, and repeated through passing trouble."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -71,6 +73,7 @@ class Caller:
     account: Account
     memory: Memory
     needs_price: bool
+    kin: str  # the same for this task and its counterparts in other rows
     by_batch: ByBatch | None = None  # for the first call only: a batch may take a day
     _sizer: Sizer = field(default_factory=Sizer)
 
@@ -176,10 +179,12 @@ class Caller:
         shared = _cached_part(request) if self.model.api == "anthropic" else None
         async with connection.warm(shared, account.off_the_clock) as on_begin, connection.turn(account.off_the_clock):
             (call, sent), cost = await reserve(), None  # if we are cancelled, the cost stays unknown
+            kin, began = (self.kin, request.model, request.asker.is_judge), time.monotonic()
             try:
-                reply = await connection.provider().send(
-                    request, sent.body, on_begin, account.transcript.add(label).append
-                )
+                on_text, streams = account.transcript.add(label).append, connection.should_stream(kin, shared)
+                reply = await connection.provider().send(request, sent.body, on_begin, on_text, streams)
+                if isinstance(reply, Reply) or reply.billed:
+                    connection.note_time(kin, time.monotonic() - began if isinstance(reply, Reply) else math.inf)
                 cost = cost_of(reply, self.pricing)
                 return call, reply
             finally:

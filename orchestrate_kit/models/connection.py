@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
 
@@ -16,6 +16,8 @@ from orchestrate_kit.models.provider import Provider
 FIRST_DELAY = 0.25  # seconds
 LONGEST_DELAY = 30.0
 CACHE_SECONDS = 280
+SHORT_REPLY_SECONDS = 20.0
+SHORT_REPLIES = 16  # in a row, after which the calls of a fan-out's rows need not be streamed
 
 
 def backoff(failures: int) -> float:
@@ -30,6 +32,7 @@ class Connections:
         self._made: dict[object, Connection] = {}
         self.limit = float("inf")  # on each one's calls under way
         self.is_offline = False
+        self.is_watched: Callable[[], bool] = lambda: False  # whether anybody could see a reply as it arrives
 
     def __getitem__(self, model: Model) -> "Connection":
         def provider() -> Provider:
@@ -38,7 +41,7 @@ class Connections:
             return provider_for(model, self._resolve(model.client) if model.client else None, self._client)
 
         if model.server not in self._made:
-            self._made[model.server] = Connection(provider, self.limit)
+            self._made[model.server] = Connection(provider, self.limit, self.is_watched)
         return self._made[model.server]
 
     def is_real(self, model: Model) -> bool:
@@ -58,8 +61,9 @@ class Connections:
 
 
 class Connection:
-    def __init__(self, make_provider: Callable[[], Provider], limit: float) -> None:
-        self._make_provider = make_provider
+    def __init__(self, make_provider: Callable[[], Provider], limit: float, is_watched: Callable[[], bool]) -> None:
+        self._make_provider, self._is_watched = make_provider, is_watched
+        self._short_replies: dict[Hashable, int] = {}
         self._provider: Provider | None = None
         self._problem = ""
         self.limit = limit  # on calls under way, whatever the cool-down allows
@@ -135,6 +139,14 @@ class Connection:
             yield on_begin
         finally:
             release()
+
+    def should_stream(self, kin: Hashable, prefix: str | None) -> bool:
+        """Reading a stream takes several times the work. But a long silence can get a connection dropped, with its
+        reply paid for, and other calls may be waiting for this one's reply to begin. `kin` is what like calls share."""
+        return self._short_replies.get(kin, 0) < SHORT_REPLIES or prefix in self._warming or self._is_watched()
+
+    def note_time(self, kin: Hashable, seconds: float) -> None:
+        self._short_replies[kin] = self._short_replies.get(kin, 0) + 1 if seconds < SHORT_REPLY_SECONDS else 0
 
     def answered(self) -> None:
         self.replies += 1

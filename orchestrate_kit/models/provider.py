@@ -28,9 +28,10 @@ class Provider(Protocol):
     caches_turns: bool  # whether it takes a request with `cache_turns`
 
     async def send(
-        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None]
+        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
-        """Calls `on_begin` as the reply starts to arrive, and `on_text` with each piece of its text."""
+        """Calls `on_begin` as the reply starts to arrive, and `on_text` with each piece of its text. Unless it is asked
+        to stream, and can, it calls both when the whole reply is there."""
 
     async def count_tokens(self, request: Request) -> int | None:
         """None if this provider cannot count."""

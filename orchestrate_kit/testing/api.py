@@ -103,13 +103,12 @@ class ScriptedAPI:
         if isinstance(answer, Fault):
             return wire.error(answer)
         message, scripted = answer
-        if not request.body.get("stream"):
-            return httpx2.Response(200, json=message)
-        return (
-            wire.stream(message, 0, scripted)
-            if isinstance(scripted, Fault)
-            else wire.stream(message, scripted.seconds, None)
-        )
+        if isinstance(scripted, Fault):
+            return wire.stream(message, 0, scripted)
+        if request.body.get("stream"):
+            return wire.stream(message, scripted.seconds, None)
+        await asyncio.sleep(scripted.seconds)
+        return httpx2.Response(200, json=message)
 
     async def _complete(self, request: Request) -> httpx2.Response:
         self.requests.append(request)

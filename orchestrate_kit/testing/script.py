@@ -93,7 +93,7 @@ class Reply:
     calls: Sequence[ToolCall] = ()
     stop_reason: str | None = None
     seconds: float = 0.0
-    """How long the reply takes to stream."""
+    """How long the reply takes."""
     output_tokens: int | None = None
     """By default a quarter of its characters. A reply that is longer than `max_tokens` is cut off."""
     usage: Mapping[str, Any] = field(default_factory=dict)

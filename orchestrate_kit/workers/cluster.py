@@ -70,12 +70,7 @@ class Cluster:
         return parcel
 
     async def run(self, item: WorkItem, parcels: list[Parcel], transcript: Transcript) -> Any:
-        answer = await self._send(item, parcels)
-        for label, text in answer.transcript:
-            transcript.add(label, text)
-        if answer.stop:
-            raise answer.stop
-        return answer.value
+        return (await self._send(item, parcels)).unpack(transcript)
 
     async def _send(self, item: WorkItem, parcels: list[Parcel]) -> Answer:
         """Submits a work item, and submits it again with its parcels' bytes if the worker turns out to lack them.

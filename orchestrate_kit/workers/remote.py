@@ -24,6 +24,13 @@ class Answer(NamedTuple):
     stop: Stop | None
     transcript: list[tuple[str, str]]
 
+    def unpack(self, into: Transcript) -> Any:
+        for label, text in self.transcript:
+            into.add(label, text)
+        if self.stop:
+            raise self.stop
+        return self.value
+
 
 class Parcel(NamedTuple):
     """A pickled value. When a work item that holds a parcel is unpickled, the parcel turns into the value itself."""

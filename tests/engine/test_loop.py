@@ -142,7 +142,7 @@ def test_the_fourth_loss_in_a_row_blocks_the_task(make):
     plan = make({"a": ECHO})
     for expected in ("QUEUED", "QUEUED", "QUEUED", "BLOCKED(lost)"):
         plan.run()
-        plan = restarted(plan, keep="seq <= (SELECT max(seq) FROM events WHERE event = 'dispatched')")
+        plan = restarted(plan, keep="seq <= (SELECT max(seq) FROM journal WHERE kind = 'starts')")
         assert states(plan) == {"a": expected}
 
 

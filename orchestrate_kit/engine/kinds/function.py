@@ -35,12 +35,15 @@ class Function(TaskKind):
         code = job.for_the_worker(LazyInput(function.fingerprint, lambda: function.call))
         run = job.runner(partial(perform, code, *job.arguments(function, job.for_the_worker), codec))
 
+        chunks, name = job.services.chunks, str(job.spec.python)
+
         def typed(made: UnvalidatedOutput) -> UnvalidatedOutput:
             value = call(partial(codec.unpack, made.value))  # proves that it can be read back
             return output_from(output.from_value(value), codec) if output and not made.spawns else made
 
         async def work(attempt: AttemptContext) -> UnvalidatedOutput:
             made: UnvalidatedOutput = await run(attempt)
+            chunks.note_time(name, made.seconds)
             return await in_thread(partial(typed, made)) if output or made.value.codec == "pickle" else made
 
         return work

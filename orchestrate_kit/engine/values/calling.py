@@ -1,6 +1,7 @@
 """The part of a Python attempt that runs beside the user's function, in a thread or a child process."""
 
 import hashlib
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Files, Reason
 from orchestrate_kit.core.wording import shorten
@@ -29,6 +30,7 @@ class UnvalidatedOutput(Record, frozen=True):
     files: Files | None = None
     text: str | None = None  # what the value was parsed from
     holds_code: bool = False  # if so, `Names.with_code` has yet to add what that code reads to `digest`
+    seconds: float = 0.0  # that its function took
 
     @property
     def is_none(self) -> bool:
@@ -109,4 +111,6 @@ def apply_check(name: str, check: Callable[[], Any]) -> str | None:
 def perform(
     function: Callable[..., Any], args: list[Any], keywords: dict[str, Any], handle: TaskHandle | None, codec: Codec
 ) -> UnvalidatedOutput:
-    return output_from(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)
+    began = time.monotonic()
+    made = output_from(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)
+    return replace(made, seconds=time.monotonic() - began)

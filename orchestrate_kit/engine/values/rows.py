@@ -1,5 +1,6 @@
 """The rows of a fan-out, and how they are read from the value of `for_each`."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -28,6 +29,9 @@ class Row(dict[Any, Any]):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the row has no column `{name}`.{suggest(name, map(str, self))}")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Row":
+        return Row({name: copy.deepcopy(cell, memo) for name, cell in dict.items(self)})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Row, (Row.to_dict(self),)

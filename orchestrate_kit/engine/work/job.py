@@ -2,6 +2,7 @@
 plan's state, which may be edited while it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from orchestrate_kit.agent.replies import without_sources
@@ -26,6 +27,7 @@ from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.workers import sandbox
+from orchestrate_kit.workers.chunks import Chunks
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.remote import Parcel
 from orchestrate_kit.workers.sandbox import Confinement
@@ -42,6 +44,7 @@ class Services(NamedTuple):
     """What the loop does for a job."""
 
     batching: Batching
+    chunks: Chunks
     pledged: Callable[[Task], int]  # counts the subtasks that attempts under way have asked for below a task
     vet: Callable[[Task, Mapping[str, Spec], RunContext], object]  # raises PlanError if these spawns would be refused
 
@@ -54,6 +57,7 @@ class Job:
 
     model: str | None = None  # for the log
     is_batched = False  # it waits for a batch, so it does not count towards the plan's concurrency
+    is_quick = False  # it is a call of a function that has been quick, and is run in a chunk
     validates_others = False  # `subject` is not its own output, so a failed validation is never retried
     spawns_under: Task | None = None  # the task whose cap on subtasks its `spawns` count against
     cluster: Cluster | None = None  # that its work is sent to
@@ -107,7 +111,14 @@ class Job:
 
         def for_attempt(attempt: AttemptContext) -> Caller:
             memory.attempt = attempt
-            return Caller(connection, pricing, attempt, memory, needs_price)
+            return Caller(
+                connection,
+                pricing,
+                attempt,
+                memory,
+                needs_price,
+                self.task.definition.template_id or str(attempt.serial),
+            )
 
         return for_attempt
 
@@ -138,6 +149,9 @@ class Job:
         item = WorkItem(work, self.spec.timeout, self.workspace.folder, None if callable(work) else self.confinement())
         cluster, parcels = self._cluster, self._parcels
         self.cluster = cluster
+        if self.is_quick and callable(work):
+            chunks = self.services.chunks
+            return lambda attempt: chunks.run(item, parcels, attempt.transcript, partial(setattr, attempt, "waiting"))
         if cluster is None:
             return lambda attempt: item.run(attempt.transcript, attempt.clock)
 

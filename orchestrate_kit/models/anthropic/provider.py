@@ -26,13 +26,19 @@ class AnthropicProvider:
         self.caches_turns = type(client).__name__ == "AsyncAnthropic"  # cloud providers do not
 
     async def send(
-        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None]
+        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
         started, headers = False, access.asker_of(request) if self.is_scripted else None
-        named = {key: body[key] for key in _BY_NAME}
         others = {key: value for key, value in body.items() if key not in _BY_NAME}
+        asked = {key: body[key] for key in _BY_NAME} | {"extra_body": others, "extra_headers": headers}
         try:
-            async with self._client.messages.stream(**named, extra_body=others, extra_headers=headers) as stream:
+            if not streams:  # with a timeout of ours, the SDK does not insist on streaming
+                answer = await self._client.messages.with_raw_response.create(**asked, timeout=self._client.timeout)
+                started = True
+                on_begin()
+                on_text((reply := wire.reply_from(answer.http_response.json())).text)
+                return reply
+            async with self._client.messages.stream(**asked) as stream:
                 started = True
                 async for event in cast(AsyncIterator[Any], stream):
                     if event.type == "message_start":

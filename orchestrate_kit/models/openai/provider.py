@@ -29,7 +29,7 @@ class OpenAIProvider:
         self.is_scripted = access.is_scripted(client)
 
     async def send(
-        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None]
+        self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
         named = {key: body[key] for key in ("model", "messages")}
         others = {key: value for key, value in body.items() if key not in named}
