@@ -20,8 +20,8 @@ ROUNDS = 5
 MODEL = "claude-haiku-5-5"
 
 
-def serve(pipe: Connection) -> None:
-    with ScriptedAPI(lambda request: Reply("Include.", seconds=SECONDS)).serve() as url:
+def serve(pipe: Connection, seconds: float = SECONDS) -> None:
+    with ScriptedAPI(lambda request: Reply("Include.", seconds=seconds)).serve() as url:
         pipe.send(url)
         time.sleep(3600)
 

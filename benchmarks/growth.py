@@ -3,8 +3,7 @@
 import random
 from typing import Any
 
-from scale import peak_megabytes
-from timing import alternating, in_new_process, scratch, timed, verdict
+from timing import alternating, in_new_process, peak_megabytes, scratch, timed, verdict
 
 from orchestrate_kit import Plan
 

@@ -3,20 +3,15 @@
 import contextlib
 import io
 import os
-import resource
 from pathlib import Path
 
 from shapes import layered
 from systems import CONCURRENCY, kit_plan
-from timing import in_new_process, scratch, timed, verdict
+from timing import in_new_process, peak_megabytes, scratch, timed, verdict
 
 import orchestrate_kit.plan  # noqa: F401 (imported before any clock starts)
 
 SMALL, LARGE = 10_000, 100_000
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def run(tasks: int, home: str) -> tuple[float, float]:

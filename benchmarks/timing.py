@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import resource
 import statistics
 import tempfile
 import time
@@ -41,3 +42,7 @@ def alternating(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[
 
 def verdict(what: str, figure: str, met: bool, target: str) -> None:
     print(f"{what}: {figure} (target: {target}; {'met' if met else 'MISSED'})", flush=True)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

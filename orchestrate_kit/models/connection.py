@@ -16,6 +16,7 @@ from orchestrate_kit.models.provider import Provider
 FIRST_DELAY = 0.25  # seconds
 LONGEST_DELAY = 30.0
 CACHE_SECONDS = 280
+STARTS_TOGETHER, STAGGER = 4, 0.01  # at most so many calls start within so many seconds
 SHORT_REPLY_SECONDS = 20.0
 SHORT_REPLIES = 16  # in a row, after which the calls of a fan-out's rows need not be streamed
 
@@ -75,6 +76,7 @@ class Connection:
         self._resume_at = 0.0
         self._width = float("inf")  # how many calls may be under way
         self._calls = 0
+        self._starting, self._starts = asyncio.Lock(), deque[float](maxlen=STARTS_TOGETHER)
         self._warming: dict[str | None, asyncio.Event] = {}
         self._cached_until: dict[str | None, float] = {}
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -98,6 +100,7 @@ class Connection:
     async def turn(self, waiting: Callable[[], AbstractContextManager[None]]) -> AsyncIterator[None]:
         """Waits, inside `waiting`, until a call may start."""
         with waiting():
+            await self._stagger()
             while (delay := self._resume_at - time.monotonic()) > 0 or self._calls + 1 > min(self._width, self.limit):
                 if delay > 0:
                     await asyncio.sleep(delay)
@@ -112,6 +115,14 @@ class Connection:
             while self._waiting:
                 if not (woken := self._waiting.popleft()).done():
                     woken.set_result(None)
+
+    async def _stagger(self) -> None:
+        """Calls that start together also end together, and our work for all of them then falls between their replies
+        and the next requests. Spread out, it is done while others are waiting."""
+        async with self._starting:
+            if len(self._starts) == STARTS_TOGETHER and (delay := self._starts[0] + STAGGER - time.monotonic()) > 0:
+                await asyncio.sleep(delay)
+            self._starts.append(time.monotonic())
 
     @asynccontextmanager
     async def warm(

@@ -21,7 +21,7 @@ from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.engine.values import grids
-from orchestrate_kit.engine.values.calling import output_from
+from orchestrate_kit.engine.values.calling import packed
 from orchestrate_kit.engine.values.identity import identify
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.row_names import name_rows
@@ -81,7 +81,7 @@ class FanOut(TaskKind):
         if stored := state.reuse.newest(key):
             return state.output(stored)
         table = _named_table(inputs)
-        value = output_from(table.stored(), codec).value
+        value = packed(table.stored(), codec)
         record = OutputRecord(key, value.codec, fingerprint.work["rows"], f"{len(table.names):,} rows")
         return state.add_output(task.id, record, value)
 

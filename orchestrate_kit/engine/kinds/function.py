@@ -27,8 +27,10 @@ class Function(TaskKind):
         return inputs.takes_handle(function) or not function.parameters.keys().isdisjoint(names)
 
     def differs_only_by_row(self, spec: Spec) -> bool:
-        """A `{{ }}` or a condition can read anything, such as a file that the row names."""
-        return spec.when is None and not any(spec.templates(key) for key in TEMPLATED)
+        """A file can change for one row alone, and a `{{ }}` or a condition can read one."""
+        return spec.when is None and not any(
+            spec.templates(key) for key in spec.model_fields_set.intersection(TEMPLATED)
+        )
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type

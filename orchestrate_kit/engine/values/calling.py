@@ -37,18 +37,22 @@ class UnvalidatedOutput(Record, frozen=True):
         return self.value == ("json", b"null")
 
 
-def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> UnvalidatedOutput:
+def packed(value: object, codec: Codec) -> Packed:
     try:
-        packed = codec.pack(value)
+        return codec.pack(value)
     except PlanError as error:
         raise Failure(f"The result is no use after a restart: {error}. Return plain data instead.") from None
+
+
+def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> UnvalidatedOutput:
+    stored = packed(value, codec)
     # Equal values can have different pickles, so we hash the content where we can see it.
-    content = hash_value(value) if packed.codec == "pickle" else None
+    content = hash_value(value) if stored.codec == "pickle" else None
     digest = (
-        content.digest if content and not content.opaque else hashlib.blake2b(packed.data, digest_size=10).hexdigest()
+        content.digest if content and not content.opaque else hashlib.blake2b(stored.data, digest_size=10).hexdigest()
     )
     holds_code = bool(content and (content.globals or content.details))
-    return UnvalidatedOutput(packed, digest, preview(value), spawns or {}, holds_code=holds_code)
+    return UnvalidatedOutput(stored, digest, preview(value), spawns or {}, holds_code=holds_code)
 
 
 NOTHING = output_from(None, Codec({}))
