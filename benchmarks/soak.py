@@ -2,7 +2,7 @@
 
 A process is ended by SIGKILL, by SIGTERM, by an interrupt, or by an orderly exit like that of Restart Kernel.
 
-python benchmarks/soak.py --kills 200 --seed 0
+python benchmarks/soak.py --kills 1000 --seed 0 --large
 
 The seed fixes the plans and where each kill is aimed. Where it lands also depends on the machine's timing.
 """
@@ -32,6 +32,7 @@ import pandas as pd
 from soak_victim import (
     EXIT_SIGNAL,
     FINISHED,
+    LARGE,
     NAME,
     NOTEBOOK,
     RETRIED,
@@ -51,7 +52,7 @@ ENDINGS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "interrupt": si
 ALLOWANCE = 0.06  # dollars at a time: so little that the charges for lost calls run into the cap
 AMPLE = 2.0
 ROUNDING = 1e-9
-HUNG = 120  # seconds
+HUNG = 300  # seconds
 
 # Victims are forked from a process that has done the imports, which take longer than a whole plan.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -142,7 +143,10 @@ def read(plan: Plan) -> Stored:
         answered={(task, gist(json.loads(text))) for task, text in whole[["task", "request"]].to_numpy()},
         tool_calls=set(re.findall(rf"{TOOL_CALL}\d+", " ".join(calls.request))),
         committed=dict(tasks.loc[finished | waiting, ["id", "own"]].to_numpy()),
-        results={task: digest(plan[task]) for task in tasks.id[finished]},
+        results={
+            task: own if task.startswith("many/") else digest(plan[task])
+            for task, own in tasks.loc[finished, ["id", "own"]].to_numpy()
+        },
         attempts=[(task, status) for task, status in plan.sql("SELECT task, status FROM attempts").to_numpy()],
         failed=dict(failed[["id", "detail"]].to_numpy()),
         spent=float(plan.sql("SELECT cost FROM calls").cost.sum()),
@@ -303,11 +307,15 @@ class Soak:
         self._expected: dict[int, Stored] = {}
         self._seconds: dict[str, float] = {}  # how long each phase takes when it is left alone
 
-    def complete_a_plan(self, kills: int) -> None:
+    def complete_a_plan(self, kills: int, is_large: bool = False) -> None:
         """Makes no more than `kills` kills in all, and then lets the plan finish."""
-        shape = self.random.randrange(SHAPES)
+        shape = LARGE if is_large else self.random.randrange(SHAPES)
         trial = Trial(self.folder, shape, self._undisturbed(shape))
-        middle = self.random.choices(["recovering", "running"], k=self.random.randint(3, 8))
+        phases, count = (
+            ["recovering", *["running"] * (3 if is_large else 1)],
+            30 if is_large else self.random.randint(3, 8),
+        )
+        middle = self.random.choices(phases, k=count)
         aims = chain(["defining", "running"], middle, repeat("closing"))
         while not trial.is_finished:
             if self.kills.total() < kills:
@@ -332,7 +340,8 @@ class Soak:
 
     def _strike(self, trial: Trial, phase: str) -> None:
         # A run is cut short early, so that there is work left for the later kills.
-        span = self._seconds.get(phase, self._seconds["defining"]) * (0.4 if phase == "running" else 1)
+        share = 1 if phase != "running" else 0.12 if trial.shape == LARGE else 0.4
+        span = self._seconds.get(phase, self._seconds["defining"]) * share
         ending = self.random.choice(["SIGKILL", *ENDINGS])
         life = trial.advance(phase, self.random.uniform(0, span), redefine=self.random.random() < 0.3, ending=ending)
         self._time(life, but="running")
@@ -352,9 +361,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Kills running plans, and checks that nothing is lost or repeated.")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--large", action="store_true", help="begin with a plan that has a fan-out of 100,000 rows")
     asked, began = parser.parse_args(), time.monotonic()
     soak = Soak(Path(tempfile.mkdtemp(prefix="soak-")), asked.seed)
     try:
+        if asked.large:
+            soak.complete_a_plan(asked.kills, is_large=True)
+            print(soak.summary(), end="\n\n", flush=True)
         while soak.kills.total() < asked.kills:
             soak.complete_a_plan(asked.kills)
     except Violation as violation:

@@ -20,10 +20,12 @@ import pydantic
 import yaml
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
 
 NAME = "soak"
 SHAPES = 3
+LARGE = SHAPES  # one more shape, which is the first with a fan-out of very many quick rows added
 EXIT_SIGNAL = signal.SIGUSR1  # asks for an orderly exit
 RETRIED = ("judged", "checked", "mend")  # their first attempts are meant to fail
 TOOL_CALL = "page#"  # how a call of the tool is written in the witness, and in its answer
@@ -80,6 +82,11 @@ class Fields(pydantic.BaseModel):
 
 
 def source(shape: int) -> dict[str, Any]:
+    if shape == LARGE:
+        plan = source(0)
+        plan["tasks"]["many"] = {"for_each": "range(100_000)", "python": "cube"}
+        plan["tasks"]["last"]["needs"] = [*NEEDS["last"], "many"]
+        return plan
     tasks: dict[str, dict[str, Any]] = {
         "rows": {"python": "numbers", "args": {"count": 4 + 3 * shape}},
         "tree": {"python": "branch", "args": {"depth": SHAPES - shape}},
@@ -147,6 +154,12 @@ def square(task: Any, item: int) -> int:
     return item * item
 
 
+def cube(task: Any, item: int) -> int:
+    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+        witness.write(f"{task.id}\n")
+    return item**3
+
+
 def pad(task: Any, tree: Any) -> bytes:
     """A pickle that takes several writes, so that a kill can tear its commit."""
     work(task)
@@ -169,7 +182,9 @@ def conclude(task: Any, screen: Any, bulky: bytes, count: str) -> list[object]:
     return [screen.result.tolist(), bulky[-8:].hex(), count]
 
 
-FUNCTIONS = {one.__name__: one for one in (look_up, numbers, branch, square, pad, total, is_positive, conclude, Fields)}
+FUNCTIONS = {
+    one.__name__: one for one in (look_up, numbers, branch, square, cube, pad, total, is_positive, conclude, Fields)
+}
 NOTEBOOK = FUNCTIONS | {
     "docs": pd.DataFrame({"text": ["a trial", "a letter", "a second trial", "a third trial"]}),
     "texts": pd.DataFrame({"id": ["t"], "text": ["Thanks."]}),
@@ -251,7 +266,7 @@ def work_on_plan(orders: Orders, pipe: Connection) -> None:
         plan = Plan.recover(NAME, NOTEBOOK, orders.home, client)
     else:
         plan = Plan(source(orders.shape), NAME, NOTEBOOK, orders.home, client)
-    if (plan.tasks.reason == "lost").any():
+    if "lost" in session_of(plan).report().blocked.values():
         plan.retry()
     announce("phase", "running")
     announce("outcome", run_and_watch(plan, orders.budget))
@@ -261,7 +276,7 @@ def run_and_watch(plan: Plan, budget: float) -> str:
     plan.run(budget=budget, background=True)
     ending = ThreadPoolExecutor(1).submit(plan.wait)
     seen: set[str] = set()
-    while not wait([ending], timeout=0.02).done:
+    while not wait([ending], timeout=2 if "many" in plan else 0.02).done:
         states = plan.tasks.state
         for task in set(states.index[states.isin(FINISHED)]) - seen:
             announce("seen", task)

@@ -22,6 +22,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.commands import TakeRecovery
 from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
+from orchestrate_kit.engine.reviews import Sheet
 from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.files import read_text
@@ -98,6 +99,9 @@ class Terminal:
             print(json.dumps(as_data(plan.tasks), indent=2))
         else:
             terminal.print_tree(plan, self._console)
+
+    def show_review(self, plan: Plan, sheet: Callable[[], Sheet]) -> None:
+        raise PlanError(table.NEEDS_A_NOTEBOOK)
 
     def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
         """Ctrl-C pauses a run of our own, and only ends the watching of another process's."""

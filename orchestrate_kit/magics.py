@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import TakeRecovery
 from orchestrate_kit.engine.home import Home, folder, store_path, stored_names
+from orchestrate_kit.engine.reviews import Sheet
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.verbs import completion, table, usage
@@ -25,6 +26,7 @@ from orchestrate_kit.views.recovery import recovery_notice
 
 if TYPE_CHECKING:
     from orchestrate_kit.views.live import LiveTree
+    from orchestrate_kit.views.review import Review
 
 _RUN = switch("--run", "run it as well")
 _DEFINE = Verb(
@@ -57,6 +59,7 @@ class Notebook:
         self._shell = shell
         self._plans: dict[str, Plan] = {}  # the one last used comes last
         self._trees: dict[str, LiveTree] = {}
+        self._reviews: dict[Hashable, Review] = {}
         self._reporting: LiveTree | None = None  # the tree in the running cell, if a report is to follow it
 
     @property
@@ -115,6 +118,17 @@ class Notebook:
         if earlier := self._trees.pop(plan.name, None):
             earlier.retire()
         self._trees[plan.name] = LiveTree(plan, self._shell.kernel)
+
+    def show_review(self, plan: Plan, sheet: Callable[[], Sheet]) -> None:
+        if not hasattr(self._shell, "kernel"):
+            raise PlanError(table.NEEDS_A_NOTEBOOK)
+        from orchestrate_kit.views.review import Review
+
+        rows = sheet()
+        key = (plan.name, rows.stable_id, rows.question.part, rows.by, rows.is_random)
+        if earlier := self._reviews.pop(key, None):
+            earlier.close()
+        self._reviews[key] = Review(session_of(plan), rows, self._shell.kernel)
 
     def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
         if not hasattr(self._shell, "kernel"):

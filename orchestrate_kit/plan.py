@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from orchestrate_kit.client import LOG, SessionClient, options_from, warn
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine import commands, decisions, queries
+from orchestrate_kit.engine import commands, decisions, overrides, queries, reviews
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
@@ -185,8 +185,23 @@ class Plan:
         return self._session.send(decisions.Retry(task, all))
 
     def override(self, task: str, value: object) -> None:
-        """Sets a task's result by hand. It lasts until the task is retried."""
-        _say(self._session.send(decisions.Override(task, value)))
+        """Sets a task's result by hand. It lasts until the task is retried.
+
+        For a fan-out, give a Series of results or a DataFrame of fields, by the index of the fan-out's table.
+        """
+        _say(self._session.send(overrides.Override(task, value)))
+
+    def add_labels(
+        self, task: str, labels: "pd.Series[Any]", by: str, is_random: bool = False, field: str | None = None
+    ) -> None:
+        """Stores labels that were made outside `%plan review`, by the index of the fan-out's table.
+
+        is_random: the rows were drawn at random, and were labelled without sight of the model's answers.
+        field: the field of the output that they are for. By default it is the first that has choices.
+        """
+        if getattr(labels, "ndim", None) != 1 or not hasattr(labels, "dropna") or not str(by).strip():
+            raise PlanError("Give a pandas Series of labels, and the name of whoever made them.")
+        self._session.send(reviews.AddLabels(task, labels, str(by).strip(), bool(is_random), field))
 
     def restore(self, task: str) -> str:
         """Brings back the files that the task's latest rollback removed, and says what was done."""
@@ -204,6 +219,17 @@ class Plan:
         if pilot:
             warn(f"`{pilot}` is a pilot's result, made from a sample of the rows. `%plan run` makes the full one.", 3)
         return value
+
+    def original(self, task: str) -> "pd.DataFrame":
+        """A fan-out's table without its overrides, which is the one to score a model by."""
+        return cast("pd.DataFrame", self._session.send(overrides.ReadOriginal(task)))
+
+    def labels(self, task: str, field: str | None = None) -> "pd.DataFrame":
+        """People's labels for a fan-out's rows, with the index of its table, so that `plan[task].join` takes them."""
+        labels, warnings = self._session.send(reviews.ReadLabels(task, field))
+        for warning in warnings:
+            warn(warning, 3)
+        return cast("pd.DataFrame", labels)
 
     __iter__ = None  # without this, `in` and `for` would try the indexes 0, 1, 2
 

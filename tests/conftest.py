@@ -1,7 +1,6 @@
 import compileall
 import gc
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -38,15 +37,6 @@ def isolated(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setattr(connection, "FIRST_DELAY", 0.001)
-
-
-@pytest.fixture
-def few_are_many(monkeypatch):
-    """Treats any fan-out with more than two rows as a large one, in which only the first two rows are always made."""
-    for name, module in list(sys.modules.items()):
-        for limit in ("MANY_ROWS", "FIRST_ROWS") if name.startswith("orchestrate_kit") else ():
-            if limit in vars(module):
-                monkeypatch.setattr(module, limit, 2)
 
 
 @pytest.fixture

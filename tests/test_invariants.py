@@ -4,16 +4,18 @@ import random
 import warnings
 
 import pytest
-from helpers import restarted
+from helpers import few_are_many, restarted
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from msgspec.structs import astuple
 
 from orchestrate_kit import Plan, PlanWarning
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
+from orchestrate_kit.core.tree import with_every_row
+from orchestrate_kit.engine.commands import TakeSnapshot
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ScriptedAPI, ToolCall
@@ -59,6 +61,7 @@ shapes = st.sampled_from(
         {"until": "odd(result) or round == 3"},
         {"until": "round == 1 + flag", "rounds": 2},
         {"repeat": 2},
+        {"for_each": "range(2 + flag)"},
         {"for_each": {"x": [1, 2], "y": {"one": 1}}, "when": "x > flag"},
         {"rollback": "end"},
     ]
@@ -122,7 +125,13 @@ def results(report):
 
 
 def as_data(tasks):
-    return {task.id: (task.definition, task.status, task.unmet, {*task.pending}) for task in tasks.values()}
+    """Whether a row of a large fan-out is made at the moment makes no difference."""
+    return {
+        task.id: (task.definition, task.status.state, task.status.result)
+        if task.is_among_many
+        else (task.definition, task.status, task.unmet, task.children_left if task.rows else {*task.pending})
+        for task in with_every_row(task for task in tasks.values() if not task.parent)
+    }
 
 
 class Life(RuleBasedStateMachine):
@@ -183,7 +192,7 @@ class Life(RuleBasedStateMachine):
             children = [child.status.state for child in task.children.values()]
             assert task.status.state is not State.READY or task.parent is None
             assert not task.status.finished or set(children) <= CLOSED
-            assert not task.status.waiting or set(children) - CLOSED
+            assert not task.status.waiting or set(children) - CLOSED or task.rows_to_start
             assert not task.status.skipped or set(children) <= {State.SKIPPED}
             started = task.status.state is not State.QUEUED and not (task.parent and task.parent.status.skipped)
             started &= not task.status.is_left_out
@@ -199,8 +208,9 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def memory_equals_the_reloaded_store(self):
-        memory, stored = session_of(self.plan).overview(), session_of(restarted(self.plan)).overview()
+        memory, stored = (whole_overview(plan) for plan in (self.plan, restarted(self.plan)))
         assert as_data(stored.tasks) == as_data(memory.tasks)
+        assert dict(self.plan.sql("SELECT id, state FROM tasks").values) == self.plan.tasks.state.to_dict()
         assert stored.tallies.keys() == memory.tallies.keys()
         for stable_id, tally in stored.tallies.items():
             assert astuple(tally) == pytest.approx(astuple(memory.tallies[stable_id]))
@@ -242,12 +252,21 @@ class Life(RuleBasedStateMachine):
             assert as_data(machine.tasks) == as_data(tasks)
 
 
+def whole_overview(plan):
+    return session_of(plan).overview(session_of(plan).send(TakeSnapshot(with_all_tallies=True)))
+
+
 def rebuilt(tasks):
     machine = Machine()
     for task in tasks:
-        machine.add(task.definition, task.status)
+        machine.add(task.definition, task.status).rows = task.rows
     return machine
 
 
 TestLife = Life.TestCase
 TestLife.settings = settings(max_examples=12, stateful_step_count=7)
+
+
+def test_life_when_every_fan_out_is_large():
+    with few_are_many():
+        run_state_machine_as_test(Life, settings=settings(max_examples=8, stateful_step_count=7))

@@ -3,8 +3,10 @@
 import inspect
 from pathlib import Path
 
+import pandas as pd
+
 import orchestrate_kit
-from orchestrate_kit import Plan, cli, magics, testing
+from orchestrate_kit import Plan, cli, magics, study, testing
 from orchestrate_kit.core import spec
 from orchestrate_kit.core.attempt import Ending, Outcome
 from orchestrate_kit.core.task import Kind, Reason, State
@@ -28,10 +30,12 @@ def members(name, value):
 
 
 def python_names(plan, handle, api):
-    for module in (orchestrate_kit, testing):
+    for module in (orchestrate_kit, testing, study):
         yield from (f"{module.__name__}.{name}" for name in module.__all__)
     for made in (Plan, *(getattr(testing, name) for name in testing.__all__ if name != "Request")):
         yield from parameters(made.__name__, made)
+    for name in study.__all__:
+        yield from parameters(f"study.{name}", getattr(study, name))
     held = {"plan": plan, "report": plan.run(), "preview": plan.preview(), "task": handle, "api": api}
     for name, value in {**held, "request": api.requests[0]}.items():
         yield from members(name, value)
@@ -52,6 +56,12 @@ def typed_names():
 def table_names(plan):
     views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal").view_name
     tables = {"plan.tasks": plan.tasks, "plan.log": plan.log, "fan-out": plan["rows"], "preview": plan.preview().tasks}
+    labelled = pd.DataFrame({"unit": [0, 0, 1, 1], "a": [0, 1, 1, 1], "task_cost": 1})
+    tables |= {
+        "plan.labels": plan.labels("rows"),
+        **{name: getattr(study, name)(labelled, "a", "a") for name in ("score", "estimate")},
+        **{name: getattr(study, name)(labelled, "a", "unit") for name in ("agreement", "vote")},
+    }
     for name, table in (tables | {f"view {view}": plan.sql(f"FROM {view}") for view in views}).items():
         yield from (f"{name} column {column}" for column in table)
     for words in (State, Reason, Kind, Ending, Outcome):

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import tee
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.labels.stored import Labels, all_labels, labelled_parts
+from orchestrate_kit.engine.labels.units import Units, latest_table
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.text import as_any_data
 from orchestrate_kit.engine.values.writing import write_csv, write_lines, write_table
+from orchestrate_kit.store.records import LabelRecord
 
 _TRANSCRIPTS = "SELECT (data->>'serial')::BIGINT, task, blob FROM journal WHERE kind = 'attempt' AND blob NOTNULL"
 _FAILURES = """SELECT task, count(*) FROM attempts
@@ -48,9 +52,17 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     write_lines(folder / recorded.FILE, calls_made(state))
     write_lines(folder / "results.jsonl", _results(context))
     write_lines(folder / "decisions.jsonl", decisions := list(_decisions(context, tasks)))
+    ids = {task.definition.stable_id: task.id for task in tasks}
+    write_lines(folder / "labels.jsonl", (_label(ids.get(one.stable_id, task), one) for task, one in all_labels(state)))
+    labelled = {ids.get(one.stable_id) for _, one in all_labels(state)}
     for place, task in enumerate((one for one in tasks if one.definition.kind.has_rows and one.status.output), 1):
         name = re.sub(r"\W+", "_", task.id)[:60]
         write_table(folder / "tables" / f"{place}_{name}", context.results.of(task))
+        for number, part in enumerate(labelled_parts(state, task) if task.id in labelled else (), 1):
+            with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl
+                labels = Labels(state, task, part, Units(task, latest_table(task, context))).as_frame()
+                labels = labels.rename_axis([one or "index" for one in labels.index.names]).assign(gold_field=part)
+                write_table(folder / "tables" / f"{place}_{name}_labels_{number}", labels)
     return Contents(
         snapshot,
         state.document().model_copy(update={"models": state.plan.models | state.settings.models}),
@@ -59,6 +71,12 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
         decisions,
         dict(journal.query(_FAILURES)),
     )
+
+
+def _label(task: str, label: LabelRecord) -> dict[str, Any]:
+    about = {"task": task, "unit": label.row.name, "field": label.part, "label": label.value, "by": label.by}
+    time = datetime.fromtimestamp(label.time, UTC)
+    return about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from)}
 
 
 def _sources(context: RunContext, tasks: Iterable[Task]) -> Iterator[str]:

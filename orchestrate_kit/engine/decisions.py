@@ -1,12 +1,10 @@
 """What a person decides about a task. Each checks first, so a refusal changes nothing."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import FAILURES, Reason, State
 from orchestrate_kit.core.transitions import Event
@@ -14,24 +12,21 @@ from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
-from orchestrate_kit.engine.reuse.resolving import DueTask, Resolved
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values.calling import output_from
 from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.readers.native import Source
-from orchestrate_kit.store.records import OutputRecord
 
 T = TypeVar("T")
 
 
-class _Decision(Command[T], frozen=True, kw_only=True):
+class Decision(Command[T], frozen=True, kw_only=True):
     writes = True
 
     seen: str | None = None  # for a click: the task's version on the screen. A click is never a cell being run again.
 
 
-class Accept(_Decision[list[str]], frozen=True):
+class Accept(Decision[list[str]], frozen=True):
     """With no tasks, accepts every one that is READY. Gives those that were waiting."""
 
     tasks: tuple[str, ...]
@@ -51,7 +46,7 @@ class Accept(_Decision[list[str]], frozen=True):
         return [task.id for task in ready]
 
 
-class Reject(_Decision[str | None], frozen=True):
+class Reject(Decision[str | None], frozen=True):
     """Gives words for the person if the note was given before, and so changes nothing, or if it will not be sent."""
 
     task: str
@@ -65,7 +60,7 @@ class Reject(_Decision[str | None], frozen=True):
             return f"{led_to} that note already, so `{task.id}` is unchanged. For a new attempt, use `%plan retry`."
         if not task.status.finished:
             raise PlanError(f"`{task.id}` has no result to reject yet. See `%plan why {task.id}`.")
-        _refuse_if_skipped(task)
+        refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
         _redo(state, task, context.discard)
@@ -75,7 +70,7 @@ class Reject(_Decision[str | None], frozen=True):
         return None
 
 
-class Answer(_Decision[str | None], frozen=True):
+class Answer(Decision[str | None], frozen=True):
     """Gives words for the person if the answer was given before, and so changes nothing."""
 
     task: str
@@ -101,7 +96,7 @@ class Answer(_Decision[str | None], frozen=True):
         return None
 
 
-class Retry(_Decision[list[str]], frozen=True):
+class Retry(Decision[list[str]], frozen=True):
     """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
 
     task: str | None
@@ -146,42 +141,7 @@ def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
         task.earlier_rows = None
 
 
-class Override(_Decision[str | None], frozen=True):
-    """Gives words for the person if it would undo their rejection of the same value, and so changes nothing."""
-
-    task: str
-    value: Any
-
-    def carry_out(self, context: CommandContext) -> str | None:
-        state, tools, value = context.state, context.tools, self.value
-        task = context.task(self.task)
-        if task.definition.subtasks or not task.definition.kind.has_own_result:
-            raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those.")
-        _refuse_if_skipped(task)
-        try:
-            value = tools.output_type(task.spec.output).from_value(value) if task.spec.output else value
-            made = output_from(value, tools.names.codec)
-        except Failure as failure:
-            raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
-        if context.replays.is_old_override(state, task, made.digest):
-            return f"That value was set and then rejected, so `{task.id}` is unchanged. To set it anyway, do so again."
-        given = DueTask(task, tools).override_inputs if not task.unmet else ""
-        earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
-        if earlier and state.output(earlier).digest == made.digest:  # the same record, so that an accept of it stands
-            record = earlier
-        else:
-            stored = OutputRecord("", made.value.codec, made.digest, made.preview)
-            record = state.add_output(task.id, stored, made.value).record
-        cost = state.decisions(task.definition).override_cost if earlier else cost
-        state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
-        context.discard(task.id)
-        state.machine.reset(task)
-        if task.runnable and isinstance(found := (due := DueTask(task, tools)).resolve(), Resolved):
-            Scheduler(state.machine, state.ledger).handle(due.end_at_once(found, 0), starting=False)
-        return None
-
-
-class Drop(_Decision[None], frozen=True):
+class Drop(Decision[None], frozen=True):
     """Takes a task out of the plan."""
 
     task: str
@@ -223,7 +183,7 @@ class Drop(_Decision[None], frozen=True):
             machine.review(task.parent)
 
 
-class Restore(_Decision[str], frozen=True):
+class Restore(Decision[str], frozen=True):
     """Brings back what a task's latest rollback removed, and says what was done."""
 
     task: str
@@ -232,7 +192,7 @@ class Restore(_Decision[str], frozen=True):
         return workspaces.restore(context.task(self.task), context.state)
 
 
-def _refuse_if_skipped(task: Task) -> None:
+def refuse_if_skipped(task: Task) -> None:
     if task.status.skipped:
         raise PlanError(f"`{task.id}` was skipped ({task.status.detail}), so it has no result to replace.")
 

@@ -218,7 +218,7 @@ class _Driver:
 
     def _last_output(self, task: Task) -> tuple[int, OutputRecord] | None:
         reuse = self._state.reuse
-        seq = reuse.newest(reuse.latest_key.get(task.definition.stable_id, ""))
+        seq = reuse.newest(key) if (key := reuse.latest_key.get(task.definition.stable_id)) else None
         return (seq, self._state.stored(seq)[0]) if seq else None
 
     def _why(self, due: DueTask) -> str:

@@ -58,7 +58,9 @@ class Loop:
     def take_over(self, run: Run) -> None:
         self.run = run
         self.contexts.append(run.context)
-        chunks = Chunks(run.context.cluster, lambda: self.scheduler.slots.for_functions)
+        chunks = Chunks(
+            run.context.cluster, lambda: 0 if self.scheduler.stopping else self.scheduler.slots.for_functions
+        )
         self._services = Services(self._batching, chunks, self._pledged, children_from)
         self._stop_watching()
         if cluster := run.context.cluster:

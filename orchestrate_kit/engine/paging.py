@@ -4,13 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrate_kit.core.columns import COST_COLUMN
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values.text import COST_COLUMN, as_text
+from orchestrate_kit.engine.values.text import as_text
 
 CHARACTERS = 20_000
 ROWS = 20

@@ -17,7 +17,7 @@ PATIENCE = 1.0  # seconds: long enough for another process to finish a short com
 HEADER_BYTES = 3 * 4096  # a file that is no longer than this has never held a record
 
 # Our statements are small, and waking other threads for them takes longer than they do.
-_SETTINGS = "SET autoinstall_known_extensions = false; SET threads = 1"
+_SETTINGS = "SET autoinstall_known_extensions = false; SET enable_progress_bar = false; SET threads = 1"
 # DuckDB 1.x can read it, and a command that writes one record adds a small block, not 256 KB.
 _NEW_FILE = {"storage_compatibility_version": "v1.2.0", "default_block_size": 16384}
 _DAMAGE = re.compile("corrupt|checksum|not a valid DuckDB|could not read|serialization error", re.IGNORECASE)

@@ -34,7 +34,7 @@ class Journal:
         self._dry_outputs: dict[int, Row] = {}
         self._cache: OrderedDict[int, tuple[str, bytes]] = OrderedDict()
         self._cached_bytes = 0
-        self._read_bytes = 0
+        self._passed_bytes = 0  # read or written since DuckDB last freed its cache
         self._size = 0  # roughly, of the file with its log
         self._last: tuple[int, float] | None = None  # the newest record that we know of
         self._left_as: Stamp | None = None
@@ -115,7 +115,7 @@ class Journal:
             return
         now = max(time.time(), self.last_written)
         rows = [(seq, now, *row) for seq, row in self._staged.items()]
-        self._grow(sum([len(data) + len(blob or "") for _, _, data, blob in self._staged.values()]))
+        self._grow(size := sum([len(data) + len(blob or "") for _, _, data, blob in self._staged.values()]))
         try:
             self._appender = self._appender or self.db.appender("journal")
             self._appender.append_rows(rows)
@@ -127,6 +127,7 @@ class Journal:
             if blob and kind == "output":
                 self._remember(seq, data, blob)
         self._staged.clear()
+        self._passed_through(size)
 
     def _grow(self, size: int) -> None:
         """Adds `size` to the store's estimated size, and changes two settings once the store is large.
@@ -209,16 +210,17 @@ class Journal:
         outputs = "SELECT seq, data, blob FROM journal WHERE seq BETWEEN ? AND ? AND kind = 'output'"
         for row in self.query(outputs, first, last):
             self._remember(*row)
-        self._read_bytes += size or 0
-        if self._read_bytes > CACHE_BYTES:
-            self._trim()
+        self._passed_through(size or 0)
 
-    def _trim(self) -> None:
-        """Makes DuckDB free the data that it has cached, which can grow to most of the machine's memory.
+    def _passed_through(self, size: int) -> None:
+        """Now and then, makes DuckDB free the data that it has cached, which can grow to most of the machine's memory.
 
         A permanent memory limit would refuse one large result, so we lower the limit only for a moment.
         """
-        self._read_bytes = 0
+        self._passed_bytes += size
+        if self._passed_bytes <= CACHE_BYTES:
+            return
+        self._passed_bytes = 0
         [(usual,)] = self.query("SELECT current_setting('memory_limit')")
         with suppress(duckdb.Error):  # a query may be using more
             self.db.execute(f"SET memory_limit = '{CACHE_BYTES}B'")

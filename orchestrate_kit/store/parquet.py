@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 def write_parquet(table: "pd.DataFrame", path: Path) -> None:
     """Its index is left out. Raises OSError."""
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.execute("SET enable_progress_bar = false")
         try:
             db.from_df(table).write_parquet(str(path), compression="zstd")
         except duckdb.IOException as error:

@@ -251,6 +251,27 @@ class DecisionsRecord(Record, frozen=True):
     decisions: Decisions
 
 
+class InputRow(Record, frozen=True):
+    """Identifies a row of a fan-out's input by what is in it, so that a label outlasts any edit to the plan."""
+
+    name: str
+    cells: dict[str, str]  # a hash of each
+    key: str | None = None  # its value in the `key` column
+    copy: int = 0  # how many identical rows came before it
+
+
+class LabelRecord(Record, frozen=True):
+    """A person's label for an input row. A later one from the same person, drawn in the same way, replaces it."""
+
+    stable_id: str = field(name="lineage")  # the fan-out's
+    row: InputRow
+    part: str  # the field of the output that it is for, or "" for the whole
+    value: str | int | float | bool | None  # None takes a label back
+    by: str
+    time: float
+    drawn_from: int = 0  # if the row was drawn at random and labelled blind: the number of rows that there were
+
+
 def _written(keys: Keys) -> dict[str, Any]:
     """The keys to store: those that were written, even with their default value, since that overrides `defaults`."""
     values = vars(keys)

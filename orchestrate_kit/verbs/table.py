@@ -1,5 +1,6 @@
 """The verbs, in one table that the magics and the command line share."""
 
+import getpass
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import Any
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.wording import counted, listing
+from orchestrate_kit.core.wording import counted, listing, printable
 from orchestrate_kit.engine.decisions import Answer, Reject
 from orchestrate_kit.engine.home import folder, name_for_file, store_path, stored_names
 from orchestrate_kit.engine.queries import ReadDocument, ReadHistory, ReadRequest
+from orchestrate_kit.engine.reviews import OpenReview
 from orchestrate_kit.engine.upkeep.commands import Clean, Delete, MeasureDisk, Reconcile, Rename
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.text import as_data
@@ -316,6 +318,24 @@ def _compare(door: Door, given: Arguments) -> object:
 def _export(door: Door, given: Arguments) -> str:
     """Write the plan, prompts, models, results, decisions and costs to a folder that a paper can cite."""
     return f"Exported to {_plan(door, given).export(given.folder)}. Its README.md says what each file holds."
+
+
+NEEDS_A_NOTEBOOK = "A review is a table in a notebook. Elsewhere, give labels to `plan.add_labels`."
+
+
+@verb(
+    option("task", "a task with `for_each`"),
+    option("--sample", "N rows drawn at random, with the model's labels hidden", metavar="N", type=int),
+    option("--disputed", "the N rows on which repeats or variants disagree most", metavar="N", type=int),
+    option("--as", "who is labelling; by default your user name", metavar="PERSON", dest="person"),
+    option("--field", "the field of the output to label; by default the first with choices", metavar="FIELD"),
+    option("--seed", "for another random sample", metavar="N", type=int, default=0),
+)
+def _review(door: Door, given: Arguments) -> None:
+    """Label a fan-out's rows yourself, by keyboard."""
+    plan, person = _plan(door, given), printable((given.person or "").strip() or getpass.getuser())
+    asked = OpenReview(given.task, person, given.field, given.sample, given.disputed, given.seed)
+    door.show_review(plan, lambda: session_of(plan).send(asked))
 
 
 _YES = switch("--yes", "do it; without this it only says what it would do")

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.home import Home
+from orchestrate_kit.engine.reviews import Sheet
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.reports.report import Report
 
@@ -46,6 +47,8 @@ class Door(Protocol):
     def say(self, message: str) -> None: ...
 
     def show_tree(self, plan: Plan) -> None: ...
+
+    def show_review(self, plan: Plan, sheet: Callable[[], Sheet]) -> None: ...
 
     def watch(self, plan: Plan, run: Callable[[], Report]) -> Report:
         """Calls `run`, and shows the plan's progress until it returns."""

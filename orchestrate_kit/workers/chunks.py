@@ -23,11 +23,10 @@ class _Call(NamedTuple):
     item: WorkItem
     parcels: list[Parcel]
     answer: "asyncio.Future[Answer]"
-    set_waiting: Callable[[bool], None]
 
 
 class Chunks:
-    """One is made for each run. `width` gives how many chunks may be under way."""
+    """One is made for each run. `width` gives how many chunks may be under way, which is 0 once the run is stopping."""
 
     def __init__(self, cluster: Cluster | None, width: Callable[[], int]) -> None:
         self._cluster, self._width = cluster, width
@@ -40,14 +39,11 @@ class Chunks:
         streak = self._streaks[function] = self._streaks.get(function, 0) + 1 if seconds < QUICK_SECONDS else 0
         (self.quick.add if streak >= QUICK_STREAK else self.quick.discard)(function)
 
-    async def run(
-        self, item: WorkItem, parcels: list[Parcel], transcript: Transcript, set_waiting: Callable[[bool], None]
-    ) -> Any:
+    async def run(self, item: WorkItem, parcels: list[Parcel], transcript: Transcript) -> Any:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._hand_out)  # by then, the attempts that began with this one have joined it
-        self._waiting.append(call := _Call(item, parcels, loop.create_future(), set_waiting))
-        set_waiting(True)
+        self._waiting.append(call := _Call(item, parcels, loop.create_future()))
         try:
             return (await call.answer).unpack(transcript)
         except asyncio.CancelledError:
@@ -57,18 +53,16 @@ class Chunks:
             raise
 
     def _hand_out(self) -> None:
+        while self._waiting and not self._width():
+            self._waiting.pop().answer.cancel()
         while self._waiting and (room := self._width() - len(self._under_way)) > 0:
             calls = [self._waiting.popleft() for _ in range(-(-len(self._waiting) // room))]
             if calls := [call for call in calls if not call.answer.done()]:
-                for call in calls:
-                    call.set_waiting(False)
                 self._under_way[chunk := asyncio.create_task(self._carry_out(calls))] = calls
                 chunk.add_done_callback(self._on_done)
 
     def _on_done(self, chunk: "asyncio.Task[None]") -> None:
-        for call in (call for call in self._under_way.pop(chunk) if not call.answer.done()):
-            call.set_waiting(True)
-            self._waiting.append(call)
+        self._waiting += (call for call in self._under_way.pop(chunk) if not call.answer.done())
         self._hand_out()
 
     async def _carry_out(self, calls: list[_Call]) -> None:

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 from typing import Literal
+from unittest.mock import Mock
 
 import anthropic
 import httpx2
@@ -15,6 +16,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 from orchestrate_kit.testing.server import serving
 
@@ -245,3 +247,34 @@ def test_the_served_api_knows_the_task_in_both_protocols_and_in_batches():
         tasks = {name: {"prompt": "Who?", "bare": True, **keys} for name, keys in tasks.items()}
         report = Plan({"models": models, "tasks": tasks}, namespace=namespace, client=namespace["claude"]).run()
     assert dict(report.results) == {name: name for name in "abc"}
+
+
+class TestStreaming:
+    ROWS = {
+        "rows": {"for_each": "range(30)", "prompt": "Rate {{ item }}."},
+        "report": {"prompt": "Write.", "needs": "rows"},
+    }
+
+    def streamed(self, api):
+        return [request.task for request in api.requests if request.body.get("stream")]
+
+    def test_rows_whose_replies_are_short_stop_streaming_and_are_recorded_and_charged_alike(self, make, api):
+        plan = make(self.ROWS, concurrency=1)
+        plan.run()
+        assert self.streamed(api) == [*(f"rows/{row}" for row in range(16)), "report"]
+        replies = plan.sql("SELECT reply FROM requests WHERE task IN ('rows/0', 'rows/29')").reply
+        assert len({tuple(sorted(json.loads(reply))) for reply in replies}) == 1
+        assert (plan["rows/29"], plan.log.cost.sum()) == ("A scripted reply for rows/29.", pytest.approx(api.billed))
+
+    def test_they_go_on_streaming_while_a_tree_is_shown(self, make, api):
+        plan, watcher = make(self.ROWS), Mock()
+        session_of(plan).watchers.add(watcher)
+        plan.run()
+        assert len(self.streamed(api)) == 31
+
+    def test_a_reply_that_breaks_off_counts_as_billed_and_is_asked_for_again_as_a_stream(self, make, api):
+        api.script = {"rows/20": iter([Fault(stream="drop"), "Whole."])}
+        plan = make(self.ROWS, concurrency=1)
+        plan.run()
+        assert (plan["rows/20"], self.streamed(api).count("rows/20")) == ("Whole.", 1)
+        assert list(plan.sql("SELECT task FROM calls WHERE uncertain").task) == ["rows/20"]

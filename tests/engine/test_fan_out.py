@@ -65,7 +65,7 @@ def test_every_row_comes_back_with_its_index_columns_and_dtypes(make, api, names
         (pd.concat([texts("ab")] * 2, axis=1), {}, "more than one column called `text`"),
         ("abc", {}, "rows come from a DataFrame or a list"),
         (iter([1]), {}, "Wrap it in `list()`"),
-        (None, {"for_each": {"a": "range(2000)", "b": "range(2000)"}}, "limit of 1,000,000"),
+        (None, {"for_each": {"a": "range(3000)", "b": "range(2000)"}}, "limit of 5,000,000"),
     ],
 )
 def test_rows_that_cannot_work_are_refused_before_anything_is_spent(make, names, table, keys, message):

@@ -60,9 +60,9 @@ def test_rows_that_read_one_table_cannot_change_it_for_each_other(make, names):
 @pytest.mark.parametrize(
     ("rows", "inside", "count"),
     [
-        ("range(90000)", {f"s{n}": "Work." for n in range(20)}, "1,890,001"),
-        ("range(2000)", {"b": {"for_each": "range(2000)", "prompt": "Work."}}, "4,004,001"),
-        ("[range(2000)] * 2000", {"b": {"for_each": "item", "prompt": "Work."}}, "1,001,001"),
+        ("range(90000)", {f"s{n}": "Work." for n in range(60)}, "5,490,001"),
+        ("range(3000)", {"b": {"for_each": "range(2000)", "prompt": "Work."}}, "6,006,001"),
+        ("[range(2000)] * 3000", {"b": {"for_each": "item", "prompt": "Work."}}, "5,000,997"),
     ],
 )
 def test_too_many_tasks_are_refused_before_any_is_made(make, rows, inside, count):
@@ -71,6 +71,6 @@ def test_too_many_tasks_are_refused_before_any_is_made(make, rows, inside, count
 
 
 def test_so_are_those_that_come_from_a_result(make, names):
-    names["many"] = lambda: list(range(2000))
+    names["many"] = lambda: list(range(3000))
     plan = make({"n": {"python": "many"}, "a": {"for_each": "n", "tasks": {"b": {"for_each": "n", "prompt": "Go."}}}})
     assert ("over the limit" in plan.run().causes["a"], len(plan.tasks)) == (True, 2)

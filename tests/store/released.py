@@ -36,6 +36,11 @@ tasks:
   undone: {shell: echo undone > undone.txt; false, workspace: folder, retries: 0, needs: file}
   dropped: {shell: echo dormant}
 """
+LARGE = f"""
+tasks:
+  texts: {{for_each: numbers, each: obj, python: "json:dumps"}}
+  rated: {{for_each: [1, 2], prompt: {"A long rubric. " * 10}}}
+"""
 UNDER_WAY = """
 tasks:
   streaming: {prompt: Take your time., tools: point}
@@ -63,10 +68,23 @@ def notebook():
 
 
 def add_what_format_2_added(plan):
-    """The record of a command from another process, and a bill that changes no amount."""
+    """The record of a command from another process, labels, and a bill that changes no amount."""
     session = session_of(plan)._session
     session.send(Accept(("scope",)), Sender({}, receipt=Receipt("a number", is_resent=False)))
+    plan.add_labels("rows", notebook()["papers"].text.str.len(), by="a reviewer")
     session._use(lambda state: state.journal.stage("reconciled", None, '{"share": 0, "usd": 0}'), writing=True)
+
+
+def add_a_large_plan():
+    """Rows that share their keys, and a large fan-out whose rows have been carried over an edit."""
+    for last in (1100, -1):
+        assert (
+            Plan(LARGE, "large", large_notebook(last), ".orchestrate", ScriptedAPI().client).run().outcome == "finished"
+        )
+
+
+def large_notebook(last=-1):
+    return {"numbers": [*range(1100), last]}
 
 
 def work(folder):
@@ -80,6 +98,7 @@ def work(folder):
             "streaming": Turns(ToolCall("point"), Reply("Too late.", seconds=600)),
         }
     )
+    add_a_large_plan()
     plan = Plan(FINISHED, "kept", notebook(), ".orchestrate", api.client)
     plan.override("by_hand", {1, 2})
     for decide in (lambda: plan.answer("scope", "Over 18."), lambda: plan.reject("scope", "Too wide."), plan.accept):

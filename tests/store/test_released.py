@@ -33,8 +33,11 @@ def plan(version, api):
 
 
 def test_it_holds_every_kind_of_record(plan, version):
-    added_since = {"request", "reply", "tool", "resample", "receipt", "reconciled", *ROWS} if version == 1 else set()
-    assert set(plan.sql("SELECT DISTINCT kind FROM journal").kind) == set(KINDS) - added_since
+    added_since = (
+        {"request", "reply", "tool", "resample", "receipt", "reconciled", "label", *ROWS} if version == 1 else set()
+    )
+    plans = [plan, Plan.recover("large")] if version > 1 else [plan]
+    assert {kind for one in plans for kind in one.sql("SELECT kind FROM journal").kind} == set(KINDS) - added_since
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan, version):
@@ -55,6 +58,7 @@ def test_its_states_results_decisions_and_costs_are_all_there(plan, version):
     assert list(plan.sql("SELECT task FROM calls WHERE uncertain").task) == ["streaming"]
     assert list(plan.sql("FROM runs").outcome) == [*["blocked"] * 4, "lost"]
     assert "of $4.00" in repr(plan)
+    assert list(plan.labels("rows").gold) == ([3, 7] if version > 1 else [])
 
 
 def test_it_goes_on_with_only_the_work_that_was_under_way(plan, api, version):
@@ -76,6 +80,13 @@ def test_its_own_text_is_no_edit_and_brings_back_what_was_dropped(plan, api):
     assert plan["dropped"] == "dormant"
     plan.run(keep_going=True)
     assert api.requests == []
+
+
+def test_a_large_fan_out_opens_whole_and_is_not_run_again(api):
+    shutil.unpack_archive(HERE / "format_2.zip")
+    plan = Plan(WRITER["LARGE"], "large", WRITER["large_notebook"](), client=api.client)
+    assert list(plan["texts"].result) == [*map(str, range(1100)), "-1"]
+    assert (plan.run().outcome, worked(plan), len(plan.tasks)) == ("finished", [], 1105)
 
 
 class TestResultsOfCode:

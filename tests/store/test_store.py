@@ -116,3 +116,15 @@ def test_sql_only_reads(plan):
             plan.sql(query)
     with pytest.raises(PlanError, match="The views are"):
         plan.sql("SELECT * FROM task_list")
+
+
+def test_a_cell_that_defines_and_runs_opens_the_store_once_and_leaves_it_free(kernel):
+    notebook = kernel()
+    notebook.run(
+        "from orchestrate_kit.store import journal\nopened, connect = [], journal.connect\n"
+        "journal.connect = lambda path: opened.append(path) or connect(path)"
+    )
+    notebook.run("%%plan p --run\ntasks:\n  a: {shell: echo done}")
+    assert notebook.run("len(opened)") == "1"
+    with duckdb.connect(".orchestrate/p.duckdb", read_only=True) as db:
+        assert db.sql("SELECT state FROM tasks").fetchall() == [("READY",)]

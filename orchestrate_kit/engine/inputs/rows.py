@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.columns import FOLDER_COLUMN
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import MAX_TASKS, PREVIOUS, REPEAT, ROUND, Spec
 from orchestrate_kit.core.task import Kind
@@ -16,7 +17,7 @@ from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.rows import Row, Table, fields_of, table_of
-from orchestrate_kit.engine.values.text import FOLDER_COLUMN, Images, as_text
+from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.store.values import Codec
 
 ValueOf = Callable[[str], Any]  # gives the value of a name, and raises if that is not known yet

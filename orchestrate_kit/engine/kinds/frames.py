@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from orchestrate_kit.core.columns import COST_COLUMN, FOLDER_COLUMN, OVERRIDE, SOURCE_COLUMN
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.rows import MADE
 from orchestrate_kit.core.spec import REPEAT
 from orchestrate_kit.core.task import SCRIPTED, Kind
 from orchestrate_kit.core.tree import Task, with_every_row
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values.rows import Table, fields_of
-from orchestrate_kit.engine.values.text import COST_COLUMN, FOLDER_COLUMN, SOURCE_COLUMN
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,6 +68,21 @@ def frame_of(
     return frame
 
 
+def index_of(fan_out: Task, table: Table) -> "pd.Index[Any]":
+    """The index of the fan-out's result. Raises PlanError if two rows share a label, and are not repeats of one."""
+    import pandas as pd
+
+    index = table.index if isinstance(table.source, list) else table.source.index
+    if index is None:
+        return pd.RangeIndex(len(table.names))
+    if index[:: table.shape[-1] if table.repeats else 1].has_duplicates:
+        raise PlanError(
+            f"The index of the rows of `{fan_out.id}` has duplicates, so it cannot tell them apart. Use "
+            "`.reset_index(drop=True)` on the table, and run again, which costs nothing."
+        )
+    return cast("pd.Index[Any]", index)
+
+
 def _facts_of_rows(fan_out: Task, table: Table, first: int, state: PlanState) -> Iterator[_Facts]:
     if not (rows := fan_out.rows):
         yield from (_facts(row, state) for row in rows_of(fan_out, table))
@@ -89,7 +106,7 @@ def _made_way(frame: "pd.DataFrame", name: str) -> "pd.DataFrame":
 
 def _append(frame: "pd.DataFrame", name: Any, cells: list[Any]) -> None:
     levels = frame.columns.nlevels
-    frame.insert(frame.shape[1], (name, *[""] * (levels - 1)) if levels > 1 else name, _column(cells))
+    frame.insert(frame.shape[1], (name, *[""] * (levels - 1)) if levels > 1 else name, typed_column(cells))
 
 
 def _input_frame(table: Table, each: str) -> "pd.DataFrame":
@@ -101,11 +118,11 @@ def _input_frame(table: Table, each: str) -> "pd.DataFrame":
         is_a_fan_outs = columns.isin(_OUR_COLUMNS).sum() == len(_OUR_COLUMNS)
         return frame.loc[:, ~columns.isin([*_OUR_COLUMNS, SOURCE_COLUMN])].copy() if is_a_fan_outs else frame
     if table.combinations and table.shape and table.source:
-        grid = {name: _column(cells) for name, cells in _grid_columns(table).items()}
+        grid = {name: typed_column(cells) for name, cells in _grid_columns(table).items()}
         return pd.DataFrame(grid, pd.RangeIndex(len(table.source)))
     records = [fields_of(item) or {each: item} for item in table.source]
     names = dict.fromkeys(name for record in records for name in record) or [each]
-    return pd.DataFrame({name: _column([record.get(name) for record in records]) for name in names}, table.index)
+    return pd.DataFrame({name: typed_column([record.get(name) for record in records]) for name in names}, table.index)
 
 
 def _grid_columns(table: Table) -> dict[Any, list[Any]]:
@@ -126,7 +143,7 @@ def _unused(name: Any, suffix: str, taken: Any) -> Any:
     return name
 
 
-def _column(cells: list[Any]) -> Any:
+def typed_column(cells: list[Any]) -> Any:
     """Cells of one simple type get its dtype, nullable if some are missing. Others stay as they are."""
     import pandas as pd
 
@@ -143,8 +160,8 @@ def _source(row: Task, state: PlanState) -> str | None:
     """Where the replies in a row came from. It is None if no model had a part in it."""
     found = set()
     for task in with_every_row([row]):
-        if (output := task.status.output) and state.override(task.definition):
-            found.add("override")
+        if (output := task.status.output) and state.override(task.definition) == output.record:
+            found.add(OVERRIDE)
         elif output and task.definition.kind is Kind.AGENT:
             found.add(output.source or "unknown")  # stores of format 1 did not keep it
     return SCRIPTED if SCRIPTED in found else ", ".join(sorted(found)) or None
@@ -154,3 +171,17 @@ def _error(row: Task) -> str | None:
     if row.status.result:
         return row.status.result.error or None
     return next((task.status.detail for task in row.subtree() if task.status.failed), None)
+
+
+def places_of(labels: "pd.Index[Any]", fan_out: Task, table: Table) -> list[list[int]]:
+    """For each label of the result's index, the places of the rows that have it. Raises PlanError."""
+    places: dict[Any, list[int]] = {label: [] for label in labels}
+    for place, label in enumerate(index := index_of(fan_out, table)):
+        if label in places:
+            places[label].append(place)
+    if unknown := [repr(label) for label, found in places.items() if not found]:
+        raise PlanError(
+            f"`{fan_out.id}` has no row {listing(unknown, 3)}. Use the index of its table, which begins "
+            f"{listing(map(repr, index[:3].tolist()))}."
+        )
+    return [places[label] for label in labels]

@@ -110,7 +110,7 @@ class DueTask:
         return (
             blocked
             if blocked and still_holds and not scripted_no_more(blocked.scripted, self.inputs)
-            else self._stored()
+            else self.stored()
         )
 
     def _overridden(self, record: int) -> Resolved:
@@ -123,7 +123,8 @@ class DueTask:
         note = OVERRIDDEN if said.override_inputs in ("", self.override_inputs) else OVERRIDE_OUTDATED
         return Resolved(Ending.OVERRIDDEN, self.state.output(record), cost=said.override_cost, note=note)
 
-    def _stored(self) -> Resolved | Earlier | None:
+    def stored(self) -> Resolved | Earlier | None:
+        """The output that its own work has given for its present inputs, if there is one that can be used."""
         task, state, checks = self.task, self.state, checks_of(self.fingerprint)
         candidate = state.reuse.find(self.key, checks) or state.reuse.inherit(
             self.key, checks, state.machine.has_stable_id, self.context.untried

@@ -38,7 +38,7 @@ def _labels(table: Table) -> Iterable[str]:
     index = table.index if isinstance(table.source, list) else table.source.index
     if index is None:
         return map(str, range(len(table.source)))
-    return (",".join(map(_label, label)) if isinstance(label, tuple) else _label(label) for label in index)
+    return (",".join(map(key_text, label)) if isinstance(label, tuple) else key_text(label) for label in index)
 
 
 def _combinations(table: Table, keyed: dict[str, list[str]]) -> list[str]:
@@ -69,7 +69,7 @@ def _keyed_combinations(table: Table, key: str) -> list[str]:
     return _combinations(table, {axis: labels})
 
 
-def _label(value: Any) -> str:
+def key_text(value: Any) -> str:
     if type(value) is int and abs(value) < 2**63:
         return str(value)
     return str(int(value)) if isinstance(value, float) and value.is_integer() else as_text(value)
@@ -90,9 +90,9 @@ def _key(item: Any, key: str, each: str, place: int) -> str:
     if key not in fields:
         hint = suggest(key, fields) or f" The columns are {listing(fields, 12)}."
         raise PlanError(f"there is no column `{key}` to use as `key`.{hint}")
-    if is_missing(fields[key]) or not _label(fields[key]).strip():
+    if is_missing(fields[key]) or not key_text(fields[key]).strip():
         raise PlanError(f"`{key}` is missing in row {place}. Fill it in, or choose another `key`.")
-    return _label(fields[key])
+    return key_text(fields[key])
 
 
 def _safe(label: str) -> str:

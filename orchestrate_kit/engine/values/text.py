@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrate_kit.agent.attachments import media_type
+from orchestrate_kit.core.columns import COST_COLUMN, SOURCE_COLUMN
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import digest
@@ -19,10 +20,7 @@ from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.engine.values import foreign
 
 MISSING = "(missing)"
-COST_COLUMN = "task_cost"
-SOURCE_COLUMN = "task_source"
 BOOKKEEPING = (COST_COLUMN, SOURCE_COLUMN)  # no part of a row, since they would make it differ from run to run
-FOLDER_COLUMN = "task_folder"
 MOST_BITS = 2000  # Python may refuse to write, and JSON readers to read, a whole number with over 640 digits
 
 Images = dict[str, Any]  # the name that stands in a text for an image -> a Pillow image, or the bytes of a file

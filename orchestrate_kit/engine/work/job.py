@@ -2,7 +2,6 @@
 plan's state, which may be edited while it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 from orchestrate_kit.agent.replies import without_sources
@@ -151,7 +150,7 @@ class Job:
         self.cluster = cluster
         if self.is_quick and callable(work):
             chunks = self.services.chunks
-            return lambda attempt: chunks.run(item, parcels, attempt.transcript, partial(setattr, attempt, "waiting"))
+            return lambda attempt: chunks.run(item, parcels, attempt.transcript)
         if cluster is None:
             return lambda attempt: item.run(attempt.transcript, attempt.clock)
 

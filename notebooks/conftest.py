@@ -1,0 +1,13 @@
+"""The first tutorial keeps its store, and what it prints is for a new one. So under test, each gets an empty folder."""
+
+import os
+from unittest.mock import patch
+
+import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    """A notebook's kernel is started while its first cell is being set up."""
+    with patch.dict(os.environ, ORCHESTRATE_HOME=str(item.config._tmp_path_factory.getbasetemp() / item.path.stem)):
+        return (yield)

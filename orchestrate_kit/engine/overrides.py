@@ -1,0 +1,137 @@
+"""Results that a person sets by hand, and the results as they would be without those."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.imports import if_imported
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.scheduler import Scheduler
+from orchestrate_kit.core.task import Kind, Reason, Result, State, Status
+from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.wording import listing
+from orchestrate_kit.engine.commands import Command, CommandContext
+from orchestrate_kit.engine.decisions import Decision, refuse_if_skipped
+from orchestrate_kit.engine.history import history_of
+from orchestrate_kit.engine.kinds.frames import places_of
+from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier, Resolved
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from
+from orchestrate_kit.engine.values.rows import fields_of
+from orchestrate_kit.engine.values.text import is_missing
+from orchestrate_kit.store.records import OutputRecord
+
+
+class Override(Decision[str | None], frozen=True):
+    """For a fan-out, `value` is a Series or a DataFrame, and either all of its rows are set or none is.
+
+    Gives words for the person about the tasks where it would undo their rejection of the same value, and so does not.
+    """
+
+    task: str
+    value: Any
+
+    def carry_out(self, context: CommandContext) -> str | None:
+        task, pandas = context.task(self.task), if_imported("pandas")
+        is_table = pandas and isinstance(self.value, pandas.Series | pandas.DataFrame)
+        is_for_rows = is_table and task.definition.kind is Kind.FAN_OUT
+        outputs: dict[Task, UnvalidatedOutput] = {}
+        for one, value in _values_of_rows(task, self.value, context.tools) if is_for_rows else [(task, self.value)]:
+            if outputs.setdefault(one, made := _output(one, value, context.tools)).digest != made.digest:
+                raise PlanError(f"`{one.id}` is given two different values.")
+        rejected = [
+            one for one, made in outputs.items() if context.replays.is_old_override(context.state, one, made.digest)
+        ]
+        for one in (one for one in outputs if one not in rejected):
+            _set(one, outputs[one], context)
+        unchanged = f"{listing(one.id for one in rejected)} {'are' if rejected[1:] else 'is'} unchanged"
+        return (
+            f"That value was set and then rejected, so {unchanged}. To set it anyway, do so again."
+            if rejected
+            else None
+        )
+
+
+def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tuple[Task, Any]]:
+    """A missing cell changes nothing. Columns are fields of the output, whose other fields stay as they are."""
+    if not (output := fan_out.status.output):
+        raise PlanError(f"`{fan_out.id}` has no rows yet. Run it first, if only with `%plan run --sample 1`.")
+    table = tools.results.table(output.record)
+    is_whole = given.ndim == 1 and (not table.fields or all(map(fields_of, given.dropna())))
+    if given.ndim == 2 and not table.fields and given.shape[1] == 1:
+        given, is_whole = given.iloc[:, 0], True
+    given = (given if given.ndim == 2 else given.to_frame()).dropna(how="all")
+    names = [str(name).removesuffix("" if name in table.fields else "_output") for name in given.columns]
+    if not is_whole and (unknown := [name for name in names if name not in table.fields]):
+        takes = f"Its fields are {listing(table.fields, 12)}" if table.fields else "Give just one column"
+        raise PlanError(f"The output of `{fan_out.id}` has no field {listing(unknown)}. {takes}.")
+    places = places_of(given.index, fan_out, table)
+    if fan_out.rows:
+        tools.state.make_rows(fan_out, sorted({place for same in places for place in same}))
+    for same, cells in zip(places, zip(*(column.tolist() for _, column in given.items()), strict=True), strict=True):
+        changes = {name: cell for name, cell in zip(names, cells, strict=True) if not is_missing(cell)}
+        for row in (fan_out.children[f"{fan_out.id}/{table.names[place]}"] for place in same):
+            present = None if is_whole or not row.has_result else fields_of(tools.results.of(row))
+            yield row, cells[0] if is_whole else {**(present or {}), **changes}
+
+
+def _output(task: Task, value: object, tools: RunContext) -> UnvalidatedOutput:
+    if task.definition.subtasks or not task.definition.kind.has_own_result:
+        hint = ", or give a Series or a DataFrame of rows" * (task.definition.kind is Kind.FAN_OUT)
+        raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those{hint}.")
+    refuse_if_skipped(task)
+    try:
+        value = tools.output_type(task.spec.output).from_value(value) if task.spec.output else value
+        return output_from(value, tools.names.codec)
+    except Failure as failure:
+        raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
+
+
+def _set(task: Task, made: UnvalidatedOutput, context: CommandContext) -> None:
+    state, tools = context.state, context.tools
+    given = DueTask(task, tools).override_inputs if not task.unmet else ""
+    earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
+    if earlier and state.output(earlier).digest == made.digest:  # the same record, so that an accept of it stands
+        record = earlier
+    else:
+        stored = OutputRecord("", made.value.codec, made.digest, made.preview)
+        record = state.add_output(task.id, stored, made.value).record
+    cost = state.decisions(task.definition).override_cost if earlier else cost
+    state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
+    context.discard(task.id)
+    state.machine.reset(task)
+    if task.runnable and isinstance(found := (due := DueTask(task, tools)).resolve(), Resolved):
+        Scheduler(state.machine, state.ledger).handle(due.end_at_once(found, 0), starting=False)
+
+
+class ReadOriginal(Command[Any], frozen=True):
+    """A fan-out's table, in which an overridden row has what its own work gave for its present inputs, if anything."""
+
+    reads_journal = True
+    task: str
+
+    def carry_out(self, context: CommandContext) -> Any:
+        task, state = context.task(self.task), context.state
+        if task.definition.kind is not Kind.FAN_OUT or not task.status.output:
+            raise PlanError(f"`{task.id}` is not a fan-out, or has no rows yet. See `%plan why {task.id}`.")
+        rows = {
+            name: replace(row, status=_own_status(row, context.tools), children={})
+            if any(state.override(one.definition) for one in row.subtree())
+            else row
+            for name, row in task.children.items()
+        }
+        return context.tools.results.of(replace(task, children=rows))
+
+
+def _own_status(row: Task, tools: RunContext) -> Status:
+    if not tools.state.override(row.definition):
+        return Status(State.BLOCKED, Reason.ERROR, "a step of this row was overridden, so it has no result of its own")
+    found = (due := DueTask(row, tools)).stored()
+    if (isinstance(found, Resolved) and not found.children) or (isinstance(found, Earlier) and not found.unvalidated):
+        cost, output = found.cost if isinstance(found, Resolved) else 0.0, found.output
+        return Status(State.COMPLETED, cost=cost, output=output, result=Result(output.digest, str(output.record)))
+    tried = [one.record for one in history_of(tools.state, row).attempts if one.record.key == due.key]
+    if tried and tried[-1].blocks:
+        return Status(State.BLOCKED, tried[-1].reason, tried[-1].detail, cost=tried[-1].spent)
+    return Status()

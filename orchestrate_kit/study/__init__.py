@@ -1,0 +1,16 @@
+"""Statistics for labels that a model made: scores, agreement, votes and corrected estimates.
+
+Each function takes a DataFrame and the names of its columns, and needs no plan. `by` names one or more columns to group
+by, which become the index of the result. `unit` names the column or columns that tell which rows are about the same
+text. `level` is the confidence level of the intervals, and `seed` fixes their resampling.
+"""
+
+try:
+    from orchestrate_kit.study.agreeing import agreement, vote
+    from orchestrate_kit.study.estimating import estimate
+    from orchestrate_kit.study.plotting import plot
+    from orchestrate_kit.study.scoring import score
+except ModuleNotFoundError as missing:
+    raise ImportError(f"orchestrate_kit.study needs {missing.name}: install `orchestrate-kit[study]`.") from missing
+
+__all__ = ["agreement", "estimate", "plot", "score", "vote"]

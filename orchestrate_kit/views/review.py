@@ -1,0 +1,100 @@
+"""The table in which a person labels rows. `review.js` is the browser's side.
+
+The browser sends each label as it is given, and shows it as saved only when we answer that it is committed.
+"""
+
+import threading
+from importlib.resources import files
+from queue import SimpleQueue
+from typing import Any
+
+from anywidget import AnyWidget
+from IPython.display import display
+from msgspec import convert
+from traitlets import Dict, List
+
+from orchestrate_kit.client import SessionClient
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.wording import printable
+from orchestrate_kit.engine.labels.questions import Value
+from orchestrate_kit.engine.reviews import SetLabel, Sheet
+from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.reports.requests import shortened
+from orchestrate_kit.views import listening
+
+LONGEST_CELL = 20_000  # characters
+
+
+class _Given(Record, frozen=True):
+    view: str
+    number: int  # counts a view's messages, because one may reach us twice: see `listening.py`
+    row: int
+    text: str  # empty to take the label back
+
+
+class _Widget(AnyWidget):
+    _esm = files(__package__).joinpath("review.js").read_text("utf-8")
+    _css = "".join(files(__package__).joinpath(name).read_text("utf-8") for name in ("tree.css", "review.css"))
+    sheet: Any = Dict().tag(sync=True)
+    labels: Any = List().tag(sync=True)
+
+
+class Review:
+    def __init__(self, session: SessionClient, sheet: Sheet, kernel: Any) -> None:
+        self._session, self._sheet, self._inbox = session, sheet, SimpleQueue[object]()
+        self._widget = _Widget(sheet=_as_shown(sheet), labels=[_text(one.label) for one in sheet.rows])
+        self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
+        self._comm_id = self._widget.model_id
+        listening.listeners[self._comm_id] = self._inbox.put
+        listening.listen_in(kernel)
+        data, metadata = self._widget._repr_mimebundle_() or ({}, {})
+        self._words = {"text/plain": printable(f"A review of {sheet.task}. Run this cell to open it.")}
+        self._output = display(data | self._words, metadata=metadata, raw=True, display_id=True)
+        threading.Thread(target=self._answer, name="orchestrate_kit review", daemon=True).start()
+
+    def _answer(self) -> None:
+        heard: dict[str, int] = {}
+        while (content := self._inbox.get()) is not None:
+            given = convert(content, _Given)
+            if given.number > heard.get(given.view, 0):
+                heard[given.view] = given.number
+                self._widget.send({"view": given.view, "answers": given.number, "refusal": self._save(given)})
+
+    def _save(self, given: _Given) -> str:
+        """Returns the reason if it is refused."""
+        sheet = self._sheet
+        try:
+            value, row = sheet.question.checked(given.text), sheet.rows[given.row].row
+            drawn_from = sheet.units * sheet.is_random
+            self._session.send(SetLabel(sheet.stable_id, row, sheet.question.part, value, sheet.by, drawn_from))
+        except PlanError as error:
+            return printable(str(error))
+        labels = self._widget.labels
+        self._widget.labels = [*labels[: given.row], _text(value), *labels[given.row + 1 :]]
+        return ""
+
+    def close(self) -> None:
+        """For when the same review is opened again, since this one would not show that one's labels."""
+        del listening.listeners[self._comm_id]
+        self._inbox.put(None)
+        self._output.update(self._words, raw=True)
+        self._widget.close()
+
+
+def _text(value: Value | None) -> str:
+    return printable(as_text(value, missing=""))
+
+
+def _as_shown(sheet: Sheet) -> dict[str, Any]:
+    def pairs(texts: dict[str, Any]) -> list[list[str]]:
+        return [[printable(name), printable(shortened(str(text), LONGEST_CELL))] for name, text in texts.items()]
+
+    return {
+        "title": printable(f"{sheet.task} · {sheet.question.part}".removesuffix(" · ")),
+        "by": printable(sheet.by),
+        "units": sheet.units,
+        "isRandom": sheet.is_random,
+        "choices": list(map(_text, sheet.question.choices)),
+        "rows": [{"fields": pairs(one.fields), "answers": pairs(one.answers)} for one in sheet.rows],
+    }

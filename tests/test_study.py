@@ -1,0 +1,207 @@
+"""The statistics, against their definitions worked out the long way, and against simulations whose truth is known."""
+
+import subprocess
+import sys
+from enum import Enum
+from itertools import permutations
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from orchestrate_kit import PlanError, PlanWarning, study
+from orchestrate_kit.study import scoring, tables
+
+
+def synthetic(rows=400, seed=0, classes=2):
+    """A model that is right about most rows, and leans to class 1 for the others."""
+    rng = np.random.default_rng(seed)
+    gold = rng.integers(classes, size=rows)
+    return pd.DataFrame({"id": range(rows), "gold": gold, "guess": np.where(rng.random(rows) < 0.6, gold, 1)})
+
+
+def one(table):
+    assert len(table) == 1
+    return table.iloc[0]
+
+
+class TestScore:
+    def test_it_counts_failures_leaves_out_rows_with_no_gold_and_prices_a_correct_label(self):
+        frame = pd.DataFrame(
+            {"gold": ["a", "a", "b", "b", None], "guess": ["a", "b", "b", None, "a"], "task_cost": 0.5}
+        )
+        found = one(study.score(frame, "guess", "gold"))
+        assert (found.n, found.failed, found.cost_per_correct) == (3, 1, 1.0)
+        assert [found.accuracy, found.f1, found.kappa] == pytest.approx([2 / 3, 2 / 3, 0.4])
+
+    def test_the_metrics_of_its_resamples_are_scikit_learns(self):
+        frame = synthetic(classes=4)
+        truth, guess = frame.gold.to_numpy(), frame.guess.to_numpy()
+        totals = np.concatenate([np.bincount(codes, minlength=5) for codes in (truth[truth == guess], truth, guess)])
+        with np.errstate(invalid="ignore"):
+            found = scoring._from_totals(totals.astype(float))
+        expected = [
+            (truth == guess).mean(),
+            metrics.f1_score(truth, guess, average="macro"),
+            metrics.cohen_kappa_score(truth, guess),
+        ]
+        assert list(found) == pytest.approx(expected)
+
+    def test_its_interval_is_as_wide_as_theory_says_and_repeats_of_a_text_do_not_narrow_it(self):
+        frame = synthetic()
+        repeated = pd.concat([frame.assign(repeat=number) for number in range(5)])
+        once, five = one(study.score(frame, "guess", "gold")), one(study.score(repeated, "guess", "gold", "id"))
+        margin = 1.96 * np.sqrt(once.accuracy * (1 - once.accuracy) / 400)
+        assert once.accuracy_high - once.accuracy_low == pytest.approx(2 * margin, rel=0.1)
+        assert list(five.drop("n")) == pytest.approx(list(once.drop("n")))
+        with pytest.raises(PlanError, match="too narrow"):
+            study.score(repeated, "guess", "gold")
+
+    def test_a_perfect_sample_does_not_pass_for_certainty(self):
+        found = one(study.score(synthetic(20), "gold", "gold"))
+        assert (found.accuracy_low, found.accuracy_high) == pytest.approx((20 / (20 + 1.96**2), 1), rel=1e-3)
+        assert np.isnan([found.f1_low, found.kappa_high]).all()
+
+    def test_each_group_has_a_row_even_with_a_missing_name_or_no_result(self):
+        frame = synthetic(30).assign(model=["x", None, "z"] * 10, prompt="p")
+        frame["guess"] = frame.guess.where(frame.model != "z")
+        found = study.score(frame, "guess", "gold", by=["prompt", "model"])
+        assert (found.index.names, list(found.n), list(found.failed)) == (["prompt", "model"], [10, 10, 0], [0, 0, 10])
+        assert found.equals(study.score(frame, "guess", "gold", by=["prompt", "model"]))
+
+    def test_labels_that_differ_in_case_spaces_or_type_are_matched(self):
+        gold = [1, 1.0, "1", True, "TRUE", np.int8(0), "Very  polite", Enum("Tone", {"A": "rude"}).A, "  "]
+        guess = [" 1.0", "1", np.True_, 1, 1, False, "very\xa0polite\n", "RUDE", "rude"]
+        found = one(study.score(pd.DataFrame({"gold": gold, "guess": guess}), "guess", "gold"))
+        assert (found.n, found.accuracy) == (8, 1)
+
+    def test_labels_that_cannot_be_matched_are_named(self):
+        frame = pd.DataFrame(
+            {"gold": ["polite", "rude"], "near": ["Polite.", "rude"], "other": [1, 0], "lists": [[1], []]}
+        )
+        with pytest.warns(PlanWarning, match="'polite' and 'Polite.' count as different"):
+            study.score(frame, "near", "gold")
+        for column, message in {
+            "other": "`other` has `1`, `0`, but `gold` has `polite`",
+            "lists": "In `lists`",
+            "naer": "`near`",
+        }.items():
+            with pytest.raises(PlanError, match=message):
+                study.score(frame, column, "gold")
+
+    def test_overrides_and_labels_that_are_no_random_sample_are_pointed_out(self):
+        frame = synthetic(10)
+        with pytest.warns(PlanWarning, match="1 result in this table came from `override`"):
+            study.score(frame.assign(task_source=["override", *[None] * 9]), "guess", "gold")
+        with pytest.warns(PlanWarning, match="not from a random sample"):
+            study.score(frame.assign(gold=frame.gold[:5], gold_is_random=False), "guess", "gold")
+
+
+def alpha_by_definition(frame, distance):
+    units = [list(unit) for _, unit in frame.dropna().groupby("id").label if len(unit) > 1]
+    values = [value for unit in units for value in unit]
+    observed = sum(distance(a, b, values) / (len(unit) - 1) for unit in units for a, b in permutations(unit, 2))
+    return 1 - (len(values) - 1) * observed / sum(distance(a, b, values) for a, b in permutations(values, 2))
+
+
+DISTANCES = {
+    "nominal": lambda a, b, _: a != b,
+    "interval": lambda a, b, _: (a - b) ** 2,
+    "ordinal": lambda a, b, values: (
+        (sum(min(a, b) <= one <= max(a, b) for one in values) - (values.count(a) + values.count(b)) / 2) ** 2
+    ),
+}
+
+
+class TestAgreement:
+    @pytest.mark.parametrize("scale", DISTANCES)
+    def test_alpha_is_as_it_is_defined_with_missing_labels(self, scale):
+        rng = np.random.default_rng(1)
+        labels = (np.repeat(rng.integers(4, size=20), 3) + rng.integers(2, size=60)) ** 2
+        frame = pd.DataFrame({"id": np.repeat(range(20), 3), "label": np.where(rng.random(60) < 0.25, np.nan, labels)})
+        found = one(study.agreement(frame, "label", "id", scale=scale))
+        assert found.alpha == pytest.approx(alpha_by_definition(frame, DISTANCES[scale]))
+        assert found.alpha_low < found.alpha < found.alpha_high
+
+    def test_the_copies_that_a_join_makes_do_not_count_as_agreement(self):
+        people = pd.DataFrame({"id": [0, 0, 1, 1, 2, 2], "gold_by": ["a", "b"] * 3, "gold": [1, 0, 1, 1, 0, 0]})
+        grid = pd.DataFrame({"id": [0, 0, 1, 1, 2, 2], "result": [1, 0, 0, 1, 1, 1]})
+        joined = grid.join(people.set_index("id"), on="id")
+        for column, alone in (("gold", people), ("result", grid)):
+            assert study.agreement(joined, column, "id").equals(study.agreement(alone, column, "id"))
+
+    def test_with_one_label_for_each_unit_it_says_so(self):
+        with pytest.raises(PlanError, match="No unit has two labels"):
+            study.agreement(synthetic(5), "guess", "id")
+
+    def test_a_vote_has_no_majority_in_a_tie_or_with_no_labels(self):
+        frame = pd.DataFrame({"id": list("aaabbc"), "label": ["Yes", "no", "yes ", "yes", "no", None], "model": "m"})
+        found = study.vote(frame, "label", "id", by="model")
+        assert list(found.index) == [("m", "a"), ("m", "b"), ("m", "c")]
+        assert (list(found.majority.fillna("none")), list(found.n)) == (["Yes", "none", "none"], [3, 2, 0])
+        assert list(found.share[:2]) == pytest.approx([2 / 3, 0.5])
+
+
+class TestEstimate:
+    def test_its_intervals_cover_the_truth_and_are_narrower_than_the_gold_labels_alone(self):
+        found = []
+        for seed in range(300):
+            frame = synthetic(1000, seed)
+            found.append(one(study.estimate(frame.assign(gold=frame.gold[:100]), "guess", "gold", level=0.9)))
+        found = pd.DataFrame(found)
+        assert 0.86 <= ((found.low <= 0.5) & (found.high >= 0.5)).mean() <= 0.94
+        assert (found.estimate.mean(), found.naive.mean()) == pytest.approx((0.5, 0.7), abs=0.01)
+        assert (found.high - found.low).mean() < 0.85 * 2 * 1.645 * 0.5 / 10
+
+    def test_text_gives_each_classes_share(self):
+        frame = synthetic(classes=3).replace({"gold": dict(enumerate("abc")), "guess": dict(enumerate("ABC"))})
+        found = study.estimate(frame.assign(gold=frame.gold[:150], model="m"), "guess", "gold", by="model")
+        assert (found.index.names, found.naive.sum()) == (["model", "class"], pytest.approx(1))
+        assert found.loc["m", "b"].low < 1 / 3 < found.loc["m", "b"].high < found.loc["m", "b"].naive
+
+    def test_labels_of_disputed_rows_do_not_slip_in(self):
+        frame = synthetic()
+        is_random = pd.array([True] * 100 + [False] * 300, dtype="boolean")
+        mixed = frame.assign(gold=frame.gold.where(is_random | (frame.gold != frame.guess)), gold_is_random=is_random)
+        assert study.estimate(mixed, "guess", "gold").equals(
+            study.estimate(frame.assign(gold=frame.gold[:100]), "guess", "gold")
+        )
+        with pytest.raises(PlanError, match="from a random sample"):
+            study.estimate(mixed.assign(gold_is_random=False), "guess", "gold")
+
+    def test_rows_that_failed_stay_in_since_they_may_be_of_one_class(self):
+        frame = synthetic(4000)
+        frame = frame.assign(gold=frame.gold[:1000], guess=frame.guess.where((frame.gold == 0) | (frame.id % 2 == 0)))
+        found = one(study.estimate(frame, "guess", "gold"))
+        assert (found.estimate, found.n, found.failed) == (pytest.approx(0.5, abs=0.04), 4000, frame.guess.isna().sum())
+
+    def test_repeats_need_a_unit_and_then_count_once(self):
+        frame = synthetic().assign(gold=lambda frame: frame.gold[:100])
+        repeated = pd.concat([frame.assign(repeat=number) for number in range(3)])
+        assert study.estimate(repeated, "guess", "gold", "id").equals(study.estimate(frame, "guess", "gold"))
+        with pytest.raises(PlanError, match="too narrow"):
+            study.estimate(repeated, "guess", "gold")
+
+    def test_a_class_that_the_sample_lacks_is_not_ruled_out(self):
+        found = one(study.estimate(synthetic().assign(gold=pd.Series([0] * 30)), "guess", "gold"))
+        assert (found.estimate, found.low, found.high) == (0, *tables.wilson(0, 30, 0.95))
+        assert found.high > 0.1
+
+
+def test_the_plot_has_each_group_at_its_cost_with_its_interval_and_its_failures(tmp_path):
+    frame = synthetic(40).assign(prompt=["$a^$", "_b"] * 20, task_cost=[0.001, 0.003] * 20)
+    scores = study.score(frame.assign(guess=frame.guess[1:]), "guess", "gold", by="prompt")
+    ax = study.plot(scores, "f1", matplotlib.figure.Figure().subplots())
+    ax.figure.savefig(tmp_path / "plot.png")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$a^$ (1 failed)", "_b"]
+    cost, row = 1000 * scores.cost_per_correct["_b"], scores.loc["_b"]
+    assert ax.collections[1].get_segments()[0].tolist() == [[cost, row.f1_low], [cost, row.f1_high]]
+
+
+def test_without_its_extra_it_says_what_to_install():
+    code = "import sys; sys.modules['sklearn'] = None; import orchestrate_kit.study"
+    assert (
+        "orchestrate-kit[study]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )

@@ -1,0 +1,86 @@
+"""The review's table in a real browser."""
+
+import os
+
+import pytest
+from helpers import until
+from lab import CHROMIUM, served
+from playwright.sync_api import expect
+
+from orchestrate_kit import Plan
+
+pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
+SETUP = """%load_ext orchestrate_kit
+import pandas as pd
+texts = pd.DataFrame({"id": range(50), "text": [f"<b>Text</b> {n}" for n in range(50)]})
+def tone(item): return "rude"
+def length(item): return 3"""
+PLAN = """%%plan p --run
+tasks:
+  tones: {for_each: texts, key: id, python: tone, output: 'Literal["polite", "rude", "unclear"]'}
+  lengths: {for_each: texts, key: id, python: length, output: int}
+"""
+CHOICES = {"1": "polite", "2": "rude", "3": "unclear"}
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lab")
+    ours = {
+        "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
+        "ANTHROPIC_API_KEY": "dummy",
+        "HOME": str(root),
+        "IPYTHONDIR": str(root),
+    }
+    with served(root, ours) as opened:
+        yield opened
+
+
+def stored(lab, task):
+    labels = Plan.recover("p", {}, lab.folder / ".orchestrate").labels(task)
+    return dict(zip(labels.index, labels.gold, strict=True)), labels
+
+
+def test_twenty_rows_are_labelled_by_keyboard_with_a_restart_half_way(opened):
+    keys = "12312213311321123321"
+    with opened([SETUP, PLAN, "%plan review tones --sample 20 --as first"]) as lab:
+        cell = lab.cell(2)
+        for start in (0, 10):
+            lab.run_to(2)
+            expect(cell.get_by_role("status")).to_have_text(f"{start} of 20 labelled")
+            cell.locator("[aria-current=true] .ok-input").click()
+            lab.page.keyboard.type(keys[start : start + 10])
+            expect(cell.get_by_role("status")).to_have_text(f"{start + 10} of 20 labelled")
+            if not start:
+                lab.restart()
+                lab.ready()
+        texts = cell.locator(".ok-cell:last-child > :last-child").all_text_contents()
+        expect(cell).not_to_contain_text("Model:")
+        expect(lab.page.locator(".jp-CodeCell")).to_have_count(3)  # in Lab, a digit turns a cell into a heading
+        given, labels = stored(lab, "tones")
+        assert given == {
+            int(text.removeprefix("<b>Text</b> ")): CHOICES[key] for text, key in zip(texts, keys, strict=True)
+        }
+        assert (set(labels.gold_by), set(labels.gold_is_random)) == ({"first"}, {True})
+
+        lab.page.keyboard.press("ArrowUp")
+        lab.page.keyboard.press("Backspace")
+        expect(cell.get_by_role("status")).to_have_text("19 of 20 labelled")
+        lab.reload()
+        expect(cell.get_by_role("status")).to_have_text("19 of 20 labelled")
+
+
+def test_a_typed_label_is_checked_and_is_saved_while_a_cell_is_busy(opened):
+    busy = "import os, time\nopen('busy', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    with opened([SETUP, PLAN, "%plan review lengths", busy]) as lab:
+        lab.run_to(3, wait=False)
+        until((lab.folder / "busy").exists)
+        cell = lab.cell(2)
+        cell.get_by_label("Label of row 1", exact=True).click()
+        lab.page.keyboard.type("12\nmany\n")
+        expect(cell.get_by_role("alert")).to_have_text("Row 2 was not saved. many is not a whole number.")
+        lab.page.keyboard.type("7\n")
+        expect(cell.get_by_role("status")).to_have_text("2 of 50 labelled")
+        expect(cell.get_by_role("listitem").first).to_contain_text("Model: 3")
+        (lab.folder / "go").touch()
+        assert stored(lab, "lengths")[0] == {0: 12, 1: 7}
