@@ -28,13 +28,13 @@ def one(table):
 
 
 class TestScore:
-    def test_it_counts_failures_leaves_out_rows_with_no_gold_and_prices_a_correct_label(self):
+    def test_it_scores_failures_as_wrong_leaves_out_rows_with_no_gold_and_prices_a_correct_label(self):
         frame = pd.DataFrame(
             {"gold": ["a", "a", "b", "b", None], "guess": ["a", "b", "b", None, "a"], "task_cost": 0.5}
         )
         found = one(study.score(frame, "guess", "gold"))
-        assert (found.n, found.failed, found.cost_per_correct) == (3, 1, 1.0)
-        assert [found.accuracy, found.f1, found.kappa] == pytest.approx([2 / 3, 2 / 3, 0.4])
+        assert (found.n, found.failed, found.cost_per_correct) == (4, 1, 1.0)
+        assert [found.accuracy, found.f1, found.kappa] == pytest.approx([0.5, (2 / 3 + 1 / 2) / 2, 0.2])
 
     def test_the_metrics_of_its_resamples_are_scikit_learns(self):
         frame = synthetic(classes=4)
@@ -68,7 +68,7 @@ class TestScore:
         frame = synthetic(30).assign(model=["x", None, "z"] * 10, prompt="p")
         frame["guess"] = frame.guess.where(frame.model != "z")
         found = study.score(frame, "guess", "gold", by=["prompt", "model"])
-        assert (found.index.names, list(found.n), list(found.failed)) == (["prompt", "model"], [10, 10, 0], [0, 0, 10])
+        assert (found.index.names, list(found.n), list(found.failed)) == (["prompt", "model"], [10, 10, 10], [0, 0, 10])
         assert found.equals(study.score(frame, "guess", "gold", by=["prompt", "model"]))
 
     def test_labels_that_differ_in_case_spaces_or_type_are_matched(self):
@@ -144,6 +144,48 @@ class TestAgreement:
         assert list(found.share[:2]) == pytest.approx([2 / 3, 0.5])
 
 
+class TestJoinedLabels:
+    """Two people disagree about text 0. Text 1 has a blind label and one that is not."""
+
+    LABELS = pd.DataFrame(
+        {
+            "gold": [1, 0, 1, 0],
+            "gold_unit": list("0011"),
+            "gold_by": list("abab"),
+            "gold_is_random": [True, True, True, False],
+        },
+        [0, 0, 1, 1],
+    )
+    GRID = pd.DataFrame({"id": [0, 0, 1, 1, 2, 2], "result": [1, None, 1, 1, 0, 1], "task_cost": 1.0, "model": "m"})
+    FRAME = GRID.join(LABELS, on="id")
+
+    def test_a_row_counts_once_however_many_people_labelled_it(self):
+        with pytest.warns(PlanWarning, match="not from a random sample"):
+            found = one(study.score(self.FRAME, "result", "gold"))
+        assert (found.n, found.failed, found.accuracy, found.cost_per_correct) == (4, 1, 1.5 / 4, 4 / 1.5)
+        assert list(one(study.estimate(self.FRAME, "result", "gold", "id"))[["n", "n_gold", "failed"]]) == [3, 2, 1]
+
+    @pytest.mark.parametrize("by", [None, "model"])
+    def test_votes_can_be_scored_as_they_are(self, by):
+        votes = study.vote(self.FRAME, "result", "id", by)
+        assert (list(votes.n), list(votes.task_cost), list(votes.gold.fillna(-1))) == (
+            [1, 2, 2],
+            [2, 2, 2],
+            [-1, 1, -1],
+        )
+        assert list(one(study.score(votes, "majority", "gold", by=by))[["n", "accuracy", "cost_per_correct"]]) == [
+            1,
+            1,
+            2,
+        ]
+
+    def test_dropping_a_column_that_guards_the_result_is_refused(self):
+        with pytest.raises(PlanError, match="Keep the column `gold_by`"):
+            study.agreement(self.FRAME[["gold", "gold_unit"]].dropna(), "gold", "gold_unit")
+        with pytest.raises(PlanError, match="Keep the column `gold_is_random`"):
+            study.estimate(self.FRAME.drop(columns="gold_is_random"), "result", "gold", "id")
+
+
 class TestEstimate:
     def test_its_intervals_cover_the_truth_and_are_narrower_than_the_gold_labels_alone(self):
         found = []
@@ -197,7 +239,7 @@ def test_the_plot_has_each_group_at_its_cost_with_its_interval_and_its_failures(
     ax.figure.savefig(tmp_path / "plot.png")
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$a^$ (1 failed)", "_b"]
     cost, row = 1000 * scores.cost_per_correct["_b"], scores.loc["_b"]
-    assert ax.collections[1].get_segments()[0].tolist() == [[cost, row.f1_low], [cost, row.f1_high]]
+    assert ax.lines[3].get_xydata().tolist() == [[cost, row.f1_low], [cost, row.f1_high]]
 
 
 def test_without_its_extra_it_says_what_to_install():

@@ -10,17 +10,18 @@ from itertools import tee
 from pathlib import Path
 from typing import Any
 
-from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.labels.stored import Labels, all_labels, labelled_parts
 from orchestrate_kit.engine.labels.units import Units, latest_table
+from orchestrate_kit.engine.originals import original_table, overridden_rows
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.text import as_any_data
+from orchestrate_kit.engine.values.text import as_any_data, as_text
 from orchestrate_kit.engine.values.writing import write_csv, write_lines, write_table
 from orchestrate_kit.store.records import LabelRecord
 
@@ -38,6 +39,7 @@ class Contents(Record, frozen=True):
     code: list[str]
     decisions: list[dict[str, Any]]
     failures: dict[str, int]  # how many of each task's attempts have failed
+    variants: list[tuple[str, str, str, str]]  # for each axis of a grid that is a dict: task, axis, name and value
 
 
 def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Contents:
@@ -54,15 +56,12 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     write_lines(folder / "decisions.jsonl", decisions := list(_decisions(context, tasks)))
     ids = {task.definition.stable_id: task.id for task in tasks}
     write_lines(folder / "labels.jsonl", (_label(ids.get(one.stable_id, task), one) for task, one in all_labels(state)))
-    labelled = {ids.get(one.stable_id) for _, one in all_labels(state)}
-    for place, task in enumerate((one for one in tasks if one.definition.kind.has_rows and one.status.output), 1):
+    labelled = {one.stable_id for _, one in all_labels(state)}
+    fan_outs = [task for task in tasks if task.definition.kind.has_rows and task.status.output]
+    for place, task in enumerate(fan_outs, 1):
         name = re.sub(r"\W+", "_", task.id)[:60]
-        write_table(folder / "tables" / f"{place}_{name}", context.results.of(task))
-        for number, part in enumerate(labelled_parts(state, task) if task.id in labelled else (), 1):
-            with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl
-                labels = Labels(state, task, part, Units(task, latest_table(task, context))).as_frame()
-                labels = labels.rename_axis([one or "index" for one in labels.index.names]).assign(gold_field=part)
-                write_table(folder / "tables" / f"{place}_{name}_labels_{number}", labels)
+        for suffix, table in _tables(task, context, task.definition.stable_id in labelled):
+            write_table(folder / "tables" / f"{place}_{name}{suffix}", table)
     return Contents(
         snapshot,
         state.document().model_copy(update={"models": state.plan.models | state.settings.models}),
@@ -70,7 +69,33 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
         list(dict.fromkeys(_sources(context, tasks))),
         decisions,
         dict(journal.query(_FAILURES)),
+        [
+            variant
+            for task in fan_outs
+            if task.spec.factors and not task.definition.row
+            for variant in _variants(task, context)
+        ],
     )
+
+
+def _tables(task: Task, context: RunContext, is_labelled: bool) -> Iterator[tuple[str, Any]]:
+    """Each after the end of its file's name."""
+    yield "", context.results.of(task)
+    if overridden_rows(task, context):
+        with suppress(MissingName):  # without the notebook's names, we cannot tell which results were the rows' own
+            yield "_original", original_table(task, context)
+    for number, part in enumerate(labelled_parts(context.state, task) if is_labelled else (), 1):
+        with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl
+            labels = Labels(context.state, task, part, Units(task, latest_table(task, context))).as_frame()
+            labels = labels.rename_axis([one or "index" for one in labels.index.names])
+            yield f"_labels_{number}", labels.assign(gold_field=part)
+
+
+def _variants(grid: Task, context: RunContext) -> Iterator[tuple[str, str, str, str]]:
+    table = latest_table(grid, context)
+    for axis, names in table.labels.items():
+        for name, place in {name: place for place, name in enumerate(names)}.items():
+            yield grid.id, axis, str(name), as_text(as_any_data(table.item(place)[axis]))
 
 
 def _label(task: str, label: LabelRecord) -> dict[str, Any]:

@@ -6,16 +6,15 @@ from typing import Any
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.scheduler import Scheduler
-from orchestrate_kit.core.task import Kind, Reason, Result, State, Status
+from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.decisions import Decision, refuse_if_skipped
-from orchestrate_kit.engine.history import history_of
 from orchestrate_kit.engine.kinds.frames import places_of
-from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier, Resolved
+from orchestrate_kit.engine.originals import original_table
+from orchestrate_kit.engine.reuse.resolving import DueTask, Resolved
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from
 from orchestrate_kit.engine.values.rows import fields_of
@@ -39,7 +38,7 @@ class Override(Decision[str | None], frozen=True):
         outputs: dict[Task, UnvalidatedOutput] = {}
         for one, value in _values_of_rows(task, self.value, context.tools) if is_for_rows else [(task, self.value)]:
             if outputs.setdefault(one, made := _output(one, value, context.tools)).digest != made.digest:
-                raise PlanError(f"`{one.id}` is given two different values.")
+                raise PlanError(f"`{one.id}` is given two different values. If people disagree, keep one's labels.")
         rejected = [
             one for one, made in outputs.items() if context.replays.is_old_override(context.state, one, made.digest)
         ]
@@ -73,7 +72,16 @@ def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tu
         changes = {name: cell for name, cell in zip(names, cells, strict=True) if not is_missing(cell)}
         for row in (fan_out.children[f"{fan_out.id}/{table.names[place]}"] for place in same):
             present = None if is_whole or not row.has_result else fields_of(tools.results.of(row))
+            if not (is_whole or present) and (lacking := [name for name in table.fields if name not in changes]):
+                _require_fit(row, changes, lacking, tools)
             yield row, cells[0] if is_whole else {**(present or {}), **changes}
+
+
+def _require_fit(row: Task, fields: dict[str, Any], lacking: list[str], tools: RunContext) -> None:
+    try:
+        _output(row, fields, tools)
+    except PlanError as error:
+        raise PlanError(f"{error}. It has no result to take {listing(lacking)} from, so add such a column.") from None
 
 
 def _output(task: Task, value: object, tools: RunContext) -> UnvalidatedOutput:
@@ -106,32 +114,11 @@ def _set(task: Task, made: UnvalidatedOutput, context: CommandContext) -> None:
 
 
 class ReadOriginal(Command[Any], frozen=True):
-    """A fan-out's table, in which an overridden row has what its own work gave for its present inputs, if anything."""
-
     reads_journal = True
     task: str
 
     def carry_out(self, context: CommandContext) -> Any:
-        task, state = context.task(self.task), context.state
+        task = context.task(self.task)
         if task.definition.kind is not Kind.FAN_OUT or not task.status.output:
             raise PlanError(f"`{task.id}` is not a fan-out, or has no rows yet. See `%plan why {task.id}`.")
-        rows = {
-            name: replace(row, status=_own_status(row, context.tools), children={})
-            if any(state.override(one.definition) for one in row.subtree())
-            else row
-            for name, row in task.children.items()
-        }
-        return context.tools.results.of(replace(task, children=rows))
-
-
-def _own_status(row: Task, tools: RunContext) -> Status:
-    if not tools.state.override(row.definition):
-        return Status(State.BLOCKED, Reason.ERROR, "a step of this row was overridden, so it has no result of its own")
-    found = (due := DueTask(row, tools)).stored()
-    if (isinstance(found, Resolved) and not found.children) or (isinstance(found, Earlier) and not found.unvalidated):
-        cost, output = found.cost if isinstance(found, Resolved) else 0.0, found.output
-        return Status(State.COMPLETED, cost=cost, output=output, result=Result(output.digest, str(output.record)))
-    tried = [one.record for one in history_of(tools.state, row).attempts if one.record.key == due.key]
-    if tried and tried[-1].blocks:
-        return Status(State.BLOCKED, tried[-1].reason, tried[-1].detail, cost=tried[-1].spent)
-    return Status()
+        return original_table(task, context.tools)

@@ -27,7 +27,8 @@ _ABOUT = """\
 | transcripts.jsonl | Each attempt's prompt, replies, tool calls and printed output, by `serial` in attempts.csv |
 | requests.jsonl | Each call's exact request and whole reply. `result_of` names the task whose result it went into |
 | results.jsonl | Each task's own result, and the `serial` of the attempt that made it |
-| tables/ | Each fan-out's rows with their results, as CSV and as Parquet, and people's present labels for them |
+| tables/ | Each fan-out's rows with their results, as CSV and as Parquet |
+| tables/ ending in `_original`, `_labels_N` | The same without any overrides, and people's labels for the rows |
 | labels.jsonl | Every label that a person gave in a review, with who and when. A later one replaces an earlier one |
 | decisions.jsonl | What a person accepted, overrode, answered or said in rejecting a result |
 | SHA256SUMS | A checksum of every other file |

@@ -16,9 +16,9 @@ from orchestrate_kit.engine.contents import Contents
 from orchestrate_kit.models.prices import PRICES_DATE
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import Overview
-from orchestrate_kit.reports.requests import as_readable
+from orchestrate_kit.reports.requests import as_readable, shortened
 
-MOST_STEPS = 40
+MOST_STEPS = MOST_VARIANTS = 40
 LONGEST_TEXT = 4000
 _NOT_SETTINGS = ("model", "messages", "system", "tools", "cache_control", "response_format")
 Line = dict[str, Any]
@@ -38,6 +38,7 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         "To run it again with no key, add `recorded: THIS FOLDER` to plan.yaml and use `run --offline`.",
         *_models(calls()),
         *_steps(contents, overview, calls()),
+        *_variants(contents),
     ]
     return printable("\n\n".join(parts))
 
@@ -120,6 +121,17 @@ def _steps(contents: Contents, overview: Overview, calls: Iterable[Line]) -> Ite
         yield from _requests(step)
     if len(steps) > MOST_STEPS:
         yield f"{counted(len(steps) - MOST_STEPS, 'more task')} with prompts are in plan.yaml and requests.jsonl."
+
+
+def _variants(contents: Contents) -> Iterator[str]:
+    """They are often the prompts, and the tables have only their names."""
+    yield from ["## Variants"] if contents.variants else ()
+    for task, axis, name, value in contents.variants[:MOST_VARIANTS]:
+        where, which = (json.dumps(text, ensure_ascii=False) for text in (task, f"{axis}={name}"))
+        yield f"In {where}, {which} stands for:"
+        yield _fenced(shortened(value, LONGEST_TEXT))
+    if (more := len(contents.variants) - MOST_VARIANTS) > 0:
+        yield f"For {counted(more, 'more variant')}, see requests.jsonl."
 
 
 def _requests(step: _Step) -> Iterator[str]:

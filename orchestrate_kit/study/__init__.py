@@ -6,10 +6,11 @@ text. `level` is the confidence level of the intervals, and `seed` fixes their r
 """
 
 try:
-    from orchestrate_kit.study.agreeing import agreement, vote
+    from orchestrate_kit.study.agreeing import agreement
     from orchestrate_kit.study.estimating import estimate
     from orchestrate_kit.study.plotting import plot
     from orchestrate_kit.study.scoring import score
+    from orchestrate_kit.study.voting import vote
 except ModuleNotFoundError as missing:
     raise ImportError(f"orchestrate_kit.study needs {missing.name}: install `orchestrate-kit[study]`.") from missing
 

@@ -1,4 +1,4 @@
-"""How far repeats, models or people agree about the same units, and what most of them say."""
+"""How far repeats, models or people agree about the same units."""
 
 from collections.abc import Hashable
 from typing import Any, Literal
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from orchestrate_kit.core.columns import GOLD, GOLD_BY
+from orchestrate_kit.core.columns import GOLD
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.study import tables
 from orchestrate_kit.study.tables import MISSING, Classes, Columns, Numbers
@@ -29,10 +29,10 @@ def agreement(
     `units` is how many have two labels or more, since only those count.
     """
     tables.check_level(level)
-    frame = _each_label_once(frame, column, unit, by)
-    classes, units = Classes(frame, column), _units(frame, unit)
+    frame = tables.each_label_once(frame, column, unit, by)
+    classes, units = Classes(frame, column), tables.named_units(frame, unit)
     if scale not in SCALES or (scale != "nominal" and not classes.are_numbers):
-        raise PlanError("`scale` is `nominal` or, for labels that are all numbers, `ordinal` or `interval`.")
+        raise PlanError("`scale` is `nominal` or, if you first `.map` the labels to numbers, `ordinal` or `interval`.")
     [codes] = classes.codes
     tables.warn_of_overrides(frame, np.flatnonzero(codes != MISSING) if column != GOLD else codes[:0])
 
@@ -58,56 +58,13 @@ def agreement(
     return found
 
 
-def vote(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns = None) -> pd.DataFrame:
-    """A row for each unit, with its commonest label as `majority` (missing in a tie), that label's `share`, and `n`."""
-    frame = _each_label_once(frame, column, unit, by)
-    classes, units, names = Classes(frame, column), _units(frame, unit), tables.column_names(frame, unit)
-    [codes], keys = classes.codes, pd.concat([tables.cells(frame, name) for name in names], axis=1)
-
-    def measure(rows: Numbers) -> pd.DataFrame:
-        own, is_given = pd.factorize(units[rows])[0], codes[rows] != MISSING
-        counts = tables.counts_by_unit(own, codes[rows] * is_given, len(classes.labels) or 1, is_given)
-        most, total = counts.max(axis=1).toarray().ravel(), counts.sum(axis=1)
-        each = counts.tocoo()
-        winners = np.bincount(each.row[each.data == most[each.row]], minlength=len(most))
-        best = zip(counts.argmax(axis=1), (winners == 1) & (most > 0), strict=True)
-        majority = pd.Series([classes.spellings[code] if is_clear else None for code, is_clear in best], dtype=object)
-        share = most / np.where(total, total, np.nan)
-        found = pd.DataFrame({"majority": majority.convert_dtypes(), "share": share, "n": total.astype(int)})
-        firsts = keys.iloc[rows[np.unique(own, return_index=True)[1]]]
-        return found.set_axis(firsts.set_index(names).index)
-
-    return tables.for_each_group(frame, by, measure)
-
-
-def _units(frame: pd.DataFrame, unit: Columns) -> Numbers:
-    if not tables.column_names(frame, unit):
-        raise PlanError("Name the column that tells which rows are about the same text, as `unit`.")
-    return tables.unit_codes(frame, unit)
-
-
-def _each_label_once(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns) -> pd.DataFrame:
-    """Joining `plan.labels` to a grid copies a person's label to every variant, and a model's to every person. Such
-    copies would agree with each other."""
-    if GOLD_BY not in frame.columns:
-        return frame
-    people = tables.cells(frame, GOLD_BY)
-    if column == GOLD:
-        names = [*tables.column_names(frame, unit), *tables.column_names(frame, by), GOLD_BY]
-        is_kept = people.notna() & ~pd.concat([tables.cells(frame, name) for name in names], axis=1).duplicated()
-    else:
-        rows = frame.index.factorize(use_na_sentinel=False)[0]
-        is_kept = people.isna() | (people == people.groupby(rows).transform("first"))
-    return frame[is_kept.to_numpy(dtype=bool)]
-
-
 # Alpha is 1 - (n - 1) * observed / expected. Both are sums of distances over ordered pairs of labels: the observed over
 # pairs within a unit of m labels, each weighted by 1 / (m - 1), and the expected over all n labels. Each unit's row of
 # sums starts with its part of the observed.
 
 
 def _nominal_sums(units: Numbers, codes: Numbers) -> Any:
-    counts = tables.counts_by_unit(units, codes, codes.max() + 1)
+    counts = tables.counts_by_unit(units, codes, codes.max() + 1, np.ones(len(codes)))
     sizes = counts.sum(axis=1)
     return sparse.hstack([((sizes**2 - (counts**2).sum(axis=1)) / (sizes - 1))[:, None], counts])
 

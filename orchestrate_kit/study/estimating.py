@@ -30,8 +30,8 @@ def estimate(
     """The mean of numbers or booleans, or for text a row with the share of each class.
 
     It holds only if the rows with a gold label were drawn at random. Those that `plan.labels` marks as drawn in another
-    way count as having none. `naive` is the predictions' own mean. `n`, `n_gold` and `failed` count the units: all,
-    those with a gold label, and those with no prediction, which stay in the estimate.
+    way count as having none. `naive` is the predictions' own mean. `n` counts the units, and `n_gold` those with a
+    gold label. `failed` counts the rows with no prediction, whose units stay in the estimate.
     """
     tables.check_level(level)
     classes, units = Classes(frame, gold, predicted), tables.unit_codes(frame, unit)
@@ -40,18 +40,18 @@ def estimate(
         classes.require_overlap(predicted, gold)
         if len(classes.labels) > MOST_CLASSES:
             raise PlanError(f"There are over {MOST_CLASSES:,} different labels, so these cannot be classes.")
-    truth = _only_random(frame, truth, gold)
+    truth, weights = _only_random(frame, truth, gold), tables.row_weights(frame)
     tables.warn_of_overrides(frame, np.arange(len(frame)))
 
     def measure(rows: Numbers) -> pd.DataFrame | dict[str, Any]:
         if unit is None:
             tables.require_unit_if_repeated(frame, rows)
-        own = pd.factorize(units[rows])[0]
+        own, failed = pd.factorize(units[rows])[0], round(weights[rows][guess[rows] == MISSING].sum())
 
         def of(values: Numbers) -> dict[str, Any]:
             """`values` has the number that each class stands for."""
             means = [_unit_means(own, codes[rows], values) for codes in (truth, guess)]
-            return _corrected(means[0], means[1], level, is_share=set(values.tolist()) <= {0, 1})
+            return _corrected(means[0], means[1], level, is_share=set(values.tolist()) <= {0, 1}) | {"failed": failed}
 
         if classes.are_numbers:
             return of(np.array(classes.labels, dtype=float))
@@ -80,7 +80,7 @@ def _corrected(truth: Numbers, guess: Numbers, level: float, is_share: bool) -> 
     has_gold, has_failed = ~np.isnan(truth), np.isnan(guess)
     naive = np.nan if has_failed.all() else guess[~has_failed].mean()
     found = {"estimate": np.nan, "low": np.nan, "high": np.nan, "naive": naive}
-    found |= {"n": len(truth), "n_gold": int(has_gold.sum()), "failed": int(has_failed.sum())}
+    found |= {"n": len(truth), "n_gold": int(has_gold.sum())}
     if found["n_gold"] < 2:
         return found
     guess = np.where(has_failed, np.nan_to_num(naive), guess)  # any stand-in keeps it unbiased, and dropping would not

@@ -21,6 +21,9 @@ def plot(scores: pd.DataFrame, metric: str = "accuracy", ax: "Axes | None" = Non
         raise PlanError(f"`metric` is one of {listing(METRICS)}.")
     if not {metric, "cost_per_correct"} <= set(scores.columns):
         raise PlanError("`plot` takes what `score` gives for a table that has the column `task_cost`.")
+    costs = scores["cost_per_correct"].dropna()
+    if not costs.any():
+        raise PlanError("No label cost anything, as in a replay, so there is no cost to plot against.")
     if ax is None:
         from matplotlib import pyplot
 
@@ -29,12 +32,17 @@ def plot(scores: pd.DataFrame, metric: str = "accuracy", ax: "Axes | None" = Non
     for (group, row), marker in zip(scores.iterrows(), cycle("osD^vPX"), strict=False):
         cost = 1000 * row["cost_per_correct"]
         points += ax.plot(cost, row[metric], marker)
-        ax.vlines(cost, row[f"{metric}_low"], row[f"{metric}_high"], color=points[-1].get_color())
+        bounds, colour = [row[f"{metric}_low"], row[f"{metric}_high"]], points[-1].get_color()
+        ax.plot([cost, cost], bounds, "_-", color=colour, linewidth=1, markersize=10)
         name = ", ".join(map(str, group if isinstance(group, tuple) else [group]))
         notes = [f"{row['failed']:,.0f} failed"] * bool(row["failed"]) + ["none correct"] * bool(pd.isna(cost))
         names.append(f"{name} ({', '.join(notes)})" if notes else name)
     ax.set(xlabel="US dollars for 1,000 correct labels", ylabel=_TITLES[metric])
-    ax.set_xlim(0, 1.05 * ax.get_xlim()[1])
+    if 0 < 10 * costs.min() < costs.max():
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+    else:
+        ax.set_xlim(0, 1.05 * ax.get_xlim()[1])
     ax.grid(alpha=0.3)
     if any(scores.index.names) or len(scores) > 1 or scores["failed"].any():
         title = ", ".join(str(name) for name in scores.index.names if name is not None)

@@ -28,8 +28,8 @@ def score(
 ) -> pd.DataFrame:
     """Accuracy, macro F1 and Cohen's kappa, with bootstrap intervals that resample whole units.
 
-    Rows with no gold label are left out. Of the others, `n` have a prediction and are scored, and `failed` have none.
-    `cost_per_correct` is what all of those cost, over the number that are right.
+    Rows with no gold label are left out, and `n` counts the others. Of those, `failed` have no prediction, and are
+    scored as wrong: a model must not gain by giving no answer. `cost_per_correct` is their cost over the number right.
     """
     tables.check_level(level)
     classes = Classes(frame, gold, predicted)
@@ -37,45 +37,47 @@ def score(
     if not (has_gold := classes.codes[0] != MISSING).any():
         raise PlanError(f"No row has a label in `{gold}`.")
     tables.warn_of_overrides(frame, np.flatnonzero(has_gold))
-    if not has_gold.all() and (has_gold & tables.is_not_random(frame)).any():
+    if GOLD_IS_RANDOM in frame.columns and not has_gold.all() and (has_gold & tables.is_not_random(frame)).any():
         tables.warn(
             f"Some gold labels are not from a random sample. Score `frame[frame.{GOLD_IS_RANDOM}]` for a paper."
         )
     if unit is None and GOLD_UNIT in frame.columns and frame[GOLD_UNIT][has_gold].notna().all():
         unit = GOLD_UNIT
-    units = np.zeros(len(frame), dtype=int)
+    units, all_weights = np.zeros(len(frame), dtype=int), tables.row_weights(frame)
     units[has_gold] = tables.unit_codes(frame[has_gold], unit)
 
     def measure(rows: Numbers) -> dict[str, Any]:
         rows = rows[has_gold[rows]]
         if unit is None:
             tables.require_unit_if_repeated(frame, rows)
-        scored = rows[classes.codes[1][rows] != MISSING]
-        truth, guess = (codes[scored] for codes in classes.codes)
-        found: dict[str, Any] = {"n": len(scored), "failed": len(rows) - len(scored)}
-        for name, figures in zip(METRICS, _figures(truth, guess, units[scored], level, seed), strict=True):
+        (truth, guess), weights = (codes[rows] for codes in classes.codes), all_weights[rows]
+        found: dict[str, Any] = {"n": round(weights.sum()), "failed": round(weights[guess == MISSING].sum())}
+        for name, figures in zip(METRICS, _figures(truth, guess, weights, units[rows], level, seed), strict=True):
             found |= zip((name, f"{name}_low", f"{name}_high"), figures, strict=True)
         if COST_COLUMN in frame.columns:
-            right = int((truth == guess).sum())
-            found["cost_per_correct"] = frame[COST_COLUMN].iloc[rows].sum() / right if right else np.nan
+            right, cost = weights[truth == guess].sum(), (frame[COST_COLUMN].iloc[rows] * weights).sum()
+            found["cost_per_correct"] = cost / right if right else np.nan
         return found
 
     return tables.for_each_group(frame, by, measure)
 
 
-def _figures(truth: Numbers, guess: Numbers, units: Numbers, level: float, seed: int) -> Numbers:
+def _figures(truth: Numbers, guess: Numbers, weights: Numbers, units: Numbers, level: float, seed: int) -> Numbers:
     """For each metric, its value and its interval."""
     if not len(truth):
         return np.full((len(METRICS), 3), np.nan)
+    is_given = guess != MISSING
     with warnings.catch_warnings(action="ignore"):  # with one class, kappa is NaN, which says enough
         values = [
-            metrics.accuracy_score(truth, guess),
-            metrics.f1_score(truth, guess, average="macro"),
-            metrics.cohen_kappa_score(truth, guess),
+            metrics.accuracy_score(truth, guess, sample_weight=weights),
+            metrics.f1_score(
+                truth, guess, labels=np.union1d(truth, guess[is_given]), average="macro", sample_weight=weights
+            ),
+            metrics.cohen_kappa_score(truth, guess, sample_weight=weights),
         ]
     units, classes = pd.factorize(units)[0], int(max(truth.max(), guess.max())) + 1
-    counted = ((truth, truth == guess), (truth, None), (guess, None))
-    sums = sparse.hstack([tables.counts_by_unit(units, codes, classes, weights) for codes, weights in counted])
+    counted = ((truth, weights * (truth == guess)), (truth, weights), (guess * is_given, weights * is_given))
+    sums = sparse.hstack([tables.counts_by_unit(units, codes, classes, amounts) for codes, amounts in counted])
     bounds = tables.intervals(sums, _from_totals, level, seed)
     if np.isnan(bounds[0, 0]):
         bounds[:, 0] = tables.wilson(values[0], units.max() + 1, level)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-from orchestrate_kit.core.columns import GOLD_IS_RANDOM, GOLD_UNIT, OVERRIDE, SOURCE_COLUMN
+from orchestrate_kit.core.columns import GOLD, GOLD_BY, GOLD_IS_RANDOM, GOLD_UNIT, OVERRIDE, SOURCE_COLUMN
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.labels import Label, normal_label
 from orchestrate_kit.core.spec import REPEAT
@@ -89,8 +89,23 @@ class Classes:
 def is_not_random(frame: pd.DataFrame) -> Numbers:
     """For each row, whether `plan.labels` says that its gold label is from outside the random sample."""
     if GOLD_IS_RANDOM not in frame.columns:
+        require_with_labels(frame, GOLD_IS_RANDOM, "which rows were drawn at random")
         return np.zeros(len(frame), dtype=bool)
     return np.array([normal_label(cell) == 0 for cell in frame[GOLD_IS_RANDOM].tolist()], dtype=bool)
+
+
+def require_with_labels(frame: pd.DataFrame, name: str, says: str) -> None:
+    """For a table that has some of the columns of `plan.labels`."""
+    if name not in frame.columns and (GOLD_UNIT in frame.columns or GOLD_BY in frame.columns):
+        raise PlanError(f"Keep the column `{name}` of `plan.labels` in the table, since it says {says}.")
+
+
+def row_weights(frame: pd.DataFrame) -> Numbers:
+    """Joining `plan.labels` copies a row once for each person who labelled it. These weights make it count as one."""
+    if not {GOLD_UNIT, GOLD_BY} <= set(frame.columns):
+        return np.ones(len(frame))
+    people = cells(frame, GOLD_BY).groupby(cells(frame, GOLD_UNIT)).transform("nunique")
+    return 1 / people.astype(float).fillna(1).to_numpy()
 
 
 def unit_codes(frame: pd.DataFrame, unit: Columns) -> Numbers:
@@ -101,6 +116,28 @@ def unit_codes(frame: pd.DataFrame, unit: Columns) -> Numbers:
     if blank := int(keys.isna().any(axis=1).sum()):
         raise PlanError(f"The unit, {listing(map(str, names))}, is missing in {counted(blank, 'row')}.")
     return keys.groupby(list(keys.columns), sort=False, observed=True).ngroup().to_numpy()
+
+
+def named_units(frame: pd.DataFrame, unit: Columns) -> Numbers:
+    if not column_names(frame, unit):
+        raise PlanError("Name the column that tells which rows are about the same text, as `unit`.")
+    return unit_codes(frame, unit)
+
+
+def each_label_once(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns) -> pd.DataFrame:
+    """Joining `plan.labels` to a grid copies a person's label to every variant, and a model's to every person. Such
+    copies would agree with each other."""
+    if GOLD_BY not in frame.columns:
+        require_with_labels(frame, GOLD_BY, "which labels are copies of one person's")
+        return frame
+    people = cells(frame, GOLD_BY)
+    if column == GOLD:
+        names = [*column_names(frame, unit), *column_names(frame, by), GOLD_BY]
+        is_kept = people.notna() & ~pd.concat([cells(frame, name) for name in names], axis=1).duplicated()
+    else:
+        rows = cells(frame, GOLD_UNIT) if GOLD_UNIT in frame.columns else named_units(frame, unit)
+        is_kept = people.isna() | (people == people.groupby(rows).transform("first"))
+    return frame[is_kept.to_numpy(dtype=bool)]
 
 
 def require_unit_if_repeated(frame: pd.DataFrame, rows: Numbers) -> None:
@@ -139,10 +176,9 @@ def _groups(frame: pd.DataFrame, names: list[Hashable]) -> Iterator[tuple[tuple[
         yield key, rows.to_numpy()
 
 
-def counts_by_unit(units: Numbers, codes: Numbers, classes: int, weights: Numbers | None = None) -> Any:
+def counts_by_unit(units: Numbers, codes: Numbers, classes: int, weights: Numbers) -> Any:
     """A sparse matrix with a row for each unit, numbered from 0, and a column for each class."""
-    ones = np.ones(len(units)) if weights is None else weights.astype(float)
-    return sparse.csr_array((ones, (units, codes)), shape=(units.max() + 1, classes))
+    return sparse.csr_array((weights.astype(float), (units, codes)), shape=(units.max() + 1, classes))
 
 
 def intervals(sums: Any, statistics: Callable[[Numbers], Numbers], level: float, seed: int) -> Numbers:
@@ -186,8 +222,8 @@ def check_level(level: float) -> None:
 
 
 def warn_of_overrides(frame: pd.DataFrame, rows: Numbers) -> None:
-    sources = frame[SOURCE_COLUMN].iloc[rows].dropna() if SOURCE_COLUMN in frame.columns else ()
-    if count := sum(OVERRIDE in str(source) for source in sources):
+    sources = frame[SOURCE_COLUMN].iloc[rows] if SOURCE_COLUMN in frame.columns else [None] * len(rows)
+    if count := round(row_weights(frame)[rows][[OVERRIDE in str(source) for source in sources]].sum()):
         warn(
             f"{counted(count, 'result')} in this table came from `override`. `plan.original(task)` has the model's own."
         )

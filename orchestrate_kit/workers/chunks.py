@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,7 +87,7 @@ class Chunks:
 def _serve_all(items: list[WorkItem], folder: Path) -> list[Answer]:
     answers, deadline = list[Answer](), time.monotonic() + LONGEST_CHUNK
     for item in items:
-        answers.append(serve(item, folder))
+        answers.append(Context().run(serve, item, folder))  # so that no call sees the context variables of another
         if time.monotonic() > deadline:
             break
     return answers

@@ -38,7 +38,7 @@ def test_every_call_is_stored_exactly_and_what_rows_share_only_once(make, api, n
     (plan := make({"rows": rows})).run()
     calls = plan.sql("FROM requests")
     assert sorted(json.dumps({**json.loads(one), "stream": True}, sort_keys=True) for one in calls.request) == sorted(
-        json.dumps(request.body, sort_keys=True) for request in api.requests
+        json.dumps({**request.body, "stream": True}, sort_keys=True) for request in api.requests
     )
     assert [json.loads(one)["content"][1]["text"] for one in calls[calls.task == "rows/3"].reply.dropna()] == ["late"]
     assert (set(calls.source), set(calls.model.dropna()), set(calls.attempt)) == (

@@ -142,6 +142,11 @@ def test_several_people_label_a_row_and_each_can_change_or_take_back_their_own(m
     assert (list(exported.index), list(exported.gold)) == ([10, 10, 11], [True, False, False])
 
 
+def test_the_export_of_a_grid_says_what_each_variant_stands_for(make):
+    readme = (ran(make, GRID).export("out") / "README.md").read_text()
+    assert 'In "rate", "variant=long" stands for:\n\n```\nLong.\n```' in readme
+
+
 def test_the_choices_come_from_the_output_type(make, api):
     api.script = {"*": {"reason": "Why.", "tone": "rude", "stars": 2}}
     plan = ran(make, ROWS | {"output": "Verdict"})
@@ -195,6 +200,14 @@ class TestOverridingRows:
         plan.override("rate", pd.Series({11: False, 12: None, 15: False}))
         assert list(plan["rate"].query("~result").id) == ["b", "b", "f", "f"]
         assert restarted(plan, names, api.client).original("rate").equals(before)
+        assert pd.read_csv(plan.export("out") / "tables/1_rate_original.csv").result.all()
+
+    def test_a_row_with_no_result_has_to_be_given_all_its_fields(self, make):
+        plan = ran(make, ROWS | {"output": "Verdict", "retries": 0})
+        with pytest.raises(PlanError, match="no result to take `reason`, `tone` from"):
+            plan.override("rate", pd.Series({13: 1}, name="stars"))
+        plan.override("rate", pd.DataFrame({"stars": {13: 1}, "tone": "rude", "reason": "By hand."}))
+        assert plan["rate/13"].stars == 1
 
     def test_a_frame_sets_some_fields_and_keeps_the_others(self, make, api):
         api.script = {"*": {"reason": "Why.", "tone": "rude", "stars": 2}}

@@ -1,5 +1,6 @@
 """Quick function calls, which begin and are handed to workers several at a time."""
 
+import decimal
 import os
 import threading
 import time
@@ -84,3 +85,12 @@ def test_a_pause_takes_back_the_calls_that_were_waiting_behind_slow_ones(make, n
     open("go", "w").close()
     assert (plan.wait().outcome, states(plan)["rows/60"]) == ("paused", "COMPLETED")
     assert [name for name in os.listdir() if name.startswith("began")] == ["began60"]
+
+
+def test_a_call_does_not_see_the_context_that_the_one_before_it_left(make, names):
+    def work(item):
+        before, decimal.getcontext().prec = decimal.getcontext().prec, 3
+        return before
+
+    names["work"] = work
+    assert set(make({"rows": {"for_each": "range(100)", "python": "work"}}).run().results["rows"].result) == {28}

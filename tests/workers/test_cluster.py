@@ -20,6 +20,7 @@ from helpers import called, states, until, worked
 from orchestrate_kit import PlanError
 from orchestrate_kit.engine.queries import ReadHistory
 from orchestrate_kit.plan import session_of
+from orchestrate_kit.workers import chunks
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
 LOOPBACK["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health routes listen even with no dashboard
@@ -404,3 +405,11 @@ def test_work_for_a_cluster_with_no_workers_says_so_and_does_not_hold_up_a_pause
         until(lambda: "the cluster has none" in plan.why("a"))
         plan.pause()
         assert (plan.wait().outcome, states(plan)) == ("paused", {"a": "QUEUED"})
+
+
+def test_quick_rows_reach_the_workers_in_chunks(make, names, executor, monkeypatch):
+    monkeypatch.setattr(chunks, "QUICK_SECONDS", 60)
+    exec("def double(item): return 2 * item", names)
+    plan = make({"rows": {"for_each": "range(150)", "python": "double"}})
+    assert list(plan.run(executor=executor).results["rows"].result) == [2 * item for item in range(150)]
+    assert plan.sql("SELECT count(*) FROM events WHERE event = 'dispatched' GROUP BY time").iloc[:, 0].max() > 4
