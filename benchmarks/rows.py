@@ -6,10 +6,7 @@ Each figure is from a new process, as after a restart, unless it says otherwise.
 """
 
 import argparse
-import contextlib
-import io
 import multiprocessing
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +14,7 @@ from typing import Any
 import agents
 import anthropic
 import pandas as pd
+from scale import recover
 from timing import in_new_process, peak_megabytes, scratch, timed, verdict
 
 from orchestrate_kit import Plan
@@ -54,18 +52,6 @@ def first_run(rows: int, home: str, then_edit: bool) -> tuple[float, float, int,
 
 def edited_run(rows: int, home: str) -> tuple[float, float]:
     return run(notebook(rows, 2), home), peak_megabytes()
-
-
-def recover(rows: int, home: str) -> tuple[float, float]:
-    from IPython.core.interactiveshell import InteractiveShell
-
-    os.environ["ORCHESTRATE_HOME"] = home
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "orchestrate_kit")
-    with contextlib.redirect_stdout(io.StringIO()) as shown:
-        seconds = timed(lambda: shell.run_line_magic("recover", ""))
-    assert f"{rows:,} of {rows:,} tasks done" in shown.getvalue()
-    return seconds, peak_megabytes()
 
 
 def tree(plan: Plan, rows: int, folds: Folds, first: int) -> None:

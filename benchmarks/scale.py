@@ -21,7 +21,7 @@ def run(tasks: int, home: str) -> tuple[float, float]:
     return took, peak_megabytes()
 
 
-def recover(home: str) -> tuple[float, float]:
+def recover(tasks: int, home: str) -> tuple[float, float]:
     from IPython.core.interactiveshell import InteractiveShell
 
     os.environ["ORCHESTRATE_HOME"] = home
@@ -29,7 +29,7 @@ def recover(home: str) -> tuple[float, float]:
     shell.run_line_magic("load_ext", "orchestrate_kit")
     with contextlib.redirect_stdout(io.StringIO()) as shown:
         took = timed(lambda: shell.run_line_magic("recover", ""))
-    assert f"{LARGE:,} of {LARGE:,} tasks done" in shown.getvalue()
+    assert f"{tasks:,} of {tasks:,} tasks done" in shown.getvalue()
     return took, peak_megabytes()
 
 
@@ -38,7 +38,7 @@ if __name__ == "__main__":
         first = in_new_process(run, SMALL, before)[0]
         large, peak = in_new_process(run, LARGE, home)
         small = (first + in_new_process(run, SMALL, after)[0]) / 2
-        recovery, recovery_peak = in_new_process(recover, home)
+        recovery, recovery_peak = in_new_process(recover, LARGE, home)
     ratio = large / small
     verdict("100,000 tasks against 10,000", f"{large:.1f} s / {small:.1f} s = {ratio:.1f}", ratio <= 13, "at most 13")
     verdict(
