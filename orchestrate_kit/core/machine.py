@@ -151,10 +151,10 @@ class Machine:
         self._take_out(row)
         self._detach(row)
 
-    def leave_out_rows(self, fan_out: Task) -> None:
-        """For a pilot: lets a large fan-out finish without its unmade rows."""
+    def pass_over_rows(self, fan_out: Task, is_so: bool) -> None:
+        """For the length of a pilot, lets a large fan-out finish without its unmade rows."""
         assert fan_out.rows
-        fan_out.rows.leaves_out = True
+        fan_out.rows.is_passed_over = is_so
         self._unsettled.append(fan_out)
 
     def _drop_rows(self, fan_out: Task) -> None:
@@ -288,11 +288,13 @@ class Machine:
             else:
                 self.startable[task.id] = task
         elif status.waiting and children_completed:
+            if task.rows:
+                task.rows.leaves_out = task.rows.counts[UNMADE] > 0
             result = result_of(task, status.output)
             if task.definition.kind.has_rounds and not result.error:
                 self.fire(task, Event.ROUND_ENDED)
             else:
-                pilot = {"is_pilot": True} if task.rows and task.rows.counts[UNMADE] else {}
+                pilot = {"is_pilot": True} if task.rows and task.rows.leaves_out else {}
                 self.fire(task, Event.CHILDREN_COMPLETED, result=result, **pilot)
         elif status.waiting and task.definition.kind.has_rows:
             self._tolerate(task)
@@ -359,6 +361,8 @@ class Machine:
             if parent.status.skipped or (parent.status.finished and parent.status.reason):  # it never did its own work
                 return [*dependents, parent]
             self.fire(parent, Event.REOPENED, result=None, given=False, detail="")
+            if parent.rows:
+                parent.rows.leaves_out = False
             dependents += self.dependents_of(parent)
             parent = parent.parent
         return dependents

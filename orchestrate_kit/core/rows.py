@@ -59,7 +59,8 @@ class Rows:
         """`like` is the definition of any row. `table` is the record of the fan-out's output, with this `shape`."""
         self.like, self.table, self.names, self.stable_ids, self.shape = like, table, names, stable_ids, shape
         self.count, self._prefix = len(names), f"{like.parent}/"
-        self.leaves_out = False  # a pilot has passed over the unmade rows, so they count as skipped
+        self.is_passed_over = False  # the pilot under way will not run the unmade rows
+        self.leaves_out = False  # the fan-out has finished without them, so they count as skipped
         self.forms = [Form(State.QUEUED), Form(State.RUNNING)]
         self.counts = Counter({UNMADE: self.count})  # by form
         self._numbers: dict[Form, int] = {}
@@ -97,7 +98,7 @@ class Rows:
     @property
     def to_start(self) -> int:
         """How many unmade rows the fan-out is waiting for."""
-        return 0 if self.leaves_out else self.counts[UNMADE]
+        return 0 if self.leaves_out or self.is_passed_over else self.counts[UNMADE]
 
     def where(self, *forms: int) -> Iterator[int]:
         """The places of the rows that have one of these forms. Each row is looked at only when its turn comes."""

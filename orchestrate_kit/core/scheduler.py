@@ -141,7 +141,7 @@ class Scheduler:
                 if fan_out.rows is not rows or len(self.held) > MOST_HELD:
                     return
         if self._options.through and not self.stopping:
-            machine.leave_out_rows(fan_out)
+            machine.pass_over_rows(fan_out, True)
 
     def _stop(self, outcome: Outcome, why: str) -> None:
         self.stopping = self.stopping or (outcome, why)

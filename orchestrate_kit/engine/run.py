@@ -66,6 +66,8 @@ class Run:
 
     def conclude(self, scheduler: Scheduler) -> Ended:
         names, (outcome, why) = self.context.names, scheduler.outcome()
+        for fan_out in self.context.state.machine.large.values():
+            self.context.state.machine.pass_over_rows(fan_out, False)
         changed = tuple(names.changed())
         unsteady = (
             f"`{label.partition(':')[2]}` changed during the run, "

@@ -135,7 +135,7 @@ class Overview:
 
     @property
     def is_pilot(self) -> bool:
-        return bool(self._left_out) or any(rows.leaves_out and rows.counts[UNMADE] for rows in self.large.values())
+        return bool(self._left_out) or any(rows.leaves_out for rows in self.large.values())
 
     @cached_property
     def _left_out(self) -> set[Task]:

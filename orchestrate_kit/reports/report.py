@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import json
 
 from orchestrate_kit.core.attempt import Limit, Outcome
+from orchestrate_kit.core.rows import MADE, UNMADE
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.tree import Task, task_or_row
 from orchestrate_kit.core.wording import listing, printable
@@ -40,7 +41,10 @@ class LazyResults(Mapping[str, Any]):
         return (task.id for task in self._overview.every_task() if _has_result(task))
 
     def __len__(self) -> int:
-        unmade = (rows.count - len(task.children) - rows.to_start for task, rows in self._overview.large.items())
+        unmade = (
+            rows.count - rows.counts[MADE] - rows.counts[UNMADE] * (not rows.leaves_out)
+            for rows in self._overview.large.values()
+        )
         return sum(map(_has_result, self._overview.tasks.values())) + sum(unmade)
 
     def __repr__(self) -> str:

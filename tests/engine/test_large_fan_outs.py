@@ -219,6 +219,13 @@ def test_a_sample_and_a_pilot_do_not_make_the_other_rows(large, names):
     assert (large.run().outcome, len(worked(large)), len(large["rows"])) == ("finished", 1141, 1200)
 
 
+def test_a_pilot_that_could_not_finish_leaves_the_other_rows_queued_as_the_store_has_them(large, names):
+    names["table"].loc[3, "n"] = -1
+    assert large.run(sample=50, through=True).outcome == "blocked"
+    for plan in (large, restarted(large, names)):
+        assert plan.tasks.state.value_counts()["QUEUED"] == 1151
+
+
 def test_a_preview_prices_new_rows_from_a_sample_and_counts_what_follows_from_them(make):
     tasks = {"first": {"for_each": "range(4000)", "prompt": "Rate."}, "second": {"for_each": "first", "prompt": "Sum."}}
     preview, small = make(tasks).preview(), make({"first": tasks["first"] | {"for_each": "range(10)"}}).preview()

@@ -54,6 +54,9 @@ def test_twenty_rows_are_labelled_by_keyboard_with_a_restart_half_way(opened):
             if not start:
                 lab.restart()
                 lab.ready()
+                cell.locator("[aria-current=true] .ok-input").click()
+                lab.page.keyboard.type("1")
+                expect(cell.get_by_role("alert")).to_contain_text("not saved")
         texts = cell.locator(".ok-cell:last-child > :last-child").all_text_contents()
         expect(cell).not_to_contain_text("Model:")
         expect(lab.page.locator(".jp-CodeCell")).to_have_count(3)  # in Lab, a digit turns a cell into a heading

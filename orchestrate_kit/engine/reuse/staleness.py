@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
-from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import Fingerprint, Output, State
 from orchestrate_kit.core.tree import Task
@@ -43,7 +42,7 @@ def _staleness_of_rows(fan_out: Task, context: RunContext) -> str | None:
     """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
     if not (rows := fan_out.rows):
         return None
-    if rows.leaves_out and (rows.counts[UNMADE] or not fan_out.status.finished):
+    if rows.leaves_out:
         return "some of its rows were left out of a pilot"
     places = list(rows.packed())
     if KINDS[rows.like.kind].differs_only_by_row(rows.like.spec):  # the items were checked with the fan-out itself
