@@ -107,6 +107,9 @@ class Rows:
     def packed(self) -> Iterator[int]:
         return (place for place, form in enumerate(self.form) if form > MADE)
 
+    def not_made(self) -> list[int]:
+        return [place for place, form in enumerate(self.form) if form != MADE]
+
     def id_of(self, place: int) -> str:
         return self._prefix + self.names[place]
 

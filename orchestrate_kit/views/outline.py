@@ -74,7 +74,7 @@ class Row(Record, frozen=True):
 
 class _Matches(NamedTuple):
     tasks: set[Task]
-    rows: dict[Task, list[int]]  # the places of those that are not made
+    rows: Mapping[Task | None, list[int]]  # the places of those that are not made
 
 
 class Outline:
@@ -121,49 +121,58 @@ class Outline:
 
     def _matching(self, words: list[str]) -> _Matches:
         """The tasks whose id, display status or error holds every word, and their ancestors."""
-        rows = {task: places for task in self.overview.large if (places := self._matching_rows(task, words))}
+        rows: dict[Task | None, list[int]] = {
+            task: places for task in self.overview.large if (places := self._matching_rows(task, words))
+        }
         left = self._searched
         for word in words:
             left = [entry for entry in left if word in entry[1]]
-        found = level = {task for task, _ in left} | rows.keys()
+        found = level = {task for task, _ in left} | set(filter(None, rows))
         while level := {task.parent for task in level if task.parent} - found:
             found = found | level
         return _Matches(found, rows)
 
     def _matching_rows(self, fan_out: Task, words: list[str]) -> list[int]:
         rows, prefix = self.overview.large[fan_out], f"{fan_out.id}/".casefold()
-        places, forms = [place for place, form in enumerate(rows.form) if form != MADE], rows.counts.keys() - {MADE}
+        places, forms = rows.not_made(), rows.counts.keys() - {MADE}
         for word in (word for word in words if word not in prefix):
             shown = {form: self.overview.status_of_form(fan_out, form) for form in forms}
             by_status = {form for form, status in shown.items() if word in f"{status} {LOOKS[status].words}"}
             places = [at for at in places if rows.form[at] in by_status or word in prefix + rows.names[at].casefold()]
         return places
 
+    def _shown_below(
+        self, parent: Task | None, folds: Folds, matches: _Matches | None
+    ) -> tuple[list[Task | Sequence[int]], int, list[Task]]:
+        """The children to show, with stretches of rows among them; how many there are; and the tasks left out."""
+        tasks = list(parent.children.values()) if parent else self._roots
+        is_whole = not parent or matches is not None or parent.id in folds.whole
+        if matches is not None:
+            tasks, rows = [task for task in tasks if task in matches.tasks], matches.rows.get(parent, [])
+            count = len(tasks) + len(rows)
+        else:
+            rows = parent.rows.not_made() if parent and parent.rows and is_whole else []
+            count = parent.child_count if parent else len(tasks)
+        if count <= (LARGE if parent else SMALL):
+            return list(_interleaved(tasks, rows)), count, []
+        urgent = sorted(filter(self._urgency.__contains__, tasks), key=self._urgency.__getitem__)
+        calm = [task for task in tasks if task not in self._urgency] if urgent else tasks
+        if is_whole or not parent:
+            return [*urgent, *_interleaved(calm, rows)], count, []
+        shown, tasks = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED)), urgent + calm
+        return [*tasks[:shown]], count, tasks[shown:]
+
     def _walk(self, folds: Folds, matches: _Matches | None, all_open: bool) -> Iterator[Line]:
         def below(parent: Task | None, depth: int) -> Iterator[Line]:
-            tasks = list(parent.children.values()) if parent else self._roots
-            tasks = tasks if matches is None else [task for task in tasks if task in matches.tasks]
-            is_whole = not parent or matches is not None or parent.id in folds.whole
-            rows = () if not parent else matches.rows.get(parent, ()) if matches else _rows_not_made(parent, is_whole)
-            count, urgent = parent.child_count if parent and not matches else len(tasks) + len(rows), []
-            if is_large := count > (LARGE if parent else SMALL):
-                urgent = sorted(filter(self._urgency.__contains__, tasks), key=self._urgency.__getitem__)
-                tasks = [task for task in tasks if task not in self._urgency] if urgent else tasks
-            entries, left_out = [*urgent, *_interleaved(tasks, rows)], None
-            if parent and is_large and not is_whole:
-                shown = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED))
-                entries, left_out = entries[:shown], [*urgent, *tasks][shown:]
-            place = 1
-            for entry in entries:
-                if isinstance(entry, Task):
-                    is_open = (
-                        folds.opened.get(entry.id, all_open or self._starts_open(entry)) if entry.children else None
-                    )
-                    yield Line(entry, depth, place, count, is_open)
+            (shown, count, left_out), place = self._shown_below(parent, folds, matches), 1
+            for one in shown:
+                if isinstance(one, Task):
+                    is_open = folds.opened.get(one.id, all_open or self._starts_open(one)) if one.children else None
+                    yield Line(one, depth, place, count, is_open)
                 elif parent:
-                    yield Line(parent, depth, place, count, rows=entry)
-                place += 1 if isinstance(entry, Task) else len(entry)
-            if parent and left_out is not None and place <= count:
+                    yield Line(parent, depth, place, count, rows=one)
+                place += 1 if isinstance(one, Task) else len(one)
+            if parent and place <= count:
                 yield Line(parent, depth, place, count, left_out=left_out)
 
         stack = [below(None, 0)]
@@ -231,10 +240,6 @@ class Outline:
         if task.status.given:
             return "marked done in the plan"
         return source.status.output.preview if source.status.output and source.definition.kind.has_result else ""
-
-
-def _rows_not_made(parent: Task, are_wanted: bool) -> Sequence[int]:
-    return [place for place, form in enumerate(parent.rows.form) if form != MADE] if parent.rows and are_wanted else ()
 
 
 def _interleaved(tasks: list[Task], rows: Sequence[int]) -> Iterator[Task | Sequence[int]]:

@@ -80,7 +80,11 @@ class Review {
     this.#unsaved.set(++this.#sent, { row, text, time: Date.now() });
     setTimeout(() => this.draw(), PATIENCE + 50);
     this.#go(text.trim() ? row + 1 : row);
-    this.model.send({ view: this.#id, number: this.#sent, row, text });
+    try {
+      this.model.send({ view: this.#id, number: this.#sent, row, text });
+    } catch {
+      this.receive({ view: this.#id, answers: this.#sent, refusal: "The kernel has been restarted, so run this cell again." });
+    }
   }
 
   receive({ view, answers, refusal }) {
