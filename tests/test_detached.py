@@ -186,12 +186,12 @@ class TestWhenTheHolderFails:
         assert plan.run().outcome == "finished"
 
     def test_a_command_gives_up_on_one_that_hangs(self, plan, monkeypatch):
-        monkeypatch.setattr(channel, "PATIENCE", 0.5)
         (process := runner(plan)).suspend()
-        with pytest.raises(PlanError, match=rf"process {process.pid}.*does not answer"):
-            plan.accept("done")
+        with monkeypatch.context() as hurried:
+            hurried.setattr(channel, "PATIENCE", 0.5)
+            with pytest.raises(PlanError, match=rf"process {process.pid}.*does not answer"):
+                plan.accept("done")
         process.resume()
-        monkeypatch.undo()
         assert states(plan)["done"] == "READY"
 
     def test_another_version_is_refused(self, plan, monkeypatch):
