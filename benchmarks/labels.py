@@ -1,0 +1,61 @@
+"""Checks `orchestrate_kit.study` on published labels, and its alpha against the `krippendorff` package.
+
+python benchmarks/labels.py politeness_dataset.csv
+
+The file is `data/politeness_dataset.csv` in github.com/kristinagligoric/cdi-tutorial. The scripted API gives the labels
+that it records for GPT-4o as its replies. Install `krippendorff` first: it is under the GPL, so no extra has it.
+"""
+
+import sys
+
+import krippendorff
+import numpy as np
+import pandas as pd
+from timing import scratch, verdict
+
+from orchestrate_kit import Plan, study
+from orchestrate_kit.testing import ScriptedAPI
+
+LEVEL, DRAWS, SAMPLE, TABLES = 0.9, 1000, 300, 40
+TASK = {"for_each": "texts", "key": "id", "bare": True, "prompt": "Is this polite? {{ item.id }}", "output": "int"}
+
+
+def through_a_plan(recorded: pd.Series, human: pd.Series) -> pd.DataFrame:
+    """The plan's table, with the first 2,000 human labels as `gold`."""
+    api = ScriptedAPI(lambda request: str(recorded[int(request.prompt.split()[-1])]))
+    texts = pd.DataFrame({"id": recorded.index})
+    with scratch() as home:
+        plan = Plan({"budget": 100, "tasks": {"label": TASK}}, "politeness", {"texts": texts}, home, api.client)
+        assert plan.run().outcome == "finished"
+        plan.add_labels("label", human[:2000], by="corpus", is_random=True)
+        return plan["label"].join(plan.labels("label"))
+
+
+def coverage(table: pd.DataFrame, human: pd.Series) -> None:
+    samples = (human.sample(SAMPLE, random_state=seed) for seed in range(DRAWS))
+    found = pd.concat(study.estimate(table.assign(gold=gold), "result", "gold", level=LEVEL) for gold in samples)
+    covered = ((found.low <= human.mean()) & (human.mean() <= found.high)).mean()
+    figure = f"{covered:.1%}, {(found.high - found.low).mean():.3f} wide"
+    verdict(f"Intervals from {SAMPLE} labels that cover the truth", figure, 0.87 <= covered <= 0.93, "87% to 93%")
+
+
+def alpha() -> None:
+    random, gaps = np.random.default_rng(0), []
+    for _ in range(TABLES):
+        labels = (random.integers(4, size=30) + random.integers(2, size=(random.integers(2, 6), 30))) ** 2.0
+        labels[random.random(labels.shape) < 0.3] = np.nan
+        table = pd.DataFrame(labels).melt(var_name="text", value_name="label")
+        for scale in ("nominal", "ordinal", "interval"):
+            ours = study.agreement(table, "label", "text", scale=scale).alpha.item()
+            gaps.append(abs(ours - krippendorff.alpha(labels, level_of_measurement=scale)))
+    verdict("Largest difference in alpha", f"{np.max(gaps):.0e}", np.max(gaps) < 1e-9, "under 1e-9")
+
+
+if __name__ == "__main__":
+    corpus = pd.read_csv(sys.argv[1])
+    human = corpus["Prediction_human"]
+    table = through_a_plan(corpus["Prediction_gpt-4o"].map({"polite": 1, "impolite": 0}), human)
+    print(study.score(table[["result"]].assign(human=human), "result", "human").round(4).T)
+    print(study.estimate(table, "result", "gold", level=LEVEL).round(4))
+    coverage(table[["result"]], human)
+    alpha()
