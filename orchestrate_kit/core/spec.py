@@ -260,7 +260,7 @@ class Spec(Keys):
     system: str | None = None
     examples: Any = None  # an expression, or a list or table with `prompt` and `reply`
     temperature: Annotated[Amount | None, *OrTemplate] = None
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     bare: bool = False
     batch: bool = False
     reuse: bool = True

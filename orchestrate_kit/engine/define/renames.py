@@ -52,7 +52,7 @@ def _specs(definitions: Mapping[str, Definition]) -> dict[str, Spec]:
 def _matched(old: Mapping[str, Spec], new: Mapping[str, Spec]) -> dict[str, str]:
     """For each of the `new` that has a predecessor among the `old`, that one's key."""
     kept = {task: task for task in new if task in old}
-    if len(kept) == len(new):
+    if not old or len(kept) == len(new):
         return kept
     renamed = {name for task in old.keys() ^ new.keys() for name in (task, task.rpartition("/")[2])}
     free: defaultdict[object, deque[str]] = defaultdict(deque)
