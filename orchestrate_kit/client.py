@@ -94,7 +94,7 @@ class SessionClient:
         if missing := self.send(FindLooseEnds(is_running=True))[1]:
             raise PlanError(f"Define these before you detach the run: {listing(missing, 20)}.")
         launch(self.path, options, moving.pack(self.send(FindNamesUsed()), self.namespace, self.model_client))
-        self._session.has_watched = True
+        self._session.watch_other_run()
         for watcher in list(self.watchers):
             watcher.notice()
 

@@ -64,7 +64,8 @@ class _Delivery:
                 f"{running}, which has another version of orchestrate_kit. Use that version to reach it, wait for its "
                 f"run to end, or pause it with `kill {holder.process}`."
             )
-        session.has_watched = True
+        if not session.watch_other_run():
+            raise channel.Unanswered  # we have reached our own socket, and the session takes the command directly
         match command:
             case commands.TakeRecovery():
                 return Recovery()

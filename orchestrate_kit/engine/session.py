@@ -101,7 +101,7 @@ class Session:
         self._unmet_options = Options()  # of the latest run, until it has done what was asked
         self._executor: Any = None  # that it was given
         self.replays = Replays()
-        self.has_watched = False  # the latest run that it knows of is another process's
+        self._has_watched = False  # the latest run that it knows of is another process's
         self._answerer: Answerer | None = None
         self._journal = Journal(path)
         self._state: PlanState | None = None
@@ -118,6 +118,16 @@ class Session:
     def is_running(self) -> bool:
         return self._answerer is not None
 
+    def watch_other_run(self) -> bool:
+        """Notes that another process is running the plan. Gives False if the run under way is in fact our own, which
+        another thread may have started at any moment."""
+
+        def note() -> bool:
+            self._has_watched = not self.is_running
+            return self._has_watched
+
+        return on_engine(note)
+
     def send(self, command: Command[T], sender: Sender) -> T:
         return cast(T, self._reply(command, sender))
 
@@ -129,7 +139,7 @@ class Session:
     def _reply(self, command: Command[Any], sender: Sender) -> object:
         act: Callable[[PlanState], object] = partial(self._carry_out, command, sender)
         match command:
-            case Wait(seconds) if (run := self.latest_run) and not self.has_watched:
+            case Wait(seconds) if (run := self.latest_run) and not self._has_watched:
                 has_ended = wait([run], seconds).done and run is self.latest_run  # a new run may have taken over
                 return run.result() if has_ended else None
             case Wait():
@@ -239,16 +249,18 @@ class Session:
     def _take_up_last_run(self, state: PlanState) -> None:
         """Reads how the latest run ended, if that was a detached one or one that we watched."""
         run = state.runs.get(max(state.runs, default=0))
-        if not run or not (run.limits.detach or self.has_watched):
+        if not run or not (run.limits.detach or self._has_watched):
             return
-        self.has_watched, self._unmet_options, self._failure = True, run.limits, ""
+        self._has_watched, self._unmet_options, self._failure = True, run.limits, ""
         if run.outcome == LOST_RUN:
             self._failure = f"The process that was running it ({run.process}) died. All that was committed is safe."
         else:
             is_outdated = state.journal.query("SELECT arg_max(kind, seq) FROM journal") != [("run",)]
             self._ended = Ended(Outcome(run.outcome or ""), run.why, run.held, list(run.warnings), is_outdated)
 
-    def _as_it_ended(self, state: PlanState) -> Snapshot:
+    def _as_it_ended(self, state: PlanState) -> Snapshot | None:
+        if self._loop:  # another thread has just started a run
+            return None
         if self._failure:
             raise PlanError(f"{self._failure} Go on with `%plan run`.")
         if not self._ended:
@@ -335,7 +347,7 @@ class Session:
             self._loop.take_over(run)
         else:
             self._loop = Loop(state, run, self._on_end)
-        self._failure, self.has_watched = "", False
+        self._failure, self._has_watched = "", False
         self.latest_run, self._unmet_options = run.future, run.record.limits
 
     def _pause(self, why: str, now: bool = False) -> None:

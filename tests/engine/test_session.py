@@ -1,13 +1,18 @@
 """Commands and snapshots, which are all that the views know of the engine."""
 
 import pytest
+from helpers import Latch
 
+from orchestrate_kit import Plan
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.engine import commands, decisions, queries
+from orchestrate_kit.engine import session as sessions
+from orchestrate_kit.engine.sharing import channel
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.records import dump, parse
+from orchestrate_kit.testing import ScriptedAPI
 
 
 @pytest.fixture
@@ -46,3 +51,25 @@ def test_a_snapshot_is_the_same_after_a_trip_through_json(session):
 )
 def test_a_command_is_the_same_after_a_trip_through_json(command):
     assert parse(type(command), dump(command)) == command
+
+
+@pytest.mark.parametrize(("module", "step"), [(channel, "connect"), (sessions, "on_engine")])
+@pytest.mark.parametrize("command", [commands.TakeSnapshot(), commands.Wait(0)], ids=["look", "wait"])
+def test_a_run_that_starts_while_a_command_is_on_its_way_is_waited_for(monkeypatch, module, step, command):
+    """The live tree sends its commands from other threads, so a cell may start a run at any step of one."""
+    latch, usual = Latch(), getattr(module, step)
+    plan = Plan({"tasks": {"slow": "Take your time."}}, "p", {}, client=ScriptedAPI(latch).client)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(module, step, usual)
+        plan.run(background=True)
+        return usual(*arguments)
+
+    monkeypatch.setattr(module, step, overtaken)
+    try:
+        snapshot = session_of(plan).send(command)
+        assert snapshot is None if isinstance(command, commands.Wait) else snapshot.activity
+        assert session_of(plan).send(commands.Wait(0)) is None
+    finally:
+        latch.release.set()
+    assert plan.wait().outcome == "finished"
