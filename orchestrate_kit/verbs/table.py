@@ -3,6 +3,7 @@
 import getpass
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -353,7 +354,8 @@ def _rename(door: Door, given: Arguments) -> str:
     client = door.client(None, given.old)
     session_of(Plan.recover(given.old, {}, door.home)).send(Rename(store_path(given.new, door.home).stem))
     door.forget(given.old)
-    door.adopt(Plan.recover(given.new, door.namespace, door.home, client))
+    with _already_committed():
+        door.adopt(Plan.recover(given.new, door.namespace, door.home, client))
     return f"Renamed it. Define it as `{given.new}` from now on, since `{given.old}` would start afresh."
 
 
@@ -375,9 +377,10 @@ def _reconcile(door: Door, given: Arguments) -> str:
     plan, usd = _plan(door, given), read_budget(given.usd).usd
     if usd is None:
         raise PlanError("Give dollars, as in `%plan reconcile 0.12`.")
-    return (
-        f"{session_of(plan).send(Reconcile(usd))} The plan has spent {explain.spending(session_of(plan).overview())}."
-    )
+    done = session_of(plan).send(Reconcile(usd))
+    with _already_committed():
+        done += f" The plan has spent {explain.spending(session_of(plan).overview())}."
+    return done
 
 
 _OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")
@@ -407,9 +410,17 @@ def _saved(chart: Chart, file: str | None) -> Chart:
 
 
 def _and_then(plan: Plan, done: str) -> str:
-    overview = session_of(plan).overview()
-    can_go_on = not overview.activity and any(task.runnable or task.rows_to_start for task in overview.unfinished)
-    return f"{done} Go on with `%plan run`." if can_go_on else done
+    with _already_committed():
+        overview = session_of(plan).overview()
+        if not overview.activity and any(task.runnable or task.rows_to_start for task in overview.unfinished):
+            done += " Go on with `%plan run`."
+    return done
+
+
+def _already_committed() -> suppress:
+    """For reading the plan after a verb has changed it. Another program may have taken the store by then, and an error
+    would tell the user to give again a command that has worked."""
+    return suppress(PlanError)
 
 
 class Verbatim(str):

@@ -136,15 +136,17 @@ class Board:
             "answer": Answer(task, click.text, seen=seen),
             "retry": Retry(task, everything=False, seen=seen),
         }
+        preface = ""
         try:
             if click.action == "resume" and seen != repr(session.overview().limits):
                 return "Nothing was started, because the last run has changed since you saw it. Look at it again."
             if click.action != "resume":
                 session.send(commands[click.action])
+                preface = "Your decision is saved, but the run was not resumed. "
             if click.action == "resume" or (task and _is_freed(session.overview())):
                 session.resume()
         except PlanError as error:
-            return str(error)
+            return f"{preface}{error}"
         return ""
 
 
