@@ -32,6 +32,7 @@ import pandas as pd
 from soak_victim import (
     EXIT_SIGNAL,
     FINISHED,
+    HUNG,
     LARGE,
     NAME,
     NOTEBOOK,
@@ -52,7 +53,6 @@ ENDINGS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "interrupt": si
 ALLOWANCE = 0.06  # dollars at a time: so little that the charges for lost calls run into the cap
 AMPLE = 2.0
 ROUNDING = 1e-9
-HUNG = 300  # seconds
 
 # Victims are forked from a process that has done the imports, which take longer than a whole plan.
 PROCESSES = multiprocessing.get_context("forkserver")

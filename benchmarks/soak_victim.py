@@ -1,13 +1,14 @@
 """The process that the soak kills, and the plans that it runs. Every result is the same however often it is made."""
 
 import atexit
+import faulthandler
 import json
 import os
 import random
 import signal
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -20,6 +21,7 @@ import pydantic
 import yaml
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.engine.promise import Promise
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
 
@@ -30,6 +32,7 @@ EXIT_SIGNAL = signal.SIGUSR1  # asks for an orderly exit
 RETRIED = ("judged", "checked", "mend")  # their first attempts are meant to fail
 TOOL_CALL = "page#"  # how a call of the tool is written in the witness, and in its answer
 TURNS = 7
+HUNG = 300  # seconds
 FINISHED = ["READY", "COMPLETED", "SKIPPED"]
 NEEDS = {
     "rows": [],
@@ -243,6 +246,7 @@ class Orders:
 def live(orders: Orders, pipe: Connection) -> None:
     """An interrupt pauses the run, and the process ends once the attempts under way are stored. An exit waits for
     nothing. A forked process would skip the handlers that an interpreter runs as it exits, so we call them."""
+    faulthandler.dump_traceback_later(HUNG - 5)  # shows where a hung process is, before it is killed
     signal.signal(EXIT_SIGNAL, lambda *_: sys.exit())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -274,9 +278,10 @@ def work_on_plan(orders: Orders, pipe: Connection) -> None:
 
 def run_and_watch(plan: Plan, budget: float) -> str:
     plan.run(budget=budget, background=True)
-    ending = ThreadPoolExecutor(1).submit(plan.wait)
+    ending: Promise[Any] = Promise()
+    threading.Thread(target=ending.set_from, args=[plan.wait], daemon=True).start()
     seen: set[str] = set()
-    while not wait([ending], timeout=2 if "many" in plan else 0.02).done:
+    while not ending.wait(2 if "many" in plan else 0.02):
         states = plan.tasks.state
         for task in set(states.index[states.isin(FINISHED)]) - seen:
             announce("seen", task)

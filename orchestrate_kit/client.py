@@ -19,6 +19,7 @@ from orchestrate_kit.engine.queries import FindLooseEnds, FindNamesUsed, ReadPas
 from orchestrate_kit.engine.routing import deliver
 from orchestrate_kit.engine.session import Sender, session_for
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
+from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.engine.values import moving
 from orchestrate_kit.launching import launch
 from orchestrate_kit.models.apis import is_async_client
@@ -96,7 +97,7 @@ class SessionClient:
         launch(self.path, options, moving.pack(self.send(FindNamesUsed()), self.namespace, self.model_client))
         self._session.watch_other_run()
         for watcher in list(self.watchers):
-            watcher.notice()
+            on_engine(watcher.notice)
 
     def wait(self) -> Report:
         try:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from concurrent.futures import Future
 from itertools import islice
 
 from orchestrate_kit.core.attempt import Limit, Outcome
@@ -13,6 +12,7 @@ from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.wording import unchecked_lines
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.written import relink
+from orchestrate_kit.engine.promise import Promise
 from orchestrate_kit.engine.reuse.staleness import reset_stale_tasks
 from orchestrate_kit.engine.snapshots import Ended, Snapshot
 from orchestrate_kit.engine.state.context import RunContext
@@ -30,7 +30,7 @@ class Run:
         context.connections.is_offline = options.offline
         self.concurrency = context.connections.limit = options.concurrency or state.settings.concurrency
         self._follows_cluster = not options.concurrency and "concurrency" not in state.settings.model_fields_set
-        self.future: Future[Snapshot] = Future()
+        self.promise: Promise[Snapshot] = Promise()
         self.cut_off: tuple[int, ...] = ()  # the attempts that were under way when the process began to exit
         relinked = relink(context)
         # Caps that `--budget` does not name stay as they are.

@@ -9,7 +9,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -37,6 +36,7 @@ from orchestrate_kit.engine.commands import (
 )
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.loop import Loop
+from orchestrate_kit.engine.promise import Promise
 from orchestrate_kit.engine.recovery import LOST_RUN, Recovery, recover
 from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.run import Run
@@ -97,7 +97,7 @@ class Session:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.watchers: WeakSet[Watcher] = WeakSet()
-        self.latest_run: Future[Snapshot] | None = None
+        self.latest_run: Promise[Snapshot] | None = None
         self._unmet_options = Options()  # of the latest run, until it has done what was asked
         self._executor: Any = None  # that it was given
         self.replays = Replays()
@@ -140,7 +140,7 @@ class Session:
         act: Callable[[PlanState], object] = partial(self._carry_out, command, sender)
         match command:
             case Wait(seconds) if (run := self.latest_run) and not self._has_watched:
-                has_ended = wait([run], seconds).done and run is self.latest_run  # a new run may have taken over
+                has_ended = run.wait(seconds) and run is self.latest_run  # a new run may have taken over
                 return run.result() if has_ended else None
             case Wait():
                 act = self._as_it_ended
@@ -348,7 +348,7 @@ class Session:
         else:
             self._loop = Loop(state, run, self._on_end)
         self._failure, self._has_watched = "", False
-        self.latest_run, self._unmet_options = run.future, run.record.limits
+        self.latest_run, self._unmet_options = run.promise, run.record.limits
 
     def _pause(self, why: str, now: bool = False) -> None:
         if self._loop:
@@ -361,14 +361,14 @@ class Session:
             self._pause("The process exited.", now=True)
 
     def _conclude(self, loop: Loop) -> None:
-        if not loop.run.future.done():
+        if not loop.run.promise.is_done:
             self._ended = loop.run.conclude(loop.scheduler)
             self._unmet_options = loop.run.record.limits
             if self._ended.outcome is Outcome.FINISHED or self._ended.why in (Limit.SAMPLE, Limit.PILOT):
                 self._executor = None
             loop.state.commit()
             snapshot = self._snapshot(loop.state, has_ended=True)
-            asyncio.get_running_loop().call_soon(loop.run.future.set_result, snapshot)  # once the lock is released
+            asyncio.get_running_loop().call_soon(loop.run.promise.set_result, snapshot)  # once the lock is released
 
     def _on_end(self, error: BaseException | None) -> None:
         loop, self._loop = self._loop, None
@@ -381,7 +381,7 @@ class Session:
             self._forget()
             stopped = _stopped_by(problem)
             self._failure = str(stopped) if isinstance(stopped, PlanError) else f"The run stopped: {describe(stopped)}"
-            asyncio.get_running_loop().call_soon(loop.run.future.set_exception, stopped)
+            asyncio.get_running_loop().call_soon(loop.run.promise.set_error, stopped)
         for context in loop.contexts:
             self._closing.add(closing := asyncio.ensure_future(context.connections.close()))
             closing.add_done_callback(self._closing.discard)
@@ -398,7 +398,9 @@ def _stopped_by(error: BaseException) -> BaseException:
 @atexit.register
 def _stop_runs() -> None:
     """Leaves each store closed and tidy when the interpreter exits in mid-run."""
-    live = [session for session in list(_sessions.values()) if session.latest_run and not session.latest_run.done()]
+    live = {session: run for session in list(_sessions.values()) if (run := session.latest_run) and not run.is_done}
     for session in live:
         on_engine(session.cut_off)
-    wait([session.latest_run for session in live if session.latest_run], timeout=5)
+    deadline = time.monotonic() + 5
+    for run in live.values():
+        run.wait(max(0, deadline - time.monotonic()))
