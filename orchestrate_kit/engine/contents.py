@@ -79,16 +79,23 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
 
 
 def _tables(task: Task, context: RunContext, is_labelled: bool) -> Iterator[tuple[str, Any]]:
-    """Each after the end of its file's name."""
-    yield "", context.results.of(task)
+    """Each after the end of its file's name.
+
+    Labels are written beside their rows' own results. A file of labels alone would lose its index when it is read,
+    and a join would then put them on the wrong rows without a word.
+    """
+    table = context.results.of(task)
+    yield "", table
     if overridden_rows(task, context):
         with suppress(MissingName):  # without the notebook's names, we cannot tell which results were the rows' own
-            yield "_original", original_table(task, context)
+            table = original_table(task, context)
+            yield "_original", table
     for number, part in enumerate(labelled_parts(context.state, task) if is_labelled else (), 1):
         with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl
             labels = Labels(context.state, task, part, Units(task, latest_table(task, context))).as_frame()
-            labels = labels.rename_axis([one or "index" for one in labels.index.names])
-            yield f"_labels_{number}", labels.assign(gold_field=part)
+            labels = labels.assign(gold_field=part)
+            joined = table.rename(columns={name: f"{name}_input" for name in labels.columns}).join(labels)
+            yield f"_labels_{number}", joined.rename_axis([one or "index" for one in joined.index.names])
 
 
 def _variants(grid: Task, context: RunContext) -> Iterator[tuple[str, str, str, str]]:

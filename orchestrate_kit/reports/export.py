@@ -28,8 +28,9 @@ _ABOUT = """\
 | requests.jsonl | Each call's exact request and whole reply. `result_of` names the task whose result it went into |
 | results.jsonl | Each task's own result, and the `serial` of the attempt that made it |
 | tables/ | Each fan-out's rows with their results, as CSV and as Parquet |
-| tables/ ending in `_original`, `_labels_N` | The same without any overrides, and people's labels for the rows |
-| labels.jsonl | Every label that a person gave in a review, with who and when. A later one replaces an earlier one |
+| tables/ ending in `_original` | The same without any overrides |
+| tables/ ending in `_labels_N` | The same again, with the gold labels of one field beside their rows |
+| labels.jsonl | Every gold label, from a review or `add_labels`, with who and when. The latest one counts |
 | decisions.jsonl | What a person accepted, overrode, answered or said in rejecting a result |
 | SHA256SUMS | A checksum of every other file |
 

@@ -138,8 +138,32 @@ def test_several_people_label_a_row_and_each_can_change_or_take_back_their_own(m
         False,
         None,
     ]
-    exported = pd.read_csv(folder / "tables/1_rate_labels_1.csv", index_col=0)
+    exported = pd.read_csv(folder / "tables/1_rate_labels_1.csv", index_col=0).dropna(subset="gold")
     assert (list(exported.index), list(exported.gold)) == ([10, 10, 11], [True, False, False])
+
+
+def test_exported_labels_are_beside_their_rows_own_results_and_cannot_be_joined_by_position(make):
+    plan = ran(make, GRID | {"key": "row.id"})
+    label(plan, review(plan), e=True, f=False)
+    plan.override("rate", plan.labels("rate").gold)
+    exported = pd.read_csv(plan.export("out") / "tables/1_rate_labels_1.csv")
+    assert len(exported) == 24
+    assert set(exported.dropna(subset="gold")[["id", "gold"]].itertuples(index=False)) == {("e", True), ("f", False)}
+    scores = study.score(exported.dropna(subset="gold"), "result", "gold", by="variant")
+    assert scores.accuracy.to_dict() == {"short": 0.5, "long": 0}
+    with pytest.raises(ValueError, match="columns overlap"):
+        plan["rate"].join(exported)
+
+
+@pytest.mark.parametrize("index", [range(6), [5, 3, 1, 0, 2, 4], pd.MultiIndex.from_product([[0, 1], [0, 1, 2]])])
+def test_labels_are_exported_whatever_the_inputs_index_and_columns(make, names, index):
+    names["texts"] = names["texts"].set_axis(index).assign(gold="theirs")
+    plan = ran(make, ROWS | {"key": "id", "repeat": 2})
+    label(plan, review(plan), e=False)
+    exported = pd.read_csv(plan.export("out") / "tables/1_rate_labels_1.csv")
+    assert list(exported.id) == list("aabbccddeeff")
+    labelled = exported.dropna(subset="gold")[["id", "gold_input", "gold"]]
+    assert labelled.to_numpy().tolist() == [["e", "theirs", False]] * 2
 
 
 def test_the_export_of_a_grid_says_what_each_variant_stands_for(make):
