@@ -25,6 +25,7 @@ from orchestrate_kit.engine.costing import Costing
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.define.written import relink
 from orchestrate_kit.engine.first_requests import FirstRequest, first_request
+from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier, Resolved
 from orchestrate_kit.engine.reuse.staleness import difference, reset_stale_tasks
@@ -60,7 +61,7 @@ class DryRun(Record, frozen=True):
     unpriced: list[str]
     prompts: dict[str, str]
     requests: dict[str, FirstRequest]
-    unconfined: list[str]  # the agents that would run with `shell` and no sandbox
+    confined: list[str]  # the tasks that would run commands in the sandbox
     extrapolated: list[str]  # the fan-outs of whose new rows only some were looked at
 
 
@@ -84,7 +85,7 @@ def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options:
         sorted(driver.costing.unpriced),
         driver.prompts,
         driver.requests,
-        list(dict.fromkeys(groups.get(task, task) for task in driver.unconfined)),
+        list(dict.fromkeys(groups.get(task, task) for task in driver.confined)),
         list(driver.extrapolated),
     )
 
@@ -95,7 +96,7 @@ class _Driver:
         self.costing = Costing(context)
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
-        self.unconfined: list[str] = []
+        self.confined: list[str] = []
         self.extrapolated: dict[str, None] = {}
         self._steps: dict[str, Step] = {}
         self._sample: int | None = None
@@ -234,9 +235,7 @@ class _Driver:
         task, state, children = due.task, self._state, []
         self._steps[task.id], has_rows = step, task.definition.kind.is_template
         self._sample_prompt(due)
-        self.unconfined += (
-            [task.id] if task.spec.prompt and "shell" in task.spec.tools and not due.inputs.sandbox else []
-        )
+        self.confined += [task.id] if sandboxes.is_needed(due.inputs) else []
         self._cast_doubt(task, task.id)
         if not has_rows and (last := self._last_output(task)):
             with suppress(PlanError):

@@ -7,13 +7,13 @@ from orchestrate_kit.core.wording import first_few, listing, printable, unchecke
 from orchestrate_kit.engine.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
 from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.requests import as_readable, shortened
+from orchestrate_kit.workers import sandbox
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_LINES = 15
 LONGEST_TEXT = 900
-_UNCONFINED = "With `shell` and no `sandbox`, the agents of {} can reach all that you can. Consider `sandbox: true`."
 _HEADINGS = {RUN: "to run", CHECK: "to check again", MAYBE: "that may run", REUSE: "reused", SKIP: "left out"}
 
 
@@ -46,7 +46,7 @@ class Preview:
             f"{self._name}: {totals}",
             *self._reasons(),
             *unchecked_lines(self._found.unchecked),
-            *([_UNCONFINED.format(listing(tasks))] if (tasks := self._found.unconfined) else []),
+            *self._sandbox_lines(),
             self._cost_line(),
             *(
                 [f"The new rows of {listing(large)} were priced from a sample."]
@@ -74,6 +74,10 @@ class Preview:
             for (action, reason), tasks in ordered
         ]
         return first_few(lines, MOST_LINES)
+
+    def _sandbox_lines(self) -> list[str]:
+        problem = self._found.confined and sandbox.problem()
+        return [f"{listing(self._found.confined)} would wait. {problem}"] if problem else []
 
     def _cost_line(self) -> str:
         low, high = self.cost

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from orchestrate_kit.core.task import digest
+from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.spec import Sandbox
+from orchestrate_kit.core.task import Fingerprint, digest
+from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.state.index import checks_of, key_of
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import HANDLE, Function
+
+_SANDBOX = "sandbox"
 
 
 def with_surroundings(work: dict[str, str], inputs: Inputs) -> dict[str, str]:
@@ -33,7 +39,34 @@ def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[
 
 def of_sandbox(inputs: Inputs) -> dict[str, str]:
     """A command may give another answer when it can reach less."""
-    return {"sandbox": digest(sandbox.network, sandbox.read)} if (sandbox := inputs.sandbox) else {}
+    return sandbox_part(inputs.sandbox)
+
+
+def sandbox_part(sandbox: Sandbox | None) -> dict[str, str]:
+    return {_SANDBOX: digest(sandbox.network, sandbox.read)} if sandbox else {}
+
+
+def keeping_unconfined_result(confined: Fingerprint, inputs: Inputs) -> Fingerprint:
+    """Leaves the default sandbox out of a fingerprint, if the task has a result that was made without one.
+
+    That sandbox is a precaution that the plan did not ask for, so it is no reason to pay for a result again.
+    """
+    if inputs.sandbox or _SANDBOX not in confined.work | confined.checks:
+        return confined
+    work, checks = (
+        {label: part for label, part in parts.items() if label != _SANDBOX}
+        for parts in (confined.work, confined.checks)
+    )
+    if (status := inputs.task.status).output and (held := status.fingerprint):
+        work = confined.work if _SANDBOX in held.work else work
+        return replace(confined, work=work, checks=confined.checks if _SANDBOX in held.checks else checks)
+    to_check_again, unconfined = replace(confined, work=work), replace(confined, work=work, checks=checks)
+    reuse, definition = inputs.context.state.reuse, inputs.task.definition
+    for fingerprint, must_have_passed in ((confined, True), (unconfined, True), (to_check_again, False)):
+        stored = reuse.find(key_of(definition, fingerprint), checks_of(fingerprint))
+        if stored and (stored.passed or not must_have_passed):
+            return fingerprint
+    return confined
 
 
 def of_checks(inputs: Inputs) -> dict[str, str]:
@@ -44,7 +77,7 @@ def of_checks(inputs: Inputs) -> dict[str, str]:
             if checks.setdefault(label, part) != part:
                 checks[f"{label} ({place})"] = part
     if commands := [inputs.scope.pieces(one, "", templates.RESULT, portable=True) for one in spec.check_commands]:
-        checks |= {"check": digest(commands), **of_sandbox(inputs)}
+        checks |= {"check": digest(commands), **sandbox_part(sandboxes.for_checks(inputs))}
     if inputs.produces:
         checks["files to produce"] = digest(inputs.produces)
     if inputs.success:

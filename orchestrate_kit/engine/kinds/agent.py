@@ -15,10 +15,10 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import around
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
-from orchestrate_kit.core.task import Definition, Kind, Reason, digest
+from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Reason, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import sentence
-from orchestrate_kit.engine.inputs import fingerprints
+from orchestrate_kit.engine.inputs import fingerprints, sandboxes
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
@@ -39,6 +39,9 @@ class Agent(TaskKind):
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         return Sources(expressions=definition.spec.expressions("examples"))
 
+    def fingerprint(self, inputs: Inputs) -> Fingerprint:
+        return fingerprints.keeping_unconfined_result(super().fingerprint(inputs), inputs)
+
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         spec, context = inputs.settings, inputs.context
         models = [model.identity for model in inputs.models]
@@ -47,8 +50,7 @@ class Agent(TaskKind):
             work["tools"] = digest([tool for tool in spec.tools if not is_frozen(tool)])
         for function in map(context.names.function, spec.function_tools):
             work |= function.tool_fingerprint
-        if "shell" in spec.tools:
-            work |= fingerprints.of_sandbox(inputs)
+        work |= fingerprints.sandbox_part(sandboxes.for_shell_tool(inputs))
         if inputs.plan_context:
             work["context"] = digest(inputs.plan_context)
         if inputs.goals:
@@ -76,9 +78,8 @@ class Agent(TaskKind):
         memory = job.memory
         assert memory
         memory.go_on_from(conversation, job.workspace)
-        local_tools = job.briefing.local_tools(
-            job.workspace.folder, job.confinement() if "shell" in job.spec.tools else None
-        )
+        confinement = job.confinement(sandboxes.for_shell_tool(job.inputs))
+        local_tools = job.briefing.local_tools(job.workspace.folder, confinement)
 
         async def work(attempt: AttemptContext) -> UnvalidatedOutput:
             calls = caller(attempt)

@@ -2,7 +2,9 @@
 
 import asyncio
 
-from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.task import Fingerprint, Kind
+from orchestrate_kit.engine.inputs import fingerprints
+from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
 from orchestrate_kit.engine.values.calling import NOTHING
 from orchestrate_kit.engine.work.job import Job, Work
@@ -10,6 +12,9 @@ from orchestrate_kit.engine.work.job import Job, Work
 
 class Check(TaskKind):
     kind = Kind.CHECK
+
+    def fingerprint(self, inputs: Inputs) -> Fingerprint:
+        return fingerprints.keeping_unconfined_result(super().fingerprint(inputs), inputs)
 
     def start(self, job: Job) -> Work:
         assert job.task.parent

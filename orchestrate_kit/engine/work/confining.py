@@ -1,6 +1,8 @@
 """What a task's sandbox lets its commands reach."""
 
 import os
+import re
+import shutil
 from pathlib import Path
 
 from orchestrate_kit.core.errors import PlanError
@@ -8,6 +10,10 @@ from orchestrate_kit.core.spec import Sandbox
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.sharing.channel import socket_folder
 from orchestrate_kit.workers.sandbox import MOST_PATHS, Confinement
+
+_NO_NETWORK = re.compile(r"Network is unreachable|failure in name resolution|Could not resolve host")
+_NO_FILE = re.compile(r".*(?:No such file or directory|Read-only file system|file or directory not found).*")
+_NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found")
 
 
 def confinement_for(sandbox: Sandbox, inputs: Inputs, folder: Path | None, from_others: list[Path]) -> Confinement:
@@ -25,6 +31,25 @@ def confinement_for(sandbox: Sandbox, inputs: Inputs, folder: Path | None, from_
             f"A sandbox can be given {MOST_PATHS:,} paths, not {len(readable):,}. Name their folders instead."
         )
     return Confinement(folder, readable, [inputs.context.state.home, socket_folder()], sandbox.network)
+
+
+def blame(printed: str, confinement: Confinement) -> str | None:
+    """A warning for the plan's author, if what a failed check printed shows that the sandbox was in its way."""
+    folder = confinement.folder or Path.cwd()
+    words = (word for line in _NO_FILE.findall(printed) for word in re.findall(r"[\w.-]*/[\w./-]+", line))
+    missed = [os.path.normpath(folder / word) for word in words]
+    missed += filter(None, map(shutil.which, _NO_PROGRAM.findall(printed)))
+    hidden = [path for path in missed if os.path.exists(path) and not confinement.shows(Path(path))]
+    if hidden:
+        what, key = hidden[0], f"{{read: [{hidden[0]}]}}"
+    elif _NO_NETWORK.search(printed):
+        what, key = "the network", "{network: true}"
+    else:
+        return None
+    return (
+        f"A check of an agent's work runs in the sandbox, where it could not reach {what}. "
+        f"Allow that with `sandbox: {key}` on its task, or write `sandbox: false`."
+    )
 
 
 def declared(inputs: Inputs) -> dict[str, Path]:

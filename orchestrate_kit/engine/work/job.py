@@ -8,7 +8,7 @@ from orchestrate_kit.agent.replies import without_sources
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Model, Spec
+from orchestrate_kit.core.spec import Model, Sandbox, Spec
 from orchestrate_kit.core.task import Files
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.briefing import Briefing
@@ -86,13 +86,13 @@ class Job:
     def briefing(self) -> Briefing:
         return Briefing(self.inputs)
 
-    def confinement(self) -> Confinement | None:
-        """For any command that the attempt runs. None only if the task has no sandbox."""
-        if not (written := self.inputs.sandbox):
+    def confinement(self, wanted: Sandbox | None) -> Confinement | None:
+        """For a command that is to run in this sandbox. It is never left unconfined because that cannot start."""
+        if not wanted:
             return None
         if problem := sandbox.problem():
             raise Unavailable(problem)
-        return confining.confinement_for(written, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
+        return confining.confinement_for(wanted, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
 
     def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
         """If no reply can be on record, a missing key or price is found now. Otherwise it matters only to a request
@@ -145,7 +145,8 @@ class Job:
 
     def runner(self, work: Callable[[], Any] | str) -> Callable[[AttemptContext], Awaitable[Any]]:
         """Runs a function or a script in the task's workspace: on the cluster if there is one, and otherwise here."""
-        item = WorkItem(work, self.spec.timeout, self.workspace.folder, None if callable(work) else self.confinement())
+        confinement = None if callable(work) else self.confinement(self.inputs.sandbox)
+        item = WorkItem(work, self.spec.timeout, self.workspace.folder, confinement)
         cluster, parcels = self._cluster, self._parcels
         self.cluster = cluster
         if self.is_quick and callable(work):

@@ -11,9 +11,11 @@ from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.briefing import media_of
 from orchestrate_kit.engine.values.calling import apply_check
 from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.engine.work import confining
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job
 from orchestrate_kit.workers.sandbox import Confinement
@@ -32,7 +34,8 @@ def validators_for(job: Job) -> list[Validator]:
 
 def _check(job: Job, reference: Reference) -> Validator:
     if isinstance(reference, dict) and "shell" in reference:
-        return partial(_by_command, job, job.inputs.scope.command(reference["shell"], is_check=True), job.confinement())
+        confinement = job.confinement(sandboxes.for_checks(job.inputs))
+        return partial(_by_command, job, job.inputs.scope.command(reference["shell"], is_check=True), confinement)
     function = job.context.names.function(reference)
     args, keywords, _ = job.arguments(function, lambda given: given.load(), is_check=True)
 
@@ -54,6 +57,8 @@ async def _by_command(
     try:
         await run_command(script(value), attempt.transcript, job.workspace.folder, confinement)
     except Failure as failure:
+        if confinement and not job.inputs.sandbox and (warning := confining.blame(failure.detail, confinement)):
+            job.context.names.warnings[warning] = None
         raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
 
 
