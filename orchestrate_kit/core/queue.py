@@ -10,11 +10,12 @@ from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.samples import turns_of
 from orchestrate_kit.core.slots import Slots
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 
-Entry = tuple[float, int, int, Task]
+Entry = tuple[float, tuple[int, ...], int, Task]
 
 
 class Queue:
@@ -76,7 +77,8 @@ class Queue:
                 self._queued.add(task)
                 ranked, row = fan_outs.written_as(task, self._machine.tasks)
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
-                heapq.heappush(self._heap, (-rank, row, next(self._arrivals), task))
+                turns = turns_of(task, self._machine.tasks) if self._options.sample else (row,)
+                heapq.heappush(self._heap, (-rank, turns, next(self._arrivals), task))
             elif task.rows and task.rows not in self._begun and self._is_to_finish(task):
                 self._begun.add(task.rows)
                 self._push_next(self._rows_of(task))

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 
-def sample_places(shape: Sequence[int]) -> list[int]:
-    """For each row of a grid, its place in an order whose start has as many of each axis's values as it can hold.
+def sample_order(shape: Sequence[int]) -> list[int]:
+    """The rows of a grid, in an order whose start has as many of each axis's values as it can hold.
     It is empty if there is only one axis."""
     if len(shape) < 2 or not all(shape):
         return []
@@ -17,4 +17,10 @@ def sample_places(shape: Sequence[int]) -> list[int]:
             for start in range(len(order))
             for place in range(length)
         ]
+    return order
+
+
+def sample_places(shape: Sequence[int]) -> list[int]:
+    """For each row of a grid, its place in `sample_order`."""
+    order = sample_order(shape)
     return sorted(range(len(order)), key=order.__getitem__)

@@ -22,7 +22,7 @@ The scheduler outlives a paused run, so that the next run can take over its atte
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 
-from orchestrate_kit.core import endings, fan_outs, graph, transitions
+from orchestrate_kit.core import endings, graph, transitions
 from orchestrate_kit.core.aborting import AbortRule
 from orchestrate_kit.core.attempt import Hold, Limit, Outcome, StopRun
 from orchestrate_kit.core.events import (
@@ -50,6 +50,8 @@ from orchestrate_kit.core.ledger import Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.queue import Queue
 from orchestrate_kit.core.rows import FIRST_ROWS, UNMADE
+from orchestrate_kit.core.samples import Sample
+from orchestrate_kit.core.sampling import sample_order
 from orchestrate_kit.core.slots import Slots
 from orchestrate_kit.core.task import LEFT_OUT, State, Status
 from orchestrate_kit.core.tree import Task
@@ -73,6 +75,7 @@ class Scheduler:
         self.stopping: tuple[Outcome, str] | None = None
         self.held: dict[str, str] = {}  # the tasks that wait for something outside the plan, and for what
         self.deferred: dict[Hashable, deque[str]] = {}
+        self.sample = Sample(self._options.sample, self._machine.tasks)
         self._queue = Queue(self._machine, self._options, self._rows_to_try)
         self._abort_rule = AbortRule(self._machine)
         self._has_rechecked = self._has_cancelled_idle = False
@@ -122,7 +125,7 @@ class Scheduler:
 
     def _pass_over(self, task: Task) -> None:
         """In a pilot, skips the whole of a row that is outside the sample. The next run finds it stale."""
-        row = fan_outs.row_outside_sample(task, self._machine.tasks, self._options.sample)
+        row = self.sample.row_outside(task)
         is_untouched = task.is_among_many and task.definition.order >= FIRST_ROWS and task.status == Status()
         if is_untouched and (row is task or not self._options.through):
             self._machine.put_away(task)
@@ -132,10 +135,13 @@ class Scheduler:
 
     def _rows_to_try(self, fan_out: Task) -> Iterator[Task]:
         """A row that may not work now is tried only if it has run before, since it may have something to reuse."""
-        machine, rows, sample = self._machine, fan_out.rows, self._options.sample
+        machine, rows = self._machine, fan_out.rows
         assert rows
-        for place in rows.where(UNMADE):
-            may_work = not self.stopping and not (sample and rows.sample_place(place) >= sample)
+        order = sample_order(rows.shape) if self._options.sample else []
+        for turn, place in enumerate(order or range(rows.count)):
+            if rows.form[place] != UNMADE:
+                continue
+            may_work = not self.stopping and not self.sample.is_full_before(fan_out, turn)
             if may_work or rows.stable_ids[place] in machine.attempted:
                 yield machine.make_row(fan_out, place, Status())
                 if fan_out.rows is not rows or len(self.held) > MOST_HELD:
@@ -158,6 +164,7 @@ class Scheduler:
             return
         if task.is_running(event.serial) and isinstance(event, Succeeded):
             task.earlier_rows = None
+            self.sample.forget(task)
             if event.rows:
                 self._machine.add_rows(task, event.rows)
             endings.succeed(self._machine, task, event.output, event.children, event.cost, event.note)
@@ -198,8 +205,7 @@ class Scheduler:
         while task := self._queue.pop(self.slots):
             # A task whose earlier attempt is still under way is queued again when that has ended.
             if task.id not in self.slots.running and task.id not in self.held:
-                is_sampled = not fan_outs.row_outside_sample(task, machine.tasks, self._options.sample)
-                return Prepare(task.id, may_work=is_sampled and not self.stopping)
+                return Prepare(task.id, may_work=not self.sample.row_outside(task) and not self.stopping)
         return self._next() if not self.slots.running and self._reset_outdated_lookups() else None
 
     def _answer_for_money(self) -> Reserve | Deny | None:
