@@ -45,6 +45,10 @@ def is_frozen(value: object) -> bool:
     return isinstance(value, dict) and PACKED in value
 
 
+def key_columns(key: "Key | None") -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else tuple(key or ())
+
+
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -56,6 +60,10 @@ def _seconds(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _unwrapped(value: Any) -> Any:
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
 def _dollars(value: Any) -> Any:
@@ -121,6 +129,7 @@ Condition = Annotated[Words, BeforeValidator(_condition)]
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower)]
 OrTemplate = (WrapValidator(_unless_template), PlainSerializer(lambda value: value))
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Key = str | tuple[str, ...]  # the column, or the columns, that tell a fan-out's rows apart
 Tier = Annotated[Literal["low", "medium", "high"], BeforeValidator(_lower)]
 
 # A notebook name or `module:name`. A mapping is `{shell: ...}`, `{mcp: ...}` or an object that was packed.
@@ -239,7 +248,7 @@ class Spec(Keys):
     gate: bool = False
     for_each: Any = None
     each: str = "item"
-    key: str | None = None
+    key: Annotated[Key | None, BeforeValidator(_unwrapped)] = None
     tolerate: Annotated[str, AfterValidator(_tolerance)] = "0"
     repeat: Count | None = None
     when: Condition | None = None

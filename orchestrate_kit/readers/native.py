@@ -347,6 +347,8 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "reduce", "`reduce` needs a `prompt`, `python` or `shell` to apply to each group."
     if spec.repeat and REPEAT in (spec.each, *spec.factors):
         return "repeat", f"the name `{REPEAT}` is taken by the key `{REPEAT}`. Rename the other one."
+    if isinstance(spec.key, tuple) and len(set(spec.key)) != max(1, len(spec.key)):
+        return "key", "`key` takes a column, or a list of different columns."
     if not spec.each.isidentifier():
         return "each", "`each` must be a name such as `paper`."
     return None

@@ -2,18 +2,21 @@
 
 import json
 import math
+import re
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import called, restarted, worked
+from helpers import called, few_are_many, restarted, worked
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrate_kit import PlanError, PlanWarning
 from orchestrate_kit.core.sampling import sample_places
 
+GO = {"prompt": "Go."}
 GRID = {
     "for_each": {"row": "texts", "variant": "prompts", "m": ["low", "medium"]},
     "key": "row.id",
@@ -166,3 +169,108 @@ class TestPilots:
     def test_it_needs_a_sample(self, plan):
         with pytest.raises(PlanError, match="goes with a sample"):
             plan.run(through=True)
+
+
+@pytest.fixture(params=["few", "many"])
+def either_form(request):
+    with few_are_many() if request.param == "many" else nullcontext():
+        yield
+
+
+def essays(systems):
+    return pd.DataFrame([{"id": f"{one}{n}", "system": one, "topic": n} for one in systems for n in range(3)])
+
+
+PAIRS = {
+    "for_each": {"a": "essays", "b": "essays"},
+    "key": ["a.id", "b.id"],
+    "when": "a.system != b.system and a.topic == b.topic",
+    "prompt": "{{ a.id }} or {{ b.id }}?",
+}
+
+
+class TestKeys:
+    def test_a_pair_keeps_its_result_and_its_override_when_a_system_is_swapped(self, make, api, names, either_form):
+        names["essays"] = essays("ABC")
+        (plan := make({"t": PAIRS})).run()
+        plan.override("t/a=A1,b=B1", "Mine.")
+        names["essays"] = essays("DAB")
+        (plan := restarted(plan, names, api.client)).run()
+        assert len(api.requests) == 18 + 12
+        table = plan["t"]
+        assert table[table.result == "Mine."][["id", "id_b"]].to_numpy().tolist() == [["A1", "B1"]]
+
+    @pytest.mark.parametrize(
+        ("axes", "key", "remedy"),
+        [
+            ({"a": "essays", "b": "essays"}, "a.id", "key: [a.id, b.id]"),
+            ({"a": "essays", "b": "essays"}, "id", "key: [a.id, b.id]"),
+            ({"a": "essays", "b": "texts"}, "a.system", "key: [a.system, b.COLUMN]"),
+            ({"a": [{"id": 1}, {"id": 2}], "b": [{"id": 3}]}, "b.id", "key: [b.id, a.id]"),
+            ({"a": ["x", "y"], "b": ["y", "x"]}, "a", "key: [a, b]"),
+            ({"a": "essays", "b": "essays"}, ["a.id", "b.system"], "`a.id, b.system` has duplicate values"),
+            ("essays", ["id", "id"], "different columns"),
+            ("essays", [], "different columns"),
+        ],
+    )
+    def test_a_key_that_does_not_tell_rows_apart_is_refused(self, make, names, axes, key, remedy):
+        names["essays"] = essays("AB")
+        with pytest.raises(PlanError, match=re.escape(remedy)):
+            make({"t": {"for_each": axes, "key": key, "prompt": "Go."}})
+
+    def test_a_table_can_have_a_key_of_several_columns_and_no_model_sees_them(self, make, api):
+        rows = [{"site": "x,y", "n": "z", "text": "one"}, {"site": "x", "n": "y,z", "text": "two"}]
+        plan = make({"t": {"for_each": [*rows, {"site": "p", "n": 1, "text": "three"}], "key": ["site", "n"], **GO}})
+        assert plan.run().outcome == "finished"
+        assert '{"text": "three"}' in plan["t/p,1"]
+
+    def test_a_longer_key_costs_nothing(self, make, api, names):
+        names["essays"] = essays("AB")
+        for key in ("id", ["id"], ["system", "topic"]):
+            make({"t": {"for_each": "essays", "key": key, "prompt": "{{ item.id }}"}}).run()
+        assert len(api.requests) == 6
+
+    def test_long_variants_can_be_reordered(self, make, api, names):
+        names["prompts"] = ["a" * 50, "b" * 50]
+        (plan := make({"label": GRID})).run()
+        plan.override("label/row=x,variant=0,m=low,repeat=1", "Mine.")
+        names["prompts"].reverse()
+        table = plan.run().results["label"]
+        assert (len(api.requests), list(table.variant[table.result == "Mine."])) == (24, ["a" * 50])
+
+
+class TestSamples:
+    @pytest.mark.parametrize(
+        "task",
+        [
+            {"for_each": "range(100)", "when": "item % 10 == 9", **GO},
+            {"for_each": "range(100)", "when": "item % 10 == 9", "repeat": 2, **GO},
+            {"for_each": "range(100)", "when": "item % 10 == 9", "tasks": {"ask": GO}},
+            {"for_each": "range(100)", "tasks": {"ask": {"when": "item % 10 == 9", **GO}}},
+            {"for_each": [1], "each": "outer", "tasks": {"inner": PAIRS}},
+            PAIRS,
+        ],
+    )
+    @pytest.mark.parametrize("through", [False, True])
+    def test_it_is_of_rows_that_are_not_skipped(self, make, api, names, either_form, task, through):
+        names["essays"] = essays("ABC")
+        plan = make({"t": task})
+        for size in (3, 3, 5):
+            steps, before = plan.preview(sample=size, through=through).tasks, len(api.requests)
+            plan.run(sample=size, through=through)
+            assert len(api.requests) == size
+            assert sorted(called(api)[before:]) == sorted(steps.index[steps.action == "run"])
+        assert plan.run().outcome == "finished"
+        assert len(set(called(api))) == len(api.requests)
+
+    def test_the_condition_may_read_an_earlier_task(self, make, api, either_form):
+        rows = {"for_each": "range(50)", "when": "item > least", **GO}
+        make({"least": {"shell": "echo 30", "output": "int"}, "t": rows}).run(sample=2)
+        assert called(api) == ["t/31", "t/32"]
+
+    def test_it_follows_a_change_in_the_condition(self, make, api, names, either_form):
+        names["least"] = 30
+        (plan := make({"t": {"for_each": "range(50)", "when": "item > least", **GO}})).run(sample=2)
+        names["least"] = 10
+        plan.run(sample=2)
+        assert called(api) == ["t/31", "t/32", "t/11", "t/12"]

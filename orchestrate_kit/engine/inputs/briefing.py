@@ -14,7 +14,7 @@ from orchestrate_kit.agent.tools import Tool, with_media
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import WORK_TEXTS
+from orchestrate_kit.core.spec import WORK_TEXTS, Spec
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import first_few
@@ -95,8 +95,7 @@ class Briefing:
         """The input files by the names that a model is told. One whose path holds its row's key is numbered instead,
         unless the agent has tools that take paths."""
         rows = fan_outs.around(self._task, self._context.state.machine.tasks)
-        names = (row.definition.name for fan_out, row in rows if fan_out.spec.key)
-        keys = [unquote(key) for name in names for key in re.split(r"(?:^|,)\w+=", name) if key]  # a grid has several
+        keys = [key for fan_out, row in rows if fan_out.spec.key for key in _keys_in(row.definition.name, fan_out.spec)]
         keys = [] if any(tool in FILE_TOOLS for tool in self._inputs.spec.tools) else keys
         is_own = any("{{" in pattern for pattern in self._inputs.spec.files)
         return {
@@ -174,6 +173,12 @@ class Briefing:
             return [*for_files, *(function_tool(function, _tool_result, transcript) for function in functions)]
 
         return made
+
+
+def _keys_in(row_name: str, fan_out: Spec) -> list[str]:
+    """A row's name holds several values if it is in a grid, or if its `key` has several columns."""
+    between = r"(?:^|,)\w+=" if isinstance(fan_out.key, str) else r"(?:^|,)\w+=|,"
+    return [unquote(key) for key in re.split(between, row_name) if key]
 
 
 def media_of(images: Images) -> list[tuple[str, Media]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Sandbox, Spec, is_frozen
+from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Sandbox, Spec, is_frozen, key_columns
 from orchestrate_kit.core.task import Kind, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
@@ -208,7 +208,7 @@ class Inputs:
         if parent and parent.spec.for_each is not None and self.prompt and not self._mentions_row_of(parent):
             item = scope.row[name := parent.spec.each]  # the prompt does not mention the row, so it is shown
             parts = {f"row:{name}": row_identity(item, self.context.state)}
-            attached[name] = LazyInput(parts, partial(without_key, item, parent.spec.key))
+            attached[name] = LazyInput(parts, partial(without_key, item, key_columns(parent.spec.key)))
         return attached
 
     def _mentions_row_of(self, fan_out: Task) -> bool:

@@ -1,7 +1,7 @@
 """What a task gets from the rows around it, and how many tasks a fan-out will make."""
 
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from functools import cache, partial
 from typing import Any
 
@@ -61,12 +61,16 @@ def examples_in(value: Any) -> list[tuple[str, str]]:
     return found
 
 
-def without_key(item: Any, key: str | None) -> Any:
+def without_key(item: Any, columns: Sequence[str]) -> Any:
     """A row as it is shown to an agent whose prompt does not insert it. Its key could give away its label."""
-    fields = fields_of(item) or {}
-    if not key or key in map(str, fields):
-        return {name: cell for name, cell in fields.items() if str(name) != key} if key else item
-    return {axis: without_key(cell, key.removeprefix(f"{axis}.")) for axis, cell in fields.items()} or item
+    if not columns or not (fields := fields_of(item)):
+        return item
+    inside = [key for key in columns if key not in map(str, fields)]  # the columns of a grid's axes
+    return {
+        name: without_key(cell, [key.removeprefix(f"{name}.") for key in inside])
+        for name, cell in fields.items()
+        if str(name) not in columns
+    }
 
 
 def names_of_row(spec: Spec, table: Table, place: int) -> dict[str, Any]:

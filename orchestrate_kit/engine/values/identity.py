@@ -7,9 +7,11 @@ moved, when columns come and go, and when a few of its cells have been corrected
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain
 
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.values.hashing import digest_of
+from orchestrate_kit.engine.values.row_names import names_by_content
 from orchestrate_kit.engine.values.rows import Table, fields_of
 
 Columns = dict[str, list[Hashable]]  # something that stands for each cell; None where a row lacks the column
@@ -23,10 +25,9 @@ def identify(table: Table, earlier: Iterable[Table]) -> list[str]:
     columns, row_ids, taken = cache(partial(_columns, table)), [""] * len(table.names), set[str]()
     for old in earlier:
         if table.key is not None and old.key == table.key:
-            places = {name: place for place, name in enumerate(old.names)}
-            pairs: Iterable[tuple[int, int]] = (
-                (place, places[name]) for place, name in enumerate(table.names) if name in places
-            )
+            pairs: Iterable[tuple[int, int]] = _same_names(table.names, old.names)
+            if table.combinations and old.combinations:  # an axis whose values are numbered may be in another order
+                pairs = chain(_same_names(names_by_content(table), names_by_content(old)), pairs)
         else:
             new_rows = [place for place, row_id in enumerate(row_ids) if not row_id]
             old_rows = [place for place, row_id in enumerate(old.row_ids) if row_id not in taken]
@@ -46,6 +47,11 @@ def identify(table: Table, earlier: Iterable[Table]) -> list[str]:
         row_ids[place] = row_id
         taken.add(row_id)
     return row_ids
+
+
+def _same_names(new: list[str], old: list[str]) -> Iterator[tuple[int, int]]:
+    places = {name: place for place, name in enumerate(old)}
+    yield from ((place, places[name]) for place, name in enumerate(new) if name in places)
 
 
 def _stem(item: object) -> str:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.spec import MAX_TASKS
+from orchestrate_kit.core.spec import MAX_TASKS, Key
 from orchestrate_kit.core.wording import listing, shorten, suggest
 from orchestrate_kit.engine.values import foreign
 from orchestrate_kit.engine.values.text import BOOKKEEPING, as_text
@@ -47,7 +47,7 @@ class Table:
     source: Any  # a DataFrame or a list
     names: list[str] = dataclasses.field(default_factory=list)
     row_ids: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
-    key: str | None = None
+    key: Key | None = None
     combinations: bool = False
     fields: list[str] = dataclasses.field(default_factory=list)  # the output type's; used if no row has a result
     index: Any = None  # if the rows came from a Series: its index (its values are in `source`)
