@@ -11,7 +11,7 @@ from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Reason
+from orchestrate_kit.core.task import Kind, Reason
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import (
     counted,
@@ -23,6 +23,7 @@ from orchestrate_kit.core.wording import (
     unchecked_lines,
 )
 from orchestrate_kit.engine.upkeep.commands import Freed
+from orchestrate_kit.engine.values.reduced import failed_rows
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 _DONE = (
@@ -163,6 +164,18 @@ def _override_lines(overview: Overview) -> list[str]:
     return [f"The inputs of {listing(outdated, 3)} have changed since you overrode it. `retry` undoes an override."]
 
 
+def left_out_lines(overview: Overview, only: Task | None = None) -> list[str]:
+    """Counts the failed rows that each reduce, or `only` this one, has left out."""
+    tasks = [only] if only else overview.tasks.values() if overview.counts[DisplayStatus.TOLERATED] else []
+    reduces = (task for task in tasks if task.definition.kind is Kind.REDUCE)
+    lines = [
+        f"`{task.id}` left out {counted(len(rows), 'failed row')}: {listing([row.id for row in rows], 3)}."
+        for task in reduces
+        if (rows := failed_rows(task, overview.tasks))
+    ]
+    return first_few(lines, MOST_LISTED)
+
+
 def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
     shown = overview.statuses[task.id]
     upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
@@ -178,6 +191,7 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked
         lines = [sentence(f"`{task.id}` is {state}{': ' if cause else ''}{cause}")]
     if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
         lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
+    lines += left_out_lines(overview, task)
     lines += unchecked_lines({one: unchecked[one] for one in upstream if one in unchecked})
     return "\n".join(filter(None, [*lines, "" if task.status.finished else overview.failure, remedy(overview, task)]))
 
@@ -278,7 +292,7 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
     tolerated = overview.counts[DisplayStatus.TOLERATED]
     notes = [f"{counted(tolerated, 'failure')} tolerated. Use `%plan retry` to try again."] if tolerated else []
     notes += [f"{counted(skipped, 'task')} skipped."] if (skipped := overview.counts[DisplayStatus.SKIPPED]) else []
-    notes += [*runner_lines(overview), *caveats(overview)]
+    notes += [*left_out_lines(overview), *runner_lines(overview), *caveats(overview)]
     ledger = overview.ledger
     if ledger.spent.saved > 0:
         notes.append(f"Prompt caching has saved {dollars(ledger.spent.saved)}.")

@@ -31,6 +31,7 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         f"# {overview.name}",
         explain.headline(overview),
         *caveats,
+        *explain.left_out_lines(overview),
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
         f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "

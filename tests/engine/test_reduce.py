@@ -1,10 +1,11 @@
 import json
 import math
 import re
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
-from helpers import called, restarted, states, worked
+from helpers import called, few_are_many, restarted, states, worked
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +16,10 @@ from orchestrate_kit.engine.values.grouping import groups
 def join(items):
     assert len(items) <= 10
     return " ".join(map(str, items))
+
+
+def listed(items):
+    return items
 
 
 @pytest.fixture
@@ -75,6 +80,59 @@ def test_redoing_a_group_redoes_only_what_is_above_it(joined):
     plan.run()
     assert plan["all"].startswith("mine ")
     assert len(worked(plan)) <= 4
+
+
+class TestRowsWithNoResult:
+    @pytest.fixture(autouse=True, params=[nullcontext, few_are_many])
+    def either_form(self, request, names):
+        names.update(tenth=lambda item: 10 // item, same=lambda item: item, nothing=lambda: None, listed=listed)
+        with request.param():
+            yield
+
+    ROWS = {"for_each": "range(-1, 4)", "python": "tenth", "when": "item >= 0", "tolerate": 1, "retries": 0}
+
+    @pytest.mark.parametrize("values", ["rows.result", "rows['result'].tolist()", "rows.result[rows.item < 9]"])
+    def test_they_are_left_out_and_the_failed_ones_counted(self, make, values):
+        report = (plan := make({"rows": self.ROWS, "all": {"reduce": values, "python": "listed"}})).run()
+        assert report.results["all"] == [10, 5, 3]
+        for text in (repr(report), plan.why("all"), (plan.export("out") / "README.md").read_text()):
+            assert "`all` left out 1 failed row: `rows/1`." in text
+
+    def test_a_row_that_is_mended_comes_in(self, make):
+        (plan := make({"rows": self.ROWS, "all": {"reduce": "rows.result", "python": "listed"}})).run()
+        plan.override("rows/1", 0)
+        assert "left out" not in repr(plan.run())
+        assert plan["all"] == [0, 10, 5, 3]
+
+    def test_a_result_that_is_none_stays(self, make):
+        rows = {"for_each": "range(3)", "python": "nothing", "when": "item"}
+        plan = make({"rows": rows, "all": {"reduce": "rows.result", "python": "listed"}})
+        assert plan.run().results["all"] == [None, None]
+
+    @pytest.mark.parametrize("when", ["false", "item == 0"])
+    def test_with_none_left_it_is_skipped(self, make, api, when):
+        plan = make({"rows": self.ROWS | {"when": when}, "all": {"reduce": "rows.result", "prompt": "Merge."}})
+        assert (plan.run().outcome, states(plan)["all"], api.requests) == ("finished", "SKIPPED", [])
+
+    def test_only_the_step_that_it_takes_counts(self, make):
+        steps = {"a": {"python": "same", "when": "item != 2"}, "b": {"python": "tenth", "retries": 0}}
+        reduces = {name: {"reduce": f"rows.{name}", "python": "listed"} for name in steps}
+        report = make({"rows": {"for_each": "range(4)", "tolerate": 1, "tasks": steps}, **reduces}).run()
+        assert (report.results["a"][-2:], len(report.results["a"]), report.results["b"]) == ([1, 3], 3, [10, 5, 3])
+        assert ("`a` left out" in repr(report), "`b` left out 1 failed row" in repr(report)) == (False, True)
+
+    def test_they_are_found_inside_a_group(self, make):
+        parts = {"x": {"shell": "echo x"}, "y": {"shell": "echo y", "when": False}}
+        plan = make(
+            {
+                "g": {"tasks": {"rows": self.ROWS}},
+                "h": {"tasks": parts},
+                "of_g": {"reduce": "g.rows.result", "python": "listed"},
+                "of_h": {"reduce": "h", "python": "listed"},
+            }
+        )
+        assert "`of_g` left out 1 failed row" in repr(plan.run())
+        assert (plan["of_g"], plan["of_h"]) == ([10, 5, 3], ["x"])
 
 
 class TestWithAModel:

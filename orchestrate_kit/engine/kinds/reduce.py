@@ -36,10 +36,10 @@ class Reduce(Holder):
 
     def why_skipped(self, inputs: Inputs) -> str | None:
         """A model that is asked to merge nothing would make something up."""
-        task, codec = inputs.task, inputs.context.names.codec
+        task = inputs.task
         if (why := super().why_skipped(inputs)) or inputs.context.is_in_doubt(task):
             return why
-        source = evaluated(task.spec.reduce, inputs.scope.value, task.definition.reads, codec)
+        source = levels.source_of(task.spec.reduce, task, inputs.scope, inputs.context)
         is_empty = inputs.reads_skipped_task if source is None else not levels.values_in(source)
         return "there are no values to reduce" if is_empty else None
 
