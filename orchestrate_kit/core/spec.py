@@ -225,7 +225,11 @@ class Sandbox(Keys):
 
 
 def _sandbox(value: Any) -> Any:
-    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
+    """Readers leave out a key with no value, so None comes only from a store, where it stands for `false`."""
+    word = str(value).lower() if isinstance(value, str | bool) else ""
+    if value is None or word == "false":
+        return False
+    return Sandbox.model_validate({} if word == "true" else value)
 
 
 class Spec(Keys):
@@ -263,7 +267,7 @@ class Spec(Keys):
     files: Names = ()
     produces: Names = ()
     workspace: Words | dict[Literal["copy"], Words] | None = None
-    sandbox: Annotated[Sandbox | None, BeforeValidator(_sandbox)] = None
+    sandbox: Annotated[Sandbox | Literal[False] | None, BeforeValidator(_sandbox)] = None
     max_tokens: Count = 16_000
     effort: Annotated[Effort | None, *OrTemplate] = None
     system: str | None = None

@@ -125,7 +125,7 @@ class Inputs:
     def sandbox(self) -> Sandbox | None:
         """The nearest one on the task or above it, so that no subtask can leave its parent's."""
         own = self.scope.owner.spec.over(self.context.state.settings.defaults)  # a group's checks have no defaults yet
-        return next(filter(None, (own.sandbox, *(task.spec.sandbox for task in self.task.ancestors()))), None)
+        return next((one.sandbox for one in (own, *(task.spec for task in self.task.ancestors())) if one.sandbox), None)
 
     @property
     def produces(self) -> list[str]:

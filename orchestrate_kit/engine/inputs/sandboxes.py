@@ -37,7 +37,6 @@ def _can_write(spec: Spec) -> bool:
 
 
 def _default(inputs: Inputs) -> Sandbox | None:
-    """For a task that asks for no sandbox. There the key can have been written only as `sandbox: false`."""
     own = inputs.scope.owner.spec.over(inputs.context.state.settings.defaults)
     specs = (own, *(task.spec for task in inputs.task.ancestors()))
-    return None if any("sandbox" in spec.model_fields_set for spec in specs) else _DEFAULT
+    return None if any(spec.sandbox is False for spec in specs) else _DEFAULT
