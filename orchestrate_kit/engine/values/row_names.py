@@ -125,6 +125,12 @@ def _keyed_combinations(table: Table, columns: Sequence[str], stand_ins: StandIn
     return _combinations(table, labels, stand_ins)
 
 
+def joined_key(cells: Sequence[Any]) -> str:
+    """The cells of a key's columns as one text. Different cells never give the same text."""
+    texts = map(key_text, cells)
+    return ",".join(json.dumps(text) if cells[1:] and re.search('[,"]', text) else text for text in texts)
+
+
 def key_text(value: Any) -> str:
     if type(value) is int and abs(value) < 2**63:
         return str(value)
@@ -157,8 +163,7 @@ def _key(item: Any, columns: Sequence[str], each: str, place: int) -> str:
             raise PlanError(f"there is no column `{key}` to use as `key`.{hint}")
         if is_missing(fields[key]) or not key_text(fields[key]).strip():
             raise PlanError(f"`{key}` is missing in row {place}. Fill it in, or choose another `key`.")
-    texts = [key_text(fields[key]) for key in columns]
-    return ",".join(json.dumps(text) if columns[1:] and re.search('[,"]', text) else text for text in texts)
+    return joined_key([fields[key] for key in columns])
 
 
 def _safe(label: str) -> str:
