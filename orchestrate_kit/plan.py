@@ -182,7 +182,9 @@ class Plan:
 
         For a parent, or with no task, that means the failed tasks below it, unless `all` forces the rest.
         """
-        return self._session.send(decisions.Retry(task, all))
+        queued, words = self._session.send(decisions.Retry(task, all))
+        _say(words)
+        return queued
 
     def override(self, task: str, value: object) -> None:
         """Sets a task's result by hand. It lasts until the task is retried.

@@ -38,6 +38,7 @@ class State(StrEnum):
     SKIPPED = "SKIPPED"
 
 
+TOLERATED = "TOLERATED"  # see `Status.shown_state`
 CLOSED = (State.COMPLETED, State.SKIPPED)
 FINISHED = (State.READY, *CLOSED)
 LEFT_OUT = "outside the pilot's sample"
@@ -175,6 +176,11 @@ class Definition(Record, frozen=True):
         """It has nothing to do or decide before its children start, so it makes no attempt."""
         return self.kind is Kind.GROUP and self.spec.when is None
 
+    @property
+    def takes_override(self) -> bool:
+        """A person's value can stand for its result. Rows and written subtasks are overridden one by one instead."""
+        return self.kind.has_rounds or (self.kind.has_own_result and not self.subtasks)
+
     def is_inside(self, other: str) -> bool:
         return self.id.startswith(other + "/")
 
@@ -274,6 +280,12 @@ class Status(Record, frozen=True):
     @property
     def waiting(self) -> bool:
         return self.reason is Reason.SUBTASKS
+
+    @property
+    def shown_state(self) -> str:
+        """Its state as a person is told it. The state machine has a tolerated failure as COMPLETED, since nothing waits
+        for it, but that word would pass it off as a success."""
+        return TOLERATED if self.state is State.COMPLETED and self.result and self.result.error else self.state.value
 
     @property
     def failed(self) -> bool:

@@ -75,6 +75,21 @@ class Task(Struct, eq=False):
         return self.status.result is not None and not self.status.result.error
 
     @property
+    def has_partial_result(self) -> bool:
+        """It has no result, but that would be a dict of its written subtasks' results, and some of those are there."""
+        names = self.definition.subtasks
+        if self.has_result or not names or COMBINE in names:
+            return False
+        return any(part.has_result or part.has_partial_result for part in self.parts())
+
+    @property
+    def has_own_result(self) -> bool:
+        """Its result is its own output: from its own work, or set by a person in place of a loop's or a reduce's."""
+        kind = self.definition.kind
+        is_replaced = kind.has_rounds and not self.children and self.status.output is not None
+        return self.has_result and (kind.has_own_result or is_replaced)
+
+    @property
     def owner(self) -> "Task":
         """The task whose prompt, checks and names it uses: itself, or the one that it was added to."""
         return self.parent.owner if self.definition.implied and self.parent else self

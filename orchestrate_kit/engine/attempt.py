@@ -150,6 +150,8 @@ class Attempt:
         closed = workspaces.close(*opened, state, keep=not stop and not self.is_unwanted) if opened else None
         if not stop and self._output:
             self._log(None, blocks=False)
+            if state.settings.recorded and state.decisions(self._definition).is_replaying:
+                return Stopped(task.id, context.serial, Stop(Ending.CANCELLED))  # queued again, to take its override
             return Succeeded(task.id, context.serial, self._output, children, context.cost)
         return replace(self._stopped(stop), left=self._last_try(stop, closed))
 

@@ -78,6 +78,6 @@ def _results_at(state: PlanState, run: int) -> Iterator[tuple[str, _Held]]:
     )
     for task in load_tree(state.journal, end).every_task():
         definition, status = task.definition, task.status
-        if status.result and task.has_result and not task.children and definition.kind.has_own_result:
+        if status.result and task.has_own_result and not task.children:
             output = status.output.record if status.output else 0
             yield definition.stable_id, _Held(task.id, status.result.digest, output, status.cost)

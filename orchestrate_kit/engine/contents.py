@@ -17,10 +17,14 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.labels.stored import Labels, all_labels, labelled_parts
 from orchestrate_kit.engine.labels.units import Units, latest_table
 from orchestrate_kit.engine.originals import original_table, overridden_rows
+from orchestrate_kit.engine.reuse import exported_decisions
+from orchestrate_kit.engine.reuse.resolving import DueTask
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state import recorded
+from orchestrate_kit.engine.state.absent import unused_overrides
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.plan_state import NO_DECISIONS
 from orchestrate_kit.engine.values.text import as_any_data, as_text
 from orchestrate_kit.engine.values.writing import write_csv, write_lines, write_table
 from orchestrate_kit.store.records import LabelRecord
@@ -53,7 +57,7 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     )
     write_lines(folder / recorded.FILE, calls_made(state))
     write_lines(folder / "results.jsonl", _results(context))
-    write_lines(folder / "decisions.jsonl", decisions := list(_decisions(context, tasks)))
+    write_lines(folder / recorded.DECISIONS, decisions := list(_decisions(context)))
     ids = {task.definition.stable_id: task.id for task in tasks}
     write_lines(folder / "labels.jsonl", (_label(ids.get(one.stable_id, task), one) for task, one in all_labels(state)))
     labelled = {one.stable_id for _, one in all_labels(state)}
@@ -136,7 +140,7 @@ def _results(context: RunContext) -> Iterator[dict[str, Any]]:
                WHERE kind = 'attempt' GROUP BY ALL"""
         )
     )
-    own = (task for task in state.machine.every_task() if task.has_result and task.definition.kind.has_own_result)
+    own = (task for task in state.machine.every_task() if task.has_own_result)
     listed, to_read = tee((task, task.status.output) for task in own if task.status.output)
     values = context.results.of_records(output.record for _, output in to_read)
     for (task, output), value in zip(listed, values, strict=True):
@@ -152,16 +156,19 @@ def _results(context: RunContext) -> Iterator[dict[str, Any]]:
         }
 
 
-def _decisions(context: RunContext, tasks: Iterable[Task]) -> Iterator[dict[str, Any]]:
-    for task in tasks:
-        said, override = context.state.decisions(task.definition), context.state.override(task.definition)
-        yield from ({"task": task.id, "question": question, "answer": answer} for question, answer in said.answers)
-        yield from ({"task": task.id, "rejection": note} for note in said.rejections)
-        if task.status.result and task.status.result.origin in context.state.machine.accepted:
+def _decisions(context: RunContext) -> Iterator[dict[str, Any]]:
+    state = context.state
+    unused = {one.definition.stable_id: one for one in unused_overrides(state)}
+    for task in state.machine.every_task() if state.has_decisions else state.machine.in_order():
+        if state.decisions(task.definition) is not NO_DECISIONS:
+            is_packed = not state.machine.holds(task)
+            whole = next(state.whole_rows(task.parent, [task.definition.order])) if task.parent and is_packed else task
+            lines = exported_decisions.lines_for(DueTask(whole, context))
+            yield from (line for line in lines if "override" not in line or task.definition.stable_id not in unused)
+        if task.status.result and task.status.result.origin in state.machine.accepted:
             yield {"task": task.id, "accepted": True}
-        if override:
-            yield {
-                "task": task.id,
-                "override": as_any_data(context.results.stored(override)),
-                "note": task.status.detail,
-            }
+    for definition, output, why in unused.values():
+        value = state.output(output).preview
+        with suppress(PlanError):  # its class may have gone with its task
+            value = as_any_data(context.results.stored(output))
+        yield {"task": definition.id, "unused_override": value, "note": f"the task {why}"}

@@ -6,12 +6,13 @@ from typing import TypeVar
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import FAILURES, Reason, State
+from orchestrate_kit.core.task import FAILURES, Definition, Reason, State
 from orchestrate_kit.core.transitions import Event
 from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
+from orchestrate_kit.engine.state.absent import absent_below
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
@@ -47,7 +48,8 @@ class Accept(Decision[list[str]], frozen=True):
 
 
 class Reject(Decision[str | None], frozen=True):
-    """Gives words for the person if the note was given before, and so changes nothing, or if it will not be sent."""
+    """Gives words for the person if the note was given before, and so changes nothing, if it will not be sent, or if
+    an override is removed."""
 
     task: str
     note: str
@@ -63,11 +65,11 @@ class Reject(Decision[str | None], frozen=True):
         refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
-        _redo(state, task, context.discard)
+        said = [_redo(state, [task], context.discard, everything=True)]
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
         if any(one.spec.bare and one.spec.prompt for one in task.subtree()):
-            return f"Rejected `{task.id}`. A `bare` task is not sent your note, so `%plan run` takes a new sample."
-        return None
+            said.append("A `bare` task is not sent your note, so `%plan run` takes a new sample.")
+        return " ".join([f"Rejected `{task.id}`.", *filter(None, said)]) if any(said) else None
 
 
 class Answer(Decision[str | None], frozen=True):
@@ -96,13 +98,16 @@ class Answer(Decision[str | None], frozen=True):
         return None
 
 
-class Retry(Decision[list[str]], frozen=True):
-    """On a parent, or with no task, touches only the failed tasks below it, unless `everything`."""
+class Retry(Decision[tuple[list[str], str | None]], frozen=True):
+    """On a parent, or with no task, touches only the failed tasks below it, unless `everything`.
+
+    Gives the tasks that it queued, and words for the person if that removed any of their overrides.
+    """
 
     task: str | None
     everything: bool
 
-    def carry_out(self, context: CommandContext) -> list[str]:
+    def carry_out(self, context: CommandContext) -> tuple[list[str], str | None]:
         state, name = context.state, self.task
         machine = state.machine
         roots = (
@@ -112,33 +117,51 @@ class Retry(Decision[list[str]], frozen=True):
             chosen = [task for task in roots if name or not task.status.given]
         else:
             chosen = [task for root in roots for task in root.subtree() if task.status.reason in FAILURES]
-        for task in chosen:
-            if machine.holds(task):
-                _redo(state, task, context.discard)
-        return [task.id for task in chosen]
+        return [task.id for task in chosen], _redo(state, chosen, context.discard, self.everything)
 
 
-def _redo(state: PlanState, root: Task, discard: Callable[[str], None]) -> None:
-    for task in with_every_row([root]):
+def _redo(state: PlanState, roots: list[Task], discard: Callable[[str], None], everything: bool) -> str | None:
+    """Refuses the results of these tasks and of all below them, and queues them. Says which overrides that removed.
+
+    All are refused before any is queued, since queuing one task takes away the rows of the fan-outs that follow it.
+    With `everything`, rows and spawns that have been taken away already are refused too.
+    """
+    chosen, removed, childless = set(roots), list[str](), list[Task]()
+    for task in with_every_row(root for root in roots if chosen.isdisjoint(root.ancestors())):
         definition, status = task.definition, task.status
         discard(task.id)
-        key = (
-            key_of(definition, status.fingerprint)
-            if status.fingerprint
-            else state.reuse.latest_key.get(definition.stable_id)
-        )
-        if key and status.reason not in FAILURES:  # a failed task has no result to refuse
+        removed += [task.id] if state.override(definition) else []
+        key = key_of(definition, status.fingerprint) if status.fingerprint else None
+        if status.reason not in FAILURES:  # a failed task has no result to refuse
             made_under = state.stored(status.output.record)[0].key if status.output else ""  # before a rename
-            for one in filter(None, dict.fromkeys([key, made_under])):
-                state.void(task.id, one)
-        if (definition.stable_id in state.tallies or status.attempt) and (task.spec.prompt or task.spec.success):
-            state.resample(definition)
-        if state.override(definition) or definition.stable_id in state.reuse.blocked:
-            state.decide(definition, override=None)
-    for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
-        state.machine.reset(task)
-    for task in root.subtree():
+            _refuse(state, definition, key or state.reuse.latest_key.get(definition.stable_id), made_under)
+        has_tried = definition.stable_id in state.tallies or status.attempt
+        _start_afresh(state, definition, resample=bool(has_tried and (task.spec.prompt or task.spec.success)))
+        if has_tried and not task.children and (not status.finished or definition.kind.has_rounds):
+            childless.append(task)
+    for definition in absent_below(childless, state) if everything else ():
+        removed += [definition.id] if state.override(definition) else []
+        _refuse(state, definition, state.reuse.latest_key.get(definition.stable_id))
+        _start_afresh(state, definition, resample=True)
+    for root in roots:
+        for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
+            state.machine.reset(task)
+    for task in (task for root in roots for task in root.subtree()):
         task.earlier_rows = None
+    return f"That removes your override of {listing(removed)}." if removed else None
+
+
+def _refuse(state: PlanState, definition: Definition, *keys: str | None) -> None:
+    for key in filter(None, dict.fromkeys(keys)):
+        state.void(definition.id, key)
+
+
+def _start_afresh(state: PlanState, definition: Definition, resample: bool) -> None:
+    """Lets a task run again that has failed or was overridden. With `resample`, it is not given its earlier replies."""
+    if resample:
+        state.resample(definition)
+    if state.override(definition) or definition.stable_id in state.reuse.blocked:
+        state.decide(definition, override=None)
 
 
 class Drop(Decision[None], frozen=True):

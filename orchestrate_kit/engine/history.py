@@ -58,7 +58,7 @@ def history_of(state: PlanState, task: Task) -> History:
 
 def result_text(state: PlanState, task: Task) -> str | None:
     output = task.status.output
-    if not output or task.children or not task.definition.kind.has_own_result:
+    if not output or task.children or not task.has_own_result:
         return None
     packed = state.stored(output.record)[1]
     if packed.codec != "json":

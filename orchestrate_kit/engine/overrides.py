@@ -1,12 +1,13 @@
 """Results that a person sets by hand, and the results as they would be without those."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.scheduler import Scheduler
+from orchestrate_kit.core.spec import COMBINE
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
@@ -35,8 +36,9 @@ class Override(Decision[str | None], frozen=True):
         task, pandas = context.task(self.task), if_imported("pandas")
         is_table = pandas and isinstance(self.value, pandas.Series | pandas.DataFrame)
         is_for_rows = is_table and task.definition.kind is Kind.FAN_OUT
+        given = _values_of_rows(task, self.value, context.tools) if is_for_rows else [(task, self.value)]
         outputs: dict[Task, UnvalidatedOutput] = {}
-        for one, value in _values_of_rows(task, self.value, context.tools) if is_for_rows else [(task, self.value)]:
+        for one, value in (part for whole in given for part in _values_of_subtasks(*whole)):
             if outputs.setdefault(one, made := _output(one, value, context.tools)).digest != made.digest:
                 raise PlanError(f"`{one.id}` is given two different values. If people disagree, keep one's labels.")
         rejected = [
@@ -71,10 +73,29 @@ def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tu
     for same, cells in zip(places, zip(*(column.tolist() for _, column in given.items()), strict=True), strict=True):
         changes = {name: cell for name, cell in zip(names, cells, strict=True) if not is_missing(cell)}
         for row in (fan_out.children[f"{fan_out.id}/{table.names[place]}"] for place in same):
+            if row.definition.subtasks and not is_whole:  # the columns are its steps
+                yield row, changes
+                continue
             present = None if is_whole or not row.has_result else fields_of(tools.results.of(row))
             if not (is_whole or present) and (lacking := [name for name in table.fields if name not in changes]):
                 _require_fit(row, changes, lacking, tools)
             yield row, cells[0] if is_whole else {**(present or {}), **changes}
+
+
+def _values_of_subtasks(task: Task, value: Any) -> Iterator[tuple[Task, Any]]:
+    """The result of a task with written subtasks is that of its `combine`, or else a dict of them all by name."""
+    if not (names := task.definition.subtasks):
+        yield task, value
+    elif COMBINE in names:
+        yield from _values_of_subtasks(task.children[f"{task.id}/{COMBINE}"], value)
+    elif isinstance(value, Mapping) and value and set(value) <= set(names):
+        for name, part in value.items():
+            yield from _values_of_subtasks(task.children[f"{task.id}/{name}"], part)
+    else:
+        raise PlanError(
+            f"The result of `{task.id}` is assembled from other tasks. Override one of those, or give a dict with "
+            f"values for any of {listing(names, 12)}."
+        )
 
 
 def _require_fit(row: Task, fields: dict[str, Any], lacking: list[str], tools: RunContext) -> None:
@@ -85,7 +106,7 @@ def _require_fit(row: Task, fields: dict[str, Any], lacking: list[str], tools: R
 
 
 def _output(task: Task, value: object, tools: RunContext) -> UnvalidatedOutput:
-    if task.definition.subtasks or not task.definition.kind.has_own_result:
+    if not task.definition.takes_override:
         hint = ", or give a Series or a DataFrame of rows" * (task.definition.kind is Kind.FAN_OUT)
         raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those{hint}.")
     refuse_if_skipped(task)
@@ -106,8 +127,10 @@ def _set(task: Task, made: UnvalidatedOutput, context: CommandContext) -> None:
         stored = OutputRecord("", made.value.codec, made.digest, made.preview)
         record = state.add_output(task.id, stored, made.value).record
     cost = state.decisions(task.definition).override_cost if earlier else cost
-    state.decide(task.definition, override=record, override_inputs=given, override_cost=cost)
-    context.discard(task.id)
+    flags = {"is_override_unused": False, "is_replaying": False}
+    state.decide(task.definition, override=record, override_inputs=given, override_cost=cost, **flags)
+    for one in task.subtree():
+        context.discard(one.id)
     state.machine.reset(task)
     if task.runnable and isinstance(found := (due := DueTask(task, tools)).resolve(), Resolved):
         Scheduler(state.machine, state.ledger).handle(due.end_at_once(found, 0), starting=False)

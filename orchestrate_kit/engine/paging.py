@@ -11,7 +11,7 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.engine.values.text import as_text, safe_repr
 
 CHARACTERS = 20_000
 ROWS = 20
@@ -34,7 +34,7 @@ def page_of(task: Task, results: Results, page: int) -> ResultPage:
         table = results.table(output.record)
         page, pages, rows = _bounds(page, len(table.names), ROWS)
         shown = rows_of(task, part := table.part(rows), rows.start)
-        values = {row.definition.name: results.of(row) for row in shown if row.has_result}
+        values = {row.definition.name: results.of(row) for row in shown if row.has_result or row.has_partial_result}
         frame = frame_of(task, part, values, results.state, rows.start).round({COST_COLUMN: 6})
         return _table(frame, table.names[rows], page, pages, len(table.names))
     value, pandas = results.of(task), if_imported("pandas")
@@ -63,5 +63,5 @@ def _text(value: Any) -> str:
     try:
         text = as_text(value, missing="")
     except PlanError:  # such as a function
-        return repr(value)
+        return safe_repr(value)
     return json.dumps(json.loads(text), indent=2, ensure_ascii=False) if type(value) in (dict, list) else text

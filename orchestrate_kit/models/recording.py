@@ -6,6 +6,8 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+from msgspec import UNSET
+
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.models.apis import LIMITS, Sent, is_cut_off
@@ -22,6 +24,7 @@ class RecordedCall(Record, frozen=True):
     reply: dict[str, Any] | None = None
     task: str = ""
     result_of: str | None = None
+    original_of: str | None = None
     time: str = ""
     is_scripted: bool = False
 
@@ -31,28 +34,56 @@ class RecordedCall(Record, frozen=True):
         return digest(json.dumps(self.reply), "" if self.reply and self.reply.get("id") else (self.task, self.time))
 
     @property
+    def used_by(self) -> str | None:
+        """The task whose result it went into, even if a person then overrode that."""
+        return self.result_of or self.original_of
+
+    @property
     def limit(self) -> int:
         return next((value for name in LIMITS if isinstance(value := self.request.get(name), int)), 0)
+
+
+class RecordedDecision(Record, frozen=True):
+    """A line of `decisions.jsonl`. `engine/reuse/exported_decisions.py` writes and applies them."""
+
+    task: str
+    row: str = ""  # a hash of the row that the task is in
+    question: str = ""
+    answer: str = ""
+    rejection: str = ""
+    failures: int = 0  # with the next two: as in the status of a task that was answered
+    feedback: tuple[str, ...] = ()
+    lookups: tuple[str, ...] = ()
+    override: Any = UNSET
+    form: str = "json"
+    replaces: str = ""  # a hash of the task's work, if that had given a result of its own
+
+    @property
+    def is_override(self) -> bool:
+        return self.override is not UNSET
 
 
 class Recording:
     """A request that was made several times has several replies. A task gets the one that made its own result, and so
     not one that was thrown away. Failing that, it gets the first that no task has had."""
 
-    def __init__(self, calls: Iterable[RecordedCall]) -> None:
+    def __init__(self, lines: Iterable[RecordedCall | RecordedDecision]) -> None:
+        self.decisions: dict[str, list[RecordedDecision]] = {}  # by task
         self._of_task: defaultdict[str, list[RecordedCall]] = defaultdict(list)
         alike: defaultdict[str, list[RecordedCall]] = defaultdict(list)
-        for call in calls:
-            if call.reply:
-                alike[Sent(call.request).hash].append(call)
-                self._of_task[call.result_of or call.task].append(call)
+        for line in lines:
+            if isinstance(line, RecordedDecision):
+                self.decisions.setdefault(line.task, []).append(line)
+            elif line.reply:
+                alike[Sent(line.request).hash].append(line)
+                self._of_task[line.used_by or line.task].append(line)
         self._own: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
         self._anyones: dict[str, deque[RecordedCall]] = {}
         for request, same in alike.items():
-            kept = [call for call in same if call.result_of]
-            owners = {call.result_of for call in kept}
-            for call in (call for call in same if call.result_of or call.task not in owners):
-                self._own[request, call.result_of or call.task].append(call)
+            kept = [call for call in same if call.used_by]
+            owners = {call.used_by for call in kept}
+            for call in (call for call in same if call.used_by or call.task not in owners):
+                self._own[request, call.used_by or call.task].append(call)
             self._anyones[request] = deque(kept or same)
 
     def find(self, request: Request, sent: Sent, taken: Container[str]) -> RecordedCall | None:

@@ -199,7 +199,7 @@ class Overview:
         if status.is_pilot and status.finished and not (task.spec.gate and status.state is State.READY):
             return DisplayStatus.PILOT
         if status.state is State.COMPLETED:
-            return DisplayStatus.TOLERATED if status.result and status.result.error else DisplayStatus.COMPLETED
+            return DisplayStatus(status.shown_state.lower())
         if status.state is State.READY:
             return DisplayStatus.READY
         if status.state is State.RUNNING:

@@ -32,7 +32,7 @@ def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
         slack = slacks[task.id if task.id in slacks else parent or ""]  # inside a fan-out, it is the parent's
         if task.children:
             slacks[task.id] = slack
-        where = (task.id, parent, definition.kind.value, status.state.value, status.reason and status.reason.value)
+        where = (task.id, parent, definition.kind.value, status.shown_state, status.reason and status.reason.value)
         yield *where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack
 
 
@@ -40,7 +40,7 @@ def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
     digraph: nx.DiGraph[str] = nx.DiGraph()
     for task in overview.every_task():
         definition = task.definition
-        digraph.add_node(task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.state.value)
+        digraph.add_node(task.id, parent=definition.parent, kind=definition.kind.value, state=task.status.shown_state)
     for task in overview.every_task():
         digraph.add_edges_from((other, task.id) for other in task.definition.dependencies if other in digraph)
     return digraph

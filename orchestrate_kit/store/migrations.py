@@ -133,28 +133,31 @@ HAS_STATUS = """(kind = 'status' OR (kind = 'attempt' AND contains(data, '"statu
 _STATUS = """"status": {
     "state": "VARCHAR", "reason": "VARCHAR", "detail": "VARCHAR", "is_pilot": "BOOLEAN", "output": {"record": "BIGINT"}
 }"""
+_STATE = "status['state']"
 
-# Every status that a task has had, whichever kind of record holds it.
-_MOVES = f"""(
-    SELECT seq, time, task, unnest(from_json(data, '{{"event": "VARCHAR", "source": "VARCHAR", {_STATUS}}}'))
+# From format 3 on, the view `tasks` has the same state as `Status.shown_state`.
+_STATUS_WITH_ERROR = _STATUS.removesuffix("}") + """, "result": {"error": "VARCHAR"}}"""
+_SHOWN_STATE = f"if({_STATE} = 'COMPLETED' AND status['result']['error'] != '', 'TOLERATED', {_STATE})"
+
+
+def _moves(status: str) -> str:
+    """Every status that a task has had, whichever kind of record holds it. `status` lists the fields to read."""
+    return f"""(
+    SELECT seq, time, task, unnest(from_json(data, '{{"event": "VARCHAR", "source": "VARCHAR", {status}}}'))
     FROM journal WHERE {HAS_STATUS}
     UNION ALL
     SELECT one['seq'], time, one['task'], 'dispatched', 'QUEUED', one['status'] FROM (
-        SELECT time, unnest(from_json(data->'starts', '[{{"seq": "BIGINT", "task": "VARCHAR", {_STATUS}}}]')) AS one
+        SELECT time, unnest(from_json(data->'starts', '[{{"seq": "BIGINT", "task": "VARCHAR", {status}}}]')) AS one
         FROM journal WHERE kind = 'starts'
     )
 )"""
 
-_FORMAT_2_VIEWS = f"""
-    CREATE OR REPLACE VIEW calls AS SELECT call, * EXCLUDE (call, lineage) FROM {_RECONCILED_CHARGES};
 
-    CREATE OR REPLACE VIEW events AS
-    SELECT seq, make_timestamp((time * 1e6)::BIGINT) AS time, task, event, source,
-        coalesce(status['state'], 'QUEUED') AS state, status['reason'] AS reason
-    FROM {_MOVES} WHERE event NOTNULL ORDER BY seq;
-
+def _tasks_view(status: str, state: str) -> str:
+    """`state` is the expression for the column of that name."""
+    return f"""
     CREATE OR REPLACE VIEW tasks AS
-    WITH moves AS {_MOVES}, newest AS (
+    WITH moves AS {_moves(status)}, newest AS (
         SELECT task, max(seq) AS moved, arg_max(status, seq) AS status FROM moves GROUP BY task
     ), large AS (
         SELECT task, max(seq) AS since, arg_max(data, seq)->>'$.like.kind' AS row_kind
@@ -183,7 +186,7 @@ _FORMAT_2_VIEWS = f"""
             SELECT task AS parent, since, status['state'] AS parent_state FROM large LEFT JOIN newest USING (task)
         ) USING (parent)
     )
-    SELECT id, parent, kind, coalesce(status['state'], CASE WHEN is_past THEN 'SKIPPED' ELSE 'QUEUED' END) AS state,
+    SELECT id, parent, kind, coalesce({state}, CASE WHEN is_past THEN 'SKIPPED' ELSE 'QUEUED' END) AS state,
         status['reason'] AS reason,
         CASE WHEN is_past AND status ISNULL THEN 'outside the pilot''s sample' ELSE status['detail'] END AS detail,
         coalesce(tally['attempts'], 0) AS attempts, tally['model'] AS model, coalesce(cost, 0) AS cost,
@@ -198,6 +201,18 @@ _FORMAT_2_VIEWS = f"""
     ) USING (lineage)
     LEFT JOIN (SELECT lineage, sum(cost) AS cost FROM {_RECONCILED_CHARGES} GROUP BY lineage) USING (lineage)
     ORDER BY seq, place;
+"""
+
+
+_FORMAT_2_VIEWS = f"""
+    CREATE OR REPLACE VIEW calls AS SELECT call, * EXCLUDE (call, lineage) FROM {_RECONCILED_CHARGES};
+
+    CREATE OR REPLACE VIEW events AS
+    SELECT seq, make_timestamp((time * 1e6)::BIGINT) AS time, task, event, source,
+        coalesce(status['state'], 'QUEUED') AS state, status['reason'] AS reason
+    FROM {_moves(_STATUS)} WHERE event NOTNULL ORDER BY seq;
+
+    {_tasks_view(_STATUS, _STATE)}
 
     CREATE OR REPLACE VIEW results AS
     SELECT id AS task, data->>'preview' AS preview,
@@ -214,7 +229,11 @@ def to_format_2(db: DuckDBPyConnection) -> None:
     db.execute(_REQUESTS + _FORMAT_2_VIEWS)
 
 
-MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, to_format_2]
+def to_format_3(db: DuckDBPyConnection) -> None:
+    db.execute(_tasks_view(_STATUS_WITH_ERROR, _SHOWN_STATE))
+
+
+MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, to_format_2, to_format_3]
 
 
 def migrate(db: DuckDBPyConnection, version: int) -> None:

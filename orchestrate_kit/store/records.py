@@ -243,6 +243,8 @@ class Decisions(Record, frozen=True):
     override: int | None = None  # an output record
     override_inputs: str = ""  # what the task had been given when it was overridden
     override_cost: float = 0.0  # what the result that it replaced had cost
+    is_override_unused: bool = False  # the person has been told that the override no longer applies
+    is_replaying: bool = False  # an export's override is to be set, once the task has replayed its own work
     dropped: int | None = None  # the parent's output record from whose spawns it was dropped
 
 

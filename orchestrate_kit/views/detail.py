@@ -101,7 +101,7 @@ def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
     return {
         "id": task.id,
         "kind": task.definition.kind,
-        "state": status.state,
+        "state": status.shown_state,
         "reason": status.reason,
         "detail": status.detail,
         "needs": task.definition.dependencies,

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 from pathlib import Path
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -108,7 +109,7 @@ def test_an_export_holds_the_whole_record_and_no_formula(plan, names):
     assert (len(rows), rows[1]["text"], rows[2]["result"]) == (13, "'=HYPERLINK(1)", "'@mine")
     assert records("decisions.jsonl") == [
         {"task": "criteria", "accepted": True},
-        {"task": "screen/2", "override": "@mine", "note": "overridden"},
+        {"task": "screen/2", "row": ANY, "override": "@mine", "note": "overridden", "form": "json", "replaces": ANY},
     ]
     result = next(record for record in records("results.jsonl") if record["task"] == "screen/1")
     transcript = next(

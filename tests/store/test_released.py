@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 WRITER = runpy.run_path(HERE / "released.py")
 KINDS = re.findall(r"`(\w+)`(?=.* \|.* \|)", (HERE / "../../docs/store.md").read_text().partition("| `kind` |")[2])
 ROWS = ("spec", "rows", "block", "starts")
-SPENT = {1: 0.011234, 2: 0.012266}
+SPENT = {1: 0.011234, 2: 0.012266, 3: 0.012266}
 
 
 @pytest.fixture(params=range(1, len(MIGRATIONS) + 1))

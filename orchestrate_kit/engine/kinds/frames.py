@@ -44,7 +44,8 @@ def frame_of(
     frame = _input_frame(table, fan_out.spec.each)
     records = {name: fields_of(value) for name, value in results.items() if value is not None}
     if records and all(records.values()):
-        fields = list(dict.fromkeys(field for record in records.values() for field in record or ()))
+        steps = table.fields if fan_out.spec.tasks else []  # each has a column, even if it has failed in every row
+        fields = list(dict.fromkeys((*steps, *(field for record in records.values() for field in record or ()))))
     else:
         fields = [] if records else table.fields
     added = {field: [(records.get(name) or {}).get(field) for name in table.names] for field in fields}
@@ -97,7 +98,7 @@ def _facts_of_rows(fan_out: Task, table: Table, first: int, state: PlanState) ->
 
 def _facts(row: Task, state: PlanState) -> _Facts:
     cost, folder = sum(task.status.cost for task in with_every_row([row])), folder_of(row, state)
-    return _Facts(str(row.status.state), _error(row), cost, _source(row, state), str(folder) if folder else None)
+    return _Facts(row.status.shown_state, _error(row), cost, _source(row, state), str(folder) if folder else None)
 
 
 def _made_way(frame: "pd.DataFrame", name: str) -> "pd.DataFrame":

@@ -29,8 +29,9 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.spawns import children_from, many_rows_from
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
+from orchestrate_kit.engine.reuse import exported_decisions
 from orchestrate_kit.engine.reuse.carrying import carry_over
-from orchestrate_kit.engine.reuse.staleness import scripted_no_more, why_unusable
+from orchestrate_kit.engine.reuse.staleness import is_another_rows, scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import Candidate, checks_of, conditions_of, key_of
 from orchestrate_kit.engine.state.plan_state import output_of
@@ -95,6 +96,8 @@ class DueTask:
         definition = self.task.definition
         if self.skip:
             return self.skip
+        if self.state.settings.recorded:
+            exported_decisions.take_up(self)
         if override := self.state.override(definition):
             return self._overridden(override)
         if output := self.kind.output_at_once(self.inputs, self.fingerprint, self.key):
@@ -130,6 +133,10 @@ class DueTask:
             self.key, checks, state.machine.has_stable_id, self.context.untried
         )
         if not (candidate := candidate or self._before_a_rename(checks)):
+            return None
+        if state.reuse.newest(self.key) and is_another_rows(task, candidate.output, state):  # each needs its own sample
+            state.void(task.id, self.key)
+            state.resample(task.definition)
             return None
         record, value = state.stored(candidate.output)
         output = output_of(candidate.output, record, value)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.spec import WORK_TEXTS
-from orchestrate_kit.core.task import Fingerprint, Output, State
+from orchestrate_kit.core.task import TOLERATED, Fingerprint, Output, State, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
@@ -79,7 +79,7 @@ def _staleness(task: Task, context: RunContext) -> str | None:
     except PlanError as error:
         return str(error)
     run = status.output.run if status.output and status.output.run else status.run
-    ignored = _changed_during(state, run) | _rewritten(inputs)
+    ignored = _changed_during(state, run) | _rewritten(inputs) | _reworded(inputs, status.fingerprint, now)
     if reason := difference(status.fingerprint, now, ignored, state.had_older_rules(run)):
         return reason
     output = None if inputs.kind.holds_tasks else status.output
@@ -150,7 +150,18 @@ def lookup_changed(case: Case) -> str | None:
     return f"`{other}` changed" if (other := case.state.machine.changed_lookup(case.output)) else None
 
 
-RULES = (file_was_modified, reuse_is_off, global_changed_during_run, lookup_changed)
+def is_another_rows(task: Task, output: int, state: PlanState) -> bool:
+    """Whether an identical row took this output over while the task was out of the plan, and is still there."""
+    heir = state.reuse.heir_of(output) if task.definition.template_id else ""
+    return heir not in ("", task.definition.stable_id) and state.machine.has_stable_id(heir)
+
+
+def reply_is_shared(case: Case) -> str | None:
+    is_shared = case.task.spec.prompt and is_another_rows(case.task, case.output.record, case.state)
+    return "an identical row has the same reply, and each needs its own" if is_shared else None
+
+
+RULES = (file_was_modified, reuse_is_off, global_changed_during_run, lookup_changed, reply_is_shared)
 
 
 def why_unusable(task: Task, output: Output, fingerprint: Fingerprint, state: PlanState, is_held: bool) -> str | None:
@@ -181,6 +192,15 @@ def _rewritten(inputs: Inputs) -> set[str]:
         return set()
     files = zip(inputs.readable_files.values(), inputs.file_parts.items(), strict=True)
     return {label for path, (label, part) in files if left_by_plan(path, part, output.record, state)}
+
+
+def _reworded(inputs: Inputs, before: Fingerprint, now: Fingerprint) -> set[str]:
+    """The prompt, if it differs only in the state of an inserted table's failed rows. Stores of format 2 and below
+    hashed it with COMPLETED there, which is no reason to pay again."""
+    if before.sources != now.sources or before.work.get("prompt") == now.work.get("prompt"):
+        return set()
+    as_hashed = digest(inputs.portable_prompt.replace(TOLERATED, State.COMPLETED))
+    return {"prompt"} if as_hashed == before.work.get("prompt") else set()
 
 
 def difference(before: Fingerprint, now: Fingerprint, ignored: set[str], is_older: bool = False) -> str | None:

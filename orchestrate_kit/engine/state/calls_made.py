@@ -19,15 +19,17 @@ _COLUMNS = "task attempt request reply model source error is_judge api url time 
 
 
 def calls_made(state: PlanState) -> Iterator[dict[str, Any]]:
-    """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into."""
-    ids, results = dict[str, str](), dict[int, str]()
+    """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into, and
+    `original_of` the task whose own result it went into before a person overrode that."""
+    ids, results, originals = dict[str, str](), dict[int, str](), dict[int, str]()
     for task in (
         state.machine.every_task() if state.journal.query("FROM journal WHERE kind = 'request' LIMIT 1") else ()
     ):
         ids[task.definition.stable_id] = task.id
         results |= dict.fromkeys(_calls_of(task, state), task.id)
+        originals |= dict.fromkeys(_overridden_calls_of(task, state), task.id)
     for row in state.journal.stream(f"{_CALLS} ORDER BY call"):
-        yield _line(row, ids, results)
+        yield _line(row, ids, results, originals)
 
 
 def latest_call(state: PlanState, task: Task) -> dict[str, Any] | None:
@@ -38,19 +40,28 @@ def latest_call(state: PlanState, task: Task) -> dict[str, Any] | None:
         rows = state.journal.query(
             f"{_CALLS} WHERE stable_id = ? ORDER BY is_judge, call DESC LIMIT 1", task.definition.stable_id
         )
-    return _line(rows[0], {task.definition.stable_id: task.id}, dict.fromkeys(calls, task.id)) if rows else None
+    ids = {task.definition.stable_id: task.id}
+    return _line(rows[0], ids, dict.fromkeys(calls, task.id), {}) if rows else None
 
 
 def _calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
     return state.stored(output.record)[0].calls if (output := task.status.output) and output.source else ()
 
 
-def _line(row: tuple[Any, ...], ids: dict[str, str], results: dict[int, str]) -> dict[str, Any]:
+def _overridden_calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
+    key = state.override(task.definition) and state.reuse.latest_key.get(task.definition.stable_id)
+    return state.stored(output)[0].calls if key and (output := state.reuse.newest(key)) else ()
+
+
+def _line(
+    row: tuple[Any, ...], ids: dict[str, str], results: dict[int, str], originals: dict[int, str]
+) -> dict[str, Any]:
     call = dict(zip(_COLUMNS.split(), row, strict=True))
     return {
         "task": ids.get(call["stable_id"], call["task"]),
         **{name: call[name] for name in ("attempt", "serial", "is_judge", "model", "source", "api", "url", "error")},
         "result_of": results.get(call["call"]),
+        "original_of": originals.get(call["call"]),
         "is_scripted": bool(call["scripted"]),
         "time": f"{call['time']:%Y-%m-%dT%H:%M:%S.%f}Z",
         "request": json.loads(call["request"]),

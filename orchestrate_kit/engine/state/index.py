@@ -136,7 +136,12 @@ class ReuseIndex:
     def void(self, key: str, record: int) -> None:
         """Stops the outputs stored so far under this key from being reused, because a person wants a new attempt."""
         (filed := self._entry(key)).void_before = record
-        self._taken_by[filed.newest] = ""
+        if self.heir_of(filed.newest) in ("", key.partition(":")[2]):  # otherwise the output is another row's by now
+            self._taken_by[filed.newest] = ""
+
+    def heir_of(self, output: int) -> str:
+        """For an output that has passed from one row to another, the stable id of the last to use it. Else empty."""
+        return self._taken_by.get(output, "")
 
     def newest(self, key: str) -> int | None:
         return (filed.newest or None) if (filed := self._filed.get(key)) else None

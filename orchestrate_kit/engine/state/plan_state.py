@@ -345,10 +345,13 @@ class PlanState:
     def override(self, definition: Definition) -> int | None:
         """The output record that a person put in place of the task's own, if any.
 
-        An override stops applying if the task is edited into one whose result is assembled from other tasks' results.
+        An override stops applying if the task is edited into one that cannot take it, such as a fan-out.
         """
-        is_assembled = definition.subtasks or definition.kind.is_template
-        return None if is_assembled else self.decisions(definition).override
+        return self.decisions(definition).override if definition.takes_override else None
+
+    def overrides(self) -> dict[str, Decisions]:
+        """By stable id, the decisions that hold an override, whether or not their tasks are in the plan now."""
+        return {stable_id: said for stable_id, said in self._decisions.items() if said.override}
 
 
 def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import MsgspecError, convert, json
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.models.recording import RecordedCall
+from orchestrate_kit.models.recording import RecordedCall, RecordedDecision
 from orchestrate_kit.store.database import SUFFIX
 from orchestrate_kit.store.journal import Journal
 
 FILE = "requests.jsonl"
+DECISIONS = "decisions.jsonl"
+T = TypeVar("T")
 
 
 def locate(name: str, own_store: Path) -> Path:
@@ -28,9 +31,15 @@ def locate(name: str, own_store: Path) -> Path:
     return exported or store
 
 
-def read(names: Iterable[str], own_store: Path) -> Iterator[RecordedCall]:
+def read(names: Iterable[str], own_store: Path) -> Iterator[RecordedCall | RecordedDecision]:
+    """Another plan gives only its calls. Of several exports, the first with decisions about a task gives those."""
+    decided: set[str] = set()
     for path in (locate(name, own_store) for name in names):
-        yield from _from_store(path) if path.suffix == SUFFIX else _from_file(path)
+        yield from _from_store(path) if path.suffix == SUFFIX else _from_file(path, RecordedCall, "call")
+        if path.name == FILE and (beside := path.with_name(DECISIONS)).is_file():
+            lines = [one for one in _from_file(beside, RecordedDecision, "decision") if one.task not in decided]
+            decided.update(one.task for one in lines)
+            yield from lines
 
 
 def _from_store(path: Path) -> Iterator[RecordedCall]:
@@ -39,8 +48,8 @@ def _from_store(path: Path) -> Iterator[RecordedCall]:
         yield from (convert(line, RecordedCall) for line in calls_made(PlanState(journal)))
 
 
-def _from_file(path: Path) -> Iterator[RecordedCall]:
-    decoder, number = json.Decoder(RecordedCall), 0
+def _from_file(path: Path, kind: type[T], noun: str) -> Iterator[T]:
+    decoder, number = json.Decoder(kind), 0
     try:
         with path.open(encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):  # noqa: B007 (the error names it)
@@ -48,6 +57,6 @@ def _from_file(path: Path) -> Iterator[RecordedCall]:
     except UnicodeDecodeError:
         raise PlanError(f"{path} is not UTF-8 text. Save it as that.") from None
     except (MsgspecError, RecursionError) as error:
-        raise PlanError(f"Line {number} of {path} is not a recorded call: {error}.") from None
+        raise PlanError(f"Line {number} of {path} is not a recorded {noun}: {error}.") from None
     except OSError as error:
         raise PlanError(f"{path} cannot be read: {error.strerror}.") from None

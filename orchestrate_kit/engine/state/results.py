@@ -86,11 +86,16 @@ class Results:
     def _assembled(self, root: Task) -> Any:
         order, values = [root], dict[Task, Any]()
         for task in order:  # grows while we read it, so that depth is no limit
-            order += self._kinds[task.definition.kind].result_parts(task) if task.children else ()
+            order += self._parts(task) if task.children else ()
         for task in reversed(order):
-            kind = self._kinds[task.definition.kind]
-            parts = (
-                {part.definition.name: values.pop(part) for part in kind.result_parts(task)} if task.children else {}
-            )
-            values[task] = kind.result(task, parts, self)
+            parts = {part.definition.name: values.pop(part) for part in self._parts(task)} if task.children else {}
+            values[task] = self._kinds[task.definition.kind].result(task, parts, self)
         return values[root]
+
+    def _parts(self, task: Task) -> list[Task]:
+        """A row that has failed, or is unfinished, still gives its table the results of its other steps."""
+        if task.definition.subtasks and not task.has_result:
+            return [step for step in task.parts() if step.has_result or step.has_partial_result]
+        parts = self._kinds[task.definition.kind].result_parts(task)
+        is_fan_out = task.definition.kind is Kind.FAN_OUT
+        return [*parts, *(row for row in task.children.values() if row.has_partial_result)] if is_fan_out else parts

@@ -153,8 +153,15 @@ def preview(value: Any) -> str:
 
 
 def as_any_data(value: Any) -> Any:
-    """Like `as_data`, but it never refuses: a function, say, is given as its repr."""
+    """Like `as_data`, but it never refuses: a function, say, or a value that refers to itself, is given as its repr."""
     try:
         return as_data(value)
-    except PlanError:
+    except (PlanError, RecursionError):
+        return safe_repr(value)
+
+
+def safe_repr(value: Any) -> str:
+    try:
         return repr(value)
+    except RecursionError:
+        return f"<a {type(value).__name__} that refers to itself or is nested too deeply>"

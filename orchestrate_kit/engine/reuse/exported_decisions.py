@@ -1,0 +1,161 @@
+"""A person's answers, rejections and overrides as the lines of `decisions.jsonl`, and how a replay takes them up.
+
+A replay takes a task's decisions when that task first needs work, unless a person has decided something about it in the
+replay itself. They are found by the task's id and, inside a fan-out, must also be for the same row. From then on they
+are like any other decisions, so `retry` undoes an override.
+
+An override may have replaced a result of the task's own. The task then first replays that work, and is queued again to
+take the override. So `plan.original` gives the same table in the replay as in the study.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Protocol
+
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import Fingerprint, digest
+from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.inputs.scope import Scope
+from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.index import checks_of
+from orchestrate_kit.engine.state.plan_state import NO_DECISIONS
+from orchestrate_kit.engine.values.calling import output_from
+from orchestrate_kit.engine.values.hashing import hash_value
+from orchestrate_kit.engine.values.text import as_any_data, as_text
+from orchestrate_kit.engine.work.job import Unavailable
+from orchestrate_kit.models.recording import RecordedDecision
+from orchestrate_kit.store.records import OutputRecord
+
+
+class Due(Protocol):
+    """The part of a `DueTask` that is needed here."""
+
+    task: Task
+    context: RunContext
+
+    @property
+    def fingerprint(self) -> Fingerprint: ...
+    @property
+    def key(self) -> str: ...
+    @property
+    def override_inputs(self) -> str: ...
+
+
+def _as_table(records: Any) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(records)
+
+
+# How an override is made again from its JSON, by the line's `form`. No form runs any code from the export.
+_FORMS: dict[str, Callable[[Any], Any]] = {"json": lambda data: data, "tuple": tuple, "set": set, "table": _as_table}
+
+
+def lines_for(due: Due) -> Iterator[dict[str, Any]]:
+    """What a person has said about one task, other than accepting it."""
+    task, context = due.task, due.context
+    said, status, about = context.state.decisions(task.definition), task.status, {"task": task.id}
+    with suppress(PlanError):  # the class of its row may not be defined now
+        about |= {"row": _row_digest(task, context)} if task.definition.row else {}
+    yield from (about | {"question": question, "answer": answer} for question, answer in said.answers)
+    if said.answers and (status.feedback or status.requests):  # they are in the request that followed the answers
+        yield about | {"failures": status.failures, "feedback": status.feedback, "lookups": status.requests}
+    yield from (about | {"rejection": note} for note in said.rejections)
+    if override := context.state.override(task.definition):
+        value, replaces = context.results.stored(override), ""
+        with suppress(PlanError):
+            if task.definition.kind.has_own_result and not task.unmet and _has_own_output(due):
+                replaces = _work_digest(due)
+        how = {"note": status.detail, "form": _form_of(value, due), "replaces": replaces}
+        yield {**about, "override": as_any_data(value), **how}
+
+
+def take_up(due: Due) -> None:
+    """Gives a task and its ancestors the decisions that the plan's `recorded` has for them.
+
+    Raises Unavailable if they cannot be read, since the task would otherwise run without them.
+    """
+    task, context, state = due.task, due.context, due.context.state
+    said = state.decisions(task.definition)
+    if task.definition.kind.has_rows:  # its rows will do so
+        return
+    if not said.is_replaying and (said is not NO_DECISIONS or state.reuse.newest(due.key)):
+        return
+    lines = _recorded_for(task, context)
+    override = next((line for line in lines if line.is_override), None) if task.definition.takes_override else None
+    value = override and _restored(override, due)  # before anything is changed, since it may raise
+    for one in (task, *task.ancestors()):
+        if state.decisions(one.definition) is NO_DECISIONS:
+            _take_notes(one, lines if one is task else _recorded_for(one, context), context)
+    is_waiting = bool(override and override.replaces == _work_digest(due) and not _has_own_output(due))
+    if is_waiting != said.is_replaying:
+        state.decide(task.definition, is_replaying=is_waiting)
+    if override and not is_waiting:
+        made = output_from(value, context.names.codec)
+        output = state.add_output(task.id, OutputRecord("", made.value.codec, made.digest, made.preview), made.value)
+        state.decide(task.definition, override=output.record, override_inputs=due.override_inputs)
+
+
+def _recorded_for(task: Task, context: RunContext) -> list[RecordedDecision]:
+    try:
+        lines = context.recording.decisions.get(task.id, [])
+    except PlanError as error:
+        raise Unavailable(str(error)) from None
+    if not any(line.row for line in lines) or lines[0].row == _row_digest(task, context):
+        return lines
+    fan_out = (task.definition.row or task.id).rpartition("/")[0] or task.id
+    warning = f"`recorded` has decisions about rows of `{fan_out}` that hold other data here, so those are not applied."
+    context.names.warnings[warning] = None
+    return []
+
+
+def _take_notes(task: Task, lines: list[RecordedDecision], context: RunContext) -> None:
+    answers = tuple((line.question, line.answer) for line in lines if line.answer)
+    rejections = tuple(line.rejection for line in lines if line.rejection)
+    if answers or rejections:
+        context.state.decide(task.definition, answers=answers, rejections=rejections)
+    for line in lines:
+        if line.feedback or line.lookups:
+            context.state.machine.annotate(task, failures=line.failures, feedback=line.feedback, requests=line.lookups)
+
+
+def _restored(line: RecordedDecision, due: Due) -> Any:
+    try:
+        return _from_json(line.override, line.form, due)
+    except (Failure, KeyError, TypeError, ValueError):
+        raise Unavailable(
+            f"The export that is replayed overrides `{due.task.id}` with a value that cannot be made again from its "
+            "JSON in decisions.jsonl. Set it yourself, with `plan.override`."
+        ) from None
+
+
+def _from_json(data: Any, form: str, due: Due) -> Any:
+    value, output = _FORMS[form](data), due.task.spec.output
+    return due.context.output_type(output).from_value(value) if output else value
+
+
+def _form_of(value: Any, due: Due) -> str:
+    """The form that gives this very value back from its JSON, or "other"."""
+    is_numpy_scalar = getattr(value, "shape", None) == () and hasattr(value, "item")
+    data, wanted = as_any_data(value), hash_value(value.item() if is_numpy_scalar else value).digest
+    for form in _FORMS:
+        with suppress(Failure, PlanError, TypeError, ValueError):
+            if hash_value(_from_json(data, form, due)).digest == wanted:
+                return form
+    return "other"
+
+
+def _has_own_output(due: Due) -> bool:
+    """Whether the task's own work has given a valid output for its present inputs."""
+    found = due.context.state.reuse.find(due.key, checks_of(due.fingerprint))
+    return bool(found and found.passed)
+
+
+def _work_digest(due: Due) -> str:
+    return digest(sorted(due.fingerprint.work.items()))
+
+
+def _row_digest(task: Task, context: RunContext) -> str:
+    """It is made from the row's text, so that it is the same with any version of pandas."""
+    return digest(as_text(as_any_data(Scope(task, context).row)))
