@@ -65,6 +65,13 @@ class Reject(Decision[str | None], frozen=True):
         refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
+        if self.seen and (
+            below := [one.id for one in task.subtree() if one is not task and state.override(one.definition)]
+        ):
+            raise PlanError(  # the tree has nowhere to say this afterwards
+                f"Nothing was done, because that would remove your override of {listing(below)}. "
+                "If you mean to, use `%plan reject` in a cell."
+            )
         said = [_redo(state, [task], context.discard, everything=True)]
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
         if any(one.spec.bare and one.spec.prompt for one in task.subtree()):

@@ -14,6 +14,8 @@ from helpers import called, few_are_many, restarted, states
 from pydantic import BaseModel
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
+from orchestrate_kit.engine.decisions import Reject
+from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 
 
@@ -165,6 +167,13 @@ class TestOverridesThatGo:
             plan.override("t/2", f"Mine, {plan['t/2']}")
             redo()
             assert "removes your override of `t/2`" in capsys.readouterr().out
+
+    def test_a_click_that_would_remove_one_is_refused(self, make):
+        (plan := make({"t": {"for_each": "range(3)", "prompt": "{{ item }}"}})).run()
+        plan.override("t/2", "Mine.")
+        with pytest.raises(PlanError, match="would remove your override of `t/2`"):
+            session_of(plan).send(Reject("t", "Again.", seen=session_of(plan).overview().tasks["t"].version))
+        assert plan["t/2"] == "Mine."
 
     @pytest.mark.filterwarnings("ignore:Your override")
     def test_an_export_keeps_one_whose_row_is_gone(self, make):
