@@ -4,12 +4,17 @@ import ast
 import dataclasses
 import datetime
 import json
+import math
 import typing
+from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
+from numbers import Rational, Real
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from orchestrate_kit.agent.replies import json_in, without_sources
 from orchestrate_kit.core.attempt import Failure
@@ -77,9 +82,9 @@ class OutputType:
         if self.schema is None:
             return text
         if self._adapter is not None:
-            return _validated(self._adapter.validate_json, text)
+            return _finite(_validated(self._adapter.validate_json, text))
         try:
-            return self.from_value(json.loads(text))
+            return _finite(self._fitted(json.loads(text)))
         except ValueError as error:
             raise Failure(f"The output is not JSON: {error}", Reason.VALIDATION) from None
 
@@ -109,6 +114,18 @@ class OutputType:
             raise
 
     def from_value(self, value: Any) -> Any:
+        value = self._fitted(value)
+        return _finite(value) if self._has_numbers else value
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        """Whether the type names a number anywhere. A plain `dict`, say, may hold a table's row with its NaNs."""
+        try:
+            return '"number"' in json.dumps(self.schema, default=str)
+        except PlanError:  # it has no JSON form, so we cannot tell
+            return True
+
+    def _fitted(self, value: Any) -> Any:
         if self._adapter is not None:
             return _validated(self._adapter.validate_python, value)
         import jsonschema
@@ -120,6 +137,37 @@ class OutputType:
                 f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION
             )
         return value
+
+
+def _finite(output: Any) -> Any:
+    """Raises Failure if there is a NaN or an infinity at any depth. Validators take those for numbers."""
+    waiting, seen = [("", output)], dict[int, Any]()
+    while waiting:
+        path, value = waiting.pop()
+        if _is_nan_or_infinite(value):
+            where = f"{path.lstrip('.')}: " if path else ""
+            raise Failure(f"The output does not fit its type: {where}{value} is not a finite number", Reason.VALIDATION)
+        if (parts := _parts(value)) and id(value) not in seen:
+            seen[id(value)] = value
+            waiting += ((f"{path}.{name}", part) for name, part in reversed(parts))
+    return output
+
+
+def _is_nan_or_infinite(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return not value.is_finite()
+    return isinstance(value, Real) and not isinstance(value, Rational) and not math.isfinite(value)
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    """The names and values of what a container holds."""
+    if isinstance(value, BaseModel):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, list | tuple | set | frozenset | deque) else []
 
 
 def _no_fetching() -> Any:
