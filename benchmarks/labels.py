@@ -11,12 +11,13 @@ import sys
 import krippendorff
 import numpy as np
 import pandas as pd
+from scipy import stats
 from timing import scratch, verdict
 
 from orchestrate_kit import Plan, study
 from orchestrate_kit.testing import ScriptedAPI
 
-LEVEL, DRAWS, SAMPLE, TABLES = 0.9, 1000, 300, 40
+LEVEL, DRAWS, SAMPLE, TABLES = 0.95, 1000, 300, 40
 TASK = {"for_each": "texts", "key": "id", "bare": True, "prompt": "Is this polite? {{ item.id }}", "output": "int"}
 
 
@@ -31,12 +32,22 @@ def through_a_plan(recorded: pd.Series, human: pd.Series) -> pd.DataFrame:
         return plan["label"].join(plan.labels("label"))
 
 
+def normal_width(guess: pd.Series, gold: pd.Series) -> float:
+    """The width of PPI++'s own interval, which rests on a normal approximation."""
+    checked, unchecked = guess[gold.index], guess.drop(gold.index)
+    weight = np.clip(gold.cov(checked, ddof=0) / ((1 + len(gold) / len(unchecked)) * guess.var()), 0, 1)
+    variance = sum(part.var(ddof=0) / len(part) for part in (gold - weight * checked, weight * unchecked))
+    return 2 * stats.t.ppf((1 + LEVEL) / 2, len(gold) - 1) * np.sqrt(variance)
+
+
 def coverage(table: pd.DataFrame, human: pd.Series) -> None:
-    samples = (human.sample(SAMPLE, random_state=seed) for seed in range(DRAWS))
+    samples = [human.sample(SAMPLE, random_state=seed) for seed in range(DRAWS)]
     found = pd.concat(study.estimate(table.assign(gold=gold), "result", "gold", level=LEVEL) for gold in samples)
     covered = ((found.low <= human.mean()) & (human.mean() <= found.high)).mean()
     figure = f"{covered:.1%}, {(found.high - found.low).mean():.3f} wide"
-    verdict(f"Intervals from {SAMPLE} labels that cover the truth", figure, 0.87 <= covered <= 0.93, "87% to 93%")
+    verdict(f"Intervals from {SAMPLE} labels that cover the truth", figure, covered >= 0.93, "at least 93%")
+    wider = (found.high - found.low).mean() / np.mean([normal_width(table.result, gold) for gold in samples]) - 1
+    verdict("Wider than the normal approximation by", f"{wider:.1%}", wider <= 0.05, "at most 5%")
 
 
 def alpha() -> None:
@@ -56,6 +67,6 @@ if __name__ == "__main__":
     human = corpus["Prediction_human"]
     table = through_a_plan(corpus["Prediction_gpt-4o"].map({"polite": 1, "impolite": 0}), human)
     print(study.score(table[["result"]].assign(human=human), "result", "human").round(4).T)
-    print(study.estimate(table, "result", "gold", level=LEVEL).round(4))
+    print(study.estimate(table, "result", "gold", level=0.9).round(4))
     coverage(table[["result"]], human)
     alpha()

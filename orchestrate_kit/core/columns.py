@@ -1,5 +1,6 @@
 """The names of the columns that the kit adds to a table, which the statistics also look for."""
 
+STATE_COLUMN = "task_state"
 COST_COLUMN = "task_cost"
 SOURCE_COLUMN = "task_source"
 FOLDER_COLUMN = "task_folder"
@@ -11,3 +12,11 @@ GOLD_UNIT = "gold_unit"
 GOLD_BY = "gold_by"
 GOLD_TIME = "gold_time"
 GOLD_IS_RANDOM = "gold_is_random"
+GOLD_STATUS = "gold_status"
+GOLD_GAPS = "gold_gaps"  # how many units of the whole random sample were skipped or could not be told
+GOLD_FIELD = "gold_field"  # only in an export
+
+# The values of GOLD_STATUS
+LABELLED = "labelled"
+CANNOT_TELL = "cannot tell"
+SKIPPED = "skipped"

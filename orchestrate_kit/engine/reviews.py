@@ -1,17 +1,20 @@
 """The commands by which people label a fan-out's rows, and read those labels."""
 
+import time
 from collections import Counter
 from itertools import islice
 from typing import Any
 
+from orchestrate_kit.core.columns import CANNOT_TELL
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
-from orchestrate_kit.engine.kinds.frames import places_of
+from orchestrate_kit.engine.kinds.frames import index_of, places_of
 from orchestrate_kit.engine.labels import choosing
 from orchestrate_kit.engine.labels.questions import Question, Value, question_for
-from orchestrate_kit.engine.labels.stored import Labels, add_label, labelled_parts
+from orchestrate_kit.engine.labels.stored import Answer, Labels, add_label, labelled_parts
 from orchestrate_kit.engine.labels.units import Units, latest_table
 from orchestrate_kit.engine.values.text import as_any_data, as_text
 from orchestrate_kit.store.records import InputRow
@@ -23,7 +26,7 @@ class SheetRow(Record, frozen=True):
     row: InputRow
     fields: dict[str, str]
     answers: dict[str, int]  # the model's, with how often each was given; empty in a blind review
-    label: Value | None
+    label: Value | None  # the text CANNOT_TELL if that was the answer
 
 
 class Sheet(Record, frozen=True):
@@ -74,11 +77,15 @@ class OpenReview(Command[Sheet], frozen=True):
                 row,
                 {name: as_text(as_any_data(cell)) for name, cell in units.fields(unit).items()},
                 dict(answers.get(unit, Counter()).most_common()),
-                given.value if (given := labels.get((unit, self.by, is_random))) else None,
+                _as_label(labels.get((unit, self.by, is_random))),
             )
             for unit, row in chosen.items()
         ]
         return Sheet(task.id, task.definition.stable_id, question, self.by, units.count, is_random, rows)
+
+
+def _as_label(answer: Answer | None) -> Value | None:
+    return None if answer is None else CANNOT_TELL if answer.cannot_tell else answer.value
 
 
 class SetLabel(Command[None], frozen=True):
@@ -91,12 +98,15 @@ class SetLabel(Command[None], frozen=True):
     value: Value | None
     by: str
     drawn_from: int
+    cannot_tell: bool = False
+    skipped: list[InputRow] = []
 
     def carry_out(self, context: CommandContext) -> None:
         tasks = context.state.machine.tasks.values()
         if not (task := next((one for one in tasks if one.definition.stable_id == self.stable_id), None)):
             raise PlanError("The task that is being reviewed is no longer in the plan.")
-        add_label(context.state, task, self.row, self.part, self.value, self.by, self.drawn_from)
+        about = (self.stable_id, self.row, self.part, self.value, printable(self.by), time.time())
+        add_label(context.state, task, Answer(*about, self.drawn_from, self.cannot_tell, self.skipped))
 
 
 class AddLabels(Command[None], frozen=True):
@@ -110,20 +120,36 @@ class AddLabels(Command[None], frozen=True):
     part: str | None
 
     def carry_out(self, context: CommandContext) -> None:
-        task, tools, given = context.task(self.task), context.tools, dict[int, Value]()
+        task, tools, by = context.task(self.task), context.tools, printable(self.by)
         units, question = Units(task, latest_table(task, tools)), question_for(task, self.part, tools)
-        labels = self.labels.dropna()
-        for label, places in zip(labels.tolist(), places_of(labels.index, task, units.table), strict=True):
-            unit = units.of_row(places[0])
-            if (value := question.checked(label)) is not None and given.setdefault(unit, value) != value:
-                raise PlanError(
-                    f"The input row `{units.name(unit)}` is given two labels: `{given[unit]}` and `{value}`."
-                )
-        current = Labels(context.state, task, question.part, units).current
+        given, stored = self._given(task, units, question), Labels(context.state, task, question.part, units)
+        skipped = self._listed_units(task, units) - given.keys() - stored.skipped.keys()
         for unit, row in enumerate(units.identities()):
-            before = current.get((unit, printable(self.by), self.is_random))
-            if unit in given and not (before and before.value == given[unit]):
-                add_label(context.state, task, row, question.part, given[unit], self.by, units.count * self.is_random)
+            before = stored.current.get((unit, by, self.is_random))
+            if (unit in given and not (before and before.value == given[unit])) or (unit in skipped and not before):
+                about = (task.definition.stable_id, row, question.part, given.get(unit), by, time.time())
+                how = (units.count * self.is_random, given.get(unit, "") is None, [row] if unit in skipped else [])
+                add_label(context.state, task, Answer(*about, *how))
+
+    def _given(self, task: Task, units: Units, question: Question) -> dict[int, Value | None]:
+        """The label of each unit that has one, or None for "cannot tell"."""
+        given, labels = dict[int, Value | None](), self.labels.dropna()
+        for label, places in zip(labels.tolist(), places_of(labels.index, task, units.table), strict=True):
+            unit, value = units.of_row(places[0]), question.checked(label)
+            if (value is not None or question.is_cannot_tell(label)) and given.setdefault(unit, value) != value:
+                first, second = (as_text(one, missing=CANNOT_TELL) for one in (given[unit], value))
+                raise PlanError(f"The input row `{units.name(unit)}` is given two labels: `{first}` and `{second}`.")
+        return given
+
+    def _listed_units(self, task: Task, units: Units) -> set[int]:
+        """The units of the random sample, blank ones included. A column of the whole table does not say which those
+        are, since it is also blank outside the sample."""
+        if not self.is_random:
+            return set()
+        listed = {
+            units.of_row(place) for place in index_of(task, units.table).isin(self.labels.index).nonzero()[0].tolist()
+        }
+        return listed if len(listed) < units.count else set()
 
 
 class ReadLabels(Command[tuple[Any, list[str]]], frozen=True):

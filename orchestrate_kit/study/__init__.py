@@ -2,7 +2,8 @@
 
 Each function takes a DataFrame and the names of its columns, and needs no plan. `by` names one or more columns to group
 by, which become the index of the result. `unit` names the column or columns that tell which rows are about the same
-text. `level` is the confidence level of the intervals, and `seed` fixes their resampling.
+text. `level` is the confidence level of the intervals, and `seed` fixes their resampling. `one_sided` lists the
+classes that really are only among the predictions or only among the gold labels, and are no other class misspelt.
 """
 
 try:

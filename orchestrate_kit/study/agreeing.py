@@ -1,6 +1,6 @@
 """How far repeats, models or people agree about the same units."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +9,9 @@ from scipy import sparse, stats
 
 from orchestrate_kit.core.columns import GOLD
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.study import tables
-from orchestrate_kit.study.tables import MISSING, Classes, Columns, Numbers
+from orchestrate_kit.study import intervals, provenance, tables
+from orchestrate_kit.study.classes import Classes
+from orchestrate_kit.study.tables import MISSING, Columns, Numbers
 
 SCALES = ("nominal", "ordinal", "interval")
 
@@ -22,35 +23,33 @@ def agreement(
     by: Columns = None,
     level: float = 0.95,
     seed: int = 0,
-    scale: Literal["nominal", "ordinal", "interval"] = "nominal",
+    scale: Literal["nominal", "ordinal", "interval"] | None = None,
 ) -> pd.DataFrame:
-    """Krippendorff's alpha among the rows of each unit, with a bootstrap interval. Missing labels are allowed.
+    """Krippendorff's alpha among the rows of each unit, with its interval. Missing labels are allowed.
 
-    `units` is how many have two labels or more, since only those count.
+    `units` is how many have two labels or more, since only those count. The default `scale` is ordinal for an ordered
+    categorical, and nominal for any other column.
     """
     tables.check_level(level)
-    frame = tables.each_label_once(frame, column, unit, by)
-    classes, units = Classes(frame, column), tables.named_units(frame, unit)
-    if scale not in SCALES or (scale != "nominal" and not classes.are_numbers):
-        raise PlanError("`scale` is `nominal` or, if you first `.map` the labels to numbers, `ordinal` or `interval`.")
-    [codes] = classes.codes
-    tables.warn_of_overrides(frame, np.flatnonzero(codes != MISSING) if column != GOLD else codes[:0])
+    frame = provenance.each_label_once(frame, column, unit, by)
+    classes, all_units = Classes(frame, column), tables.named_units(frame, unit)
+    classes.warn_of_lookalikes()
+    scale = scale or ("ordinal" if classes.is_ordered else "nominal")
+    [codes], values = classes.codes, _places_on_scale(classes, scale)
+    if column != GOLD:
+        provenance.refuse_overrides(frame, np.flatnonzero(codes != MISSING))
 
     def measure(rows: Numbers) -> dict[str, Any]:
         rows = rows[codes[rows] != MISSING]
-        rows = rows[pd.Series(units[rows]).duplicated(keep=False).to_numpy()]
+        rows = rows[pd.Series(all_units[rows]).duplicated(keep=False).to_numpy()]
         if not len(rows):
             return {"units": 0, "alpha": np.nan, "alpha_low": np.nan, "alpha_high": np.nan}
-        own = pd.factorize(units[rows])[0]
+        units, labels = pd.factorize(all_units[rows])[0], values[codes[rows]]
         if scale == "nominal":
-            sums, alpha = _nominal_sums(own, codes[rows]), _nominal_alpha
+            alpha, low, high = _nominal(units, np.unique(labels, return_inverse=True)[1], level, seed)
         else:  # the ordinal distance between two labels is that between their mid-ranks
-            values = np.array(classes.labels, dtype=float)[codes[rows]]
-            sums, alpha = _interval_sums(own, stats.rankdata(values) if scale == "ordinal" else values), _interval_alpha
-        with np.errstate(divide="ignore", invalid="ignore"):
-            [value] = alpha(np.asarray(sums.sum(axis=0)))
-        [low], [high] = tables.intervals(sums, alpha, level, seed)
-        return {"units": own.max() + 1, "alpha": value, "alpha_low": low, "alpha_high": high}
+            alpha, low, high = _interval(units, stats.rankdata(labels) if scale == "ordinal" else labels, level, seed)
+        return {"units": units.max() + 1, "alpha": alpha, "alpha_low": low, "alpha_high": high}
 
     found = tables.for_each_group(frame, by, measure)
     if not found.units.any():
@@ -58,15 +57,66 @@ def agreement(
     return found
 
 
+def _places_on_scale(classes: Classes, scale: str) -> Numbers:
+    """The number that stands for each class."""
+    if scale == "nominal" or (scale == "ordinal" and classes.is_ordered):
+        return np.arange(len(classes.labels))
+    if scale in SCALES and classes.are_numbers:
+        return np.array(classes.labels, dtype=float)
+    raise PlanError(
+        "`scale` is `nominal`, `ordinal` for numbers or an ordered categorical, or `interval` for numbers. To give "
+        "text an order, use `pd.Categorical(labels, [lowest, ..., highest], ordered=True)`."
+    )
+
+
+def _nominal(units: Numbers, codes: Numbers, level: float, seed: int) -> Numbers:
+    """Alpha and its interval. Each class has an imaginary unit, whose labels are all of that class or are split
+    between it and the commonest other class."""
+    counts, size = np.bincount(codes, minlength=2), round(np.bincount(units).mean())
+    classes, (commonest, second) = np.arange(len(counts)), np.argsort(-counts, kind="stable")[:2]
+    others, agreed = np.where(classes == commonest, second, commonest), np.repeat(classes, size)
+    split = np.where(np.tile(np.arange(size) % 2, len(classes)), others[agreed], agreed)
+    worst, best = (_nominal_sums(agreed, labels, len(classes)) for labels in (split, agreed))
+    weights = intervals.class_weights(counts / size)
+    imaginary = ((worst, weights / weights.sum()), (best, weights))
+    return _with_interval(_nominal_sums(units, codes, len(classes)), imaginary, _nominal_alpha, level, seed)
+
+
+def _interval(units: Numbers, values: Numbers, level: float, seed: int) -> Numbers:
+    """Alpha and its interval. The worst imaginary unit has labels half the range apart, or one step if that is more.
+    The best ones agree on the lowest value and on the highest."""
+    if len(distinct := np.unique(values := values - values.mean())) == 1:
+        return np.full(3, np.nan)
+    apart, size = max(np.ptp(distinct) / 2, np.diff(distinct).min()), round(np.bincount(units).mean())
+    start = np.clip(-apart / 2, distinct[0], distinct[-1] - apart)
+    worst = _interval_sums(np.zeros(size, dtype=int), start + apart * (np.arange(size) % 2))
+    best = _interval_sums(np.repeat([0, 1], size), np.repeat(distinct[[0, -1]], size))
+    imaginary = ((worst, np.ones(1)), (best, np.ones(2)))
+    return _with_interval(_interval_sums(units, values), imaginary, _interval_alpha, level, seed)
+
+
+def _with_interval(
+    sums: Any, imaginary: Iterable[tuple[Any, Numbers]], alpha: Callable[[Numbers], Numbers], level: float, seed: int
+) -> Numbers:
+    """`imaginary` has the sums and weights of the imaginary units for the lower bound, and then for the upper."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        [value] = alpha(np.asarray(sums.sum(axis=0)))
+    [low], [high] = (
+        intervals.bootstrap_bound(sums, extra, weights, alpha, quantile, seed)
+        for (extra, weights), quantile in zip(imaginary, ((1 - level) / 2, (1 + level) / 2), strict=True)
+    )
+    return np.array([value, np.fmin(low, value), np.fmax(high, value)])
+
+
 # Alpha is 1 - (n - 1) * observed / expected. Both are sums of distances over ordered pairs of labels: the observed over
 # pairs within a unit of m labels, each weighted by 1 / (m - 1), and the expected over all n labels. Each unit's row of
 # sums starts with its part of the observed.
 
 
-def _nominal_sums(units: Numbers, codes: Numbers) -> Any:
-    counts = tables.counts_by_unit(units, codes, codes.max() + 1, np.ones(len(codes)))
+def _nominal_sums(units: Numbers, codes: Numbers, classes: int) -> Any:
+    counts = tables.counts_by_unit(units, codes, classes, np.ones(len(codes)))
     sizes = counts.sum(axis=1)
-    return sparse.hstack([((sizes**2 - (counts**2).sum(axis=1)) / (sizes - 1))[:, None], counts])
+    return sparse.hstack([((sizes**2 - (counts**2).sum(axis=1)) / (sizes - 1))[:, None], counts], format="csr")
 
 
 def _nominal_alpha(totals: Numbers) -> Numbers:
@@ -75,7 +125,7 @@ def _nominal_alpha(totals: Numbers) -> Numbers:
 
 
 def _interval_sums(units: Numbers, values: Numbers) -> Numbers:
-    sizes, sums, squares = (np.bincount(units, (values - values.mean()) ** power) for power in range(3))
+    sizes, sums, squares = (np.bincount(units, values**power) for power in range(3))
     return np.column_stack([(sizes * squares - sums**2) / (sizes - 1), sizes, sums, squares])
 
 

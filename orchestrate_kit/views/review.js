@@ -3,6 +3,7 @@
 const PAGE = 20; // rows that are in the page at once
 const PATIENCE = 4000; // ms that the kernel has to save a label, after which no more are taken
 const DIGITS = [..."1234567890"];
+const UNSURE = "?"; // the key for "cannot tell"
 const SILENT = "The kernel has not answered, so the labels marked … are not saved yet. " +
   "If it has been restarted, run this cell again.";
 
@@ -32,6 +33,7 @@ class Review {
     this.progress = h("span", "ok-spend");
     this.progress.role = "status";
     this.bar = h("div", "ok-bar");
+    this.gaps = h("div", "ok-gaps");
     this.problem = h("div", "ok-error");
     this.problem.role = "alert";
     this.list = Object.assign(h("div", "ok-sheet"), { tabIndex: 0, role: "list", ariaLabel: "Rows to label" });
@@ -46,13 +48,24 @@ class Review {
     const count = `${rows.length.toLocaleString("en")} of ${units.toLocaleString("en")} rows`;
     const how = isRandom ? `${count}, drawn at random. The model's labels are hidden.` : `${count}. This is not a random sample.`;
     const top = h("div", "ok-title", h("b", "", title), h("span", "ok-dim", `as ${by}`), this.progress);
-    return h("div", "ok-header", top, this.bar, h("div", "ok-dim", how));
+    return h("div", "ok-header", top, this.bar, h("div", "ok-dim", how), this.gaps);
   }
 
   #help() {
     const label = this.keys.length ? `${this.keys.join(" ")}: label and go on` : "Enter: label and go on";
     const clear = this.keys.length ? "Backspace: take a label back" : "an empty box takes a label back";
-    return h("div", "ok-help ok-dim", `Click a row, then use the keys. ${label} · ↑ ↓: move · ${clear}`);
+    const unsure = this.sheet.cannotTell ? ` · ${UNSURE}${this.keys.length ? "" : " and Enter"}: ${this.sheet.cannotTell}` : "";
+    return h("div", "ok-help ok-dim", `Click a row, then use the keys. ${label}${unsure} · ↑ ↓: move · ${clear}`);
+  }
+
+  /** What the rows of a random sample that have no label will cost. `reached` is the labels up to the last answer. */
+  #aboutGaps(reached) {
+    const count = (text) => reached.filter((label) => label === text).length;
+    const counts = [[count(this.sheet.cannotTell), this.sheet.cannotTell], [count(""), "skipped"]].filter(([number]) => number);
+    if (!counts.length) return "";
+    const points = (100 * counts.reduce((sum, [number]) => sum + number, 0)) / reached.length;
+    return `${counts.map((pair) => pair.join(" ")).join(", ")}. Rows with no label could have any, so they widen the ` +
+      `interval of a share or of accuracy by up to about ${Number(points.toPrecision(2))} percentage points.`;
   }
 
   get #isSilent() {
@@ -63,12 +76,13 @@ class Review {
     event.stopPropagation();
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -PAGE, PageDown: PAGE }[event.key];
-    const choice = this.sheet.choices[this.keys.indexOf(event.key)];
+    const meant = (text) => (text.trim() === UNSURE && !this.sheet.choices.includes(UNSURE) && this.sheet.cannotTell) || text;
+    const choice = event.key === UNSURE ? this.sheet.cannotTell : this.sheet.choices[this.keys.indexOf(event.key)];
     const isTyped = event.target.tagName === "INPUT";
     if (step) this.#go(this.at + step);
     else if (event.repeat && (!isTyped || event.key === "Enter")) return; // a key that is held would label unread rows
-    else if (isTyped && event.key === "Enter") this.#give(this.at, event.target.value);
-    else if (!isTyped && choice !== undefined) this.#give(this.at, choice);
+    else if (isTyped && event.key === "Enter") this.#give(this.at, meant(event.target.value));
+    else if (!isTyped && choice) this.#give(this.at, choice);
     else if (!isTyped && ["Backspace", "Delete"].includes(event.key)) this.#give(this.at, "");
     else return;
     event.preventDefault();
@@ -114,15 +128,16 @@ class Review {
   #row({ fields, answers }, row) {
     const cells = fields.map(([name, text]) => h("div", "ok-cell", fields.length > 1 && h("span", "ok-dim", name), h("span", "", text)));
     const said = answers.map(([answer, times]) => (answers.length > 1 || times > 1 ? `${answer} ×${times}` : answer));
-    const buttons = this.keys.map((key, place) => {
-      const choice = this.sheet.choices[place];
+    const offers = this.keys.map((key, place) => [key, this.sheet.choices[place]]);
+    if (this.sheet.cannotTell) offers.push([UNSURE, this.sheet.cannotTell]);
+    const buttons = offers.map(([key, choice]) => {
       const button = h("button", "ok-choice", key !== choice && h("kbd", "", key), choice);
-      return Object.assign(button, { type: "button", tabIndex: -1, onclick: () => this.#give(row, choice) });
+      return Object.assign(button, { type: "button", value: choice, tabIndex: -1, onclick: () => this.#give(row, choice) });
     });
     const input = this.keys.length ? null : Object.assign(h("input", ""), { ariaLabel: `Label of row ${row + 1}` });
     const offered = input && this.sheet.choices.length > 0 && h("div", "ok-dim", this.sheet.choices.join(", "));
     const mark = h("span", "ok-mark");
-    const side = h("div", "ok-side", h("div", "ok-choices", ...buttons, input), offered, said.length > 0 && h("div", "ok-dim", `Model: ${said.join(", ")}`));
+    const side = h("div", "ok-side", h("div", "ok-choices", input, ...buttons), offered, said.length > 0 && h("div", "ok-dim", `Model: ${said.join(", ")}`));
     const element = h("div", "ok-unit", h("span", "ok-dim", String(row + 1)), h("div", "ok-input", ...cells), side, mark);
     element.role = "listitem";
     element.addEventListener("pointerdown", () => {
@@ -147,13 +162,16 @@ class Review {
       part.style.cssText = count ? `flex: ${count}` : "display: none";
       return part;
     }));
+    const reached = this.sheet.isRandom ? saved.slice(0, saved.findLastIndex(Boolean) + 1) : [];
+    this.gaps.textContent = this.#aboutGaps(reached);
     this.problem.textContent = this.#isSilent ? SILENT : this.#refusal;
     this.shown.forEach((one, place) => {
       const row = this.first + place;
       const label = unsaved.get(row) ?? saved[row];
       one.element.ariaCurrent = String(row === this.at);
       one.mark.textContent = unsaved.has(row) ? "…" : label ? "✓" : "";
-      one.buttons.forEach((button, index) => (button.ariaPressed = String(this.sheet.choices[index] === label)));
+      one.element.classList.toggle("ok-passed-over", !label && row < reached.length);
+      one.buttons.forEach((button) => (button.ariaPressed = String(button.value === label)));
       if (one.input && one.drawn !== label) one.input.value = one.drawn = label;
     });
   }

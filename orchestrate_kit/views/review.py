@@ -14,6 +14,7 @@ from msgspec import convert
 from traitlets import Dict, List
 
 from orchestrate_kit.client import SessionClient
+from orchestrate_kit.core.columns import CANNOT_TELL
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
@@ -63,15 +64,16 @@ class Review:
 
     def _save(self, given: _Given) -> str:
         """Returns the reason if it is refused."""
-        sheet = self._sheet
+        sheet, labels = self._sheet, list(self._widget.labels)
         try:
-            value, row = sheet.question.checked(given.text), sheet.rows[given.row].row
-            drawn_from = sheet.units * sheet.is_random
-            self._session.send(SetLabel(sheet.stable_id, row, sheet.question.part, value, sheet.by, drawn_from))
+            value, cannot_tell = sheet.question.checked(given.text), sheet.question.is_cannot_tell(given.text)
+            labels[given.row] = CANNOT_TELL if cannot_tell else _text(value)
+            skipped = [sheet.rows[place].row for place in passed_over(labels, given.row)] if sheet.is_random else []
+            about = (sheet.stable_id, sheet.rows[given.row].row, sheet.question.part, value, sheet.by)
+            self._session.send(SetLabel(*about, sheet.units * sheet.is_random, cannot_tell, skipped))
         except PlanError as error:
             return printable(str(error))
-        labels = self._widget.labels
-        self._widget.labels = [*labels[: given.row], _text(value), *labels[given.row + 1 :]]
+        self._widget.labels = labels
         return ""
 
     def close(self) -> None:
@@ -80,6 +82,17 @@ class Review:
         self._inbox.put(None)
         self._output.update(self._words, raw=True)
         self._widget.close()
+
+
+def passed_over(labels: list[str], place: int) -> list[int]:
+    """The places of the blank rows between the answer before this row and this row, which is among them if it is blank.
+
+    Blank rows after the last answer are not passed over: a sample that stops early is only a smaller one.
+    """
+    if not any(labels[place:]):
+        return []
+    start = next((before + 1 for before in reversed(range(place)) if labels[before]), 0)
+    return [one for one in range(start, place + 1) if not labels[one]]
 
 
 def _text(value: Value | None) -> str:
@@ -96,5 +109,6 @@ def _as_shown(sheet: Sheet) -> dict[str, Any]:
         "units": sheet.units,
         "isRandom": sheet.is_random,
         "choices": list(map(_text, sheet.question.choices)),
+        "cannotTell": CANNOT_TELL if sheet.question.is_cannot_tell(CANNOT_TELL) else None,
         "rows": [{"fields": pairs(one.fields), "answers": pairs(one.answers)} for one in sheet.rows],
     }

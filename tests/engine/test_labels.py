@@ -189,14 +189,64 @@ def test_labels_from_elsewhere_are_checked_and_stored_once(make):
     plan = ran(make, ROWS)
     for _ in range(2):
         plan.add_labels("rate", pd.Series({10: "TRUE ", 11: 0.0, 12: None}), by="sheet", is_random=True)
-    assert (gold(plan), len(plan.sql("FROM journal WHERE kind = 'label'"))) == ([("a", True), ("b", False)], 2)
+    assert (gold(plan), len(plan.sql("FROM journal WHERE kind = 'label'"))) == ([("a", True), ("b", False)], 3)
     for labels, message in (
         ({13: True, 14: "maybe"}, "`maybe` is not one of `true`, `false`"),
         ({0: True}, "no row `0`"),
     ):
         with pytest.raises(PlanError, match=message):
             plan.add_labels("rate", pd.Series(labels), by="sheet")
-    assert len(plan.labels("rate")) == 2
+    assert list(plan.labels("rate").gold_status) == ["labelled", "labelled", "skipped"]
+
+
+def test_the_blanks_in_a_column_of_the_whole_table_are_not_skipped_rows(make):
+    plan = ran(make, ROWS)
+    plan.add_labels("rate", pd.Series([True, False, *[None] * 4], range(10, 16)), by="sheet", is_random=True)
+    assert list(plan.labels("rate").gold_status) == ["labelled"] * 2
+
+
+def test_rows_that_were_skipped_or_could_not_be_told_widen_the_intervals(make, names, api):
+    names["texts"] = pd.DataFrame({"id": range(80), "text": range(80)})
+    api.script = lambda request: int(request.prompt.split("Rate ")[1].split()[0]) % 2 == 0
+    plan = ran(make, ROWS)
+    answers = [True, False] * 15 + ["Cannot tell"] * 6 + [None] * 4
+    plan.add_labels("rate", pd.Series(answers), by="first", is_random=True)
+    plan.add_labels("rate", pd.Series({30: True, 39: False}), by="second", is_random=True)
+    plan.add_labels("rate", pd.Series({38: True}), by="first")  # not blind, so it does not fill the gap
+    frame = plan["rate"].join(restarted(plan, names, api.client).labels("rate"))
+    exported = pd.read_csv(plan.export("out") / "tables/1_rate_labels_1.csv")
+    for table, column in ((frame, "result"), (exported, "result"), (study.vote(frame, "result", "id"), "majority")):
+        [share] = study.estimate(table, column, "gold", "id").itertuples()
+        [score] = study.score(table, column, "gold").itertuples()
+        assert (
+            (share.n_gold, share.cannot_tell, share.skipped)
+            == (score.n, score.cannot_tell, score.skipped)
+            == (32, 5, 3)
+        )
+        assert share.low + 0.05 < share.low_known < 0.5 < share.high_known < share.high - 0.05
+        assert score.accuracy_low < 32 / 40 < score.accuracy_low_known < score.accuracy == 1
+    with pytest.raises(PlanError, match="8 rows that people skipped or could not tell"):
+        study.score(frame[frame.gold_is_random.fillna(False)].dropna(subset="gold"), "result", "gold")
+    with pytest.raises(PlanError, match="8 rows that people skipped or could not tell"):
+        study.score(frame.dropna(subset="gold"), "result", "gold")
+
+
+def test_a_class_named_none_is_not_lost_from_an_export(make, api):
+    api.script = {"*": '"None"'}
+    plan = ran(make, ROWS | {"output": 'Literal["None", "Some", "Cannot tell"]'})
+    plan.add_labels("rate", pd.Series({10: "None", 11: "Some", 12: "cannot tell"}), by="sheet", is_random=True)
+    path = plan.export("out") / "tables/1_rate_labels_1.csv"
+    with pytest.raises(PlanError, match="keep_default_na=False"):
+        study.score(pd.read_csv(path), "result", "gold")
+    found = study.score(pd.read_csv(path, keep_default_na=False, na_values=[""]), "result", "gold")
+    assert (found.n.item(), found.accuracy.item()) == (3, 1 / 3)
+
+
+def test_rows_outside_a_pilot_are_not_scored_as_wrong(make):
+    (plan := make({"rate": ROWS})).run(sample=2)
+    plan.add_labels("rate", pd.Series(True, range(10, 16)), by="sheet", is_random=True)
+    found = study.score(plan["rate"].join(plan.labels("rate")), "result", "gold")
+    assert found[["n", "failed", "not_run", "accuracy"]].to_numpy().tolist() == [[2, 0, 4, 1]]
 
 
 def test_what_cannot_be_reviewed_says_why(make, names):

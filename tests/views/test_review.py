@@ -8,6 +8,7 @@ from lab import CHROMIUM, served
 from playwright.sync_api import expect
 
 from orchestrate_kit import Plan
+from orchestrate_kit.views.review import passed_over
 
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
 SETUP = """%load_ext orchestrate_kit
@@ -87,3 +88,38 @@ def test_a_typed_label_is_checked_and_is_saved_while_a_cell_is_busy(opened):
         expect(cell.get_by_role("listitem").first).to_contain_text("Model: 3")
         (lab.folder / "go").touch()
         assert stored(lab, "lengths")[0] == {0: 12, 1: 7}
+
+
+def test_rows_that_are_skipped_or_cannot_be_told_are_stored_and_their_cost_is_shown(opened):
+    with opened([SETUP, PLAN, "%plan review tones --sample 20", "%plan review lengths --sample 5"]) as lab:
+        lab.run_to(2)
+        cell = lab.cell(2)
+        cell.locator("[aria-current=true] .ok-input").click()
+        for key in ("1", "?", "ArrowDown", "2", "3"):
+            lab.page.keyboard.press(key)
+        expect(cell.locator(".ok-gaps")).to_contain_text("1 cannot tell, 1 skipped")
+        expect(cell.locator(".ok-gaps")).to_contain_text("40 percentage points")
+        assert stored(lab, "tones")[1].gold_status.value_counts().to_dict() == {
+            "labelled": 3,
+            "cannot tell": 1,
+            "skipped": 1,
+        }
+        lab.run(2)
+        expect(cell.locator("[aria-pressed=true]").nth(1)).to_have_text("?cannot tell")
+        cell.locator(".ok-passed-over").get_by_role("button", name="rude").click()
+        expect(cell.locator(".ok-gaps")).to_contain_text("1 cannot tell. ")
+        assert set(stored(lab, "tones")[1].gold_gaps) == {1}
+
+        lab.run(3)
+        lab.cell(3).get_by_label("Label of row 1", exact=True).click()
+        lab.page.keyboard.type("?\n4\n")
+        expect(lab.cell(3).get_by_role("status")).to_have_text("2 of 5 labelled")
+        assert sorted(stored(lab, "lengths")[1].gold_status) == ["cannot tell", "labelled"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "place", "expected"),
+    [("a..b.", 3, [1, 2]), ("..a..", 2, [0, 1]), ("a...b", 2, [1, 2]), ("a....", 2, []), ("a.bc.", 3, [])],
+)
+def test_blank_rows_are_passed_over_only_before_an_answer(labels, place, expected):
+    assert passed_over([label.strip(".") for label in labels], place) == expected

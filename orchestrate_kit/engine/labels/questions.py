@@ -1,8 +1,10 @@
 """What a person can be asked about a fan-out's rows, which follows from its `output` type."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrate_kit.core.columns import CANNOT_TELL
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.labels import normal_label
 from orchestrate_kit.core.record import Record
@@ -22,9 +24,14 @@ class Question(Record, frozen=True):
     choices: list[Value] = []
     kind: str = "string"  # JSON Schema's name for the type of an answer, if there are no choices
 
+    def is_cannot_tell(self, answer: object) -> bool:
+        """Whether a person says with this answer that they cannot tell. The output may have a class of that name."""
+        is_a_class = CANNOT_TELL in map(normal_label, self.choices)
+        return isinstance(answer, str) and normal_label(answer) == CANNOT_TELL and not is_a_class
+
     def checked(self, answer: object) -> Value | None:
-        """The answer as the output would have it, or None for a blank. Raises PlanError."""
-        if is_missing(answer) or (label := normal_label(answer)) is None:
+        """The answer as the output would have it, or None for a blank or "cannot tell". Raises PlanError."""
+        if is_missing(answer) or self.is_cannot_tell(answer) or (label := normal_label(answer)) is None:
             return None
         if self.choices:
             alike = [choice for choice in self.choices if normal_label(choice) == label]
@@ -36,7 +43,7 @@ class Question(Record, frozen=True):
         if self.kind == "string":
             plain = as_any_data(answer)
             return printable(plain).strip() if isinstance(plain, str) else plain
-        if isinstance(label, str) or (self.kind == "integer" and label % 1):
+        if isinstance(label, str) or not math.isfinite(label) or (self.kind == "integer" and label % 1):
             raise PlanError(f"`{shorten(str(answer), 60)}` is not a {'whole ' * (self.kind == 'integer')}number.")
         return int(label) if self.kind == "integer" else float(label)
 

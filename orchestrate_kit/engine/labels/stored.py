@@ -1,14 +1,13 @@
 """The labels in the store, matched to a fan-out's present rows."""
 
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from orchestrate_kit.core import columns
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.core.wording import counted, printable
+from orchestrate_kit.core.wording import counted
 from orchestrate_kit.engine.kinds.frames import index_of, typed_column
-from orchestrate_kit.engine.labels.questions import Value
 from orchestrate_kit.engine.labels.units import Units
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import InputRow, LabelRecord, dump, parse
@@ -17,21 +16,29 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def all_labels(state: PlanState) -> Iterator[tuple[str, LabelRecord]]:
+class Answer(LabelRecord, frozen=True):
+    """What a person said of a row, as it is stored. With no value and no `cannot_tell`, it takes an answer back."""
+
+    cannot_tell: bool = False
+    skipped: list[InputRow] = []  # the rows of a random sample that the person passed over to come to this one
+
+    @property
+    def is_given(self) -> bool:
+        return self.value is not None or self.cannot_tell
+
+
+def all_labels(state: PlanState) -> Iterator[tuple[str, Answer]]:
     """With the id that their fan-out had, oldest first."""
-    return ((task, parse(LabelRecord, data)) for _, _, task, data in state.journal.records("label"))
+    return ((task, parse(Answer, data)) for _, _, task, data in state.journal.records("label"))
 
 
 def labelled_parts(state: PlanState, task: Task) -> list[str]:
     ours = (one for _, one in all_labels(state) if one.stable_id == task.definition.stable_id)
-    return list(dict.fromkeys(one.part for one in ours if one.value is not None))
+    return list(dict.fromkeys(one.part for one in ours if one.is_given))
 
 
-def add_label(
-    state: PlanState, task: Task, row: InputRow, part: str, value: Value | None, by: str, drawn_from: int
-) -> None:
-    record = LabelRecord(task.definition.stable_id, row, part, value, printable(by), time.time(), drawn_from)
-    state.journal.stage("label", task.id, dump(record))
+def add_label(state: PlanState, task: Task, answer: Answer) -> None:
+    state.journal.stage("label", task.id, dump(answer))
 
 
 class Labels:
@@ -42,16 +49,25 @@ class Labels:
         records = [
             one for _, one in all_labels(state) if (one.stable_id, one.part) == (task.definition.stable_id, part)
         ]
-        latest, lost = dict[tuple[int, str, bool], LabelRecord](), dict[tuple[str, str], LabelRecord]()
+        latest, lost = dict[tuple[int, str, bool], Answer](), dict[tuple[str, str], Answer]()
         for record, unit in zip(records, units.matching(one.row for one in records), strict=True):
             if unit is None:
                 lost[dump(record.row), record.by] = record
             else:
                 latest[unit, record.by, bool(record.drawn_from)] = record
-        self.current = {key: one for key, one in latest.items() if one.value is not None}
+        self.current = {key: one for key, one in latest.items() if one.is_given}
         """By unit, person, and whether the unit was drawn at random."""
         redone = {(one.row.key, one.by) for one in self.current.values() if one.row.key}
-        self._lost = [one for one in lost.values() if one.value is not None and (one.row.key, one.by) not in redone]
+        self._lost = [one for one in lost.values() if one.is_given and (one.row.key, one.by) not in redone]
+
+        answered = {unit for unit, _, is_random in self.current if is_random}
+        passed = [(row, one) for one in latest.values() for row in one.skipped]
+        self.skipped = {
+            unit: one
+            for unit, (_, one) in zip(units.matching(row for row, _ in passed), passed, strict=True)
+            if unit is not None and unit not in answered
+        }
+        """The units of a random sample that someone passed over and nobody has answered, with who did so."""
 
     @property
     def warnings(self) -> list[str]:
@@ -75,10 +91,7 @@ class Labels:
         """
         import pandas as pd
 
-        by_unit: dict[int, list[LabelRecord]] = {}
-        for (unit, person, is_random), record in self.current.items():
-            if is_random or (unit, person, True) not in self.current:
-                by_unit.setdefault(unit, []).append(record)
+        by_unit = self._by_unit()
         index, of_row = index_of(self._task, self._units.table), self._units.of_row
         places = [place for place in (~index.duplicated()).nonzero()[0].tolist() if of_row(place) in by_unit]
         rows = [(place, record) for place in places for record in by_unit[of_row(place)]]
@@ -89,6 +102,27 @@ class Labels:
                 columns.GOLD_BY: [one.by for _, one in rows],
                 columns.GOLD_TIME: pd.to_datetime([one.time for _, one in rows], unit="s", utc=True).floor("s"),
                 columns.GOLD_IS_RANDOM: pd.array([bool(one.drawn_from) for _, one in rows], dtype="boolean"),
+                columns.GOLD_STATUS: [self._status(of_row(place), one) for place, one in rows],
+                columns.GOLD_GAPS: pd.array([self._count_gaps()] * len(rows), dtype="Int64"),
             },
             index[[place for place, _ in rows]],
+        )
+
+    def _by_unit(self) -> dict[int, list[Answer]]:
+        by_unit: dict[int, list[Answer]] = {}
+        for (unit, person, is_random), record in self.current.items():
+            if is_random or (unit, person, True) not in self.current:
+                by_unit.setdefault(unit, []).append(record)
+        return {unit: [replace(one, value=None, cannot_tell=False)] for unit, one in self.skipped.items()} | by_unit
+
+    def _status(self, unit: int, answer: Answer) -> str:
+        """A unit that was skipped in the sample stays so, even if it has been labelled in another review."""
+        return (
+            columns.SKIPPED if unit in self.skipped else columns.CANNOT_TELL if answer.cannot_tell else columns.LABELLED
+        )
+
+    def _count_gaps(self) -> int:
+        drawn = [(unit, one) for (unit, _, is_random), one in self.current.items() if is_random]
+        return len(self.skipped) + len(
+            {unit for unit, _ in drawn} - {unit for unit, one in drawn if not one.cannot_tell}
         )
