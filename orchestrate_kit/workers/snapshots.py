@@ -3,6 +3,10 @@
 Git is only the object store. Its trees would lose modes, empty folders and nested repositories, so a
 snapshot is our own listing, stored as one more object. The user's git settings, history and index play
 no part.
+
+A checkpoint leaves out the environments and caches that it finds, which are large and can be made again. It records
+their names, and a later snapshot that is to be compared with it leaves out exactly those. So what an attempt adds to a
+folder or takes from it can never make that folder's files look new or deleted.
 """
 
 import hashlib
@@ -14,16 +18,18 @@ import stat
 import subprocess
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 
 UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
+_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")  # the last is the standard by which tools mark a cache
+_LEFT_OUT = ""  # the key of the folders that a stored listing leaves out, which no file can have
 COARSEST_CLOCK = 2_000_000_000  # nanoseconds, as on FAT
 
 
@@ -34,6 +40,10 @@ class Entry(NamedTuple):
 
 Listing = dict[str, Entry]
 Changes = dict[str, tuple[Entry | None, Entry | None]]
+
+
+def is_environment_or_cache(folder: Path) -> bool:
+    return folder.name == "node_modules" or any(os.path.exists(f"{folder}/{marker}") for marker in _MARKERS)
 
 
 def is_untouched(name: str) -> bool:
@@ -75,12 +85,22 @@ class Snapshots:
         self.root = root
         self._repository = root / "git"
 
-    def take(self, folder: Path) -> str:
-        """Snapshots a folder and returns the snapshot's id. It reads only the files changed since the last snapshot."""
+    def take(self, folder: Path, like: str = "") -> str:
+        """Snapshots a folder and returns the snapshot's id. It reads only the files changed since the last snapshot.
+
+        `like` is the snapshot that it will be compared with, if there is one.
+        """
         self._create()
         memory = self.root / f"{hashlib.sha1(os.fsencode(folder)).hexdigest()}.json"
         known = json.loads(memory.read_bytes()) if memory.exists() else {}
-        found = dict(self._walk(folder))
+        left_out = set(self._stored(like).get(_LEFT_OUT, ())) if like else set()
+
+        def leaves_out(name: str, info: os.stat_result) -> bool:
+            if not like and stat.S_ISDIR(info.st_mode) and is_environment_or_cache(folder / name):
+                left_out.add(name)
+            return name in left_out
+
+        found = dict(self._walk(folder, leaves_out))
         signatures = {name: _signature(info) for name, info in found.items() if stat.S_ISREG(info.st_mode)}
         blobs = {name: known[name][1] for name, now in signatures.items() if now and known.get(name, [""])[0] == now}
         if fresh := [name for name in signatures if name not in blobs]:
@@ -90,11 +110,12 @@ class Snapshots:
             _replace(memory, json.dumps({name: (now, blobs[name]) for name, now in signatures.items()}).encode())
         links = (name for name, info in found.items() if stat.S_ISLNK(info.st_mode))
         blobs |= {name: self._store(os.fsencode(os.readlink(folder / name))) for name in links}
-        return self._store(
-            json.dumps({name: (found[name].st_mode, blobs.get(name, "")) for name in sorted(found)}).encode()
-        )
+        entries = {name: (found[name].st_mode, blobs.get(name, "")) for name in sorted(found)}
+        return self._store(json.dumps({**entries, _LEFT_OUT: sorted(left_out)} if left_out else entries).encode())
 
-    def _walk(self, folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    def _walk(
+        self, folder: Path, leaves_out: Callable[[str, os.stat_result], bool]
+    ) -> Iterator[tuple[str, os.stat_result]]:
         home, prefixes = str(self.root.parent), [""]
         for prefix in prefixes:
             with os.scandir(folder / prefix) as entries:
@@ -102,6 +123,8 @@ class Snapshots:
                     if is_untouched(entry.name) or entry.path == home:
                         continue
                     info = entry.stat(follow_symlinks=False)
+                    if leaves_out(prefix + entry.name, info):
+                        continue
                     if stat.S_IFMT(info.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                         yield prefix + entry.name, info
                     if stat.S_ISDIR(info.st_mode):
@@ -114,7 +137,10 @@ class Snapshots:
         return [*self.root.glob("*.json"), *(one for one in objects if one.parent.name + one.name not in needed)]
 
     def listing(self, snapshot: str) -> Listing:
-        return {name: Entry(*entry) for name, entry in json.loads(self._git("cat-file", "blob", snapshot)).items()}
+        return {name: Entry(*entry) for name, entry in self._stored(snapshot).items() if name != _LEFT_OUT}
+
+    def _stored(self, snapshot: str) -> dict[str, list[Any]]:
+        return dict(json.loads(self._git("cat-file", "blob", snapshot)))
 
     def changes(self, before: str, after: str) -> Changes:
         if before == after:

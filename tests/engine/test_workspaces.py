@@ -193,3 +193,33 @@ def test_input_globs_never_take_in_the_store(make, api):
         {"a": {"prompt": "Read.", "files": ["**/*", "note.txt"]}, "b": {"prompt": "Read.", "files": ".orchestrate/*"}}
     ).run().blocked == {"b": "error"}
     assert api.requests[0].prompt.count("THE NOTE") == 1
+
+
+class TestEnvironmentsAndCaches:
+    HEAVY = (".venv/lib/big", "envs/conda/lib/big", "web/node_modules/big", "target/big")
+
+    @pytest.fixture(autouse=True)
+    def project(self):
+        markers = (".venv/pyvenv.cfg", "envs/conda/conda-meta/history", "target/CACHEDIR.TAG")
+        for name in (*self.HEAVY, *markers, "src/a.py"):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(os.urandom(200_000) if name in self.HEAVY else b"old")
+
+    def test_they_are_not_copied_and_are_no_part_of_a_result(self, make):
+        plan = make({"a": {"shell": "echo new > target/big; echo made > out", "workspace": "."}})
+        plan.run()
+        assert sum(path.stat().st_size for path in Path(".orchestrate/p.files").rglob("*") if path.is_file()) < 100_000
+        Path("target/big").unlink()
+        assert (plan.run().outcome, worked(plan)) == ("finished", [])
+
+    def test_a_rollback_leaves_them_alone_even_if_the_attempt_unmarked_one(self, make):
+        make({"a": {"shell": "rm .venv/pyvenv.cfg src/a.py; false", "workspace": ".", "retries": 0}}).run()
+        assert all(Path(name).exists() for name in (*self.HEAVY, "src/a.py"))
+
+    def test_one_that_the_attempt_made_is_rolled_back_and_can_be_restored(self, make):
+        command = "mkdir new; touch new/pyvenv.cfg src/CACHEDIR.TAG; echo new > src/a.py; false"
+        plan = make({"a": {"shell": command, "workspace": ".", "retries": 0}})
+        plan.run()
+        assert (Path("new").exists(), os.listdir("src"), Path("src/a.py").read_text()) == (False, ["a.py"], "old")
+        plan.restore("a")
+        assert Path("new/pyvenv.cfg").exists()

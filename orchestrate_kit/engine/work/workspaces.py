@@ -65,11 +65,12 @@ class Workspace:
 
     def _put(self, folder: Path, snapshot: str) -> None:
         snapshots = snapshots_of(self._state)
-        changes = snapshots.changes(snapshots.take(folder), snapshot)
+        changes = snapshots.changes(snapshots.take(folder, like=snapshot), snapshot)
         snapshots.put(folder, {name: new for name, (_, new) in changes.items()})
 
     async def snapshot(self) -> str:
-        return await in_thread(partial(snapshots_of(self._state).take, self.folder)) if self.folder else ""
+        take = snapshots_of(self._state).take
+        return await in_thread(partial(take, self.folder, like=self.before)) if self.folder else ""
 
     def is_in_the_way(self, of: WorkspaceSpec) -> bool:
         """Whether a task whose workspace is `of` must wait for this attempt.
@@ -160,7 +161,7 @@ class Workspace:
 
     def _collect(self, must_produce: bool) -> Files:
         folder, snapshots = self.folder or Path.cwd(), snapshots_of(self._state)
-        changes = snapshots.changes(self.before, snapshots.take(folder)) if self.before else {}
+        changes = snapshots.changes(self.before, snapshots.take(folder, like=self.before)) if self.before else {}
         changes = {
             name: change
             for name, change in changes.items()
@@ -188,7 +189,7 @@ def undone_by(checkpoint: Checkpoint, state: PlanState) -> tuple[str, Changes]:
     """A snapshot of the folder as it is, and what rolling it back would undo."""
     snapshots, folder = snapshots_of(state), state.path(checkpoint.folder)
     folder.mkdir(parents=True, exist_ok=True)
-    now = snapshots.take(folder)
+    now = snapshots.take(folder, like=checkpoint.before)
     return now, snapshots.changes(checkpoint.before, now)
 
 
@@ -245,7 +246,7 @@ def restore(task: Task, state: PlanState) -> str:
         for snapshot in checkpoint.discarded
         for name, change in snapshots.changes(checkpoint.before, snapshot).items()
     }
-    now = snapshots.listing(snapshots.take(folder))
+    now = snapshots.listing(snapshots.take(folder, like=checkpoint.before))
     clashes = {name: new for name, (old, new) in changes.items() if now.get(name) not in (old, new)}
     beside = {f"{name}.restored-{new.blob[:6]}": new for name, new in clashes.items() if new and new.blob}
     snapshots.put(folder, {name: new for name, (_, new) in changes.items() if name not in clashes} | beside)
