@@ -57,7 +57,7 @@ def _take_field(item: Item, key: str, value: str, imported: Imported) -> None:
         has_ids = re.search(r"\b(Tasks?\s*#?[A-Z]?|T-?)\d|^[\d\s,.&-]+$", stated, re.IGNORECASE)
         if has_ids or not stated:
             item.need(*markdown.references(stated, _REFERENCE))
-        else:
+        elif not (key == "dependencies" and markdown.names_packages(stated)):
             imported.warnings.append(f"`{item.name}` has a dependency that is stated only in words: {value[:100]}")
     elif key in ("success", "success criteria") and value:
         item.keys["success"] = value

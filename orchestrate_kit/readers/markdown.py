@@ -10,6 +10,12 @@ from typing import NamedTuple
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)$")
 _HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
 _BOX = re.compile(r"(?:[-*+]|\d+[.)])\s*\[([ xX~/-]?)\](?!\()\\?\*?\s*(.*)")
+_PACKAGE = re.compile(r"`[^`]*`|[\w@/.:\[\]+#-]+")
+_VERSIONED = re.compile(r"`?[\w@/.\[\]-]+(?: ?[<>=~^@]{1,2} ?| v?(?=\d+\.))\d[\w.*+]*`?")
+_WORK = re.compile(
+    r"(?<![\w-])(phases?|tasks?|steps?|stor(y|ies)|US\d+|setup|foundation(al)?|all|both|above|previous|TBD)(?![\w-])",
+    re.IGNORECASE,
+)
 
 
 class Line(NamedTuple):
@@ -119,6 +125,14 @@ def references(text: str, pattern: str) -> list[tuple[str, str]]:
 
 def says_none(text: str) -> bool:
     return not re.search(r"\w", text) or bool(re.match(r"\W*(none|nothing|no |n/?a\b)", text, re.IGNORECASE))
+
+
+def names_packages(text: str) -> bool:
+    """Whether a list of "dependencies" is of software, such as `numpy, pandas>=2`, and not of work to be done first."""
+    if _WORK.search(re.sub(r"`[^`]*`", "", text)):
+        return False
+    items = [item for part in re.split(r",|\band\b|\s[+&]\s", text) if (item := part.strip(" *_:."))]
+    return any(map(_VERSIONED.fullmatch, items)) or all(map(_PACKAGE.fullmatch, items))
 
 
 def number_of(task: str) -> str:

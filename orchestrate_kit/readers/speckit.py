@@ -96,13 +96,12 @@ def _read_dependencies(
 def _lists_packages(before: str, verb: str, after: str) -> bool:
     """Whether a clause is about software packages and not tasks, as in "Install dependencies: numpy, pandas".
 
-    A field of its own, `Dependencies: ...`, is about tasks unless it holds nothing but code or names with versions.
+    A field of its own, `Dependencies: ...`, is about tasks unless it holds a list of packages' names.
     """
     if not verb.startswith("dependenc"):
         return False
     is_a_field = not re.search(r"[^\W_]\W*$", re.split(r"[(|\u2013\u2014]| - ", before)[-1])
-    packages = re.sub(r"`[^`]*`|[\w@/.\[\]-]+ ?[<>=~^@]+ ?\d[\w.*]*|\band\b", "", after)
-    return not is_a_field or not re.search(r"\w", packages)
+    return not is_a_field or markdown.names_packages(after)
 
 
 def _clauses(text: str) -> Iterator[tuple[str, str, str]]:

@@ -169,10 +169,22 @@ def test_beads_issues_may_be_one_json_array(make):
 
 
 @pytest.mark.parametrize(
-    "text", ["Install dependencies: numpy, pandas", "Set up\n  - **Dependencies**: `numpy`, pandas>=2.2"]
+    "text",
+    [
+        "Install dependencies: numpy, pandas",
+        "Set up\n  - **Dependencies**: `numpy`, pandas>=2.2",
+        "Set up\n  - Dependencies: numpy, pandas and scikit-learn",
+        "Set up\n  - **Dependencies:** Spring Boot, Lombok 1.18",
+        "Set up (dependencies: express, @types/node)",
+        "Set up - dependencies: requests",
+    ],
 )
 def test_a_list_of_packages_is_no_dependency_between_tasks(make, text):
     assert list(make(f"- [ ] T001 {text}\n- [ ] T002 Fit").graph.edges) == [("T001", "T002")]
+
+
+def test_nor_is_it_in_an_implementation_plan(make):
+    assert list(make("## Task 1: A\n\n## Task 2: B\n**Dependencies:** numpy, pandas").graph.edges) == [("1", "2")]
 
 
 def test_a_no_break_space_inside_a_prompt_is_text(make, api):
@@ -200,6 +212,8 @@ def test_text_is_literal_and_fields_become_keys(make, api, names):
         ("- [ ] T001 A (depends on T009)", "`T001` depends on `T009`, which is not in the file"),
         ("## Task 1: A\n**Depends on:** the schema being agreed", "only in words"),
         ("- [ ] T001 A\n  - Dependencies: the schema being agreed", "only in words"),
+        ("- [ ] T001 A\n  - Dependencies: Setup, US1", "only in words"),
+        ("- [ ] T001 A\n  - Dependencies: Phase 2.1", "only in words"),
         ("- [x] 1. Parser\n- [x] 1.1 Write\n- [ ] 1.2 Test\n- [ ] 2. Ship", "`1` is marked done.*not run: `1.2`"),
         ('[{"id": "a", "title": "A", "dependency_count": 2}]', "does not list"),
     ],
