@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from orchestrate_kit.client import SessionClient, pausing_on_signals
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.commands import Start, Wait
+from orchestrate_kit.engine.commands import Start, TakeSnapshot, Wait
 from orchestrate_kit.engine.values import moving
 from orchestrate_kit.launching import STARTED, log_of
 from orchestrate_kit.workers.functions import describe
@@ -43,6 +43,7 @@ def _run(store: Path, answer: BinaryIO) -> None:
         with answer:
             try:
                 session.send(Start(options))
+                session.send(TakeSnapshot(0, 0))  # waits out the first tick, whose imports can take long
             except PlanError as error:
                 answer.write(str(error).encode(errors="replace"))
                 return

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import anthropic
@@ -14,7 +14,8 @@ import pytest
 from helpers import Latch, called, states, until, worked
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.sharing import channel
+from orchestrate_kit.engine.sharing import answering, channel
+from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views.board import Board, Click
@@ -228,3 +229,36 @@ def test_commands_during_kills_are_carried_out_once_or_reported_as_failed():
     benchmark = Path(__file__).parents[1] / "benchmarks/watchers.py"
     ended = subprocess.run([sys.executable, benchmark, "--kills", "3"], capture_output=True, text=True)
     assert (ended.returncode, "no violations" in ended.stdout) == (0, True), ended.stderr
+
+
+@pytest.mark.parametrize("delay", ["time.sleep(4)", "while time.time() < start + 4: pass"])
+def test_a_run_that_is_slow_to_start_is_waited_for(monkeypatch, delay):
+    """The detached process imports the function's module on the engine's thread."""
+    Path("slow_to_import.py").write_text(
+        f"import os, time\nstart = time.time()\nif os.getpid() != {os.getpid()}:\n    {delay}\ndef f(): return 1"
+    )
+    monkeypatch.syspath_prepend(os.getcwd())
+    monkeypatch.setattr(channel, "PATIENCE", 2.5)
+    assert Plan({"tasks": {"a": {"python": "slow_to_import:f"}}}, "p", {}).run(detach=True).results == {"a": 1}
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_a_holder_is_given_up_only_if_its_engine_stands_still(make, monkeypatch, is_stuck):
+    plan, began, released = make({"a": WAITS}), threading.Event(), threading.Event()
+    session_of(plan).start()
+    monkeypatch.setattr(answering, "SIGN_OF_LIFE_EVERY", 0.01)
+    monkeypatch.setattr(channel, "PATIENCE", 1)
+
+    def occupy():
+        began.set()
+        for _ in range(1 if is_stuck else 40):
+            released.wait(None if is_stuck else 0.05)
+
+    threading.Thread(target=on_engine, args=[occupy]).start()
+    began.wait()
+    outcome = pytest.raises(channel.Unanswered) if is_stuck else nullcontext()
+    try:
+        with channel.connect(session_of(plan).path) as connection, outcome:
+            assert str(os.getpid()).encode() in channel.receive(connection)
+    finally:
+        released.set()

@@ -1,8 +1,8 @@
 """The socket between the process that runs a plan, its *holder*, and another process of the same user.
 
 Each connection carries one command. The holder first sends a greeting in JSON, so that a process of another version can
-tell before anything is unpickled. It then takes the command, and sends empty messages as signs of life until the reply
-is ready.
+tell before anything is unpickled. It then takes the command, and replies. While either of its messages is not yet
+ready, it sends empty ones as signs of life.
 """
 
 import hashlib
