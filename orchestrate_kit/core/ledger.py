@@ -1,4 +1,8 @@
-"""The one account of what a plan has spent and what its calls under way may still cost."""
+"""The one account of what a plan has spent and what its calls under way may still cost.
+
+Calls to the scripted API have a simulated cost, so that a budget can be rehearsed. That cost counts only while the plan
+is a rehearsal. It is set aside as soon as a real model is used.
+"""
 
 from dataclasses import dataclass, field
 
@@ -42,6 +46,7 @@ class Quote(Record, frozen=True):
     max_tokens: int
     batched: bool = False
     cut_at: int = 0  # if the budget cut this call's reply short on an earlier try, the tokens that it was allowed
+    scripted: bool = False
 
     def worst(self, max_tokens: int) -> Cost:
         return Cost(self.input_usd + max_tokens * self.usd_per_output_token, self.input_tokens, max_tokens)
@@ -59,15 +64,38 @@ class Call(Record, frozen=True):
     open: bool = True
     uncertain: bool = False
     batched: bool = False
+    scripted: bool = False
+
+
+class Charges(Record, frozen=True):
+    total: Cost = Cost()
+    uncertain: Cost = Cost()  # the part of `total` that is the worst case of calls that were lost
 
 
 @dataclass
 class Ledger:
-    spent: Cost = field(default_factory=Cost)
-    uncertain: Cost = field(default_factory=Cost)  # the part of `spent` that is the worst case of calls that were lost
+    real: Charges = field(default_factory=Charges)
+    scripted: Charges = field(default_factory=Charges)
+    is_rehearsal: bool = True  # change it with `set_rehearsal`
     seconds: float = 0.0  # of runs that have ended
     open: dict[int, Call] = field(default_factory=dict)
     _held: dict[int, Cost] = field(default_factory=dict, compare=False)  # see `_sum`
+
+    @property
+    def spent(self) -> Cost:
+        return self.real.total + self.scripted.total if self.is_rehearsal else self.real.total
+
+    @property
+    def uncertain(self) -> Cost:
+        return self.real.uncertain + self.scripted.uncertain if self.is_rehearsal else self.real.uncertain
+
+    def set_rehearsal(self, is_rehearsal: bool) -> None:
+        if is_rehearsal != self.is_rehearsal:
+            self.is_rehearsal = is_rehearsal
+            self._held.clear()
+
+    def _counts(self, call: Call) -> bool:
+        return self.is_rehearsal or not call.scripted
 
     @property
     def reserved(self) -> Cost:
@@ -80,21 +108,29 @@ class Ledger:
         errors.
         """
         if batched not in self._held:
-            self._held[batched] = sum((call.cost for call in self.open.values() if call.batched == batched), Cost())
+            calls = filter(self._counts, self.open.values())
+            self._held[batched] = sum((call.cost for call in calls if call.batched == batched), Cost())
         return self._held[batched]
 
     def copy(self) -> "Ledger":
-        return Ledger(self.spent, self.uncertain, self.seconds, dict(self.open))
+        return Ledger(self.real, self.scripted, self.is_rehearsal, self.seconds, dict(self.open))
 
     def record(self, call: Call) -> None:
         if call.open:
-            self._held[call.batched] = self._sum(call.batched) + call.cost
+            self.set_rehearsal(self.is_rehearsal and call.scripted)
+            self._held[call.batched] = self._sum(call.batched) + (call.cost if self._counts(call) else Cost())
             self.open[call.number] = call
         else:
             self._held.pop(self.open.pop(call.number).batched, None)
-            self.spent += call.cost
-            if call.uncertain:
-                self.uncertain += call.cost
+            self.charge(call.cost, call.uncertain, call.scripted)
+
+    def charge(self, cost: Cost, is_uncertain: bool, is_scripted: bool) -> None:
+        before = self.scripted if is_scripted else self.real
+        after = Charges(before.total + cost, before.uncertain + cost if is_uncertain else before.uncertain)
+        if is_scripted:
+            self.scripted = after
+        else:
+            self.real = after
 
     def grant(self, budget: Budget, quote: Quote) -> int | None:
         """The `max_tokens` that a call may have now: None if it must wait, 0 if it cannot be afforded.
@@ -104,7 +140,7 @@ class Ledger:
         """
         if self._room(budget, quote, 1 if quote.batched else SHARE_AT_RISK) >= quote.max_tokens:
             return quote.max_tokens
-        if self.open:
+        if any(map(self._counts, self.open.values())):
             return None
         most = self._room(budget, quote, 1)
         fewest = min(quote.max_tokens, max(FEWEST_USEFUL_TOKENS, 2 * quote.cut_at))

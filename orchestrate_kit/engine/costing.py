@@ -10,6 +10,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Definition, Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.loading import SCRIPTED_CALLS
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.sizes import CHARACTERS_PER_TOKEN, HIDDEN_TOKENS
@@ -26,8 +27,11 @@ class Costing:
         self._means: dict[tuple[str, ...], float | None] = {}
         self._paid: dict[str, dict[str, tuple[float, int]]] = {}  # by model and task: dollars, and successes
         for task, model, cost, done in context.state.journal.query(
-            """SELECT task, model, sum(cost), count(*) FILTER (status = 'DONE') FROM attempts
-               WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY task, model"""
+            f"""SELECT task, model, sum(cost), count(*) FILTER (status = 'DONE') FROM attempts
+               WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL
+                   AND (? OR serial NOT IN (SELECT serial FROM calls WHERE call IN {SCRIPTED_CALLS}))
+               GROUP BY task, model""",
+            context.state.ledger.is_rehearsal,
         ):
             self._paid.setdefault(model, {})[task] = (cost, done)
 

@@ -29,6 +29,7 @@ from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.reuse.resolving import DueTask, Earlier, Resolved
 from orchestrate_kit.engine.reuse.staleness import difference, reset_stale_tasks
+from orchestrate_kit.engine.run import note_rehearsal
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.values.calling import output_from
@@ -76,7 +77,7 @@ def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options:
             steps[task.id] = step
         if step and step.action != REUSE and task.definition.row:
             groups[task.id] = sys.intern(fan_outs.peer_group(task.definition)[0])
-    left = None if cap is None else cap - real.ledger.spent.usd
+    left = None if cap is None else cap - context.state.ledger.spent.usd
     return DryRun(
         steps,
         groups,
@@ -93,7 +94,6 @@ def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options:
 class _Driver:
     def __init__(self, context: RunContext) -> None:
         self._context, self._state, self._machine = context, context.state, context.state.machine
-        self.costing = Costing(context)
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
         self.confined: list[str] = []
@@ -106,6 +106,8 @@ class _Driver:
         self._lookups: dict[str, str] = {}  # it asked for such a result with `need_context`
         relink(context)()
         self._stale = reset_stale_tasks(context)
+        note_rehearsal(context)
+        self.costing = Costing(context)
         context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
 
     def drive(self, options: Options) -> None:

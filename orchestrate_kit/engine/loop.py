@@ -143,7 +143,8 @@ class Loop:
                 case events.Reserve(task, quote, max_tokens):
                     context = self.attempts[task].context
                     payer = (self.state.journal.next_seq, task, context.stable_id, context.serial)
-                    context.grant(Call(*payer, quote.model, quote.worst(max_tokens), batched=quote.batched))
+                    cost = quote.worst(max_tokens)
+                    context.grant(Call(*payer, quote.model, cost, batched=quote.batched, scripted=quote.scripted))
                 case events.Deny(task, outcome, why):
                     self.attempts[task].context.deny(StopRun(outcome, why))
                 case events.Cancel(only_idle, spare_batches):

@@ -41,6 +41,7 @@ class Run:
         relinked()
         note_globals(state, context.names.namespace)
         reset_stale_tasks(context)
+        note_rehearsal(context)
         number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False)
         self.record = RunRecord(number, time.time(), rules=FINGERPRINT_RULES, process=os.getpid(), limits=limits)
         self._started = time.monotonic()
@@ -82,3 +83,20 @@ class Run:
         self.record = replace(self.record, limits=limits, why=why, held=held, warnings=warnings)
         self.context.state.set_run(self.record)
         return Ended(outcome, why, scheduler.held, list(warnings))
+
+
+def note_rehearsal(context: RunContext) -> None:
+    """Tells the ledger whether the run to come is a rehearsal: one that can reach the scripted API and no real model.
+
+    Call it once the stale tasks have been reset.
+    """
+    state, connections = context.state, context.connections
+    specs = [task.spec for task in state.machine.tasks.values() if not task.status.finished]
+    if not specs or (state.ledger.is_rehearsal and not state.ledger.spent.tokens):  # then its first call will tell
+        return
+    names = {name for spec in specs if spec.prompt for name in spec.model or [spec.complexity]}
+    names |= {"judge" for spec in specs if spec.success}
+    if not names or any("{{" in name for name in names):  # its models are not known yet
+        names |= {*state.plan.models, *state.settings.models}
+    models = [state.model(name) for name in names]
+    state.ledger.set_rehearsal(any(map(connections.is_scripted, models)) and not any(map(connections.is_real, models)))

@@ -116,7 +116,7 @@ class Caller:
         request = self._sendable(wanted)
         size = await self._sizer.most_tokens(provider, request, sent, self.pricing.window)
         pricing = self.pricing.in_a_batch() if by_batch else self.pricing
-        quote = pricing.quote(size, request.max_tokens, request.searches)
+        quote = replace(pricing.quote(size, request.max_tokens, request.searches), scripted=provider.is_scripted)
         repeats, replies = count(), connection.replies
         while True:
             sent = sent if request is wanted else as_sent(request, self.model)

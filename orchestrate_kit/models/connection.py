@@ -52,6 +52,13 @@ class Connections:
         except PlanError:
             return False
 
+    def is_scripted(self, model: Model) -> bool:
+        """Whether a call could be made, and would be answered by the scripted API."""
+        try:
+            return self[model].provider().is_scripted
+        except PlanError:
+            return False
+
     @property
     def trouble(self) -> str:
         return "; ".join(one.trouble for one in self._made.values() if one.trouble)

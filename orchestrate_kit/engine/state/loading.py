@@ -27,6 +27,13 @@ from orchestrate_kit.store.records import (
     parse,
 )
 
+SCRIPTED_CALLS = """(
+    SELECT (data->>'number')::BIGINT FROM journal WHERE kind = 'reservation' AND contains(data, '"scripted":true')
+    UNION
+    SELECT (data->>'call')::BIGINT FROM journal WHERE kind = 'request' AND contains(data, '"source":"scripted"')
+)"""
+"""SQL for the numbers of the calls to the scripted API. In some stores only the request says so."""
+
 
 def newest(journal: Journal, kind: str) -> str | None:
     sql = "SELECT data FROM journal WHERE seq = (SELECT max(seq) FROM journal WHERE kind = ?)"
@@ -143,14 +150,15 @@ def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
     ):
         record = parse(AttemptRecord, data)
         tallies[record.stable_id], serial = record.tally, max(serial, record.serial)
-    for stable_id, usd, tokens_in, tokens_out, saved, uncertain in journal.query(
-        """SELECT stable_id, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), uncertain
+    for stable_id, usd, tokens_in, tokens_out, saved, uncertain, is_scripted, _ in journal.query(
+        f"""SELECT stable_id, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved), uncertain,
+               call IN {SCRIPTED_CALLS} AS is_scripted, max(call) AS latest
            FROM calls
            LEFT JOIN (SELECT seq AS call, data->>'lineage' AS stable_id FROM journal WHERE kind = 'reservation')
-           USING (call) GROUP BY stable_id, uncertain"""
+           USING (call) GROUP BY stable_id, uncertain, is_scripted ORDER BY latest"""
     ):
-        ledger.spent += (cost := Cost(usd, tokens_in, tokens_out, saved))
-        ledger.uncertain += cost if uncertain else Cost()
+        ledger.charge(Cost(usd, tokens_in, tokens_out, saved), uncertain, is_scripted)
+        ledger.set_rehearsal(is_scripted)  # the latest call decides, until a run starts
         costs[stable_id] = costs.get(stable_id, 0.0) + usd
         tallies[stable_id] = replace(tallies.get(stable_id, Tally()), cost=costs[stable_id])
     # A call's number is the seq of its reservation.
