@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -33,7 +33,8 @@ BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
 WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the value of its `Kind`
 WORK_TEXTS = {"prompt": "prompt", "shell": "command"}  # the work keys that hold text with `{{ }}`, and what we call it
 MODEL_SETTINGS = ("model", "effort", "temperature")  # a `{{ }}` in these gives a value, which is then checked
-TEMPLATED = (*WORK_TEXTS, *MODEL_SETTINGS, "system", "success", "check", "files", "produces", "workspace")
+STRUCTURES = ("args", "examples", "params")  # `{{ }}` applies to each text in these, at any depth
+TEMPLATED = (*WORK_TEXTS, *MODEL_SETTINGS, *STRUCTURES, "system", "success", "check", "files", "produces", "workspace")
 EXPRESSIONS = ("for_each", "reduce", "when", "until", "examples")  # the keys that need no `{{ }}`
 REQUEST_KEYS = ("system", "examples", "temperature", "params", "bare")  # with which a researcher shapes a request
 
@@ -43,6 +44,24 @@ _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 864
 def is_frozen(value: object) -> bool:
     """Whether a value in a definition is a Python object that was packed, because JSON could not hold it."""
     return isinstance(value, dict) and PACKED in value
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Each text in a structure, the keys of mappings included. A packed object is data, and so has none."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple) and not is_frozen(value):
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from texts_in(item)
+
+
+def map_texts(value: Any, replacement: Callable[[str], Any]) -> Any:
+    """A copy of a JSON structure, in which each of its `texts_in` is replaced."""
+    if isinstance(value, dict) and not is_frozen(value):
+        return {str(replacement(key)): map_texts(item, replacement) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, replacement) for item in value]
+    return replacement(value) if isinstance(value, str) else value
 
 
 def key_columns(key: "Key | None") -> tuple[str, ...]:
@@ -345,6 +364,9 @@ class Spec(Keys):
         if key == "check":
             return self.check_commands
         value = getattr(self, key)
+        if key in STRUCTURES:
+            is_used = self.python or self.check_functions if key == "args" else self.prompt  # it may be a default
+            return [text for text in texts_in(value) if "{{" in text] if is_used and not isinstance(value, str) else []
         texts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
         return [text for text in texts if isinstance(text, str)]
 
@@ -377,6 +399,7 @@ class Settings(Keys):
     models: dict[str, Annotated[str | Model, BeforeValidator(_id_or_model)]] = {}
     prices: dict[str, Price] = {}
     recorded: Names = ()
+    seed: int = 0
     defaults: Spec | None = None
 
     def model(self, name: str, tiers: dict[str, str]) -> Model:

@@ -29,7 +29,7 @@ from orchestrate_kit.core.spec import (
     task_name,
 )
 from orchestrate_kit.core.wording import shorten, suggest
-from orchestrate_kit.readers import yaml_text
+from orchestrate_kit.readers import braces, yaml_text
 from orchestrate_kit.readers.limits import too_deep
 from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 
@@ -153,7 +153,7 @@ def _check_size(data: Mapping[str, Any]) -> None:
 class _Reader:
     def __init__(self, freezer: Freezer) -> None:
         self.lines: dict[str, Mapping[str, int]] = {}
-        self._freezer = freezer
+        self._freezer, self._is_literal = freezer, False  # as in the plan's `defaults`
         self._converters: dict[str, Callable[[Any], Any]] = {
             "python": self._reference,
             "check": partial(self._references, "shell"),
@@ -174,6 +174,7 @@ class _Reader:
         keys = self._keys(data, "")
         if "defaults" in keys:
             keys["defaults"] = self._defaults(keys["defaults"])
+            self._is_literal = keys["defaults"].literal
         if "tasks" in keys:
             keys["tasks"] = self._tasks(keys["tasks"], "")
         return self._validate(Document, keys, "")
@@ -275,7 +276,7 @@ class _Reader:
     def _examples(self, value: Any) -> Any:
         if isinstance(value, str):
             return str(value)
-        return self._freezer.freeze(_as_written(value))
+        return self._freezer.freeze(_as_written(list(value) if type(value) is tuple else value))
 
     def _models(self, value: Any) -> Any:
         def one(entry: Any) -> Any:
@@ -291,25 +292,35 @@ class _Reader:
 
     def _validate(self, model: type[M], keys: dict[str, Any], task: str) -> M:
         try:
-            return model.model_validate(keys)
+            checked = model.model_validate(keys)
         except ValidationError as error:
-            first = error.errors()[0]
-        path = [str(part) for part in first["loc"]]
-        if first["type"] == "extra_forbidden":
-            message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
-        elif first["type"] == "missing":
-            message = f"`{'.'.join(path[:-1])}` needs `{path[-1]}`."
-        elif path[0] == "models" and path[2:] in ([], ["key_env"], ["url"]):  # the value may be a secret
-            message = f"in `{'.'.join(path)}`, {first['msg'].removeprefix('Value error, ')}."
-        elif path[0] == "workspace":
-            message = "`workspace` is a folder, or `{copy: FOLDER}`."
-        elif first["type"] == "string_type" and path[0] in _PROSE:
-            message = f"`{path[0]}` must be text, and this does not read as text. {QUOTE_IT}"
-        else:
-            named = ".".join(part for part in path if not part.isdigit() and "[" not in part)
-            why = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
-            message = f"`{named}` cannot be {shorten(repr(first['input']), 40)}: {why}."
-        raise self._mistake(task, path[0], message)
+            raise self._mistake(task, *_invalid(error.errors()[0], model, keys)) from None
+        is_literal = isinstance(checked, Spec) and (checked.literal if "literal" in keys else self._is_literal)
+        if not is_literal and (problem := braces.unfilled(keys)):
+            raise self._mistake(task, *problem)
+        return checked
+
+
+def _invalid(first: Mapping[str, Any], model: type[BaseModel], keys: Mapping[str, Any]) -> tuple[str, str]:
+    """The key at fault and what is wrong, for one of pydantic's errors."""
+    path = [str(part) for part in first["loc"]]
+    if first["type"] == "extra_forbidden":
+        message = _unknown_key(path[-1], _KEYS_UNDER.get(path[0], model) if path[1:] else model)
+    elif problem := braces.unfilled({path[0]: keys.get(path[0])}):
+        return problem
+    elif first["type"] == "missing":
+        message = f"`{'.'.join(path[:-1])}` needs `{path[-1]}`."
+    elif path[0] == "models" and path[2:] in ([], ["key_env"], ["url"]):  # the value may be a secret
+        message = f"in `{'.'.join(path)}`, {first['msg'].removeprefix('Value error, ')}."
+    elif path[0] == "workspace":
+        message = "`workspace` is a folder, or `{copy: FOLDER}`."
+    elif first["type"] == "string_type" and path[0] in _PROSE:
+        message = f"`{path[0]}` must be text, and this does not read as text. {QUOTE_IT}"
+    else:
+        named = ".".join(part for part in path if not part.isdigit() and "[" not in part)
+        why = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+        message = f"`{named}` cannot be {shorten(repr(first['input']), 40)}: {why}."
+    return path[0], message
 
 
 def _unknown_key(key: str, model: type[BaseModel]) -> str:

@@ -36,6 +36,8 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
         f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "
         "genai-prices.",
+        f"Any random draws in its templates come from `seed: {contents.document.seed}` and the identity of each task "
+        "or row. Each draw is independent of the others, so the sizes of groups are not balanced.",
         "To run it again with no key, add `recorded: THIS FOLDER` to plan.yaml and use `run --offline`.",
         *_models(calls()),
         *_steps(contents, overview, calls()),

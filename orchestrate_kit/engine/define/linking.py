@@ -11,7 +11,7 @@ from orchestrate_kit.core import fan_outs, rounds
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import BUILT_IN_TOOLS, PREVIOUS, ROUND, TEMPLATED, Reference, Spec
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, PREVIOUS, ROUND, TEMPLATED, Reference, Spec, texts_in
 from orchestrate_kit.core.task import Definition, Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
@@ -212,6 +212,19 @@ class _Scope:
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)
 
+    def _check_listed_values(self, key: str) -> None:
+        """The values that are listed under `for_each` or `reduce` are data, which may hold braces of its own. So they
+        are not filled in, and are refused only if their braces name something, as they would in a template."""
+        spec = self._definition.spec
+        lists = spec.factors.values() if key == "for_each" and spec.factors else [getattr(spec, key)]
+        for text in (text for one in lists if not isinstance(one, str) for text in texts_in(one) if "{{" in text):
+            for name in templates.first_names(text):
+                if name in self or name in self._names or name in (*self._row_names, *spec.inner_names):
+                    raise PlanError(
+                        f"`{{{{ {name} }}}}` is not filled in inside a list of values. Write it in the prompt, or "
+                        "write the list as an expression in quotes. If the braces are data, put the list in a variable."
+                    )
+
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
         """Turns an error into a Mistake in this key."""
@@ -237,6 +250,9 @@ class _Scope:
             if written:
                 with self._reading(key):
                     self._read_condition(key, written)
+        for key in me.spec.pick("for_each", "reduce") if not (self._before or me.spawned or me.spec.literal) else ():
+            with self._reading(key):
+                self._check_listed_values(key)
         sources = KINDS[me.kind].dependencies(me, linker.defaults)
         for key in filter(me.spec.model_fields_set.__contains__, sources.keys):
             with self._reading(key):

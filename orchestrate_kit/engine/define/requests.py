@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import Mistake, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import REQUEST_KEYS, Document, Spec
+from orchestrate_kit.core.spec import REQUEST_KEYS, Document, Spec, texts_in
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.model_settings import with_settings_filled
@@ -19,7 +19,7 @@ from orchestrate_kit.models.prices import DEFAULT_MODELS
 def check_requests(definition: Definition, document: Document, context: RunContext) -> None:
     """Raises Mistake. For a template it also looks at the steps of a row."""
     _check(definition.id, definition, definition.spec, document, context)
-    if definition.spec.prompt and definition.spec.examples is not None:
+    if definition.spec.prompt and definition.spec.examples is not None and not definition.spec.templates("examples"):
         with trial.blaming(definition, "examples"):
             [known] = trial.values_in([{}], definition, context.names)
             examples_in(evaluated(definition.spec.examples, known, definition.reads, context.names.codec))
@@ -44,7 +44,8 @@ def _known_rows(definition: Definition, context: RunContext) -> list[dict[str, A
 
 
 def _check_models(task: str, spec: Spec, document: Document, context: RunContext) -> None:
-    schema = None
+    schema, later = None, {name for name, value in spec.params.items() if any("{{" in one for one in texts_in(value))}
+    spec = spec.model_copy(update={"params": {name: spec.params[name] for name in spec.params if name not in later}})
     with suppress(PlanError):  # its class may not have been defined again since a restart
         schema = context.output_type(spec.output).schema if spec.output else None
     for name in spec.model or [spec.complexity]:

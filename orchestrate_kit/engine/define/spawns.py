@@ -8,12 +8,13 @@ from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import declare_rows
 from orchestrate_kit.core.rows import MANY_ROWS, Rows
-from orchestrate_kit.core.spec import MAX_TASKS, Spec
+from orchestrate_kit.core.spec import MAX_TASKS, STRUCTURES, Spec, map_texts
 from orchestrate_kit.core.task import Definition, Kind, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.values.templates import escaped
 
 
 def children_from(
@@ -24,6 +25,7 @@ def children_from(
     Raises PlanError for an unknown dependency, a duplicate name or a cycle. `stored` is the record of an output that is
     being reused. Its children may use notebook names that are missing now.
     """
+    spawns = {name: _with_values_as_given(spec, context.state.settings.defaults) for name, spec in spawns.items()}
     if not (declared := KINDS[task.definition.kind].next_children(task, context, spawns, stored)):
         return []
     tasks = context.state.machine.tasks
@@ -49,6 +51,16 @@ def many_rows_from(task: Task, table_record: int, context: RunContext) -> Rows |
     rows = Rows(_linked([like], context, is_stored=True)[0], table_record, table.names, stable_ids, table.shape)
     context.state.note_spending(rows)
     return rows
+
+
+def _with_values_as_given(spec: Spec, defaults: Spec | None) -> Spec:
+    """What a function passes under a key such as `args` is data, and braces in it must not read the notebook."""
+    keys = {key: value for key, value in spec.pick(*STRUCTURES).items() if not isinstance(value, str)}
+    is_literal = (spec.over(defaults) if spec.has_work else spec).literal
+    update = {} if is_literal else {key: map_texts(value, escaped) for key, value in keys.items()}
+    if spec.tasks:
+        update["tasks"] = {name: _with_values_as_given(step, defaults) for name, step in spec.tasks.items()}
+    return spec.model_copy(update=update) if update else spec
 
 
 def _linked(declared: list[Definition], context: RunContext, is_stored: bool) -> list[Definition]:

@@ -7,7 +7,18 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import ITEMS, PREVIOUS, ROUND, Model, Sandbox, Spec, is_frozen, key_columns
+from orchestrate_kit.core.spec import (
+    ITEMS,
+    PREVIOUS,
+    ROUND,
+    Model,
+    Sandbox,
+    Spec,
+    is_frozen,
+    key_columns,
+    map_texts,
+    texts_in,
+)
 from orchestrate_kit.core.task import Kind, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
@@ -20,7 +31,8 @@ from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceS
 from orchestrate_kit.engine.values import templates
 from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.values.rows import Row, Table, fields_of
-from orchestrate_kit.engine.values.text import Images
+from orchestrate_kit.engine.values.text import Images, as_data
+from orchestrate_kit.store.values import is_json
 from orchestrate_kit.workers.snapshots import file_hash
 
 FILE = "file:"  # how the label of an input file starts, in a fingerprint
@@ -42,8 +54,11 @@ class Inputs:
 
     @lazy
     def settings(self) -> Spec:
-        """The task's keys, with the `{{ }}` in its model's settings filled in."""
-        return with_settings_filled(self.spec, self.scope.owner.definition.reads, self.scope.value)
+        """The task's keys, with the `{{ }}` in its model's settings and its `params` filled in."""
+        spec, scope = self.spec, self.scope
+        if spec.params and spec.templates("params"):
+            spec = spec.model_copy(update={"params": as_data(scope.filled(spec.params, scope.lookup("params")))})
+        return with_settings_filled(spec, scope.owner.definition.reads, scope.lookup("settings"))
 
     @property
     def models(self) -> list[Model]:
@@ -65,24 +80,25 @@ class Inputs:
 
     @lazy
     def success(self) -> str:
-        return self.scope.render(self.spec.success).strip()
+        return self.scope.render(self.spec.success, "success").strip()
 
     @lazy
     def system(self) -> str | None:
-        return None if self.spec.system is None else self.scope.render(self.spec.system)
+        return None if self.spec.system is None else self.scope.render(self.spec.system, "system")
 
     @lazy
     def examples(self) -> list[tuple[str, str]]:
         """The prompt and the reply of each example."""
         if (written := self.spec.examples) is None:
             return []
-        return examples_in(
-            evaluated(written, self.scope.value, self.scope.owner.definition.reads, self.context.names.codec)
-        )
+        scope, lookup = self.scope, self.scope.lookup("examples")
+        if self.spec.templates("examples"):
+            return examples_in(scope.filled(written, lookup))
+        return examples_in(evaluated(written, lookup, scope.owner.definition.reads, self.context.names.codec))
 
     @lazy
     def plan_context(self) -> str:
-        return plan_context(self.context, self.scope.images)
+        return plan_context(self.context, self.scope.images, self.scope.draws("context"))
 
     @lazy
     def goals(self) -> list[tuple[str, str]]:
@@ -262,8 +278,24 @@ class Inputs:
     def _argument(self, name: str, value: Any) -> LazyInput:
         names, label = self.context.names, f"argument:{name}"
         owner = self.task.definition.shared_id
+        if not self.scope.owner.spec.literal and any("{{" in text for text in texts_in(value)):
+            return self._filled_argument(label, value)
         parts = names.fingerprint(label, names.codec.thaw(value), owner) if is_frozen(value) else {label: digest(value)}
         return LazyInput(parts, partial(names.codec.thaw, value))
+
+    def _filled_argument(self, label: str, written: Any) -> LazyInput:
+        """An argument with `{{ }}` in it. One that is the same in every row, such as a large table, is hashed once."""
+        scope, context = self.scope, self.context
+        key = (label, shared) if (shared := scope.shared_as(written)) else None
+        if (parts := context.argument_parts.get(key)) is None:
+            value = scope.filled(written, lookup := scope.lookup(label))
+            if is_json(value):
+                parts = {label: digest(map_texts(value, context.state.before_moving))}
+            else:
+                parts = context.names.fingerprint(label, value, self.task.definition.shared_id)
+            if key and not lookup.draws.count:
+                context.argument_parts[key] = parts
+        return LazyInput(parts, lambda: _own_copy(scope.filled(written, scope.lookup(label))))
 
     def _row_argument(self, name: str, item: Any, function: Function) -> LazyInput:
         """An argument taken from the row. If the function reads only some columns, only those are fingerprinted."""
@@ -283,5 +315,13 @@ class Inputs:
     def table(self) -> Table:
         """The rows that this fan-out would have now, before any `repeat`. They have not been given names yet."""
         if self.kind is Kind.LEVEL:
-            return levels.table_for(self.task, self.scope, self.context, self.models if self.spec.prompt else [])
-        return table_for(self.spec, self.scope.value, self.task.definition.reads, self.context.names.codec)
+            return levels.table_for(self.task, self.context, self.models if self.spec.prompt else [])
+        return table_for(self.spec, self.scope.lookup("rows"), self.task.definition.reads, self.context.names.codec)
+
+
+def _own_copy(value: Any) -> Any:
+    """A function must not change what the next row gets. What cannot be copied, such as a connection, is shared."""
+    try:
+        return copy.deepcopy(value)
+    except TypeError:
+        return value

@@ -14,7 +14,7 @@ from orchestrate_kit.engine.values.grouping import groups
 from orchestrate_kit.engine.values.hashing import hash_value
 from orchestrate_kit.engine.values.reduced import fields_taken, without_gaps
 from orchestrate_kit.engine.values.rows import Table, table_of
-from orchestrate_kit.engine.values.templates import ABSENT
+from orchestrate_kit.engine.values.templates import ABSENT, Lookup
 from orchestrate_kit.engine.values.text import Images, as_text
 from orchestrate_kit.models.prices import Pricing
 
@@ -29,9 +29,10 @@ def values_in(source: Any) -> list[Any]:
     return list(source.values() if isinstance(source, Mapping) else table_of(source).items)
 
 
-def source_of(written: Any, task: Task, scope: Scope, context: RunContext) -> Any:
-    """The value of `reduce`, without the rows that were skipped or have failed. `task` is the reduce or its level."""
-    definition, tasks, lookup = task.definition, context.state.machine.tasks, scope.value
+def source_of(reduce: Task, context: RunContext) -> Any:
+    """The value of `reduce`, without the rows that were skipped or have failed."""
+    written = reduce.spec.reduce
+    definition, tasks, lookup = reduce.definition, context.state.machine.tasks, Scope(reduce, context).lookup("reduce")
 
     def value_of(name: str) -> Any:
         value = lookup(name)
@@ -39,17 +40,18 @@ def source_of(written: Any, task: Task, scope: Scope, context: RunContext) -> An
             return value
         return without_gaps(value, tasks[definition.reads[name]], fields_taken(written, definition))
 
-    return evaluated(written, value_of, definition.reads, context.names.codec)
+    return evaluated(written, Lookup(value_of, lookup.draws), definition.reads, context.names.codec)
 
 
-def table_for(level: Task, scope: Scope, context: RunContext, models: list[Model]) -> Table:
+def table_for(level: Task, context: RunContext, models: list[Model]) -> Table:
     """The first level takes the values that the plan names, and each later one the results of the one before."""
     reads, spec = level.definition.reads, level.spec
     if level.definition.order:
         before = context.state.machine.tasks[reads[PREVIOUS]].parts()
         values = [context.results.of(group) for group in before if not group.status.is_left_out]
     else:
-        values = values_in(source_of(spec.for_each, level, scope, context))
+        assert level.parent
+        values = values_in(source_of(level.parent, context))
     room = min((_room(model, level, context) for model in models), default=math.inf)
     sizes = list(map(_tokens, values)) if models else [0] * len(values)
     cut = groups([hash_value(value).digest for value in values], sizes, spec.fan_in or math.inf, room)

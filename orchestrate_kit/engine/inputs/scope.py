@@ -1,6 +1,6 @@
 """The names that a task's `{{ }}` can see, and its templates filled in with their values."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -9,13 +9,16 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import PREVIOUS
+from orchestrate_kit.core.spec import PREVIOUS, map_texts, texts_in
 from orchestrate_kit.core.task import Output, Result, digest
 from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.chance import Draws
+from orchestrate_kit.engine.values.templates import Lookup, Slot
 from orchestrate_kit.engine.values.text import MISSING, Images, as_text
 from orchestrate_kit.workers import quoting
 
@@ -38,6 +41,7 @@ class Scope:
         """The hashes of the values that the task's templates have used so far."""
         self.images: Images = {}
         """The images that the task's templates have inserted so far."""
+        self._drawn: set[str] = set()  # expressions that have made a draw
         self._results: dict[tuple[str, str], LazyInput] = {}
 
     @lazy
@@ -57,12 +61,26 @@ class Scope:
             given = self._results[name, task] = LazyInput(parts, partial(load, other))
         return given
 
+    def draws(self, *place: object) -> Draws:
+        """The task's series of random draws for one place in it, such as its system prompt, from the beginning."""
+        return Draws(partial(self._origin, place), self._context.steady)
+
+    def _origin(self, place: object) -> object:
+        seed, stable_id = self._context.state.settings.seed, self.owner.definition.stable_id
+        self.sources["seed"] = digest(seed)
+        return seed, self._context.draw_ids.get(stable_id, stable_id), place
+
+    def lookup(self, *place: object) -> Lookup:
+        """For evaluating the expressions at one place in the task, once."""
+        return Lookup(self.value, self.draws(*place))
+
     def value(self, name: str) -> Any:
         return self._value(name, self.owner.definition.reads)
 
-    def tested_value(self, name: str) -> Any:
-        """The value of a name in `when` or `until`."""
-        return self._value(name, self._task.definition.tests)
+    @property
+    def tested_value(self) -> Lookup:
+        """The same as `lookup`, for `when`. Its names are also those of `until`."""
+        return Lookup(partial(self._value, tasks=self._task.definition.tests), self.draws("when"))
 
     def _value(self, name: str, tasks: Mapping[str, str]) -> Any:
         names = self._context.names
@@ -74,53 +92,91 @@ class Scope:
         return templates.BUILTINS[name] if name in templates.BUILTINS and name not in names else names[name]
 
     def pieces(
-        self, template: str, missing: str = MISSING, later: str = "", portable: bool = False
+        self, template: str, missing: str = MISSING, later: str = "", portable: bool = False, place: str = ""
     ) -> tuple[tuple[str, ...], list[str]]:
         """The plain texts of a template, and the values that go between them. The slot `later` is left empty.
 
-        With `portable`, paths in results and rows read as they did before the project was moved.
+        With `portable`, paths in results and rows read as they did before the project was moved. `place` keeps the
+        draws of this template apart from those of the task's others. It is empty for the prompt or the command.
         """
         if self.owner.spec.literal:
             return (template,), []
         texts, expressions = templates.split(template)
-        values = ["" if expression == later else self._fill(expression, missing) for expression in expressions]
+        lookup = self.lookup(template if later else place)
+        values = ["" if expression == later else self._fill(expression, missing, lookup) for expression in expressions]
         if portable and (state := self._context.state).has_moved:
             ours = {*self.row, *self.owner.definition.reads}
-            for place, expression in enumerate(expressions):
+            for number, expression in enumerate(expressions):
                 if not ours.isdisjoint(templates.slot(expression, ours).variables):
-                    values[place] = state.before_moving(values[place])
+                    values[number] = state.before_moving(values[number])
         return texts, values
 
-    def _fill(self, expression: str, missing: str) -> str:
-        reads, context = self.owner.definition.reads, self._context
-        slot = templates.slot(expression, reads)
+    def _fill(self, expression: str, missing: str, lookup: Lookup) -> str:
+        slot = templates.slot(expression, self.owner.definition.reads)
         if slot.wants_folder:
-            [name] = slot.variables
-            if not (folder := folder_of(self._tasks[reads[name]], context.state) if name in reads else None):
-                raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
-            return str(folder)
-        sources: dict[str, str] = {}
+            return self._folder(slot)
+        self.sources |= (sources := self._sources_of(slot))
+        if from_rows := self.row.keys() & slot.variables:
+            self.row_names_used |= from_rows
+            text = as_text(slot.evaluate(lookup), missing, self.images)
+            self.sources[f"row:{expression}"] = digest(text)
+            return text
+        key, count = (expression, missing, *sources.items()), lookup.draws.count
+        text = self._context.rendered(
+            key, lambda images: as_text(slot.evaluate(lookup), missing, images), self.images, lookup.draws
+        )
+        if lookup.draws.count != count:
+            self._drawn.add(expression)
+        return text
+
+    def _folder(self, slot: Slot) -> str:
+        [name], reads = slot.variables, self.owner.definition.reads
+        if not (folder := folder_of(self._tasks[reads[name]], self._context.state) if name in reads else None):
+            raise PlanError(f"`{name}` has no folder: it is not a task with a `workspace` or `produces`.")
+        return str(folder)
+
+    def _sources_of(self, slot: Slot) -> dict[str, str]:
+        """The hashes of the results and the notebook's variables that a slot names."""
+        reads, names, sources = self.owner.definition.reads, self._context.names, dict[str, str]()
         for name in slot.variables:
             if name in reads:
                 sources |= self.result(name, reads[name]).parts
-            elif name not in self.row and name in context.names:
-                sources[f"variable:{name}"] = context.names.variable_digest(name)
-        self.sources |= sources
-        if from_rows := self.row.keys() & slot.variables:
-            self.row_names_used |= from_rows
-            text = as_text(slot.evaluate(self.value), missing, self.images)
-            self.sources[f"row:{expression}"] = digest(text)
-            return text
-        key = (expression, missing, *sources.items())
-        return context.rendered(key, lambda images: as_text(slot.evaluate(self.value), missing, images), self.images)
+            elif name not in self.row and name in names:
+                sources[f"variable:{name}"] = names.variable_digest(name)
+        return sources
 
-    def render(self, template: str) -> str:
+    def shared_as(self, written: Any) -> object | None:
+        """A key that stands for all that the `{{ }}` in a structure read. None if they read the task's row."""
+        expressions = (one for text in texts_in(written) for one in templates.split(text)[1])
+        slots = [templates.slot(one, self.owner.definition.reads) for one in expressions]
+        if any(slot.wants_folder or self.row.keys() & slot.variables for slot in slots):
+            return None
+        return repr(written), *(source for slot in slots for source in self._sources_of(slot).items())
+
+    def filled(self, written: Any, lookup: Lookup) -> Any:
+        """A structure with its `{{ }}` filled in. A text that is just one `{{ }}` gives the value itself."""
+
+        def fill(template: str) -> Any:
+            texts, expressions = templates.split(template)
+            slots = (templates.slot(one, self.owner.definition.reads) for one in expressions)
+            values = [self._folder(slot) if slot.wants_folder else slot.evaluate(lookup) for slot in slots]
+            if len(values) == 1 and not "".join(texts).strip() and not isinstance(values[0], str):
+                return list(values[0]) if isinstance(values[0], Iterator) else values[0]
+            images = Images()
+            text = templates.join(texts, [as_text(value, images=images) for value in values])
+            if images:
+                raise PlanError(f"An image cannot be put in the text `{shorten(template, 60)}`.")
+            return text
+
+        return written if self.owner.spec.literal else map_texts(written, fill)
+
+    def render(self, template: str, place: str = "") -> str:
         """Fills in each `{{ }}` as for a prompt, where a missing value reads "(missing)"."""
-        return templates.join(*self.pieces(template))
+        return templates.join(*self.pieces(template, place=place))
 
     def path(self, template: str) -> str:
         """Fills in a path. Raises PlanError if a blank value leaves a part of it empty, making it another folder's."""
-        texts, values = self.pieces(template)
+        texts, values = self.pieces(template, place=template)
         path, shape = templates.join(texts, values), templates.join(texts, ["x"] * len(values))
         with_blanks = templates.join(texts, ["x" if value.strip() else "" for value in values])
         if with_blanks.split("/").count("") > shape.split("/").count(""):
@@ -133,12 +189,12 @@ class Scope:
         A missing or blank value gives none, since `folder/{{ name }}` must not come to mean the whole folder. But a
         blank is kept if the path is then a file in `base`, as with `report{{ suffix }}.txt`.
         """
-        texts, filled = self.pieces(template, missing="")
+        texts, filled = self.pieces(template, missing="", place=template)
         expressions = templates.split(template)[1] if filled else ()
-        choices = []
+        choices, lookup = [], self.lookup(template)
         for expression, text in zip(expressions, filled, strict=True):
             slot = templates.slot(expression, self.owner.definition.reads)
-            value = text if slot.wants_folder else slot.evaluate(self.value)
+            value = text if slot.wants_folder else slot.evaluate(lookup)
             is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
             several = sorted(value, key=str) if isinstance(value, set | frozenset) else value
             choices.append([as_text(one, "") for one in several] if is_several else [text])
@@ -152,7 +208,7 @@ class Scope:
 
     @property
     def prompt_pieces(self) -> list[tuple[str, bool]]:
-        """The prompt in parts, each marked if it comes from the task's row or from a task inside that row."""
+        """The prompt in parts, each marked if it comes from the task's row, a task inside that row or a draw."""
         reads, inside = self._task.definition.reads, path_of_row(self._task)
         texts, values = self.pieces(self._task.spec.prompt or "")
         pieces = [(texts[0], False)]
@@ -160,10 +216,8 @@ class Scope:
             templates.split(self._task.spec.prompt or "")[1] if values else (), values, texts[1:], strict=True
         ):
             names = templates.slot(expression, reads).variables
-            pieces += [
-                (value, any(name in self.row or f"{reads.get(name)}/".startswith(inside) for name in names)),
-                (text, False),
-            ]
+            is_the_rows = any(name in self.row or f"{reads.get(name)}/".startswith(inside) for name in names)
+            pieces += [(value, is_the_rows or expression in self._drawn), (text, False)]
         return pieces
 
     def command(self, template: str, is_check: bool = False) -> Callable[[Any], str]:
@@ -177,7 +231,7 @@ class Scope:
         )
 
 
-def plan_context(context: RunContext, images: Images) -> str:
+def plan_context(context: RunContext, images: Images, draws: Draws) -> str:
     """The plan's `context`, in which `{{ }}` sees the notebook's variables only."""
     settings = context.state.settings
     if settings.defaults and settings.defaults.literal:
@@ -185,7 +239,7 @@ def plan_context(context: RunContext, images: Images) -> str:
 
     def render(images: Images) -> str:
         texts, expressions = templates.split(settings.context)
-        values = (templates.slot(one, ()).evaluate(context.names.__getitem__) for one in expressions)
+        values = (templates.slot(one, ()).evaluate(Lookup(context.names.__getitem__, draws)) for one in expressions)
         return templates.join(texts, [as_text(value, images=images) for value in values])
 
-    return context.rendered(("context", settings.context), render, images)
+    return context.rendered(("context", settings.context), render, images, draws)

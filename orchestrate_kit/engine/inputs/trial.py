@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from orchestrate_kit.core.errors import Mistake, PlanError
-from orchestrate_kit.core.spec import WORK_TEXTS
+from orchestrate_kit.core.spec import STRUCTURES, WORK_TEXTS
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs.conditions import holds
 from orchestrate_kit.engine.inputs.rows import ValueOf
 from orchestrate_kit.engine.values import templates
+from orchestrate_kit.engine.values.chance import Draws
 from orchestrate_kit.engine.values.names import Names
 
 
@@ -56,15 +57,15 @@ def blaming(definition: Definition, key: str) -> Iterator[None]:
 
 
 def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str, Any]] = ()) -> None:
-    """Evaluates each `{{ }}` in a task's prompt or command, and its `when`, and raises Mistake if one fails.
+    """Evaluates each `{{ }}` in a task's work, and its `when`, and raises Mistake if one fails.
 
     With example `rows`, a slot is a mistake only if it fails on all of them. If it fails on some, the fault is in those
     rows and not in the plan.
     """
     spec, scopes = definition.spec, values_in(rows or [{}], definition, names)
 
-    for key, template in () if spec.literal else spec.pick(*WORK_TEXTS, "system").items():
-        for expression in templates.split(template)[1]:
+    for key in () if spec.literal else spec.pick(*WORK_TEXTS, *STRUCTURES, "system"):
+        for expression in (one for template in spec.templates(key) for one in templates.split(template)[1]):
             with blaming(definition, key):
                 _on_any(templates.slot(expression, definition.reads).evaluate, scopes)
     if spec.when:
@@ -76,7 +77,7 @@ def _on_any(evaluate: Callable[[ValueOf], object], scopes: list[ValueOf]) -> Non
     errors = []
     for value_of in scopes:
         try:
-            evaluate(value_of)
+            evaluate(templates.Lookup(value_of, Draws(steady=set())))
             return
         except PlanError as error:
             errors.append(error)

@@ -1,6 +1,7 @@
 """A task with `until`. Its children are its rounds, and its result is that of the last."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from orchestrate_kit.core import rounds
@@ -68,4 +69,5 @@ def _has_ended(loop: Task, context: RunContext) -> bool:
         task = context.state.machine.tasks.get(f"{loop.id}/{number - is_previous}{inside[name]}")
         return context.results.of(task) if task and not task.status.skipped else templates.ABSENT
 
-    return holds(_until(loop.definition), {*inside, *loop.definition.tests}, value_of)
+    draws = replace(outside.draws("until", number), steady=None)  # it may well watch something that changes
+    return holds(_until(loop.definition), {*inside, *loop.definition.tests}, templates.Lookup(value_of, draws))

@@ -39,7 +39,7 @@ class Reduce(Holder):
         task = inputs.task
         if (why := super().why_skipped(inputs)) or inputs.context.is_in_doubt(task):
             return why
-        source = levels.source_of(task.spec.reduce, task, inputs.scope, inputs.context)
+        source = levels.source_of(task, inputs.context)
         is_empty = inputs.reads_skipped_task if source is None else not levels.values_in(source)
         return "there are no values to reduce" if is_empty else None
 

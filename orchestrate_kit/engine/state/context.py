@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.state import recorded
+from orchestrate_kit.engine.state import draw_ids, recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.results import Assembler, Results
+from orchestrate_kit.engine.values.chance import Draws
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.engine.values.outputs import OutputType
 from orchestrate_kit.engine.values.text import Images
@@ -41,13 +43,21 @@ class RunContext:
         self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
         self.is_in_doubt: Callable[[Task], object] = lambda task: False
         """In a dry run: whether what a task is given, or has below it, may turn out otherwise in a real one."""
+        self.steady: set[str] = set()  # see Draws
+        self.argument_parts: dict[object, dict[str, str]] = {}  # for each `{{ }}` in `args` that is alike in all rows
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 
-    def rendered(self, key: object, render: Callable[[Images], str], images: Images) -> str:
-        """Renders a text once, such as a rubric that every row of a fan-out inserts. Adds its images to `images`."""
+    def rendered(self, key: object, render: Callable[[Images], str], images: Images, draws: Draws | None = None) -> str:
+        """Renders a text once, such as a rubric that every row of a fan-out inserts. Adds its images to `images`.
+
+        A text that took any of `draws` belongs to one task, and is not kept.
+        """
         if key not in self._texts:
-            text = render(found := Images())
+            count, text = draws and draws.count, render(found := Images())
+            if draws and draws.count != count:
+                images |= found
+                return text
             self._characters += (size := len(text) + len(found) * IMAGE_CHARACTERS)
             if self._characters > MAX_REMEMBERED_CHARACTERS:
                 self._texts.clear()
@@ -56,6 +66,11 @@ class RunContext:
         text, found = self._texts[key]
         images |= found
         return text
+
+    @lazy
+    def draw_ids(self) -> dict[str, str]:
+        """In a replay: the id that a task draws by, if that is not its stable id. Raises PlanError."""
+        return draw_ids.read(self.state.settings.recorded, self.state.journal.path)
 
     def output_type(self, written: Reference) -> OutputType:
         if (key := str(written)) not in self._output_types:

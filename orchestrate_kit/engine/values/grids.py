@@ -21,10 +21,14 @@ def repeated(table: Table, times: int) -> Table:
         index=None if table.index is None else taken(table.index),
         labels={axis: taken(cells) for axis, cells in table.labels.items()},
         names=[str(n) if is_alone else f"{name},{REPEAT}={n}" for name in table.names for n in numbers],
-        row_ids=[f"{row_id}#{n}" if n > 1 else row_id for row_id in table.row_ids for n in numbers],
+        row_ids=repeated_ids(table.row_ids, times),
         shape=[*(table.shape or [len(table.names)]), times],
         repeats=[*numbers] * len(table.names),
     )
+
+
+def repeated_ids(row_ids: list[str], times: int) -> list[str]:
+    return [f"{row_id}#{n}" if n > 1 else row_id for row_id in row_ids for n in range(1, times + 1)]
 
 
 def unrepeated(table: Table) -> Table:

@@ -4,14 +4,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, wraps
 from typing import Any
 
-from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, Undefined, meta, nodes
+from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, Undefined, meta, nodes, pass_context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import sentence, shorten, suggest
+from orchestrate_kit.engine.values.chance import Draws, in_a_fixed_order, refuse_if_varying
 from orchestrate_kit.engine.values.text import MISSING, is_missing
 
 BUILTINS = {function.__name__: function for function in (len, list, max, min, range, round, sorted, sum)}
@@ -20,6 +21,8 @@ RESULT = "result"  # in a check's command
 
 _SLOT = re.compile(r"""\{\{((?>"[^"\n]*"|'[^'\n]*'|(?!\}\}|\{\{).)*+)(\}\})?""", re.DOTALL)
 _HEAD = re.compile(r"[^\s.\[|()]+")
+_DRAWS = "(draws)"  # the variable through which filters get the Draws; no template can name it
+_ORDERED_FILTERS = "batch first join last list map reject rejectattr select selectattr slice string unique"
 _LITERAL_HINT = "For plain braces write {{ '{{' }}, or set `literal: true`."
 
 
@@ -69,6 +72,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """The notebook's functions know nothing of ABSENT, so they get None."""
         if not any(function is builtin for builtin in BUILTINS.values()):
             args = tuple(None if one is ABSENT else one for one in args)
+        if function is list:
+            args = tuple(map(in_a_fixed_order, args))
+        function, keywords = context[_DRAWS].seeded(function, keywords)
         return super().call(context, function, *args, **keywords)
 
     def _field(self, obj: Any, name: Any, otherwise: Callable[[Any, Any], Any]) -> Any:
@@ -89,7 +95,28 @@ def _sandbox() -> _Sandbox:
     sandbox = _Sandbox(undefined=StrictUndefined)
     sandbox.globals.clear()
     sandbox.tests["none"] = lambda value: value is None or value is ABSENT
+    sandbox.filters |= {name: _sorting_sets(sandbox.filters[name]) for name in _ORDERED_FILTERS.split()}
+    sandbox.filters |= {"random": _drawing(Draws.choice), "shuffle": _drawing(Draws.shuffled)}
     return sandbox
+
+
+def _sorting_sets(jinja_filter: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(jinja_filter)(lambda *args, **keywords: jinja_filter(*map(in_a_fixed_order, args), **keywords))
+
+
+def _drawing(draw: Callable[[Draws, Any], Any]) -> Callable[..., Any]:
+    return pass_context(lambda context, options: options if options is ABSENT else draw(context[_DRAWS], options))
+
+
+@dataclass(slots=True)
+class Lookup:
+    """Gives the value of each name in one of a task's templates, and holds that template's random draws."""
+
+    value_of: Callable[[str], Any]
+    draws: Draws
+
+    def __call__(self, name: str) -> Any:
+        return self.value_of(name)
 
 
 @dataclass(frozen=True)
@@ -98,16 +125,41 @@ class Slot:
     variables: dict[str, str]  # the name in the plan -> the variable in the compiled expression
     compiled: Callable[..., Any]
     tree: nodes.Node
+    has_calls: bool  # other than to BUILTINS, so that its value may vary by itself
     wants_folder: bool = False  # `{{ task | folder }}`: where that task's files are, rather than its result
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
+        """Unless `value_of` is a Lookup, any draws are arbitrary. That is only for trying a template out."""
         variables = {variable: value_of(name) for name, variable in self.variables.items()}
+        draws = value_of.draws if isinstance(value_of, Lookup) else Draws()
         try:
-            value = self.compiled(variables)
-            value = _with_none(value) if any(one is ABSENT for one in variables.values()) else value
-            return str(value) if isinstance(value, Undefined) else value  # str raises for an undefined
+            count, value = draws.count, self._value(variables, draws)
+            if self.has_calls and draws.steady is not None and self.written not in draws.steady:
+                refuse_if_varying(value, lambda: self._value(variables, replace(draws, count=count)))
+                draws.steady.add(self.written)
+            return value
         except Exception as error:
             raise PlanError(sentence(f"in {{{{ {self.written} }}}}, {error}")) from None
+
+    def _value(self, variables: dict[str, Any], draws: Draws) -> Any:
+        value = self.compiled({**variables, _DRAWS: draws})
+        value = _with_none(value) if any(one is ABSENT for one in variables.values()) else value
+        return str(value) if isinstance(value, Undefined) else value  # str raises for an undefined
+
+
+def may_draw(template: str) -> bool:
+    """False only if the template is sure to make no random draw."""
+    return any(re.search(r"random|shuffle|\(", expression) for expression in _SLOT.split(template)[1::3])
+
+
+def first_names(text: str) -> list[str]:
+    """The name that each `{{ }}` starts with. The text need not be a valid template."""
+    return [found[0] for expression in _SLOT.split(text)[1::3] if (found := _HEAD.match(expression.strip()))]
+
+
+def escaped(text: str) -> str:
+    """The template that gives this text."""
+    return text.replace("{{", "{{ '{{' }}")
 
 
 @lru_cache(maxsize=4096)
@@ -151,12 +203,15 @@ def _compile(expression: str, odd_name: str) -> Slot:
     except (TemplateError, RecursionError) as error:
         why = str(error).splitlines()[0].rstrip(".")
         raise PlanError(f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}") from None
-    return Slot(
-        expression, {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}, compiled, tree
-    )
+    variables = {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}
+    called = (call.node for call in tree.find_all(nodes.Call))
+    has_calls = not all(isinstance(one, nodes.Name) and one.name in BUILTINS for one in called)
+    return Slot(expression, variables, compiled, tree, has_calls)
 
 
 def source_expression(written: str) -> str:
     """The expression under a key such as `for_each`, which may be written bare or inside `{{ }}`."""
     texts, expressions = split(written)
-    return expressions[0] if expressions and not "".join(texts).strip() else written.strip()
+    if expressions[1:] or (expressions and "".join(texts).strip()):
+        raise PlanError(f"`{shorten(written, 60)}` is one expression, so write the names in it without `{{{{ }}}}`.")
+    return expressions[0] if expressions else written.strip()
