@@ -5,7 +5,7 @@ replay itself. They are found by the task's id and, inside a fan-out, must also 
 are like any other decisions, so `retry` undoes an override.
 
 An override may have replaced a result of the task's own. The task then first replays that work, and is queued again to
-take the override. So `plan.original` gives the same table in the replay as in the study.
+take the override. So `plan.original` has that result in the replay, as it had in the study.
 """
 
 from collections.abc import Callable, Iterator
