@@ -4,7 +4,7 @@ A task's draws come from its stable id. That id is kept when the task is renamed
 differ from the one that the same task gets in a new store. An export lists the ids that differ.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import MsgspecError, json
@@ -40,8 +40,8 @@ def read(names: Iterable[str], own_store: Path) -> dict[str, str]:
     return found
 
 
-def to_export(results: Results, replayed: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """The lines of `FILE`. `replayed` is what `read` gave for this plan."""
+def to_export(results: Results, replayed: Callable[[], Mapping[str, str]]) -> Iterator[dict[str, str]]:
+    """The lines of `FILE`. `replayed` gives what `read` does for this plan, and is called only if the plan may draw."""
     state = results.state
     specs = {id(task.spec): task.spec for task in state.machine.tasks.values()}
     if not may_draw(state.settings.context) and not any(map(_may_draw, specs.values())):
@@ -52,7 +52,7 @@ def to_export(results: Results, replayed: Mapping[str, str]) -> Iterator[dict[st
         new_id = digest(parent, row_ids[definition.order] if row_ids else definition.name)
         if task.children:
             parents[task] = (new_id, _new_row_ids(task, results))
-        if (drawn_as := replayed.get(definition.stable_id, definition.stable_id)) != new_id:
+        if (drawn_as := replayed().get(definition.stable_id, definition.stable_id)) != new_id:
             yield {"task": task.id, "new_id": new_id, "drawn_as": drawn_as}
 
 
