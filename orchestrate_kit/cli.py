@@ -22,6 +22,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.commands import TakeRecovery
 from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
+from orchestrate_kit.engine.python_file import ReadPythonFile, SetPythonFile
 from orchestrate_kit.engine.reviews import Sheet
 from orchestrate_kit.engine.values.text import as_data
 from orchestrate_kit.plan import Plan, session_of
@@ -40,8 +41,9 @@ PROGRAM = "orchestrate-kit"
 FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
 
 _FOR_A_RUN = ("format", "workspace", "tools", "python", "executor")  # flags that a suggested `run` repeats
+_USING_NAMES = ("run", "step", "load", "preview", "why", "keep", "export")  # the verbs that run a remembered `--python`
 _COMMON = (
-    option("--python", "a Python file that defines the plan's functions and variables", metavar="FILE.py"),
+    option("--python", "a Python file with the plan's functions and variables; it is remembered", metavar="FILE.py"),
     option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),
     switch("--json", "print the report or the table as JSON"),
 )
@@ -50,29 +52,43 @@ _COMMON = (
 class Terminal:
     """The door through which a command line reaches the verbs."""
 
-    def __init__(self, given: Arguments) -> None:
+    def __init__(self, verb: str, given: Arguments) -> None:
         self.home: Home = given.home
         self.used: Plan | None = None
-        self._given = given
+        self._verb, self._given = verb, given
         self._file: str | None = None  # the plan file that was read
         self.namespace = _run_file(Path(given.python)) if given.python else {}
         self._console = Console(stderr=given.json)
+        if verb == "load":
+            self._recall_names(given.plan or name_for_file(Path(given.file)))
 
     def plan(self, name: str | None, use: bool = True) -> Plan:
         """A name may also be a plan file, which is then read."""
         stored, may_be_a_file = stored_names(self.home), getattr(self._given, "task", None)
         file = getattr(self._given, "name", None) or (name if name == may_be_a_file else None)
         if file and file not in stored and (Path(file).suffix or len(Path(file).parts) > 1 or Path(file).is_file()):
-            self.used, self._file = table.from_file(self, file, self._given), file
-        elif name and name not in stored and Path(name).is_file():
-            self.used = Plan.recover(name_for_file(Path(name)), self.namespace, self.home)
+            self._recall_names(self._given.plan or name_for_file(Path(file)))
+            plan, self._file = table.from_file(self, file, self._given), file
         elif name or stored:
-            self.used = Plan.recover(name or stored[-1], self.namespace, self.home)
+            name = name_for_file(Path(name)) if name and name not in stored and Path(name).is_file() else name
+            self._recall_names(name or stored[-1])
+            plan = Plan.recover(name or stored[-1], self.namespace, self.home)
         else:
             raise PlanError(f"There are no plans in {folder(self.home)}. Start one with `{PROGRAM} run FILE`.")
-        if session_of(self.used).send(TakeRecovery(peek=True)):
-            print(self.reworded(recovery_notice(self.used)), file=sys.stderr)
-        return self.used
+        self.adopt(plan)
+        if session_of(plan).send(TakeRecovery(peek=True)):
+            print(self.reworded(recovery_notice(plan)), file=sys.stderr)
+        return plan
+
+    def _recall_names(self, name: str) -> None:
+        if self.namespace or self._verb not in _USING_NAMES or name not in stored_names(self.home):
+            return
+        if path := session_of(Plan.recover(name, {}, self.home)).send(ReadPythonFile()):
+            if not path.is_file():
+                raise PlanError(
+                    f"`{name}` takes its names from {path}, which is gone. Give its new place as `--python`."
+                )
+            self.namespace = _run_file(path)
 
     def is_plan_file(self, word: str) -> bool:
         """A row may be named after a file, so the plan last used is asked first."""
@@ -86,7 +102,10 @@ class Terminal:
         return None
 
     def adopt(self, plan: Plan) -> None:
-        self.used = plan
+        self.used, session, python = plan, session_of(plan), self._given.python
+        is_defining = python and (self._file or self._verb in ("run", "step", "load"))
+        if is_defining and session.send(ReadPythonFile()) != Path(python).resolve():
+            session.send(SetPythonFile(Path(python).resolve()))
 
     def offer(self, name: str, text: str) -> None:
         print(printable(text))
@@ -123,7 +142,7 @@ class Terminal:
             words = [*running, *_flags(given, *_FOR_A_RUN)] if found[1] == "run" else plan
             return f"`{shlex.join([PROGRAM, found[1], *words, *_flags(given, 'home')])}"
 
-        if not given.python and re.search("is not defined|until you define|Define these", message):
+        if not self.namespace and re.search("is not defined|until you define|Define these", message):
             message += " Names come from the file that you give with `--python`."
         return printable(re.sub(r"`%plan (\w+)", command, message))
 
@@ -211,7 +230,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return FINISHED
         given = usage.parser_for(verb, PROGRAM).parse_intermixed_args(words)
         given.background = False
-        door = Terminal(given)
+        door = Terminal(verb.name, given)
         with usage.plain_warnings(door.reworded):
             return _present(verb.act(door, given), door, given.json)
     except PlanError as error:

@@ -9,7 +9,7 @@ from orchestrate_kit.client import LOG, SessionClient, options_from, warn
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import find_task
-from orchestrate_kit.core.wording import printable
+from orchestrate_kit.core.wording import printable, stale_lines
 from orchestrate_kit.engine import commands, decisions, overrides, queries, reviews
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.readers import formats
@@ -186,6 +186,17 @@ class Plan:
         _say(words)
         return queued
 
+    def keep(self, *tasks: str) -> dict[str, str]:
+        """Takes the stale results in and below these tasks as current, or with no task those of the whole plan.
+
+        It is for a change that you know does not matter, and is recorded as your decision. Returns each task that was
+        kept, with what had changed.
+        """
+        kept, refused = self._session.send(decisions.Keep(tasks))
+        if refused:
+            warn(f"Not everything could be kept. {' '.join(stale_lines(refused))} Use `%plan run`.", 3)
+        return kept
+
     def override(self, task: str, value: object) -> None:
         """Sets a task's result by hand. It lasts until the task is retried.
 
@@ -212,7 +223,10 @@ class Plan:
     # Reading
 
     def __getitem__(self, task: str) -> Any:
-        """A task's result. A fan-out's can be read while some of its rows are still to run."""
+        """A task's result. A fan-out's can be read while some of its rows are still to run.
+
+        If something that it was made from has changed since, you get the last run's result and a warning.
+        """
         try:
             value, pilot = self._session.send(queries.ReadResult(task))
         except queries.NoResult as missing:
@@ -220,11 +234,18 @@ class Plan:
             raise PlanError(f"There is no result yet. {explain.why(overview, overview.tasks[str(missing)])}") from None
         if pilot:
             warn(f"`{pilot}` is a pilot's result, made from a sample of the rows. `%plan run` makes the full one.", 3)
+        self._warn_if_stale(task)
         return value
+
+    def _warn_if_stale(self, task: str) -> None:
+        if stale := self._session.send(queries.FindOutdated(task)):
+            warn(f"This is the last run's result. {' '.join(stale_lines(stale, 3))} `%plan run` brings it up to date.")
 
     def original(self, task: str) -> "pd.DataFrame":
         """A fan-out's table without its overrides, which is the one to score a model by."""
-        return cast("pd.DataFrame", self._session.send(overrides.ReadOriginal(task)))
+        table = self._session.send(overrides.ReadOriginal(task))
+        self._warn_if_stale(task)
+        return cast("pd.DataFrame", table)
 
     def labels(self, task: str, field: str | None = None) -> "pd.DataFrame":
         """People's labels for a fan-out's rows, with the index of its table, so that `plan[task].join` takes them."""
@@ -287,7 +308,7 @@ class Plan:
         return tables.comparison_table(self._session.send(queries.Compare(before, after)))
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes the plan, its prompts, models, results, decisions and costs to a folder."""
+        """Writes the plan, its prompts, models, results, decisions and costs to a folder, unless a result is stale."""
         with staged(Path(folder), self._session.path.parent) as staging:
             contents = self._session.send(queries.WriteContents(staging))
             write_the_rest(contents, self._session.overview(contents.snapshot), staging)

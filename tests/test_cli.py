@@ -140,3 +140,21 @@ def test_results_that_could_not_be_checked_are_named_in_json_and_for_one_task(ca
     assert "`a` may be out of date" in json.loads(capsys.readouterr().out)["warnings"][0]
     main(["why", "b"])
     assert "`a` may be out of date" in capsys.readouterr().out
+
+
+def test_a_plans_python_file_is_remembered_and_is_run_only_by_verbs_that_need_its_names(capsys):
+    Path("plan.yaml").write_text("tasks: {t: {python: f}}")
+    Path("names.py").write_text("def f(): return 'first'")
+    assert main(["run", "plan.yaml", "--python", "names.py"]) == 0
+    Path("names.py").write_text("open('loaded', 'w')\ndef f(): return 'second'")
+    assert (main(["status"]), Path("loaded").exists()) == (0, False)
+    assert main(["export", "out"]) == 2
+    assert "`t` is stale: `f` changed" in capsys.readouterr().err
+    assert main(["run", "plan.yaml"]) == 0
+    assert "second" in capsys.readouterr().out
+    Path("names.py").write_text("def f(): return 'second' + ''.strip()")
+    assert main(["keep", "t"]) == 0
+    assert "Kept `t`, although `f` changed." in capsys.readouterr().out
+    Path("names.py").unlink()
+    assert main(["run"]) == 2
+    assert "names.py, which is gone" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""Users' notebooks depend on each line of public_names.txt. Lines may be added, and none may change."""
+"""Users' programs depend on public_names.txt. A line goes only where they gain, with its step in CHANGELOG.md."""
 
 import inspect
 from pathlib import Path

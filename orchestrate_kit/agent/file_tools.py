@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from orchestrate_kit.agent.tools import MAX_CHARACTERS, Tool
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import first_few
+from orchestrate_kit.fingerprint.functions import note_looked_for
 from orchestrate_kit.models.messages import Content
 from orchestrate_kit.workers.processes import without_secrets
 from orchestrate_kit.workers.sandbox import Confinement
@@ -32,7 +34,7 @@ class Folder:
     def tool(self, name: str, transcript: Transcript) -> Tool:
         if name == "shell":
             schema = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
-            return Tool(name, prompts.TOOLS[name], schema, self._shell)
+            return Tool(name, prompts.TOOLS[name], schema, partial(self._shell, transcript))
         return function_tool(described(getattr(self, name), name), lambda content: content, transcript, name == "read")
 
     def _find(self, written: str, writing: bool = False) -> Path:
@@ -58,6 +60,7 @@ class Folder:
             search: Instead of reading, find the lines that hold this text, in the file or anywhere in the folder.
         """
         found = self._find(path)
+        note_looked_for(found)
         if search or found.is_dir():
             every = self._search(found, search) if search else map(self._shown, self._files(found))
             lines = list(islice(every, MOST_LISTED + 1))
@@ -120,12 +123,12 @@ class Folder:
         found.write_bytes(text.replace(old, new).encode())
         return f"Edited {path}."
 
-    async def _shell(self, arguments: dict[str, Any]) -> str:
+    async def _shell(self, transcript: Transcript, arguments: dict[str, Any]) -> str:
         if not isinstance(arguments.get("command"), str):
             raise PlanError("`command` is required, as text.")
         output: list[str] = []
         if status := await execute(
-            arguments["command"], output, output, self._root, without_secrets(), self._confinement
+            arguments["command"], output, output, transcript.accesses, self._root, without_secrets(), self._confinement
         ):
             raise PlanError(f"{''.join(output)}\n[exit status {status}]")
         return "".join(output)

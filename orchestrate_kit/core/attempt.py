@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import printable
 
@@ -23,6 +24,7 @@ class Ending(StrEnum):
     OVERRIDDEN = "OVERRIDDEN"
     DECIDED = "DECIDED"
     SKIPPED = "SKIPPED"
+    KEPT = "KEPT"
 
 
 class Outcome(StrEnum):
@@ -94,6 +96,7 @@ class Transcript:
     """What an attempt has said and done so far. Views read it while it grows."""
 
     entries: list[tuple[str, list[str]]] = field(default_factory=list)
+    accesses: list[Accesses] = field(default_factory=list)  # of its functions and commands, until they are taken
 
     def add(self, label: str, text: str = "") -> list[str]:
         """Starts an entry, and returns the list to which more of its text can be appended."""

@@ -27,6 +27,13 @@ class MissingName(PlanError):
         return f"`{self.name}` is not defined.{self.hint}"
 
 
+class NotReloaded(MissingName):
+    """The code in a module's file is not yet defined here, so the tasks that use the module wait."""
+
+    def __str__(self) -> str:
+        return f"The module `{self.name}` has been edited since it was imported. Reload it, or restart the kernel."
+
+
 class Mistake(PlanError):
     """A mistake in one key of one task. Whoever knows the source text can add the line."""
 

@@ -49,6 +49,15 @@ def shorten(text: str, width: int) -> str:
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"
 
 
+def stale_lines(stale: Mapping[str, str], most: int = 8) -> list[str]:
+    """`stale` gives what changed for each task. Tasks with the same reason share a line."""
+    by_reason: dict[str, list[str]] = {}
+    for task, reason in stale.items():
+        by_reason.setdefault(reason.rstrip("."), []).append(task)
+    lines = [f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {why}." for why, tasks in by_reason.items()]
+    return first_few(lines, most, "Others are stale for {:,} more reasons.")
+
+
 _UNCHECKED = "may be out of date: that cannot be checked until you define"
 
 

@@ -20,6 +20,7 @@ from orchestrate_kit.engine.values.calling import UnvalidatedOutput
 from orchestrate_kit.engine.work import leftovers, workspaces
 from orchestrate_kit.engine.work.context import AttemptContext, Inbox
 from orchestrate_kit.engine.work.job import Job, Services, Work
+from orchestrate_kit.engine.work.reads import everything_in, writes_of
 from orchestrate_kit.engine.work.validators import validators_for
 from orchestrate_kit.store.records import AttemptRecord, Checkpoint, OutputRecord, Verdict
 from orchestrate_kit.workers.threads import in_thread
@@ -71,10 +72,20 @@ class Attempt:
 
     async def perform(self) -> None:
         """Raises Stop unless the work is done and valid."""
-        if self.job.workspace.folder:
-            await self.job.workspace.enter(self.context)
+        job, transcript = self.job, self.context.transcript
+        if self._stored:
+            job.reads.begin_checks()
+        if job.given_whole:
+            transcript.accesses.append(await in_thread(partial(everything_in, job.given_whole)))
+            await job.reads.take(transcript)
+        if job.workspace.folder:
+            await job.workspace.enter(self.context)
         timeout = self._definition.spec.timeout or self._due.kind.default_timeout
-        await self.context.clock.limit(timeout, self._work_and_validate())
+        try:
+            await self.context.clock.limit(timeout, self._work_and_validate())
+        except Stop:
+            await job.reads.take(transcript)
+            raise
 
     async def _work_and_validate(self) -> None:
         job, context = self.job, self.context
@@ -84,6 +95,10 @@ class Attempt:
         if job.workspace.has_files:
             with context.clock.stopped():
                 made = replace(made, files=await job.workspace.collect(made.files, must_produce=not made.spawns))
+            if made.files and not self._stored:
+                context.transcript.accesses.append(writes_of(made.files, self._state))
+        await self._take_reads()
+        job.reads.begin_checks()
         self._made = made
         if not made.spawns and (self._validators or job.validates_others):
             context.inbox.write(self._store)  # so that paid work is kept even if a check, the judge or the kernel dies
@@ -94,6 +109,12 @@ class Attempt:
                 await in_thread(subject)  # for an assembled result, this is what checks its type
             for validate in self._validators:
                 await validate(context, await in_thread(subject))  # afresh, since a check may alter it
+                await self._take_reads()
+
+    async def _take_reads(self) -> None:
+        if self.context.transcript.accesses:
+            with self.context.clock.stopped():
+                await self.job.reads.take(self.context.transcript)
 
     def _with_code(self, made: UnvalidatedOutput) -> UnvalidatedOutput:
         names, owner = self.job.context.names, self._definition.shared_id
@@ -108,6 +129,7 @@ class Attempt:
         is_same = made and stored and not made.spawns and (stored.digest, stored.files) == (made.digest, made.files)
         if not made or self.is_unwanted or is_same:
             return
+        reads = self.job.reads.stored_for_work()
         record = OutputRecord(
             key=due.key,
             codec=made.value.codec,
@@ -120,6 +142,7 @@ class Attempt:
             fingerprint=due.fingerprint,
             files=made.files,
             text=made.text,
+            reads=self._state.reads.of_work.get(stored.record, ()) if self._stored and stored else reads,
             **self._origin(),
         )
         self._output = self._state.add_output(self.task.id, record, made.value)
@@ -148,6 +171,7 @@ class Attempt:
             context.cost += self.job.memory.paid_earlier if self.job.memory else 0.0
         opened = state.open_checkpoints.get(context.serial)
         closed = workspaces.close(*opened, state, keep=not stop and not self.is_unwanted) if opened else None
+        self.job.context.rechecker.look_again()
         if not stop and self._output:
             self._log(None, blocks=False)
             if state.settings.recorded and state.decisions(self._definition).is_replaying:
@@ -180,6 +204,8 @@ class Attempt:
         judged = self._output if not stop or stop.reason is Reason.VALIDATION else None
         scripted = {*(self.job.memory.scripted if self.job.memory else ())}
         scripted |= {"reply"} if self._output and self._output.source == SCRIPTED else set()
+        reads, index = self.job.reads.stored_for_work(), self._state.reads
+        is_on_output = not stop and judged and index.of_work.get(judged.record) == reads and not index.has_writes(reads)
         record = AttemptRecord(
             serial=context.serial,
             run=self._run,
@@ -195,5 +221,7 @@ class Attempt:
             spent=self.task.status.cost + context.cost,
             blocks=conditions_of(self._definition, due.fingerprint) if blocks else "",
             scripted=tuple(sorted(scripted)),
+            reads=() if is_on_output else reads,
+            check_reads=self.job.reads.stored_for_checks(),
         )
         self._state.add_attempt(self.task.id, record, context.transcript)

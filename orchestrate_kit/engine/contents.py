@@ -165,6 +165,7 @@ def _decisions(context: RunContext) -> Iterator[dict[str, Any]]:
             whole = next(state.whole_rows(task.parent, [task.definition.order])) if task.parent and is_packed else task
             lines = exported_decisions.lines_for(DueTask(whole, context))
             yield from (line for line in lines if "override" not in line or task.definition.stable_id not in unused)
+            yield from ({"task": task.id, "kept_although": change} for change in state.decisions(task.definition).kept)
         if task.status.result and task.status.result.origin in state.machine.accepted:
             yield {"task": task.id, "accepted": True}
     for definition, output, why in unused.values():

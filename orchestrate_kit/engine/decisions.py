@@ -13,6 +13,7 @@ from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
 from orchestrate_kit.engine.state.absent import absent_below
+from orchestrate_kit.engine.reuse.keeping import Keeper
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
@@ -169,6 +170,20 @@ def _start_afresh(state: PlanState, definition: Definition, resample: bool) -> N
         state.resample(definition)
     if state.override(definition) or definition.stable_id in state.reuse.blocked:
         state.decide(definition, override=None)
+
+
+class Keep(Decision[tuple[dict[str, str], dict[str, str]]], frozen=True):
+    """With no tasks, it is for the whole plan. Gives the tasks that were kept, and those that could not be."""
+
+    needs_store_alone = True  # it moves tasks on, as only one scheduler at a time may
+    may_be_sent_on = False
+    tasks: tuple[str, ...]
+
+    def carry_out(self, context: CommandContext) -> tuple[dict[str, str], dict[str, str]]:
+        chosen = [context.task(name) for name in self.tasks]
+        keeper = Keeper(chosen or [task for task in context.state.machine.tasks.values() if not task.parent], context.tools)
+        keeper.keep()
+        return keeper.kept, keeper.refused
 
 
 class Drop(Decision[None], frozen=True):

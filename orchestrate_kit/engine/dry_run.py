@@ -228,6 +228,8 @@ class _Driver:
         last = self._last_output(due.task)
         before, is_older = (last[1].fingerprint, self._state.had_older_rules(last[1].run)) if last else (None, False)
         reason = (before and difference(before, due.fingerprint, set(), is_older)) or self._stale.get(due.task.id)
+        if last and (change := self._context.rechecker.change_to_work(due.task, last[0])):
+            reason = reason or change
         return f"stale: {reason}" if reason else "to be tried again" if before else "new"
 
     def _priced(self, due: DueTask, action: str, reason: str) -> Step:

@@ -1,5 +1,6 @@
 """The commands that only read."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Document, Model, Spec
 from orchestrate_kit.core.tree import task_or_row
+from orchestrate_kit.core.wording import stale_lines
 from orchestrate_kit.engine.commands import Command, CommandContext, TakeSnapshot
 from orchestrate_kit.engine.comparison import Comparison, compare
 from orchestrate_kit.engine.contents import Contents, write_contents
@@ -14,6 +16,7 @@ from orchestrate_kit.engine.define.notebook_names import missing_names, names_us
 from orchestrate_kit.engine.dry_run import DryRun, dry_run
 from orchestrate_kit.engine.history import History, history_of, result_text
 from orchestrate_kit.engine.paging import ResultPage, page_of
+from orchestrate_kit.engine.reuse.outdated import outdated_behind, outdated_results
 from orchestrate_kit.engine.reuse.staleness import stale_tasks
 from orchestrate_kit.engine.snapshots import TaskState, states_of, tree_from
 from orchestrate_kit.engine.state.calls_made import latest_call
@@ -37,6 +40,16 @@ class ReadResult(Command[tuple[Any, str | None]], frozen=True):
         if not task.has_result and not (task.definition.kind.has_rows and task.status.output):
             raise NoResult(context.task(task.id).id)
         return context.tools.results.of(task), task.id if task.status.is_pilot else None
+
+
+class FindOutdated(Command[dict[str, str]], frozen=True):
+    """The stale results among those that a task's result is made from, its own included, each with what changed."""
+
+    task: str
+
+    def carry_out(self, context: CommandContext) -> dict[str, str]:
+        task = task_or_row(context.state.machine.tasks, self.task) or context.task(self.task)
+        return outdated_behind(task, context.tools)
 
 
 class ReadPastResult(Command[Any], frozen=True):
@@ -186,8 +199,16 @@ class Compare(Command[Comparison], frozen=True):
 
 
 class WriteContents(Command[Contents], frozen=True):
+    """It refuses if a result is stale, since the export would then show code or data that did not make it."""
+
     reads_journal = True
     folder: Path
 
     def carry_out(self, context: CommandContext) -> Contents:
+        if stale := outdated_results(context.tools):
+            keep = shlex.join(["%plan", "keep", *stale] if len(stale) <= 3 else ["%plan", "keep", "--all"])
+            raise PlanError(
+                f"Nothing was exported. {' '.join(stale_lines(stale))} Use `%plan run` to bring them up to date or, "
+                f"if the change does not matter, `{keep}`."
+            )
         return write_contents(context.tools, context.snapshot(TakeSnapshot(with_all_tallies=True)), self.folder)

@@ -44,6 +44,7 @@ class Run:
         note_rehearsal(context)
         number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False)
         self.record = RunRecord(number, time.time(), rules=FINGERPRINT_RULES, process=os.getpid(), limits=limits)
+        self.record = replace(self.record, files_edited=context.rechecker.edited_since_last_run)
         self._started = time.monotonic()
         state.set_run(self.record)
 
@@ -81,6 +82,7 @@ class Run:
         held = dict(islice(scheduler.held.items(), MOST_HELD_STORED))
         self.record = replace(self.record, seconds=self.elapsed, outcome=outcome, changed=changed, cut_off=self.cut_off)
         self.record = replace(self.record, limits=limits, why=why, held=held, warnings=warnings)
+        self.record = replace(self.record, files_left=self.context.rechecker.files_left())
         self.context.state.set_run(self.record)
         return Ended(outcome, why, scheduler.held, list(warnings))
 

@@ -20,8 +20,10 @@ from orchestrate_kit.core.wording import (
     listing,
     sentence,
     shorten,
+    stale_lines,
     unchecked_lines,
 )
+from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT
 from orchestrate_kit.engine.upkeep.commands import Freed
 from orchestrate_kit.engine.values.reduced import failed_rows
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
@@ -130,7 +132,7 @@ def remedy(overview: Overview, task: Task) -> str:
 def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
     lines = [
         overview.why_stopped,
-        *_stale_lines(stale),
+        *stale_lines(stale),
         *unchecked_lines(unchecked),
         *(f"Warning: {one}" for one in overview.warnings if not is_unchecked_line(one)),
         *_override_lines(overview),
@@ -138,17 +140,14 @@ def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[st
         next_step(overview, overview.outcome),
     ]
     if stale and not overview.unfinished and not overview.is_pilot:
-        lines.append("Bring the plan up to date with `%plan run`.")
+        lines.append(f"Bring the plan up to date with `%plan run`.{_or_keep(overview, stale)}")
     return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
 
 
-def _stale_lines(stale: Mapping[str, str]) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for task, reason in stale.items():
-        by_reason.setdefault(reason.rstrip("."), []).append(task)
-    return [
-        f"{listing(tasks, 3)} {'are' if tasks[1:] else 'is'} stale: {reason}." for reason, tasks in by_reason.items()
-    ][:MOST_LISTED]
+def _or_keep(overview: Overview, stale: Mapping[str, str]) -> str:
+    tasks = (overview.tasks.get(one) for one, why in stale.items() if why not in STILL_RIGHT)
+    done = [task.id for task in tasks if task and task.status.output and task.definition.kind.has_own_result]
+    return f" If the change does not matter, use `%plan keep {'--all' if done[1:] else word(done[0])}`." if done else ""
 
 
 def _upstream(overview: Overview, task: Task) -> Iterator[str]:
@@ -179,8 +178,8 @@ def left_out_lines(overview: Overview, only: Task | None = None) -> list[str]:
 def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
     shown = overview.statuses[task.id]
     upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
-    if lines := _stale_lines({one: stale[one] for one in upstream if one in stale}):
-        return "\n".join([*lines, "Bring it up to date with `%plan run`."])
+    if behind := {one: stale[one] for one in upstream if one in stale}:
+        return "\n".join([*stale_lines(behind), f"Bring it up to date with `%plan run`.{_or_keep(overview, behind)}"])
     cause = task.status.detail if task.status.failed else overview.cause(task)
     state = f"{shown} ({task.status.reason})" if task.status.failed else shown
     if shown is DisplayStatus.QUESTION:

@@ -8,6 +8,7 @@ from msgspec import field, json
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Call
+from orchestrate_kit.core.reads import ReadIds
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, Reason, Status
@@ -28,6 +29,7 @@ class PlanRecord(Record, frozen=True):
     first_details: dict[str, str] = {}  # only in a store that was run under older rules: see `Names._digest`
     files: str = ""  # the name of its folder of checkpoints and private folders, if that is not NAME.files
     cleaned_after: int = 0  # the last run before its history was cleaned
+    python_file: str = ""  # the last that the command line was given for it, relative to the store
 
 
 class TaskRecord(Record, frozen=True):
@@ -92,6 +94,7 @@ class OutputRecord(Record, frozen=True):
     calls: tuple[int, ...] = ()  # whose replies made it
     source: str = ""  # as in `Output`
     is_scripted: bool = False
+    reads: ReadIds = ()
 
 
 class Verdict(Record, frozen=True):
@@ -130,6 +133,8 @@ class AttemptRecord(Record, frozen=True):
     blocks: str = ""  # if it left its task failed or asking: the task's `conditions_of` hash at the time
     scripted: tuple[str, ...] = ()  # which of "reply" and "judge" came from the scripted API
     tally: Tally = NO_TALLY  # with this attempt counted, so that opening a plan need not add them all up
+    reads: ReadIds = ()  # of its work. They are left out if its output has them, and it wrote no files.
+    check_reads: ReadIds = ()
 
 
 class RequestRecord(Record, frozen=True):
@@ -172,6 +177,7 @@ class ToolRecord(Record, frozen=True):
     folder: str = ""
     before: str = ""  # snapshots of that folder: before the conversation began, and after this tool call
     after: str = ""
+    reads: ReadIds = ()  # all of the attempt's so far
 
 
 class ResampleRecord(Record, frozen=True):
@@ -219,6 +225,8 @@ class RunRecord(Record, frozen=True):
     why: str = ""  # with the next two: how it ended, for whoever watches from another process
     held: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
+    files_edited: dict[str, int] = {}  # with the next: see `rechecking.py`
+    files_left: dict[str, str] = {}
 
 
 class ReceiptRecord(Record, frozen=True):
@@ -246,6 +254,7 @@ class Decisions(Record, frozen=True):
     is_override_unused: bool = False  # the person has been told that the override no longer applies
     is_replaying: bool = False  # an export's override is to be set, once the task has replayed its own work
     dropped: int | None = None  # the parent's output record from whose spawns it was dropped
+    kept: tuple[str, ...] = ()  # what had changed, each time that a stale result was kept
 
 
 class DecisionsRecord(Record, frozen=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.wording import counted, listing, printable
+from orchestrate_kit.core.wording import counted, first_few, listing, printable
 from orchestrate_kit.engine.decisions import Answer, Reject
 from orchestrate_kit.engine.home import folder, name_for_file, store_path, stored_names
 from orchestrate_kit.engine.queries import ReadDocument, ReadHistory, ReadRequest
@@ -230,6 +230,16 @@ def _retry(door: Door, given: Arguments) -> str:
     if queued := plan.retry(given.task, given.all):
         return _and_then(plan, f"Queued {listing(queued)} again.")
     return "Nothing there has failed. To redo tasks that succeeded, add `--all`."
+
+
+@verb(option("task", "the tasks whose results to keep", nargs="*"), switch("--all", "every stale result"))
+def _keep(door: Door, given: Arguments) -> str:
+    """Take stale results as current, because you know that what changed does not matter."""
+    if not given.task and not given.all:
+        raise PlanError("Say what to keep: `%plan keep TASK`, or `%plan keep --all`.")
+    kept = _plan(door, given).keep(*given.task)
+    changes = "; ".join(first_few(list(dict.fromkeys(kept.values())), 3, "and {:,} more changes"))
+    return f"Kept {listing(kept, 3)}, although {changes}." if kept else "There was no stale result to keep. See `%plan why`."
 
 
 @verb(TASK)

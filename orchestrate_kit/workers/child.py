@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
+from orchestrate_kit.core.reads import Accesses
+from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
 from orchestrate_kit.workers.sending import notebook_cells, pickled
@@ -34,7 +36,8 @@ async def run_in_child(
         )
         if not (folder / "answer").exists():
             raise Failure(f"The function's process ended with status {status} before it returned.")
-        stop, value = pickle.loads((folder / "answer").read_bytes())
+        stop, value, accesses = pickle.loads((folder / "answer").read_bytes())
+    transcript.accesses += accesses
     if stop is not None:
         raise stop
     answer: T = value
@@ -53,16 +56,18 @@ def _send(work: Callable[[], object], folder: Path) -> None:
 
 def _serve(folder: Path) -> None:
     answer: tuple[Stop | None, object]
+    accesses: list[Accesses] = []
     try:
         work, cells = pickle.loads((folder / "work").read_bytes())
         linecache.cache.update(cells)
         (folder / "started").touch()
-        answer = (None, work())
+        with recorded(accesses):
+            answer = (None, work())
     except Stop as stop:
         answer = (stop, None)
     except Exception as error:
         answer = (Failure(describe(error)), None)
-    (folder / "draft").write_bytes(pickle.dumps(answer))
+    (folder / "draft").write_bytes(pickle.dumps((*answer, accesses)))
     (folder / "draft").replace(folder / "answer")
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from orchestrate_kit.core.attempt import Ending, Failure, Stop, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
+from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers.printing import printing_to
 from orchestrate_kit.workers.threads import in_thread
 
@@ -61,7 +62,7 @@ def run_in_thread(work: Callable[[], T], transcript: Transcript) -> Awaitable[T]
     printed = transcript.add("printed")
 
     def captured() -> T:
-        with printing_to(printed.append):
+        with printing_to(printed.append), recorded(transcript.accesses):
             return work()
 
     return in_thread(captured)

@@ -4,11 +4,12 @@ import linecache
 import pickle
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
+from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.workers.functions import describe, interrupted
 from orchestrate_kit.workers.work_items import WorkItem
 
@@ -23,10 +24,12 @@ class Answer(NamedTuple):
     value: Any
     stop: Stop | None
     transcript: list[tuple[str, str]]
+    accesses: Sequence[Accesses] = ()
 
     def unpack(self, into: Transcript) -> Any:
         for label, text in self.transcript:
             into.add(label, text)
+        into.accesses += self.accesses
         if self.stop:
             raise self.stop
         return self.value
@@ -47,15 +50,16 @@ def _open(digest: str) -> Any:
 
 
 def serve(item: WorkItem, notebook_folder: Path) -> Answer:
-    transcript = Transcript()
+    transcript, value, stop = Transcript(), None, None
     try:
-        return Answer(item.run_on_worker(transcript, notebook_folder), None, transcript.read())
-    except Stop as stop:
-        return Answer(None, stop, transcript.read())
+        value = item.run_on_worker(transcript, notebook_folder)
+    except Stop as stopped:
+        stop = stopped
     except KeyboardInterrupt:
-        return Answer(None, interrupted(), transcript.read())
+        stop = interrupted()
     except Exception as error:
-        return Answer(None, Failure(describe(error)), transcript.read())
+        stop = Failure(describe(error))
+    return Answer(value, stop, transcript.read(), transcript.accesses)
 
 
 def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_folder: Path) -> Answer | None:

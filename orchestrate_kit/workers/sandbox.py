@@ -64,10 +64,13 @@ def environment() -> dict[str, str]:
     return kept | {"PATH": path, "HOME": str(_SCRATCH), "PYTHONUSERBASE": site.getuserbase()}
 
 
-def command_line(confinement: Confinement) -> list[str]:
-    """The words to put before a command. Paths are mounted from the root down, so that a deeper one overrides."""
+def command_line(confinement: Confinement, log: Path | None = None) -> list[str]:
+    """The words to put before a command. Paths are mounted from the root down, so that a deeper one overrides.
+
+    `log` is one more file that the command can write.
+    """
     notebook, folder = Path.cwd(), confinement.folder
-    given, mounts = _given(confinement), _mounts(confinement)
+    given, mounts = _given(confinement), _mounts(confinement) | ({log: "--bind"} if log else {})
     # These may lie inside /usr. And what is not given has to be read-only, even if it is below our own /tmp.
     below_scratch = (Path(*one.parts[:3]) for one in (notebook, *mounts) if _SCRATCH in one.parents)
     empty = {

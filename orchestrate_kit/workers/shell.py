@@ -1,15 +1,22 @@
 """Runs a command in a POSIX shell."""
 
+import asyncio
 import os
+import re
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.fingerprint.commands import STARTUP_FOLDER, WatchedCommand
 from orchestrate_kit.workers import processes, sandbox
 from orchestrate_kit.workers.sandbox import Confinement
+from orchestrate_kit.workers.shell_syntax import HOLE, Quotes, holes_in
+from orchestrate_kit.workers.threads import in_thread
 
 SHOWN_LINES = 40
 
@@ -35,22 +42,47 @@ async def execute(
     script: str,
     output: list[str],
     errors: list[str],
+    accesses: list[Accesses],
     cwd: Path | None,
     environment: Mapping[str, str] | None = None,
     confinement: Confinement | None = None,
 ) -> int:
-    """Runs a script, appends what it prints to `output` and `errors`, and returns its exit status."""
+    """Runs a script, appends what it prints to `output` and `errors` and what it used to `accesses`, and returns its
+    exit status."""
     shell = find_shell()
     with processes.scratch_folder() as folder:
-        file = Path(folder, "command")  # a file, because an argument may not be longer than 128 KB
-        file.write_bytes(script.encode(errors="replace"))
+        file, log = Path(folder, "command"), Path(folder, "accesses")
+        file.write_bytes(_keeping_our_startup(script).encode(errors="replace"))  # an argument may not be over 128 KB
         command: list[str | Path] = [shell, file]
+        within = None
         if confinement:
-            command[:0] = sandbox.command_line(replace(confinement, readable=[*confinement.readable, folder]))
-            environment = sandbox.environment()
-        return await processes.run(
-            command, output.append, lambda text: errors.append(text.replace(f"{file}: ", "")), environment, cwd
-        )
+            ours = [folder, STARTUP_FOLDER.parent]
+            command[:0] = sandbox.command_line(replace(confinement, readable=[*confinement.readable, *ours]), log)
+            environment, within = sandbox.environment(), [*filter(None, [confinement.folder]), *confinement.readable]
+        given = os.environ if environment is None else environment
+        watched = await in_thread(lambda: WatchedCommand(script, cwd or Path.cwd(), given, log, within))
+
+        def on_error(text: str) -> None:
+            errors.append(text.replace(f"{file}: ", ""))
+
+        try:
+            status = await processes.run(command, output.append, on_error, watched.environment, cwd)
+        except asyncio.CancelledError:  # as by a timeout, which an edit to the script may mend
+            accesses.append(watched.accesses())
+            raise
+        accesses.append(await in_thread(watched.accesses))
+        return status
+
+
+def _keeping_our_startup(script: str) -> str:
+    """Adds our folder to each PYTHONPATH that the script sets, so that its Python programs still report to us."""
+    first, *rest = re.sub(r"(?m)((?:^|[;&|(])\s*(?:export +|env +|\w+=\S* +)*PYTHONPATH=)", rf"\1{HOLE}", script).split(
+        HOLE
+    )
+    if not rest or HOLE in script:
+        return script
+    ours, holes = shlex.quote(f"{STARTUP_FOLDER}{os.pathsep}"), holes_in(HOLE.join([first, *rest]))
+    return first + "".join(ours * (hole.quotes is Quotes.NONE) + text for hole, text in zip(holes, rest, strict=True))
 
 
 async def run_command(
@@ -59,7 +91,7 @@ async def run_command(
     """Runs a script and returns its standard output, less the final newline. A non-zero exit raises Failure."""
     transcript.add("command", script)
     output, errors = transcript.add("printed"), transcript.add("standard error")
-    status = await execute(script, output, errors, cwd, confinement=confinement)
+    status = await execute(script, output, errors, transcript.accesses, cwd, confinement=confinement)
     if status:
         end = "\n".join(filter(None, (_end(output), _end(errors))))
         last = end.rpartition("\n")[2]

@@ -16,21 +16,19 @@ import re
 import shutil
 import stat
 import subprocess
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
+from orchestrate_kit.fingerprint.files import settled_signature
+from orchestrate_kit.fingerprint.recording import ENVIRONMENT_OR_CACHE_MARKERS
 
 UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
-_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")  # the last is the standard by which tools mark a cache
 _LEFT_OUT = ""  # the key of the folders that a stored listing leaves out, which no file can have
-COARSEST_CLOCK = 2_000_000_000  # nanoseconds, as on FAT
 
 
 class Entry(NamedTuple):
@@ -43,40 +41,12 @@ Changes = dict[str, tuple[Entry | None, Entry | None]]
 
 
 def is_environment_or_cache(folder: Path) -> bool:
-    return folder.name == "node_modules" or any(os.path.exists(f"{folder}/{marker}") for marker in _MARKERS)
+    return folder.name == "node_modules" or any(os.path.exists(f"{folder}/{marker}") for marker in ENVIRONMENT_OR_CACHE_MARKERS)
 
 
 def is_untouched(name: str) -> bool:
     """Notebooks and version control are never snapshotted, rolled back or written by an agent."""
     return name.lower() in UNTOUCHED or name.lower().endswith(".ipynb")
-
-
-def file_hash(path: Path) -> str:
-    """The id that git would give the file's content; empty if there is no such file."""
-    try:
-        info = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    return "" if stat.S_ISDIR(info.st_mode) else _hash(path, _signature(info) or uuid.uuid4().hex)
-
-
-@lru_cache(maxsize=100_000)
-def _hash(path: Path, signature: str) -> str:
-    if path.is_symlink():
-        target = os.fsencode(os.readlink(path))
-        return hashlib.sha1(b"blob %d\0%b" % (len(target), target)).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.sha1(b"blob %d\0" % path.stat().st_size)).hexdigest()
-
-
-def _signature(info: os.stat_result) -> str:
-    """A string made from a file's metadata, which changes whenever its content does.
-
-    It is empty if the file is so new that it could be changed again without its timestamps changing.
-    """
-    tick = COARSEST_CLOCK // 40 if info.st_mtime_ns % 1_000_000_000 else COARSEST_CLOCK
-    is_settled = time.time_ns() - max(info.st_ctime_ns, info.st_mtime_ns) > tick
-    return f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}" if is_settled else ""
 
 
 class Snapshots:
@@ -101,7 +71,7 @@ class Snapshots:
             return name in left_out
 
         found = dict(self._walk(folder, leaves_out))
-        signatures = {name: _signature(info) for name, info in found.items() if stat.S_ISREG(info.st_mode)}
+        signatures = {name: settled_signature(info) for name, info in found.items() if stat.S_ISREG(info.st_mode)}
         blobs = {name: known[name][1] for name, now in signatures.items() if now and known.get(name, [""])[0] == now}
         if fresh := [name for name in signatures if name not in blobs]:
             paths = b"".join(_quoted(folder / name) for name in fresh)

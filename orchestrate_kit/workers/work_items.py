@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers.child import run_in_child
 from orchestrate_kit.workers.clock import Clock
 from orchestrate_kit.workers.functions import run_in_thread
@@ -48,7 +49,7 @@ class WorkItem(Record, frozen=True):
         if self.folder and not self.folder.is_dir():
             raise Failure(f"The worker cannot see {self.folder}. A workspace needs a file system that both share.")
         if callable(self.work) and self._fits_a_thread:
-            with printing_to(transcript.add("printed").append):
+            with printing_to(transcript.add("printed").append), recorded(transcript.accesses):
                 return self.work()
         item = replace(self, folder=self.folder or (notebook_folder if notebook_folder.is_dir() else None))
 

@@ -1,6 +1,8 @@
 """Paying only for what changed. Calls are counted at the scripted API."""
 
 import importlib
+import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -86,11 +88,23 @@ EDITS = st.lists(
             "parts": st.integers(0, 2),
             "prepare": st.sampled_from(["x", "y"]),
             "sample": st.sampled_from([None, 1]),
+            "notes": st.dictionaries(st.sampled_from("pqr"), st.sampled_from("12")),
+            "variable": st.sampled_from([None, "1", "2"]),
         },
     ),
     min_size=2,
     max_size=5,
 )
+
+
+def set_surroundings(notes, variable):
+    """Every file is written anew, whether or not its text changes."""
+    shutil.rmtree("notes", ignore_errors=True)
+    Path("notes").mkdir()
+    for name, text in notes.items():
+        Path("notes", name).write_text(text)
+    os.environ.pop("SETTING", None)
+    os.environ.update({"SETTING": variable} if variable else {})
 
 
 def assert_as_previewed(plan, foreseen):
@@ -104,9 +118,17 @@ def assert_as_previewed(plan, foreseen):
 @given(edits=EDITS)
 @example(edits=[{"parts": 1}, {"parts": 0, "context": "Setting"}])
 @example(edits=[{"prepare": "x"}, {"prepare": "y"}, {"prepare": "x"}])
-def test_after_any_edits_the_run_is_as_previewed_and_the_results_equal_a_clean_runs(edits, tmp_path_factory):
-    def run(home, names, rows, wording, scale, helper, context, keyed, parts, prepare, sample):
+@example(edits=[{"notes": {"p": "1"}}, {"notes": {"p": "2", "q": "1"}}, {"notes": {"p": "1"}, "variable": "1"}, {}])
+def test_after_any_edits_the_results_equal_a_clean_runs_and_only_what_had_to_run_did(edits, tmp_path_factory):
+    done_before = set()
+
+    def run(home, names, rows, wording, scale, helper, context, keyed, parts, prepare, sample, notes, variable):
+        set_surroundings(notes, variable)
         code = f"""
+import os
+def note(item): return open(f"notes/{{item}}").read() if os.path.exists(f"notes/{{item}}") else None
+def listed(): return sorted(os.listdir("notes"))
+def setting(): return os.environ.get("SETTING")
 def measure(text): return {helper}(text)
 def score(item, rate): return measure(rate.result[item.place]) * SCALE
 def split(task, scores):
@@ -130,15 +152,26 @@ def read(): return open(FILE).read()
             },
             "scores": {"for_each": "table", "python": "score"},
             "report": {"python": "split"},
+            "note": {"for_each": ["p", "q"], "key": "item", "python": "note"},
+            "listed": {"python": "listed"},
+            "setting": {"python": "setting"},
         }
         api = ScriptedAPI(lambda request: request.prompt.replace(request.task, ""))
         plan = Plan({"tasks": tasks, "context": context}, "p", names, home, api.client)
         foreseen = plan.preview(sample=sample).tasks
         results = plan.run(sample=sample).results
         assert_as_previewed(plan, foreseen)
-        return {
-            task: list(value.result) if isinstance(value, pd.DataFrame) else value for task, value in results.items()
-        }
+        values = {task: list(one.result) if isinstance(one, pd.DataFrame) else one for task, one in results.items()}
+        # Each of these results shows all that went into it, so one that comes twice was made needlessly.
+        telling = ("note/", "listed", "setting", *["rate/"] * (len({*rows}) == len(rows)))
+        done = {(home, task, repr(values[task])) for task in worked(plan) if task.startswith(telling)}
+        done = {(*one, *(context, keyed) * one[1].startswith("rate/")) for one in done}
+        assert not done & done_before
+        done_before.update(done)
+        set_surroundings(notes, variable)
+        plan.run(sample=sample)
+        assert worked(plan) == []
+        return values
 
     now = {
         "rows": ["a"],
@@ -150,12 +183,15 @@ def read(): return open(FILE).read()
         "parts": 1,
         "prepare": "x",
         "sample": None,
+        "notes": {},
+        "variable": None,
     }
     home, names = tmp_path_factory.mktemp("edited"), {"__name__": "__main__"}
     for edit in edits:
         run(home, names, **(now := now | edit))
     now["sample"] = None
     assert run(home, names, **now) == run(tmp_path_factory.mktemp("clean"), {"__name__": "__main__"}, **now)
+    set_surroundings({}, None)
 
 
 BASE = """

@@ -33,7 +33,6 @@ from orchestrate_kit.engine.values.names import HANDLE, Function
 from orchestrate_kit.engine.values.rows import Row, Table, fields_of
 from orchestrate_kit.engine.values.text import Images, as_data
 from orchestrate_kit.store.values import is_json
-from orchestrate_kit.workers.snapshots import file_hash
 
 FILE = "file:"  # how the label of an input file starts, in a fingerprint
 _NO_FILES: tuple[list[str], Path] = ([], Path())
@@ -178,8 +177,10 @@ class Inputs:
     @lazy
     def file_parts(self) -> dict[str, str]:
         """What the input files add to the task's fingerprint."""
-        before_moving = self.context.state.before_moving
-        return {f"{FILE}{before_moving(name)}": file_hash(path) for name, path in self.readable_files.items()}
+        state = self.context.state
+        return {
+            f"{FILE}{state.before_moving(name)}": state.file_hash(path) for name, path in self.readable_files.items()
+        }
 
     @property
     def folders(self) -> dict[str, Path]:

@@ -34,7 +34,7 @@ class Function(TaskKind):
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type
-        code = job.for_the_worker(LazyInput(function.fingerprint, lambda: function.call))
+        code = job.for_the_worker(LazyInput(function.fingerprint, lambda: function.recorded_call))
         run = job.runner(partial(perform, code, *job.arguments(function, job.for_the_worker), codec))
 
         chunks, name = job.services.chunks, str(job.spec.python)

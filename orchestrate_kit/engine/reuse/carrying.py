@@ -27,6 +27,8 @@ def carry_over(fan_out: Task, output: Output, rows: Rows, context: RunContext) -
     labels: dict[int, set[str] | None] = {}  # by form: those of its rows' fingerprints, if these still hold
     try:
         for place, there in _unchanged_items(rows, old, context):
+            if context.rechecker.may_be_stale(old.output[there]):
+                continue
             if (form := old.form[there]) not in labels:
                 status = parse(StatusRecord, context.state.journal.read(old.record[there])[0]).status
                 labels[form] = _labels_if_unchanged(expanded.row(place, status), context)
@@ -58,6 +60,6 @@ def _comparer(rows: Rows, old: Rows, context: RunContext) -> Callable[[int, int]
 def _labels_if_unchanged(row: Task, context: RunContext) -> set[str] | None:
     now = KINDS[row.definition.kind].fingerprint(Inputs(row, context))
     assert row.status.output
-    if now != row.status.fingerprint or why_unusable(row, row.status.output, now, context.state, is_held=False):
+    if now != row.status.fingerprint or why_unusable(row, row.status.output, now, context, is_held=False):
         return None
     return {*now.work, *now.checks}

@@ -13,7 +13,8 @@ before finds its old output there, and so does a task whose edit has been undone
 by the order of calls.
 
 An output that is found may still be unusable for a reason that is not in its key, such as a file that has been changed
-since. Those reasons are `staleness.RULES`, which both steps use.
+since. Those reasons are `staleness.RULES`, which both steps use. The commonest is that something which the work read
+has changed: see the package `fingerprint`. One key can then have several outputs, and the one that still holds is used.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,7 +32,7 @@ from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.reuse import exported_decisions
 from orchestrate_kit.engine.reuse.carrying import carry_over
-from orchestrate_kit.engine.reuse.staleness import is_another_rows, scripted_no_more, why_unusable
+from orchestrate_kit.engine.reuse.staleness import change_since_failure, is_another_rows, scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import Candidate, checks_of, conditions_of, key_of
 from orchestrate_kit.engine.state.plan_state import output_of
@@ -110,6 +111,7 @@ class DueTask:
             )
         blocked = self.state.reuse.blocked.get(definition.stable_id)
         still_holds = blocked and blocked.blocks == conditions_of(definition, self.fingerprint)
+        still_holds = still_holds and not change_since_failure(self.task, self.context)
         return (
             blocked
             if blocked and still_holds and not scripted_no_more(blocked.scripted, self.inputs)
@@ -129,10 +131,7 @@ class DueTask:
     def stored(self) -> Resolved | Earlier | None:
         """The output that its own work has given for its present inputs, if there is one that can be used."""
         task, state, checks = self.task, self.state, checks_of(self.fingerprint)
-        candidate = state.reuse.find(self.key, checks) or state.reuse.inherit(
-            self.key, checks, state.machine.has_stable_id, self.context.untried
-        )
-        if not (candidate := candidate or self._before_a_rename(checks)):
+        if not (candidate := self._whose_reads_hold(checks)):
             return None
         if state.reuse.newest(self.key) and is_another_rows(task, candidate.output, state):  # each needs its own sample
             state.void(task.id, self.key)
@@ -144,7 +143,7 @@ class DueTask:
         if "reply" in (outdone := scripted_no_more(scripted, self.inputs)):
             return None
         candidate = candidate._replace(passed=candidate.passed and not outdone)
-        if why_unusable(task, output, self.fingerprint, state, is_held=False):
+        if why_unusable(task, output, self.fingerprint, self.context, is_held=False):
             return None
         if self._effects_were_replaced(output):
             return Earlier(output) if candidate.passed and not record.spawns else None
@@ -158,6 +157,25 @@ class DueTask:
         return Resolved(
             Ending.REUSED, output, self.fingerprint, children, candidate.cost, scripted=tuple(sorted({*scripted}))
         )
+
+    def _whose_reads_hold(self, checks: str) -> Candidate | None:
+        """A verdict does not count if something that the checks read has changed."""
+        state, rechecker = self.state, self.context.rechecker
+        own = list(state.reuse.candidates(self.key, checks))
+        other = not own and (
+            state.reuse.inherit(self.key, checks, state.machine.has_stable_id, self.context.untried)
+            or self._before_a_rename(checks)
+        )
+        for candidate in [other] if other else own:
+            if rechecker.change_to_work(self.task, candidate.output):
+                continue
+            if rechecker.change_to_checks(self.task, candidate.output, checks):
+                return candidate._replace(passed=False)
+            if candidate.passed and not rechecker.knows_checks(candidate.output, checks):
+                return candidate._replace(passed=False)
+            if not candidate.has_failed:
+                return candidate
+        return None
 
     def _before_a_rename(self, checks: str) -> Candidate | None:
         """Its latest output, if nothing has changed since but the names of tasks that it lists under `needs`."""
@@ -177,12 +195,14 @@ class DueTask:
         return None if self.kind.takes_by_name(inputs, names) else candidate
 
     def _effects_were_replaced(self, output: Output) -> bool:
-        """Whether another version of this task has run since it made this output, and either had unseen effects of its
-        own, or came after other commands than now, which may have left something else for it to find."""
+        """Whether another version of this task has run since it made this output, and had effects of its own or wrote
+        the same files, or came after other commands than now, which may have left something else for it to find."""
         reuse = self.state.reuse
         latest = reuse.newest(reuse.latest_key.get(self.task.definition.stable_id, self.key))
         if latest == output.record or output.has_effects:
             return latest != output.record
+        if latest and not self.kind.is_paid and self.context.rechecker.was_overwritten(output.record, latest):
+            return True
         now = {label: part for label, part in self.fingerprint.work.items() if label.startswith("effects")}
         then = self.state.stored(latest)[0].fingerprint if now and latest and not self.kind.is_paid else None
         return bool(then and not now.items() <= then.work.items())

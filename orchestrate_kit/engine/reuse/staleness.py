@@ -1,10 +1,11 @@
 """Finds the tasks whose results no longer match what they would be given now. `resolving.py` has the theory."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.errors import MissingName, NotReloaded, PlanError
 from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import TOLERATED, Fingerprint, Output, State, digest
 from orchestrate_kit.core.tree import Task
@@ -12,6 +13,7 @@ from orchestrate_kit.engine.inputs.inputs import FILE, Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import left_by_plan, modified_file
+from orchestrate_kit.engine.state.index import checks_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 
 _NOW_COVER_MORE = ("code:", "global:", "hints:", "docstrings", "row", "argument:", "output type", FILE)
@@ -20,11 +22,20 @@ _OLDER_RULES = (
 )
 
 
-def stale_tasks(context: RunContext) -> Iterator[tuple[Task, str]]:
-    """Each stale task with the reason. The caller may reset tasks as it goes."""
+_PILOT, _PILOT_ROWS = "it was left out of a pilot", "some of its rows were left out of a pilot"
+_SCRIPTED, _NO_REUSE = "it was answered by the scripted API, and the client is now a real one", "it has `reuse: false`"
+STILL_RIGHT = (_PILOT, _PILOT_ROWS, _SCRIPTED, _NO_REUSE)
+"""The reasons to run a task again that are no change to anything, so that its result may be read and exported."""
+
+
+def stale_tasks(context: RunContext, among: list[Task] | None = None) -> Iterator[tuple[Task, str]]:
+    """Each stale task with the reason. The caller may reset tasks as it goes.
+
+    `among` is for someone who is only reading a result, and so takes a short cut through large fan-outs.
+    """
     machine = context.state.machine
-    for task in list(machine.tasks.values()):
-        if machine.holds(task) and (reason := _staleness(task, context) or _staleness_of_rows(task, context)):
+    for task in list(machine.tasks.values()) if among is None else among:
+        if machine.holds(task) and (reason := staleness(task, context) or _of_rows(task, context, among is not None)):
             yield task, reason
 
 
@@ -38,25 +49,50 @@ def reset_stale_tasks(context: RunContext) -> dict[str, str]:
     return reasons
 
 
-def _staleness_of_rows(fan_out: Task, context: RunContext) -> str | None:
+def _of_rows(fan_out: Task, context: RunContext, is_hurried: bool) -> str | None:
     """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
     if not (rows := fan_out.rows):
         return None
-    if rows.leaves_out:
-        return "some of its rows were left out of a pilot"
-    places = list(rows.packed())
-    if KINDS[rows.like.kind].differs_only_by_row(rows.like.spec):  # the items were checked with the fan-out itself
-        places = list({rows.form[place]: place for place in places}.values())
-    for row in context.state.whole_rows(fan_out, places):
-        if (reason := _staleness(row, context)) or row.id in context.unchecked:
-            return reason
-    return None
+    lesser = _PILOT_ROWS if rows.leaves_out else None
+    for row in context.state.whole_rows(fan_out, rows_to_check(fan_out, context, is_hurried)):
+        if (reason := staleness(row, context)) or row.id in context.unchecked:
+            return lesser or reason if reason in (None, *STILL_RIGHT) else reason
+    return lesser
 
 
-def _staleness(task: Task, context: RunContext) -> str | None:
+def rows_to_check(fan_out: Task, context: RunContext, is_hurried: bool = False) -> list[int]:
+    """The places of the packed rows that may be stale.
+
+    If rows differ only by their items, which were checked with the fan-out itself, one row stands for all of its form.
+    Someone in a hurry assumes that too, while the values that its templates draw on are the same.
+    """
+    rows = fan_out.rows
+    assert rows
+    places, spec = list(rows.packed()), rows.like.spec
+    is_alike = KINDS[rows.like.kind].differs_only_by_row(spec)
+    if is_alike or (is_hurried and not spec.files and spec.when is None):
+        some = list({rows.form[place]: place for place in places}.values())
+        if all(_is_untouched(row, context) for row in context.state.whole_rows(fan_out, some)):
+            suspect = context.rechecker.may_be_stale
+            return sorted(
+                {*some, *(place for place in places if context.state.reads.parts and suspect(rows.output[place]))}
+            )
+    return places
+
+
+def _is_untouched(row: Task, context: RunContext) -> bool:
+    try:
+        return row.status.skipped or row.status.fingerprint == KINDS[row.definition.kind].fingerprint(
+            Inputs(row, context)
+        )
+    except PlanError:
+        return False
+
+
+def staleness(task: Task, context: RunContext) -> str | None:
     state, status = context.state, task.status
     if status.is_left_out:
-        return "it was left out of a pilot"
+        return _PILOT
     is_overridden = state.override(task.definition)
     if status.given or (status.state is State.QUEUED and not (task.runnable and status.fingerprint)):
         return None
@@ -67,23 +103,33 @@ def _staleness(task: Task, context: RunContext) -> str | None:
         return reason
     if is_overridden or status.skipped or status.fingerprint is None:
         return None
+    run, lesser = status.output.run if status.output and status.output.run else status.run, None
     try:
         has_replies = task.spec.prompt or task.spec.success
         if has_replies and scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
-            return "it was answered by the scripted API, and the client is now a real one"
+            lesser = _SCRIPTED
         now = KINDS[inputs.kind].fingerprint(inputs)
-    except MissingName as missing:  # that is never an edit, but files can be checked without it
-        if not (reason := _changed_file(inputs, status.fingerprint)) and status.output:
+    except NotReloaded as error:
+        return f"the module `{error.name}` has been edited, and has yet to be reloaded"
+    except MissingName as missing:  # that alone is no edit
+        edit = _visible_edit(inputs, status.fingerprint, missing.name, _changed_during(state, run))
+        if not (reason := edit or _changed_file(inputs, status.fingerprint) or lesser) and status.output:
             context.unchecked[task.id] = missing.name
         return reason
     except PlanError as error:
         return str(error)
-    run = status.output.run if status.output and status.output.run else status.run
     ignored = _changed_during(state, run) | _rewritten(inputs) | _reworded(inputs, status.fingerprint, now)
     if reason := difference(status.fingerprint, now, ignored, state.had_older_rules(run)):
         return reason
     output = None if inputs.kind.holds_tasks else status.output
-    return why_unusable(task, output, now, state, is_held=True) if output else None
+    reason = why_unusable(task, output, now, context, is_held=True) if output else None
+    return reason or (change_since_failure(task, context) if status.reason else None) or lesser
+
+
+def change_since_failure(task: Task, context: RunContext) -> str | None:
+    """What has changed of the things that its last attempt read, if that attempt failed or asked a question."""
+    failed = context.state.reuse.blocked.get(task.definition.stable_id)
+    return context.rechecker.change_to((*failed.reads, *failed.check_reads), task, 0) if failed else None
 
 
 def _changed_condition(inputs: Inputs) -> str | None:
@@ -118,8 +164,16 @@ class Case(NamedTuple):
     task: Task
     output: Output
     fingerprint: Fingerprint
-    state: PlanState
+    context: RunContext
     is_held: bool  # it is the task's result now, rather than one that was found under its key
+
+    @property
+    def state(self) -> PlanState:
+        return self.context.state
+
+    @property
+    def is_kept(self) -> bool:
+        return self.context.rechecker.is_kept(self.task, self.output.record)
 
     @property
     def is_from_an_earlier_round(self) -> bool:
@@ -132,18 +186,27 @@ class Case(NamedTuple):
 def file_was_modified(case: Case) -> str | None:
     files, stable_id = case.output.files, case.task.definition.stable_id
     name = files and modified_file(files, case.output, stable_id, case.state)
-    return f"`{name}` is not as the plan left it" if name else None
+    return f"`{name}` is not as the plan left it" if name and not case.is_kept else None
+
+
+def reads_changed(case: Case) -> str | None:
+    """A change to what only the checks read leaves a stored output usable, once it has been checked again."""
+    rechecker, task, output = case.context.rechecker, case.task, case.output.record
+    if not rechecker.may_be_stale(output):
+        return None
+    to_checks = rechecker.change_to_checks(task, output, checks_of(case.fingerprint)) if case.is_held else None
+    return rechecker.change_to_work(task, output) or to_checks
 
 
 def reuse_is_off(case: Case) -> str | None:
-    return "it has `reuse: false`" if not case.task.spec.reuse and case.is_from_an_earlier_round else None
+    return _NO_REUSE if not case.task.spec.reuse and case.is_from_an_earlier_round else None
 
 
 def global_changed_during_run(case: Case) -> str | None:
     """Then we cannot know which value the work saw. The output is used for the rest of that round, and never again."""
     changed = _changed_during(case.state, case.output.run).intersection(case.fingerprint.work)
     applies = changed and (not case.is_held or case.is_from_an_earlier_round)
-    return f"{_named(min(changed))} changed while it ran" if applies else None
+    return f"{_named(min(changed))} changed while it ran" if applies and not case.is_kept else None
 
 
 def lookup_changed(case: Case) -> str | None:
@@ -161,16 +224,29 @@ def reply_is_shared(case: Case) -> str | None:
     return "an identical row has the same reply, and each needs its own" if is_shared else None
 
 
-RULES = (file_was_modified, reuse_is_off, global_changed_during_run, lookup_changed, reply_is_shared)
+RULES = (file_was_modified, reads_changed, global_changed_during_run, lookup_changed, reply_is_shared, reuse_is_off)
 
 
-def why_unusable(task: Task, output: Output, fingerprint: Fingerprint, state: PlanState, is_held: bool) -> str | None:
-    case = Case(task, output, fingerprint, state, is_held)
+def why_unusable(
+    task: Task, output: Output, fingerprint: Fingerprint, context: RunContext, is_held: bool
+) -> str | None:
+    case = Case(task, output, fingerprint, context, is_held)
     return next(filter(None, (rule(case) for rule in RULES)), None)
 
 
 def _changed_during(state: PlanState, run: int) -> set[str]:
     return set(state.runs[run].changed) if run in state.runs else set()
+
+
+def _visible_edit(inputs: Inputs, before: Fingerprint, missing: str, ignored: set[str]) -> str | None:
+    """Tells an edit from a restart, when a name is missing: after a restart, the rest of the code is as it was."""
+    spec, names, known = inputs.spec, inputs.context.names, before.checks | before.work
+    for reference in filter(None, (spec.python, *spec.check_functions, *spec.function_tools)):
+        with suppress(MissingName):
+            for label, part in names.function(reference).visible_fingerprint.items():
+                if label not in ignored and label != "docstrings" and known.get(label, part) != part:
+                    return f"{_named(label)} changed, and `{missing}` is not defined"
+    return None
 
 
 def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
@@ -181,8 +257,11 @@ def _changed_file(inputs: Inputs, before: Fingerprint) -> str | None:
         return None
     except PlanError as error:
         return str(error)
-    task, output = inputs.task, inputs.task.status.output
-    return changed or (file_was_modified(Case(task, output, before, inputs.context.state, True)) if output else None)
+    task, context, output = inputs.task, inputs.context, inputs.task.status.output
+    if changed or not output:
+        return changed or None
+    modified = file_was_modified(Case(task, output, before, context, True))
+    return modified or context.rechecker.change_to_work(task, output.record, only_files=True)
 
 
 def _rewritten(inputs: Inputs) -> set[str]:

@@ -10,6 +10,7 @@ from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import draw_ids, recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.engine.state.rechecking import Rechecker
 from orchestrate_kit.engine.state.results import Assembler, Results
 from orchestrate_kit.engine.values.chance import Draws
 from orchestrate_kit.engine.values.names import Names
@@ -36,6 +37,7 @@ class RunContext:
         self.cluster = cluster
         self.names = Names(namespace, first_details=state.first_details)
         self.results = Results(state, self.names.codec, kinds)
+        self.rechecker = Rechecker(state)
         self.connections = Connections(client, self.names.resolve)
         self._recording: Recording | str | None = None
         self._texts: dict[object, tuple[str, Images]] = {}

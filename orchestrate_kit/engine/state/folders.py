@@ -11,7 +11,6 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Files, Output
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.workers.snapshots import file_hash
 
 FILE_TOOLS = ("read", "write", "edit", "shell")
 # Hidden files that editors and other tools change by themselves, and that are nobody's input.
@@ -86,7 +85,7 @@ def modified_file(files: Files, output: Output, stable_id: str, state: PlanState
     """
     for name, expected in files.hashes.items():
         path = state.path(files.folder) / name
-        now = file_hash(path)
+        now = state.file_hash(path)
         if now != expected and not left_by_plan(path, now, output.record, state, but_not=stable_id):
             return name
     return None

@@ -6,7 +6,7 @@ calls. Checks are not part of the key: each output has its own verdict under eac
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Candidate(NamedTuple):
     passed: bool  # if False, the current checks have yet to be run on the output
     cost: float = 0.0
     scripted: tuple[str, ...] = ()  # as in the attempt that passed it
+    has_failed: bool = False  # the current checks, as things stood then
 
 
 class Left(NamedTuple):
@@ -78,6 +79,7 @@ class ReuseIndex:
         self._files: dict[int, Files] = {}  # by output record, until that output passes its checks
         self._filed: dict[str, _Filed] = {}
         self._passed_before: dict[str, dict[str, _Filed]] = {}  # by key and checks, for all but the latest checks
+        self._replaced: dict[str, dict[int, _Filed]] = {}  # by key and output: passes that a later output has replaced
         self._failed: set[tuple[int, str]] = set()
         self._first_kin: dict[str, str] = {}  # by work: the key of the first row that did it
         self._other_kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # and those of the others
@@ -105,6 +107,7 @@ class ReuseIndex:
             self.scripted.pop(stable_id, None)
         if verdict and verdict.passed:
             self._add_pass(attempt, verdict.output, verdict.checks)
+            self._failed.discard((verdict.output, verdict.checks))
         elif verdict:
             self._failed.add((verdict.output, verdict.checks))
 
@@ -112,8 +115,11 @@ class ReuseIndex:
         filed, stable_id = self._entry(attempt.key), attempt.stable_id
         if filed.checks is not None and filed.checks != checks:
             self._passed_before.setdefault(filed.key, {})[filed.checks] = copy(filed)
-        is_inherited = not filed.newest
-        filed.newest = filed.newest or output
+        is_inherited, is_back = not filed.newest, False
+        if filed.passed and filed.passed != output:
+            replaced = self._replaced.setdefault(filed.key, {})
+            replaced[filed.passed], is_back = copy(filed), replaced.pop(output, None) is not None
+        filed.newest = output if is_back or is_inherited or attempt.ending is Ending.KEPT else filed.newest
         filed.checks, filed.passed = checks, filed.newest if filed.newest == output else output
         filed.cost, filed.scripted = attempt.spent or 0.0, attempt.scripted
         if files := self._files.pop(output, None):
@@ -146,19 +152,31 @@ class ReuseIndex:
     def newest(self, key: str) -> int | None:
         return (filed.newest or None) if (filed := self._filed.get(key)) else None
 
-    def find(self, key: str, checks: str) -> Candidate | None:
-        """The output to reuse for a key, if there is one. Outputs from before a `void` are ignored.
+    def candidates(self, key: str, checks: str) -> Iterator[Candidate]:
+        """The outputs under a key, best first. Outputs from before a `void` are left out.
 
-        An output that has passed these checks is preferred. Otherwise the newest is offered for checking, unless it has
-        already failed them.
+        First is the one that has passed these checks, and then the newest. Any others were made from other versions of
+        the files that the work reads.
         """
         if not (filed := self._filed.get(key)):
-            return None
+            return
         passed = filed if filed.checks == checks else self._passed_before.get(key, {}).get(checks)
-        if passed and passed.passed > filed.void_before:
-            return Candidate(passed.passed, True, passed.cost, passed.scripted)
-        is_untried = filed.newest > filed.void_before and (filed.newest, checks) not in self._failed
-        return Candidate(filed.newest, False) if is_untried else None
+        newest = [] if passed and passed.passed == filed.newest else [_Filed(key, passed=filed.newest)]
+        for one in (*filter(None, [passed]), *newest, *reversed(self._replaced.get(key, {}).values())):
+            if one.passed > filed.void_before:
+                has_failed = (one.passed, checks) in self._failed
+                yield Candidate(one.passed, one.checks == checks and not has_failed, one.cost, one.scripted, has_failed)
+
+    def latest_pass(self, stable_id: str) -> Candidate | None:
+        """The output that a task had last, under whatever key, unless a person has asked for a new one since."""
+        filed = self._filed.get(self.latest_key.get(stable_id, ""))
+        is_usable = filed and filed.passed > filed.void_before
+        return Candidate(filed.passed, True, filed.cost, filed.scripted) if filed and is_usable else None
+
+    def find(self, key: str, checks: str) -> Candidate | None:
+        """The best of those, unless it has failed these checks."""
+        best = next(self.candidates(key, checks), None)
+        return None if best and best.has_failed else best
 
     def inherit(
         self, key: str, checks: str, is_live: Callable[[str], bool], untried: dict[str, list[str]]

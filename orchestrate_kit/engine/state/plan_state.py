@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
@@ -20,7 +21,10 @@ from orchestrate_kit.core.tree import Task, find_task, locate_row
 from orchestrate_kit.engine.state import loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
+from orchestrate_kit.engine.state.reads_index import ReadsIndex
 from orchestrate_kit.engine.state.saving import Saver
+from orchestrate_kit.fingerprint.files import file_hash
+from orchestrate_kit.fingerprint.reads import Project
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     FINGERPRINT_RULES,
@@ -106,6 +110,19 @@ class PlanState:
         if self._reuse is None:
             self._reuse = loading.load_reuse(self.journal)
         return self._reuse
+
+    @lazy
+    def reads(self) -> ReadsIndex:
+        return ReadsIndex(self.journal)
+
+    @lazy
+    def project(self) -> Project:
+        """The folder that holds the store's, unless the store was put elsewhere. Then it is the present folder."""
+        root = self.home.parent if self.home.name == ".orchestrate" else Path.cwd()
+        return Project(root, self.home, self.files_folder / "hashes")
+
+    def file_hash(self, path: Path) -> str:
+        return file_hash(path, self.project.memory)
 
     @property
     def settings(self) -> Settings:
@@ -270,6 +287,8 @@ class PlanState:
         seq = self.journal.stage("output", task, dump(replace(record, size=len(value.data))), value.data)
         if self._reuse:
             self._reuse.add_output(record.key, seq, record.files)
+        if record.reads:
+            self.reads.add_output(seq, record.reads)
         return output_of(seq, record, value)
 
     def output(self, seq: int) -> Output:
@@ -291,6 +310,8 @@ class PlanState:
         self.conversations.note(seq, record)
         if self._reuse:
             self._reuse.add_attempt(record)
+        if record.reads or record.check_reads:
+            self.reads.add_attempt(record)
 
     def set_batched(self, key: str, batched: Batched | None) -> None:
         self._take_batched(record := BatchedRecord(key, batched))

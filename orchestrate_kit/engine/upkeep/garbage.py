@@ -42,6 +42,7 @@ class Garbage:
         self._parents: dict[str, str] = {}  # by stable id
         self._is_open = cache(self._may_run_again)
         self._serials: set[int] = set()  # of the attempts that are kept whole
+        self._reads_of_tool_calls: set[int] = set()
 
         self._cut_statuses(self._cut_definitions())
         attempts = [(seq, parse(AttemptRecord, data)) for seq, _, _, data in self._journal.records("attempt")]
@@ -49,6 +50,7 @@ class Garbage:
         self._cut_attempts(attempts, outputs, keys)
         self._cut_calls(calls)
         self._cut_checkpoints()
+        self._cut_reads(attempts, outputs)
 
     def _may_run_again(self, stable_id: str) -> bool:
         while stable_id and stable_id not in self._may_run and stable_id not in self._dormant:
@@ -147,12 +149,22 @@ class Garbage:
         self.cuts.removed.extend(seq for seq in unwanted if seq not in shared)
         self.cuts.without_spans.extend(seq for seq in unwanted if seq in shared)
 
+    def _cut_reads(self, attempts: list[tuple[int, AttemptRecord]], outputs: set[int]) -> None:
+        """Those with writes stay, or a file that a task once changed would look as if a person had."""
+        index = self._state.reads
+        kept = {part for output in outputs for part in index.of_work.get(output, ())} | self._reads_of_tool_calls
+        for _, one in attempts:
+            if one.serial in self._serials or (one.verdict and one.verdict.output in outputs):
+                kept.update(one.reads, one.check_reads)
+        self.cuts.removed.extend(seq for seq, reads in index.parts.items() if seq not in kept and not reads.wrote)
+
     def _cut_checkpoints(self) -> None:
         """Keeps what an interrupted attempt needs to go on, and the latest rollback of a task that has no result."""
         for seq, _, _, data in self._journal.records("tool"):
             if self._is_open((tool := parse(ToolRecord, data)).stable_id):
                 self.snapshots_kept.update((tool.before, tool.after))
                 self.folders_kept.add(tool.folder)
+                self._reads_of_tool_calls.update(tool.reads)
             else:
                 self.cuts.removed.append(seq)
         records = [(seq, parse(Checkpoint, data)) for seq, _, _, data in self._journal.records("checkpoint")]

@@ -11,9 +11,12 @@ has, such as a function's name and type hints, goes into a second hash, `details
 
 import hashlib
 import inspect
+import os
+import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -21,10 +24,13 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.values import bytecode, parts, reach
 from orchestrate_kit.engine.values.parts import Detail
+from orchestrate_kit.fingerprint.mentions import MOST_TEXTS
+from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
 _PLAIN = frozenset({str, int, float, bool, complex, type(None)})
 _LARGE = 1000  # containers and objects
 _DEEPEST_SETS = 4
+_LONGEST_TEXT = 5000
 _READING_DOCSTRINGS = frozenset({"__doc__", "getdoc", "model_json_schema", "json_schema"})
 
 
@@ -36,6 +42,9 @@ class Hash:
     opaque: set[str] = field(default_factory=set)  # descriptions of what could not be looked into
     docstrings: set[str] = field(default_factory=set)  # they count only if some code reads docstrings
     reads_docstrings: bool = False
+    libraries: set[str] = field(default_factory=set)  # the top-level modules of the installed code that it refers to
+    modules: set[str] = field(default_factory=set)  # the user's own that it has code from
+    texts: set[str] = field(default_factory=set)  # those in its code, and the first in its data that may be paths
 
     @property
     def whole(self) -> str:
@@ -102,6 +111,8 @@ class _Hasher:
     def feed(self, value: Any) -> None:
         if type(value) in _PLAIN:
             self.say(hex(value) if type(value) is int else value, type(value) is int)
+            if type(value) is str and ("." in value or "/" in value):
+                self._note_text(value)
         elif type(value) is Detail:
             self._feed_detail(list(value))
         elif id(value) in self._known:
@@ -112,6 +123,16 @@ class _Hasher:
             self._feed_composite(value)
             if self._steps - before < _LARGE:
                 del self._known[id(value)]
+
+    def _note_text(self, text: str) -> None:
+        if len(self.found.texts) <= MOST_TEXTS and len(text) < _LONGEST_TEXT:
+            self.found.texts.add(text)
+
+    def _note_module(self, module: str | None) -> None:
+        if module and reach.is_library(module):
+            self.found.libraries.add(module.partition(".")[0])
+        elif module and module in sys.modules and module not in NOTEBOOK_MODULES:
+            self.found.modules.add(module)
 
     def _feed_composite(self, value: Any) -> None:
         kind = type(value)
@@ -168,6 +189,7 @@ class _Hasher:
 
     def _feed_module(self, module: ModuleType) -> None:
         self.say("module", module.__name__)
+        self._note_module(module.__name__)
         if (members := reach.members_read(module)) is None:
             self.found.opaque.add("notebook as a whole")
         self.found.globals += members or ()
@@ -175,6 +197,7 @@ class _Hasher:
     def _feed_function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
         reading = bytecode.read(code)
+        self._note_module(scope.get("__name__"))
         if reach.is_library(scope.get("__name__")):
             self.say(scope["__name__"], code.co_qualname)
             if "<locals>" not in code.co_qualname:
@@ -193,6 +216,8 @@ class _Hasher:
             self.feed([tuple(reading.steps), function.__defaults__, function.__kwdefaults__, attributes])
             self._feed_detail([function.__name__, reading.signatures, hints_of(function)])
             self.found.globals += reach.globals_read(reading, scope)
+            self.found.libraries.update(reach.libraries_imported(reading))
+            self.found.texts |= reading.strings
             self.found.opaque.update(reach.unfollowed(reading, scope))
             self.found.docstrings.add(digest(function.__name__, function.__doc__))
             self.found.reads_docstrings |= bool(_READING_DOCSTRINGS & reading.names)
@@ -205,6 +230,7 @@ class _Hasher:
                 self.feed(value)
 
     def _feed_class(self, cls: type) -> None:
+        self._note_module(cls.__module__)
         if parts.is_library_class(cls):
             self.say(cls.__module__.partition(".")[0], cls.__qualname__)
         elif self._in_a_detail:
@@ -241,6 +267,9 @@ class _Hasher:
         return True
 
     def _feed_object(self, value: Any) -> None:
+        self._note_module(value.__module__ if inspect.isbuiltin(value) else type(value).__module__)
+        if isinstance(value, PurePath):
+            self._note_text(os.path.join(os.curdir, value))
         try:
             recipe = parts.object_parts(value)
         except Exception:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial, reduce
 from types import ModuleType
@@ -15,6 +16,9 @@ from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.values.bytecode import parameter_uses
 from orchestrate_kit.engine.values.hashing import Hash, hash_value, hints_of
 from orchestrate_kit.engine.values.reach import Global, members_read
+from orchestrate_kit.fingerprint.functions import Reach
+from orchestrate_kit.fingerprint.mentions import MOST_TEXTS
+from orchestrate_kit.fingerprint.modules import require_up_to_date
 from orchestrate_kit.store.values import Codec
 
 HANDLE = "task"  # the name of the parameter that receives a `TaskHandle`
@@ -46,7 +50,22 @@ class Function:
 
     @cached_property
     def as_tool(self) -> Any:
-        return described(self.call, self.name)
+        spec, validated = described(self.call, self.name)
+        return spec, self._reach.around(validated)
+
+    @cached_property
+    def recorded_call(self) -> Callable[..., Any]:
+        """The function as a task or a check calls it."""
+        return self._reach.around(self.call)
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return self._names.reach_of(self.call)
+
+    @cached_property
+    def visible_fingerprint(self) -> dict[str, str]:
+        """As much of its fingerprint as can be made while some names are not defined."""
+        return self._names.fingerprint(f"code:{self.name}", self.call, skips_missing=True)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -78,6 +97,7 @@ class Names:
         self._functions: dict[str, Function] = {}
         self._hashes: dict[tuple[int, str], tuple[Global, Hash]] = {}
         self._variables: dict[str, str] = {}
+        self._up_to_date: set[str] = set()  # modules
 
     def __contains__(self, name: str) -> bool:
         if name not in self._values:
@@ -130,24 +150,38 @@ class Names:
             self._variables[name] = hash_value(self[name]).digest
         return self._variables[name]
 
-    def fingerprint(self, label: str, value: object, owner: str = "") -> dict[str, str]:
+    def fingerprint(self, label: str, value: object, owner: str = "", skips_missing: bool = False) -> dict[str, str]:
         """The hash of a value under `label`, and of each global that its code can reach. Raises MissingName.
 
         `owner` tells apart values that have the same label, such as the output types of two tasks.
         """
         own = self._hash(label.partition(":")[2] or label, value)
         parts = {label: self._digest(owner + label, own)}
+        self._require_up_to_date(own)
         if not own.globals and not own.reads_docstrings:
             return parts
         hashes = [own]
-        for found, hashed in self._reached(own):
+        for found, hashed in self._reached(own, skips_missing):
             label = f"global:{found.label}"
             part = self._digest(label, hashed)
             parts[label] = part if parts.get(label, part) == part else digest(parts[label], part)
             hashes.append(hashed)
+            self._require_up_to_date(hashed)
         if any(one.reads_docstrings for one in hashes):
             parts["docstrings"] = digest(sorted({text for one in hashes for text in one.docstrings}))
         return parts
+
+    def _require_up_to_date(self, hashed: Hash) -> None:
+        for module in hashed.modules - self._up_to_date:
+            require_up_to_date(vars(sys.modules[module]))
+            self._up_to_date.add(module)
+
+    def reach_of(self, value: object) -> Reach:
+        """A global that holds many paths, such as a table, is left out: one call is not going to read them all."""
+        own = hash_value(value)
+        hashes = [own, *(hashed for _, hashed in self._reached(own, skips_missing=True))]
+        texts = (one.texts for one in hashes if len(one.texts) <= MOST_TEXTS or one.docstrings)
+        return Reach(frozenset().union(*(one.libraries for one in hashes)), frozenset().union(*texts))
 
     def reached_from(self, value: object) -> list[str]:
         """The notebook's names that a value's code can reach. Raises MissingName."""
@@ -167,13 +201,13 @@ class Names:
             parts["details"] = own.details
         return digest(content, sorted(parts.items())) if parts else content
 
-    def _reached(self, start: Hash) -> Iterator[tuple[Global, Hash]]:
+    def _reached(self, start: Hash, skips_missing: bool = False) -> Iterator[tuple[Global, Hash]]:
         """Yields each global that `start` refers to, with its hash, then the globals that those refer to, and so on."""
         seen, waiting = set(), list(start.globals)
         while waiting:
             found = waiting.pop()
             if found.name not in found.scope:
-                if found.is_in_a_module:  # no cell is going to define it
+                if skips_missing or found.is_in_a_module:  # no cell is going to define one in a module
                     continue
                 raise MissingName(found.name)
             held, place = found.scope[found.name], (id(found.scope), found.name)

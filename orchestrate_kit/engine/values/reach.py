@@ -2,24 +2,19 @@
 
 import builtins
 import importlib.util
-import os
 import re
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from orchestrate_kit.engine.values.bytecode import Import, Reading, Uses
+from orchestrate_kit.fingerprint.hooks import is_installed
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
-_INSTALLED = (sysconfig.get_path("stdlib") + os.sep, str(files("orchestrate_kit")) + os.sep)
 _ADDING = frozenset({"append", "appendleft", "extend", "add"})
 _TAKING_A_FORMULA = frozenset({"smf", "from_formula", "ols", "glm", "logit", "dmatrix", "dmatrices", "model_matrix"})
 # Code that calls one of these decides while it runs what it will read.
@@ -54,13 +49,8 @@ def is_library(module: str | None) -> bool:
         return False
     file = getattr(sys.modules[module], "__file__", None)
     if not file and (folders := getattr(sys.modules[module], "__path__", None)):  # a namespace package
-        return all(map(_is_installed, folders))
-    return _is_installed(file) if file else module.partition(".")[0] in sys.stdlib_module_names
-
-
-@cache
-def _is_installed(file: str) -> bool:
-    return file.startswith(_INSTALLED) or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
+        return all(map(is_installed, folders))
+    return is_installed(file) if file else module.partition(".")[0] in sys.stdlib_module_names
 
 
 def is_only_added_to(value: object, uses: Uses) -> bool:
@@ -81,6 +71,13 @@ def globals_read(reading: Reading, scope: dict[str, Any]) -> Iterator[Global]:
             yield Global(scope, name, reading)
     for statement in sorted(reading.imports):
         yield from (Global(sys.modules, name, reading) for name in _import_users_modules(statement, scope))
+
+
+def libraries_imported(reading: Reading) -> Iterator[str]:
+    """The top-level modules that a function imports when it is called, apart from the user's own."""
+    for top in {statement.module.partition(".")[0] for statement in reading.imports} - {"", *NOTEBOOK_MODULES}:
+        if top in sys.stdlib_module_names or _is_installed_package(top):
+            yield top
 
 
 def unfollowed(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
@@ -155,4 +152,4 @@ def _is_installed_package(name: str) -> bool:
     if name in sys.modules:
         return is_library(name)
     spec = importlib.util.find_spec(name)
-    return not spec or all(map(_is_installed, [spec.origin] if spec.origin else spec.submodule_search_locations or ()))
+    return not spec or all(map(is_installed, [spec.origin] if spec.origin else spec.submodule_search_locations or ()))

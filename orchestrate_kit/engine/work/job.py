@@ -2,6 +2,7 @@
 plan's state, which may be edited while it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrate_kit.agent.replies import without_sources
@@ -22,6 +23,7 @@ from orchestrate_kit.engine.work import confining
 from orchestrate_kit.engine.work.batching import Batching
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.memory import AttemptMemory
+from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.prices import Pricing
@@ -69,12 +71,15 @@ class Job:
         self.inputs, self.task, self.spec, self.context = inputs, inputs.task, inputs.spec, inputs.context
         self.key, self.number, self.services, self.codec = key, number, services, inputs.context.names.codec
         self.output_type = self.context.output_type(self.spec.output) if self.spec.output else None
+        self.reads = AttemptReads(self.task.definition.shared_id, self.context.state)
         self.spawns: dict[str, Spec] = {}
         state, place = self.context.state, inputs.workspace
         place = WorkspaceSpec(state.path(made_in.folder)) if made_in and place != NOWHERE else place
         self.workspace = Workspace(place, inputs.produces, self.task, state)
         if place.private and not place.folder and inputs.sandbox:  # so that `cat data.csv` works as it would outside
             self.workspace.links = confining.declared(inputs)
+        self.given_whole = [place.folder] if place.private and place.folder else []
+        """The files and folders that count as read in full: the source of its copy, and what its sandbox may read."""
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
         is_movable = (place.private or not place.folder) and not (self.spec.shell and inputs.sandbox)
         self._cluster = self.context.cluster if is_movable else None
@@ -92,6 +97,7 @@ class Job:
             return None
         if problem := sandbox.problem():
             raise Unavailable(problem)
+        self.given_whole += (Path(written).expanduser().absolute() for written in wanted.read)
         return confining.confinement_for(wanted, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
 
     def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
@@ -100,7 +106,7 @@ class Job:
         context, needs_price = self.context, self.context.state.budget.usd is not None
         connection, pricing = context.connections[model], Pricing(model, context.state.settings)
         try:
-            memory = self.memory = self.memory or AttemptMemory(self.task, context)
+            memory = self.memory = self.memory or AttemptMemory(self.task, context, self.reads)
             if not memory.may_have_replies:
                 if needs_price and not context.connections.is_offline:
                     pricing.require()

@@ -14,6 +14,7 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext
+from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.access import SCRIPTED_REPLY
 from orchestrate_kit.models.apis import Sent, is_cut_off
@@ -37,7 +38,8 @@ class AttemptMemory:
 
     attempt: AttemptContext  # set when the attempt starts
 
-    def __init__(self, task: Task, context: RunContext) -> None:
+    def __init__(self, task: Task, context: RunContext, reads: AttemptReads) -> None:
+        self._reads = reads
         self._context, self._state, self._definition = context, context.state, task.definition
         self._kept, self._recording = context.state.conversations.kept_for(task.definition.stable_id), context.recording
         self._earlier: dict[bool, Spanned] = {}  # the latest request of the agent, and of the judge
@@ -144,9 +146,15 @@ class AttemptMemory:
     # Tools
 
     def go_on_from(self, conversation: str, workspace: Workspace) -> None:
-        """Takes up the tool calls of interrupted attempts that had the same `conversation`, a hash of their inputs."""
+        """Takes up the tool calls of interrupted attempts that had the same `conversation`, a hash of their inputs,
+        unless something that those calls read has changed."""
         self._conversation, self._workspace = conversation, workspace
         kept = {seq: one for seq, one in self._kept.tools.items() if one.conversation == conversation}
+        reads = kept[max(kept)].reads if kept else ()
+        if self._context.rechecker.is_as_it_left_them(reads):
+            self._reads.add(self._state.reads.each(reads))
+        else:
+            kept = {}
         self._answers = {one.key: seq for seq, one in kept.items()}
         if kept and (last := kept[max(kept)]).folder:
             workspace.take_over(last.folder, last.before)
@@ -164,10 +172,16 @@ class AttemptMemory:
         result = await run()
         with attempt.clock.stopped():
             after = await workspace.snapshot()
+            await self._reads.take(attempt.transcript)
         folder = self._state.portable(workspace.folder) if workspace.folder else ""
         record = ToolRecord(attempt.serial, attempt.stable_id, self._conversation, key, folder, workspace.before, after)
         blob = typed_json.encode({"content": result.content, "failed": result.failed})
-        await attempt.inbox.commit(lambda: self._state.conversations.add("tool", attempt.task, record, blob))
+
+        def write() -> None:
+            with_reads = replace(record, reads=self._reads.stored_for_work())
+            self._state.conversations.add("tool", attempt.task, with_reads, blob)
+
+        await attempt.inbox.commit(write)
         return result
 
 

@@ -40,7 +40,7 @@ def _check(job: Job, reference: Reference) -> Validator:
     args, keywords, _ = job.arguments(function, lambda given: given.load(), is_check=True)
 
     async def check(attempt: AttemptContext, value: Any) -> None:
-        checking = partial(apply_check, function.name, partial(function.call, value, *args, **keywords))
+        checking = partial(apply_check, function.name, partial(function.recorded_call, value, *args, **keywords))
         if warning := await WorkItem(checking, folder=job.workspace.folder).run(attempt.transcript, attempt.clock):
             job.context.names.warnings[warning] = None
 

@@ -19,7 +19,7 @@ from orchestrate_kit.engine.state.folders import WorkspaceSpec, matching
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.store.records import Checkpoint
-from orchestrate_kit.workers.snapshots import Changes, Snapshots, described, file_hash
+from orchestrate_kit.workers.snapshots import Changes, Snapshots, described
 from orchestrate_kit.workers.threads import in_thread
 
 JUDGED_BYTES = 200_000
@@ -181,7 +181,7 @@ class Workspace:
             )
         except PlanError as error:
             raise Failure(str(error), Reason.VALIDATION) from None
-        hashes |= {name: file_hash(folder / name) for name in declared}
+        hashes |= {name: self._state.file_hash(folder / name) for name in declared}
         return Files(self._state.portable(folder), hashes, described(changes))
 
 

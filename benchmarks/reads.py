@@ -1,0 +1,57 @@
+"""What it costs to record what tasks read, and to check that again: python benchmarks/reads.py"""
+
+import contextlib
+import os
+from functools import partial
+from pathlib import Path
+
+import shapes
+from systems import CONCURRENCY, kit_plan
+from timing import alternating, in_new_process, scratch, timed, verdict
+
+from orchestrate_kit import Plan
+from orchestrate_kit.workers import functions, work_items
+
+ROUNDS = 9
+ROWS = 10_000
+SOURCE = {"tasks": {"rows": {"for_each": f"range({ROWS})", "python": "length"}}}
+
+
+def length(item: int) -> int:
+    return len(Path(f"texts/{item}.txt").read_text())
+
+
+def run_shape(shape: str, is_recorded: bool) -> float:
+    """It needs a process of its own, because hooks cannot be taken out again."""
+    if not is_recorded:
+        functions.recorded = work_items.recorded = lambda into: contextlib.nullcontext()
+    graph = shapes.SHAPES[shape](200 if shape == "skewed" else 1000)
+    with scratch() as warm, scratch() as home:
+        kit_plan(graph[:20], Path(warm)).run()
+        return timed(lambda: kit_plan(graph, Path(home)).run(concurrency=CONCURRENCY))
+
+
+def run_rows(folder: str, expected: int) -> float:
+    """`expected` is the number of rows that have to run."""
+    os.chdir(folder)
+    seconds = timed(lambda: Plan(SOURCE, "rows", {"length": length}).run())
+    worked = "SELECT count(*) AS n FROM attempts WHERE attempt IS NOT NULL AND run = (SELECT max(run) FROM runs)"
+    assert Plan.recover("rows").sql(worked).n[0] == expected
+    return seconds
+
+
+if __name__ == "__main__":
+    for shape in shapes.SHAPES:
+        trials = {name: partial(in_new_process, run_shape, shape, name == "with") for name in ("with", "without")}
+        seconds = alternating(trials, ROUNDS)
+        extra = seconds["with"] / seconds["without"] - 1
+        verdict(f"Recording, {shape}", f"{extra:+.1%} on {seconds['without']:.2f} s", extra < 0.05, "under 5%")
+    with scratch() as folder:
+        Path(folder, "texts").mkdir()
+        for row in range(ROWS):
+            Path(folder, f"texts/{row}.txt").write_text(f"Synthetic text {row}. " * 100)
+        print(f"The first run of {ROWS:,} rows that each read a file: {in_new_process(run_rows, folder, ROWS):.1f} s")
+        again = in_new_process(run_rows, folder, 0)
+        verdict("Checking them all in a new process", f"{again:.2f} s", again < 3, "under 3 s")
+        Path(folder, "texts/5000.txt").write_text("edited")
+        print(f"The same with one file edited: {in_new_process(run_rows, folder, 1):.2f} s")

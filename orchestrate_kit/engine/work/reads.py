@@ -1,0 +1,66 @@
+"""Gathers what one attempt reads and writes, as its functions, commands and tool calls end."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.reads import Accesses, ReadIds, Reads
+from orchestrate_kit.core.task import Files
+from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.fingerprint.recording import ALTERED, LIBRARY, REMOVED, VARIABLE, WROTE, Recording, with_outcome
+from orchestrate_kit.workers.threads import in_thread
+
+
+class AttemptReads:
+    def __init__(self, writer: str, state: PlanState) -> None:
+        self._writer, self._state = writer, state
+        self._own: set[str] = set()  # the files that it has written from their start
+        self._of_work, self._of_checks = list[Reads](), list[Reads]()
+        self._into = self._of_work
+        self._ids: dict[int, int] = {}  # the records of those that have been stored, by the object's id
+
+    def begin_checks(self) -> None:
+        self._into = self._of_checks
+
+    async def take(self, transcript: Transcript) -> None:
+        """Takes the accesses that have been reported so far. Call it soon, before the files can change."""
+        while transcript.accesses:
+            accesses = transcript.accesses.pop(0)
+            hashing = partial(self._state.project.reads_of, accesses, self._writer, self._own)
+            has_files = any(kind not in (LIBRARY, VARIABLE) for kind, _ in accesses)
+            self.add(await in_thread(hashing) if has_files else hashing())
+
+    def add(self, parts: Iterable[Reads]) -> None:
+        for reads in parts:
+            self._into.append(reads)
+            self._own.update(path for path, how in reads.wrote.items() if how == WROTE)
+
+    # These stage records, so they have to be called in a tick.
+
+    def stored_for_work(self) -> ReadIds:
+        return self._stored(self._of_work)
+
+    def stored_for_checks(self) -> ReadIds:
+        return self._stored(self._of_checks)
+
+    def _stored(self, parts: list[Reads]) -> ReadIds:
+        for reads in parts:
+            if id(reads) not in self._ids:
+                self._ids[id(reads)] = self._state.reads.store(reads)
+        return tuple(dict.fromkeys(self._ids[id(reads)] for reads in parts)) if parts else ()
+
+
+def everything_in(paths: Iterable[Path]) -> Accesses:
+    """The accesses of something that may read any part of these files and folders."""
+    recording = Recording()
+    for path in paths:
+        (recording.note_whole_folder if path.is_dir() else recording.note_handed)(str(path))
+    return with_outcome(recording.accesses)
+
+
+def writes_of(files: Files, state: PlanState) -> Accesses:
+    """The files that are part of a result, whatever program wrote them."""
+    folder = state.path(files.folder)
+    return {(ALTERED if content else REMOVED, os.path.join(folder, name)): "" for name, content in files.hashes.items()}
