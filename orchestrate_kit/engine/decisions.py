@@ -12,8 +12,8 @@ from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
-from orchestrate_kit.engine.state.absent import absent_below
 from orchestrate_kit.engine.reuse.keeping import Keeper
+from orchestrate_kit.engine.state.absent import absent_below
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
@@ -181,7 +181,9 @@ class Keep(Decision[tuple[dict[str, str], dict[str, str]]], frozen=True):
 
     def carry_out(self, context: CommandContext) -> tuple[dict[str, str], dict[str, str]]:
         chosen = [context.task(name) for name in self.tasks]
-        keeper = Keeper(chosen or [task for task in context.state.machine.tasks.values() if not task.parent], context.tools)
+        keeper = Keeper(
+            chosen or [task for task in context.state.machine.tasks.values() if not task.parent], context.tools
+        )
         keeper.keep()
         return keeper.kept, keeper.refused
 

@@ -15,6 +15,7 @@ from orchestrate_kit.engine.define.written import relink
 from orchestrate_kit.engine.promise import Promise
 from orchestrate_kit.engine.reuse.staleness import reset_stale_tasks
 from orchestrate_kit.engine.snapshots import Ended, Snapshot
+from orchestrate_kit.engine.state.absent import warn_of_unused_overrides
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.store.records import FINGERPRINT_RULES, RunRecord
@@ -77,6 +78,7 @@ class Run:
             for label in changed
         )
         warnings, limits = (*names.warnings, *unchecked_lines(self.context.unchecked), *unsteady), self.record.limits
+        warnings += tuple(warn_of_unused_overrides(self.context.state))
         if outcome is Outcome.FINISHED or why in (Limit.SAMPLE, Limit.PILOT):  # it has done what was asked
             limits = Options(offline=limits.offline, detach=limits.detach)
         held = dict(islice(scheduler.held.items(), MOST_HELD_STORED))

@@ -239,7 +239,11 @@ def _keep(door: Door, given: Arguments) -> str:
         raise PlanError("Say what to keep: `%plan keep TASK`, or `%plan keep --all`.")
     kept = _plan(door, given).keep(*given.task)
     changes = "; ".join(first_few(list(dict.fromkeys(kept.values())), 3, "and {:,} more changes"))
-    return f"Kept {listing(kept, 3)}, although {changes}." if kept else "There was no stale result to keep. See `%plan why`."
+    return (
+        f"Kept {listing(kept, 3)}, although {changes}."
+        if kept
+        else "There was no stale result to keep. See `%plan why`."
+    )
 
 
 @verb(TASK)

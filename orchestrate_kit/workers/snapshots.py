@@ -41,7 +41,9 @@ Changes = dict[str, tuple[Entry | None, Entry | None]]
 
 
 def is_environment_or_cache(folder: Path) -> bool:
-    return folder.name == "node_modules" or any(os.path.exists(f"{folder}/{marker}") for marker in ENVIRONMENT_OR_CACHE_MARKERS)
+    return folder.name == "node_modules" or any(
+        os.path.exists(f"{folder}/{marker}") for marker in ENVIRONMENT_OR_CACHE_MARKERS
+    )
 
 
 def is_untouched(name: str) -> bool:

@@ -4,7 +4,7 @@ The output stays the very same record, so all that was built on it or accepted s
 present key as well, with a note of how the things that it read stand now.
 
 A task whose code or files have changed still holds its result. One that was edited in the plan has been queued, and its
-rows are gone. So the scheduler is driven as far as it goes without work, and each task gets the output that it had last.
+rows are gone. So the scheduler is driven as far as it goes without work, and each task gets its last output.
 """
 
 import os
@@ -61,7 +61,11 @@ class Keeper:
         scheduler = Scheduler(state.machine, state.ledger)
         news: list[Event] = [Started(max(state.runs), Options(keep_going=True), concurrency=1)]
         while instructions := scheduler.handle(news):
-            due = (DueTask(state.machine.tasks[one.task], self._context) for one in instructions if isinstance(one, Prepare))
+            due = (
+                DueTask(state.machine.tasks[one.task], self._context)
+                for one in instructions
+                if isinstance(one, Prepare)
+            )
             news = [event for one in due for event in self._ending(one)]
 
     def _ending(self, due: DueTask) -> list[Event]:
@@ -79,7 +83,9 @@ class Keeper:
         last = self._state.reuse.latest_pass(due.task.definition.stable_id)
         if not last or not (before := self._state.stored(last.output)[0].fingerprint):
             return False
-        change = difference(before, due.fingerprint, set()) or self._context.rechecker.change_to_work(due.task, last.output)
+        change = difference(before, due.fingerprint, set()) or self._context.rechecker.change_to_work(
+            due.task, last.output
+        )
         if change and _was_given_other_data(before, due.fingerprint):
             self.refused[due.task.id] = f"{change}, and its result was made from other data"
             return False
@@ -122,7 +128,11 @@ def _objection(due: DueTask, output: Output | None) -> str | None:
             return "that decides which tasks there are to run"
         if not output or context.state.machine.changed_lookup(output) or not due.key:
             return "it has to run again for that"
-        if task.spec.output and task.definition.kind.has_own_result and not context.state.stored(output.record)[0].spawns:
+        if (
+            task.spec.output
+            and task.definition.kind.has_own_result
+            and not context.state.stored(output.record)[0].spawns
+        ):
             context.output_type(task.spec.output).from_value(context.results.stored(output.record))
     except PlanError as error:
         return f"it cannot be checked: {error}"
