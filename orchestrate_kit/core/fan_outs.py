@@ -59,15 +59,6 @@ def written_as(task: Task, tasks: Mapping[str, Task]) -> tuple[Task, int]:
     return found
 
 
-def row_outside_sample(task: Task, tasks: Mapping[str, Task], sample: int | None) -> Task | None:
-    """The outermost row around a task that is not among the first `sample` of its fan-out."""
-    found = None
-    for fan_out, row in around(task, tasks) if sample else ():
-        place = row.definition.order if row.definition.sample_place is None else row.definition.sample_place
-        found = row if sample and place >= sample and fan_out.definition.kind.has_rows else found
-    return found
-
-
 def is_visible_from(other: Definition, asker: Definition) -> bool:
     """What is inside a row is found by name only from inside that row."""
     return other.row in (None, asker.row)

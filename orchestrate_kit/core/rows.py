@@ -92,9 +92,6 @@ class Rows:
     def _sample_places(self) -> Sequence[int]:
         return array("q", sample_places(self.shape))
 
-    def sample_place(self, place: int) -> int:
-        return self._sample_places[place] if self._sample_places else place
-
     @property
     def to_start(self) -> int:
         """How many unmade rows the fan-out is waiting for."""

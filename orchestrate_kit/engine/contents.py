@@ -20,7 +20,7 @@ from orchestrate_kit.engine.originals import original_table, overridden_rows
 from orchestrate_kit.engine.reuse import exported_decisions
 from orchestrate_kit.engine.reuse.resolving import DueTask
 from orchestrate_kit.engine.snapshots import Snapshot
-from orchestrate_kit.engine.state import recorded
+from orchestrate_kit.engine.state import draw_ids, recorded
 from orchestrate_kit.engine.state.absent import unused_overrides
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
@@ -57,6 +57,7 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     )
     write_lines(folder / recorded.FILE, calls_made(state))
     write_lines(folder / "results.jsonl", _results(context))
+    write_lines(folder / draw_ids.FILE, draw_ids.to_export(context.results, lambda: context.draw_ids))
     write_lines(folder / recorded.DECISIONS, decisions := list(_decisions(context)))
     ids = {task.definition.stable_id: task.id for task in tasks}
     write_lines(folder / "labels.jsonl", (_label(ids.get(one.stable_id, task), one) for task, one in all_labels(state)))

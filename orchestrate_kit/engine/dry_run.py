@@ -99,6 +99,7 @@ class _Driver:
         self.confined: list[str] = []
         self.extrapolated: dict[str, None] = {}
         self._steps: dict[str, Step] = {}
+        self._scheduler = Scheduler(self._machine, self._state.ledger)
         self._sample: int | None = None
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
@@ -111,10 +112,9 @@ class _Driver:
         context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
 
     def drive(self, options: Options) -> None:
-        scheduler = Scheduler(self._machine, self._state.ledger)
         news: list[Event] = [Started(0, replace(options, keep_going=True), concurrency=1)]
         self._sample = options.sample
-        while (instructions := scheduler.handle(news)) or self._open_gates() or self._doubt_lookups():
+        while (instructions := self._scheduler.handle(news)) or self._open_gates() or self._doubt_lookups():
             if self._machine.large and len(self._machine.changes.moves) > 1000:
                 self._state.commit()  # which writes nothing here, but packs the rows that have finished
             news = [event for one in instructions if isinstance(one, Prepare) for event in self._prepare(one)]
@@ -147,7 +147,7 @@ class _Driver:
             return step
         if status.output or status.finished:
             return _REUSED
-        if task.runnable and fan_outs.row_outside_sample(task, self._machine.tasks, self._sample):
+        if task.runnable and self._scheduler.sample.row_outside(task):
             return _OUTSIDE
         if status.reason:
             return Step(SKIP, "failed: retry or edit it" if status.failed else "waiting for your answer")

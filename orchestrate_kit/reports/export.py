@@ -32,6 +32,7 @@ _ABOUT = """\
 | tables/ ending in `_labels_N` | The same again, with the gold labels of one field beside their rows |
 | labels.jsonl | Every gold label, from a review or `add_labels`, with who and when. The latest one counts |
 | decisions.jsonl | What a person accepted, overrode, answered, kept although it was stale, or said in rejecting |
+| draws.jsonl | The ids by which renamed tasks and corrected rows made their random draws, for a replay |
 | SHA256SUMS | A checksum of every other file |
 
 In the CSV files, a text that a spreadsheet would take for a formula has an apostrophe put before it.

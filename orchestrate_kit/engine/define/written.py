@@ -27,6 +27,7 @@ from orchestrate_kit.store.records import dump
 # Editing a _SCHEDULING key affects no attempt. Editing a _LIMITS key does not affect an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}
 _LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch", "rollback"}
+_LIMITS |= {"sandbox"}  # where it does matter to a finished task, the fingerprint changes
 
 
 @dataclass
