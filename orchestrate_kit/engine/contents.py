@@ -14,7 +14,7 @@ from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.labels.stored import Labels, all_labels, labelled_parts
+from orchestrate_kit.engine.labels.stored import Answer, Labels, all_labels, labelled_parts
 from orchestrate_kit.engine.labels.units import Units, latest_table
 from orchestrate_kit.engine.originals import original_table, overridden_rows
 from orchestrate_kit.engine.reuse import exported_decisions
@@ -27,7 +27,6 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import NO_DECISIONS
 from orchestrate_kit.engine.values.text import as_any_data, as_text
 from orchestrate_kit.engine.values.writing import write_csv, write_lines, write_table
-from orchestrate_kit.store.records import LabelRecord
 
 _TRANSCRIPTS = "SELECT (data->>'serial')::BIGINT, task, blob FROM journal WHERE kind = 'attempt' AND blob NOTNULL"
 _FAILURES = """SELECT task, count(*) FROM attempts
@@ -110,8 +109,9 @@ def _variants(grid: Task, context: RunContext) -> Iterator[tuple[str, str, str, 
             yield grid.id, axis, str(name), as_text(as_any_data(table.item(place)[axis]))
 
 
-def _label(task: str, label: LabelRecord) -> dict[str, Any]:
+def _label(task: str, label: Answer) -> dict[str, Any]:
     about = {"task": task, "unit": label.row.name, "field": label.part, "label": label.value, "by": label.by}
+    about |= {"cannot_tell": label.cannot_tell, "skipped": [row.name for row in label.skipped]}
     time = datetime.fromtimestamp(label.time, UTC)
     return about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from)}
 

@@ -214,7 +214,9 @@ def test_rows_that_were_skipped_or_could_not_be_told_widen_the_intervals(make, n
     plan.add_labels("rate", pd.Series({30: True, 39: False}), by="second", is_random=True)
     plan.add_labels("rate", pd.Series({38: True}), by="first")  # not blind, so it does not fill the gap
     frame = plan["rate"].join(restarted(plan, names, api.client).labels("rate"))
-    exported = pd.read_csv(plan.export("out") / "tables/1_rate_labels_1.csv")
+    exported = pd.read_csv((folder := plan.export("out")) / "tables/1_rate_labels_1.csv")
+    history = pd.read_json(folder / "labels.jsonl", lines=True)
+    assert (history.cannot_tell.sum(), history.skipped.sum()) == (6, ["36", "37", "38", "39"])
     for table, column in ((frame, "result"), (exported, "result"), (study.vote(frame, "result", "id"), "majority")):
         [share] = study.estimate(table, column, "gold", "id").itertuples()
         [score] = study.score(table, column, "gold").itertuples()

@@ -37,7 +37,7 @@ class Keeper:
         for task, change in list(self._stale_and_held()):
             due, status = DueTask(task, self._context), task.status
             scripted = self._state.reuse.scripted.get(task.definition.stable_id, ())
-            last = status.output and Candidate(status.output.record, True, status.cost, scripted)
+            last = Candidate(status.output.record, True, status.cost, scripted) if status.output else None
             if self._keep(due, last, change):
                 self._state.machine.annotate(task, fingerprint=due.fingerprint)
         if self._state.runs and not all(root.status.finished for root in self._roots):
@@ -93,7 +93,7 @@ class Keeper:
 
     def _keep(self, due: DueTask, last: Candidate | None, change: str) -> bool:
         task, state = due.task, self._state
-        output = last and state.output(last.output)
+        output = state.output(last.output) if last else None
         if (problem := _objection(due, output)) or not last or not output:
             self.refused[task.id] = f"{change}, and {problem}"
             return False
