@@ -41,6 +41,7 @@ tasks:
   texts: {{for_each: numbers, each: obj, python: "json:dumps"}}
   rated: {{for_each: [1, 2], prompt: {"A long rubric. " * 10}}}
 """
+READING = "tasks: {t: {shell: cat read.txt}}"
 UNDER_WAY = """
 tasks:
   streaming: {prompt: Take your time., tools: point}
@@ -83,6 +84,11 @@ def add_a_large_plan():
         )
 
 
+def add_a_plan_that_reads():
+    Path("read.txt").write_text("first")
+    assert Plan(READING, "reading", {}, ".orchestrate").run().outcome == "finished"
+
+
 def large_notebook(last=-1):
     return {"numbers": [*range(1100), last]}
 
@@ -99,6 +105,7 @@ def work(folder):
         }
     )
     add_a_large_plan()
+    add_a_plan_that_reads()
     plan = Plan(FINISHED, "kept", notebook(), ".orchestrate", api.client)
     plan.override("by_hand", {1, 2})
     for decide in (lambda: plan.answer("scope", "Over 18."), lambda: plan.reject("scope", "Too wide."), plan.accept):

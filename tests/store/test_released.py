@@ -36,6 +36,7 @@ def test_it_holds_every_kind_of_record(plan, version):
     added_since = (
         {"request", "reply", "tool", "resample", "receipt", "reconciled", "label", *ROWS} if version == 1 else set()
     )
+    added_since |= {"reads"} if version < 3 else set()
     plans = [plan, Plan.recover("large")] if version > 1 else [plan]
     assert {kind for one in plans for kind in one.sql("SELECT kind FROM journal").kind} == set(KINDS) - added_since
 
@@ -80,6 +81,14 @@ def test_its_own_text_is_no_edit_and_brings_back_what_was_dropped(plan, api):
     assert plan["dropped"] == "dormant"
     plan.run(keep_going=True)
     assert api.requests == []
+
+
+def test_what_a_task_read_is_still_checked():
+    shutil.unpack_archive(HERE / "format_3.zip")
+    plan = Plan(WRITER["READING"], "reading", {})
+    assert (plan.run().results["t"], worked(plan)) == ("first", [])
+    Path("read.txt").write_text("second")
+    assert plan.run().results["t"] == "second"
 
 
 def test_a_large_fan_out_opens_whole_and_is_not_run_again(api):
