@@ -99,8 +99,9 @@ def coverage(draws: int, sizes: list[int]) -> pd.DataFrame:
     """A row for each kind of interval and setting. An interval that is NaN does not cover."""
     covered = defaultdict(list)
     for labels, (place, (name, joint)) in product(sizes, enumerate([*two_classes(), *five_classes()])):
+        count = draws if len(joint) == 2 else draws // 4  # with five classes, few draws are alike, so each costs more
         for results in (estimates, scores_and_alphas):
-            for kind, low, high, truth in results(joint, labels, draws, np.random.default_rng([labels, place])):
+            for kind, low, high, truth in results(joint, labels, count, np.random.default_rng([labels, place])):
                 covered[kind, labels, name].append(low - 1e-9 <= truth <= high + 1e-9)
     rows = [(*key, np.mean(hits)) for key, hits in covered.items()]
     return pd.DataFrame(rows, columns=["kind", "labels", "setting", "coverage"])

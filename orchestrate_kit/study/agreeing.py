@@ -14,6 +14,7 @@ from orchestrate_kit.study.classes import Classes
 from orchestrate_kit.study.tables import MISSING, Columns, Numbers
 
 SCALES = ("nominal", "ordinal", "interval")
+MOST_RATINGS = 11  # distinct values, as on a scale from 0 to 10
 
 
 def agreement(
@@ -83,11 +84,11 @@ def _nominal(units: Numbers, codes: Numbers, level: float, seed: int) -> Numbers
 
 
 def _interval(units: Numbers, values: Numbers, level: float, seed: int) -> Numbers:
-    """Alpha and its interval. The worst imaginary unit has labels half the range apart, or one step if that is more.
-    The best ones agree on the lowest value and on the highest."""
+    """Alpha and its interval. The worst imaginary unit has labels at both ends of a rating scale, or for other numbers
+    half their range apart. The best ones agree on the lowest value and on the highest."""
     if len(distinct := np.unique(values := values - values.mean())) == 1:
         return np.full(3, np.nan)
-    apart, size = max(np.ptp(distinct) / 2, np.diff(distinct).min()), round(np.bincount(units).mean())
+    apart, size = np.ptp(distinct) / (1 if len(distinct) <= MOST_RATINGS else 2), round(np.bincount(units).mean())
     start = np.clip(-apart / 2, distinct[0], distinct[-1] - apart)
     worst = _interval_sums(np.zeros(size, dtype=int), start + apart * (np.arange(size) % 2))
     best = _interval_sums(np.repeat([0, 1], size), np.repeat(distinct[[0, -1]], size))
