@@ -43,6 +43,7 @@ _STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LOADING_OR_SHOWING_CODE = re.compile(r"(_frozen_)?importlib([._](?!resources).*)?|zipimport|linecache|inspect|pkgutil")
 _FOR_ITS_OWN_ENDS = ("resolve", "realpath", "makedirs", "mkdir", "which", "_rmtree_safe_fd", "_rmtree_safe_fd_step")
+_WHAT_PYTEST_LOOKS_FOR = ("*test*.py", "*/*test*.py")
 _ASKING_ONLY_IF_IT_EXISTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
 
 of_this_context: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -80,6 +81,10 @@ class _Caller:
         self.is_incidental = any(name in self.through for name in _FOR_ITS_OWN_ENDS)
 
     @property
+    def library(self) -> str:
+        return "" if self.is_user or not self.frame else self.frame.f_globals.get("__name__", "").partition(".")[0]
+
+    @property
     def place(self) -> object:
         return self.frame and (self.frame.f_code, self.frame.f_lasti)
 
@@ -101,7 +106,7 @@ def _opened(recording: Recording, caller: _Caller, path: Any, _: object, flags: 
     is_module = path.endswith((".py", ".pyc")) and not flags & (os.O_WRONLY | os.O_RDWR)
     if is_module and recording.counts_modules and not is_installed(path):
         recording.note_file(READ, re.sub(r"__pycache__[/\\](\w+)\..*\.pyc$", r"\1.py", path))
-    elif not caller.cares_about(path):
+    elif not caller.cares_about(path) or kind_of(path) == "folder":  # as for a temporary file that has no name
         return
     elif flags & (os.O_TRUNC | os.O_EXCL):
         recording.note(WROTE, path)
@@ -112,8 +117,12 @@ def _opened(recording: Recording, caller: _Caller, path: Any, _: object, flags: 
 
 
 def _listed(recording: Recording, caller: _Caller, path: Any) -> None:
-    if not isinstance(path, int) and not caller.is_matching_a_pattern and caller.cares_about(absolute(path or ".")):
-        recording.note_listing(absolute(path or "."), "*")
+    if isinstance(path, int) or caller.is_matching_a_pattern or not caller.cares_about(folder := absolute(path or ".")):
+        return
+    if not caller.is_user:
+        recording.searched.add(os.path.normpath(folder))
+    for pattern in _WHAT_PYTEST_LOOKS_FOR if caller.library == "_pytest" else ["*"]:
+        recording.note_listing(folder, pattern)
 
 
 def _matched(recording: Recording, caller: _Caller, pattern: Any, folder: Any, is_recursive: bool = False) -> None:
@@ -151,7 +160,7 @@ def _asked_about(recording: Recording, caller: _Caller, path: Any) -> None:
         return
     if caller.is_user:
         recording.note_file(PROBED if set(_ASKING_ONLY_IF_IT_EXISTS) & set(caller.through) else MEASURED, path)
-    elif signature(path):
+    elif signature(path) and os.path.dirname(os.path.normpath(path)) not in recording.searched:
         recording.note_file(HANDED, path)
 
 
@@ -162,7 +171,9 @@ def _expanded(recording: Recording, caller: _Caller, path: Any) -> None:
 
 
 def _looked_up(recording: Recording, caller: _Caller, name: Any) -> None:
-    if isinstance(name, str) and not caller.is_incidental and caller.place not in recording.copying_variables:
+    if not isinstance(name, str) or caller.is_incidental or caller.place in recording.copying_variables:
+        return
+    if caller.is_user or not name.endswith("KEY"):  # a library's key is a credential, even before it is set
         recording.note_variable(name, os.environ.get(name))
 
 

@@ -125,6 +125,7 @@ class Recording:
     def __init__(self) -> None:
         self.accesses: dict[tuple[str, str], str] = {}
         self.is_open = True
+        self.searched: set[str] = set()  # folders that a library has listed, and whose files it will ask about
         self.copying_variables: set[object] = set()  # the places in the code that go through the whole environment
 
     def note(self, kind: str, name: str, value: str = "") -> None:

@@ -76,6 +76,16 @@ def test_what_is_no_change_to_a_command(make, write, monkeypatch):
     assert plan.why() == "Every task is finished and up to date."
 
 
+def test_pytest_depends_on_the_tests_and_what_they_import_but_not_on_their_neighbours(make, write):
+    write("test_a.py", "import helper\ndef test_it(): assert helper.load")
+    (plan := make(command("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHON -m pytest -q"))).run()
+    write("run.sh", "edited"), write("figure.png"), write("data/x.txt", "edited")
+    assert plan.why() == "Every task is finished and up to date."
+    write("helper.py", "load = 0"), write("more/test_b.py")
+    assert "`helper.py` changed" in plan.why()
+    assert "`more/test_b.py` is new" in plan.why()
+
+
 def test_a_script_sees_nothing_of_being_watched(make, write, monkeypatch):
     write("site/sitecustomize.py", "import builtins; builtins.MINE = 'mine'")
     write("look.py", "import sys; print(MINE, any('startup' in folder for folder in sys.path))")

@@ -9,7 +9,16 @@ from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.reads import Accesses, ReadIds, Reads
 from orchestrate_kit.core.task import Files
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.fingerprint.recording import ALTERED, LIBRARY, REMOVED, VARIABLE, WROTE, Recording, with_outcome
+from orchestrate_kit.fingerprint.recording import (
+    ALTERED,
+    LIBRARY,
+    REMOVED,
+    VARIABLE,
+    WROTE,
+    Recording,
+    is_a_database,
+    with_outcome,
+)
 from orchestrate_kit.workers.threads import in_thread
 
 
@@ -29,8 +38,7 @@ class AttemptReads:
         while transcript.accesses:
             accesses = transcript.accesses.pop(0)
             hashing = partial(self._state.project.reads_of, accesses, self._writer, self._own)
-            has_files = any(kind not in (LIBRARY, VARIABLE) for kind, _ in accesses)
-            self.add(await in_thread(hashing) if has_files else hashing())
+            self.add(hashing() if _is_little(accesses) else await in_thread(hashing))
 
     def add(self, parts: Iterable[Reads]) -> None:
         for reads in parts:
@@ -50,6 +58,15 @@ class AttemptReads:
             if id(reads) not in self._ids:
                 self._ids[id(reads)] = self._state.reads.store(reads)
         return tuple(dict.fromkeys(self._ids[id(reads)] for reads in parts)) if parts else ()
+
+
+def _is_little(accesses: Accesses) -> bool:
+    """Whether hashing these files takes less time than handing that to a thread."""
+    paths = [name for kind, name in accesses if kind not in (LIBRARY, VARIABLE)]
+    try:
+        return len(paths) <= 4 and all(os.path.getsize(one) < 50_000 and not is_a_database(one) for one in paths)
+    except (OSError, ValueError):
+        return False
 
 
 def everything_in(paths: Iterable[Path]) -> Accesses:
