@@ -12,6 +12,7 @@ from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable, stale_lines
 from orchestrate_kit.engine import commands, decisions, overrides, queries, reviews
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
+from orchestrate_kit.fingerprint.functions import note_result
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import Source
@@ -228,14 +229,18 @@ class Plan:
         If something that it was made from has changed since, you get the last run's result and a warning.
         """
         try:
-            value, pilot = self._session.send(queries.ReadResult(task))
+            read = self._session.send(queries.ReadResult(task))
         except queries.NoResult as missing:
+            note_result(self._session.path, str(missing), "")
             overview = self._session.overview()
             raise PlanError(f"There is no result yet. {explain.why(overview, overview.tasks[str(missing)])}") from None
-        if pilot:
-            warn(f"`{pilot}` is a pilot's result, made from a sample of the rows. `%plan run` makes the full one.", 3)
-        self._warn_if_stale(task)
-        return value
+        if read.is_pilot:
+            warn(
+                f"`{read.task}` is a pilot's result, made from a sample of the rows. `%plan run` makes the full one.", 3
+            )
+        if not note_result(self._session.path, read.task, read.digest):  # a task would repeat the check for every row
+            self._warn_if_stale(task)
+        return read.value
 
     def _warn_if_stale(self, task: str) -> None:
         if stale := self._session.send(queries.FindOutdated(task)):

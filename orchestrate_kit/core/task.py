@@ -220,7 +220,7 @@ class Output(Record, frozen=True):
     digest: str
     preview: str
     has_effects: bool = False
-    consulted: dict[str, str] = {}  # id -> digest, given through `need_context`
+    consulted: dict[str, str] = {}  # id -> digest, given through `need_context` or read as `plan[task]`
     run: int = 0
     json: str = ""  # a small value is kept here too, which saves a trip to the store
     files: Files | None = None

@@ -130,6 +130,7 @@ class Attempt:
         if not made or self.is_unwanted or is_same:
             return
         reads = self.job.reads.stored_for_work()
+        asked_for = self.job.briefing.consulted if self.job.model else {}
         record = OutputRecord(
             key=due.key,
             codec=made.value.codec,
@@ -137,7 +138,7 @@ class Attempt:
             preview=made.preview,
             run=self._run,
             has_effects=due.kind.may_have_effects(made) and not made.files,
-            consulted=stored.consulted if stored else self.job.briefing.consulted if self.job.model else {},
+            consulted=(stored.consulted if stored else asked_for) | self._results_read(),
             spawns=made.spawns,
             fingerprint=due.fingerprint,
             files=made.files,
@@ -146,6 +147,15 @@ class Attempt:
             **self._origin(),
         )
         self._output = self._state.add_output(self.task.id, record, made.value)
+
+    def _results_read(self) -> dict[str, str]:
+        """Those that its functions read as `plan[task]`, or found unfinished, unless they are made from its own."""
+        tasks, rechecker = self._state.machine.tasks, self.job.context.rechecker
+        return {
+            name: found
+            for name, found in self.job.reads.results.items()
+            if found or ((other := tasks.get(name)) and not rechecker.is_made_from(other, self.task))
+        }
 
     def _origin(self) -> dict[str, Any]:
         """Where the replies that made the output came from. One that was only parsed again keeps its origin."""

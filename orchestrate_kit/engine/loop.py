@@ -108,7 +108,9 @@ class Loop:
         news: Iterable[Event] = self._arrived()
         for _ in range(TURNS_PER_TICK):
             if not (instructions := self.scheduler.handle(news)):
-                return
+                is_done = not (self.attempts or self.scheduler.stopping or self.run.options.single_pass)
+                if not (is_done and self.run.requeue_overtaken_tasks()):
+                    return
             news = [*self._carry_out(instructions), *self._freed()]
         self._carry_out(self.scheduler.handle(news, starting=False))
         self.wake()

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
@@ -30,16 +30,26 @@ class NoResult(PlanError):
     """Its argument is the task's id."""
 
 
-class ReadResult(Command[tuple[Any, str | None]], frozen=True):
-    """A task's result and, if that is only a pilot's, its id. A fan-out's can be read before all its rows have run."""
+class ResultRead(NamedTuple):
+    task: str  # its full id
+    value: Any
+    digest: str  # empty for a fan-out with rows still to run
+    is_pilot: bool
+
+
+class ReadResult(Command[ResultRead], frozen=True):
+    """A fan-out's result can be read before all its rows have run."""
 
     task: str
 
-    def carry_out(self, context: CommandContext) -> tuple[Any, str | None]:
+    def carry_out(self, context: CommandContext) -> ResultRead:
         task = task_or_row(context.state.machine.tasks, self.task) or context.task(self.task)
         if not task.has_result and not (task.definition.kind.has_rows and task.status.output):
             raise NoResult(context.task(task.id).id)
-        return context.tools.results.of(task), task.id if task.status.is_pilot else None
+        result = task.status.result
+        return ResultRead(
+            task.id, context.tools.results.of(task), result.digest if result else "", task.status.is_pilot
+        )
 
 
 class FindOutdated(Command[dict[str, str]], frozen=True):

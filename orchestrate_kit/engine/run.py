@@ -13,7 +13,7 @@ from orchestrate_kit.core.wording import unchecked_lines
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.written import relink
 from orchestrate_kit.engine.promise import Promise
-from orchestrate_kit.engine.reuse.staleness import reset_stale_tasks
+from orchestrate_kit.engine.reuse.staleness import overtaken_tasks, reset_stale_tasks
 from orchestrate_kit.engine.snapshots import Ended, Snapshot
 from orchestrate_kit.engine.state.absent import warn_of_unused_overrides
 from orchestrate_kit.engine.state.context import RunContext
@@ -33,6 +33,7 @@ class Run:
         self._follows_cluster = not options.concurrency and "concurrency" not in state.settings.model_fields_set
         self.promise: Promise[Snapshot] = Promise()
         self.cut_off: tuple[int, ...] = ()  # the attempts that were under way when the process began to exit
+        self._requeued: set[str] = set()
         relinked = relink(context)
         # Caps that `--budget` does not name stay as they are.
         budget = state.budget.model_copy(update=options.budget.model_dump(exclude_none=True) if options.budget else {})
@@ -66,6 +67,15 @@ class Run:
         may_be_free = self.options.offline or state.settings.recorded
         for model in sorted(models) if budget.usd is not None and not may_be_free else ():
             Pricing(state.model(model), state.settings).require()
+
+    def requeue_overtaken_tasks(self) -> bool:
+        """For when all else is done. Each task is queued again at most once, since two may undo each other's work."""
+        machine = self.context.state.machine
+        tasks = [task for task in overtaken_tasks(self.context) if task.id not in self._requeued]
+        for task in filter(machine.holds, tasks):
+            self._requeued.add(task.id)
+            machine.reset(task)
+        return bool(tasks)
 
     def conclude(self, scheduler: Scheduler) -> Ended:
         names, (outcome, why) = self.context.names, scheduler.outcome()

@@ -16,7 +16,7 @@ from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.fingerprint import hooks
 from orchestrate_kit.fingerprint.libraries import reads_unseen
 from orchestrate_kit.fingerprint.mentions import MOST_TEXTS, note_mentioned
-from orchestrate_kit.fingerprint.recording import LIBRARY, PROBED, VARIABLE, Recording, with_outcome
+from orchestrate_kit.fingerprint.recording import LIBRARY, PROBED, RESULT, VARIABLE, Recording, with_outcome
 from orchestrate_kit.fingerprint.scripts import ScriptReader
 
 
@@ -73,6 +73,13 @@ def note_looked_for(path: PurePath) -> None:
     """For this package's own tools. Hooks take a library's questions about paths for its own business."""
     if recording := hooks.current():
         recording.note_file(PROBED, str(path))
+
+
+def note_result(store: PurePath, task: str, digest: str) -> bool:
+    """Notes that a task's function has read a plan's result. Gives False if the caller is no task."""
+    if recording := hooks.current():
+        recording.note(RESULT, f"{store}\0{task}", digest)
+    return recording is not None
 
 
 class Reach(NamedTuple):

@@ -21,6 +21,7 @@ ALTERED = "altered"  # added to, or changed in some other way that may have kept
 REMOVED = "removed"
 VARIABLE = "variable"  # name: the variable's. Value: what `variable_hash` gave.
 LIBRARY = "library"  # name: a top-level module. Value: the folder that it is installed in, if another Python used it.
+RESULT = "result"  # read as `plan[task]`. Name: the store, NUL and the task's id. Value: its digest, if it has one.
 
 CHANGED = "changed while it was in use"  # in place of a signature
 EVERYTHING = "**"  # the pattern for all the files in and below a folder

@@ -57,7 +57,6 @@ def test_a_file_that_another_task_wrote_counts_without_needs(make, names):
     plan = make({"clean": {"python": "clean"}, "fit": {"python": "fit"}}, concurrency=1)
     plan.run()
     names["FACTOR"] = 3
-    plan.run()
     assert plan.run().results["fit"] == 3
     assert settled(plan)
 

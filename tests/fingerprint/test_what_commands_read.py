@@ -136,6 +136,18 @@ def test_what_an_agent_looked_at(make, api, names, write, follows, call):
     assert worked(plan) == []
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be fingerprinted")
+def test_a_result_that_a_tool_reads_from_the_plan(make, api, names):
+    exec("LIMIT = 1\ndef limit(): return LIMIT\ndef look_up() -> int: return p['limit']", names)
+    api.script = reporting(ToolCall("look_up"))
+    names["p"] = plan = make(
+        {"limit": {"python": "limit"}, "t": {"prompt": "Look.", "tools": "look_up"}}, concurrency=1
+    )
+    assert plan.run().results["t"] == "1"
+    names["LIMIT"] = 22
+    assert "22" in plan.run().results["t"]
+
+
 def test_a_file_that_an_agent_looked_for(make, api, write, follows):
     api.script = reporting(ToolCall("read", path="22.txt"))
     plan = make({"t": {"prompt": "Look.", "tools": ["read"], "workspace": "data"}})

@@ -49,6 +49,19 @@ def reset_stale_tasks(context: RunContext) -> dict[str, str]:
     return reasons
 
 
+def overtaken_tasks(context: RunContext) -> Iterator[Task]:
+    """The tasks that read a file which another task, that they do not wait for, has written since."""
+    rechecker = context.rechecker
+    rechecker.look_again()
+    for task in list(context.state.machine.tasks.values()) if context.state.reads.writers else ():
+        outputs = [(task, task.status.output.record)] if task.status.output else []
+        if rows := task.rows:
+            places = (place for place in rows.packed() if rechecker.may_be_stale(rows.output[place]))
+            outputs += ((task.row(place), rows.output[place]) for place in places)
+        if any(rechecker.was_overtaken(one, output) for one, output in outputs):
+            yield task
+
+
 def _of_rows(fan_out: Task, context: RunContext, is_hurried: bool) -> str | None:
     """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
     if not (rows := fan_out.rows):

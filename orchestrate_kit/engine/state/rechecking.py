@@ -64,6 +64,12 @@ class Rechecker:
         found = self.change_to(ids, task, output) if judged_by == checks else None
         return None if found and self.is_kept(task, output) else found
 
+    def was_overtaken(self, task: Task, output: int) -> bool:
+        """Whether an output is stale, and a task has written one of the files that have changed."""
+        index = self._state.reads
+        changes = (change for part in index.of_work.get(output, ()) for change in self._changes_in(part))
+        return any(change.path in index.writers for change in changes) and bool(self.change_to_work(task, output))
+
     def knows_checks(self, output: int, checks: str) -> bool:
         """Whether we could tell if what these checks read had changed. Only the latest checks' reads are kept."""
         judged_by = self._state.reads.of_checks.get(output, (checks, ()))[0]
@@ -135,6 +141,9 @@ class Rechecker:
             self._tasks = {task.definition.shared_id: task for task in reversed(machine.tasks.values())}
             self._tasks |= {task.definition.stable_id: task for task in machine.tasks.values()}
         return None
+
+    def is_made_from(self, task: Task, other: Task) -> bool:
+        return other in task.subtree() or any(self._depends_on(one, other) for one in task.subtree())
 
     def _depends_on(self, task: Task, other: Task) -> bool:
         around = {other.id, *(one.id for one in other.ancestors())}

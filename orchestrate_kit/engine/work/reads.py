@@ -13,6 +13,7 @@ from orchestrate_kit.fingerprint.recording import (
     ALTERED,
     LIBRARY,
     REMOVED,
+    RESULT,
     VARIABLE,
     WROTE,
     Recording,
@@ -28,6 +29,7 @@ class AttemptReads:
         self._own: set[str] = set()  # the files that it has written from their start
         self._of_work, self._of_checks = list[Reads](), list[Reads]()
         self._into = self._of_work
+        self.results: dict[str, str] = {}  # the digests of this plan's results that its functions read as `plan[task]`
         self._ids: dict[int, int] = {}  # the records of those that have been stored, by the object's id
 
     def begin_checks(self) -> None:
@@ -37,6 +39,12 @@ class AttemptReads:
         """Takes the accesses that have been reported so far. Call it soon, before the files can change."""
         while transcript.accesses:
             accesses = transcript.accesses.pop(0)
+            ours = f"{self._state.journal.path}\0"
+            self.results |= {
+                name[len(ours) :]: found
+                for (kind, name), found in accesses.items()
+                if kind == RESULT and name.startswith(ours)
+            }
             hashing = partial(self._state.project.reads_of, accesses, self._writer, self._own)
             self.add(hashing() if _is_little(accesses) else await in_thread(hashing))
 
@@ -62,7 +70,7 @@ class AttemptReads:
 
 def _is_little(accesses: Accesses) -> bool:
     """Whether hashing these files takes less time than handing that to a thread."""
-    paths = [name for kind, name in accesses if kind not in (LIBRARY, VARIABLE)]
+    paths = [name for kind, name in accesses if kind not in (LIBRARY, RESULT, VARIABLE)]
     try:
         return len(paths) <= 4 and all(os.path.getsize(one) < 50_000 and not is_a_database(one) for one in paths)
     except (OSError, ValueError):
