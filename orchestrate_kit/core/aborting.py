@@ -35,4 +35,5 @@ class AbortRule:
         failed = [
             task for task in written if task.status.failed or (task.definition.kind.is_template and task.is_stuck)
         ]
-        return machine.shape.schedule.mostly_blocked(graph.stranded(machine.shape, tasks, failed))
+        schedule = machine.shape.schedule_for(tasks.values())
+        return schedule.mostly_blocked(graph.stranded(machine.shape, tasks, failed))

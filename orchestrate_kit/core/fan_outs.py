@@ -71,12 +71,16 @@ def peer_group(definition: Definition) -> tuple[str, str]:
     return (row.rpartition("/")[0], definition.id.removeprefix(row)) if row else (definition.id, "")
 
 
-def is_peer(task: str, definition: Definition) -> bool:
-    """Whether an id is that of this task or of a counterpart, even one that is no longer in the plan."""
+def peer_pattern(definition: Definition) -> str:
+    """Its `peer_group` as an id, with `ANY_ROW` in the place of its row's name."""
     fan_out, inside = peer_group(definition)
-    if not definition.row:
-        return task == definition.id
-    return task.startswith(f"{fan_out}/") and task[len(fan_out) + 1 :].partition("/")[2] == inside[1:]
+    return f"{fan_out}/{ANY_ROW}{inside}" if definition.row else definition.id
+
+
+def patterns_matching(task: str) -> list[str]:
+    """Each `peer_pattern` that a task in a row could have. It needs only the id, so the task may have left the plan."""
+    names = task.split("/")
+    return ["/".join([*names[:place], ANY_ROW, *names[place + 1 :]]) for place in range(1, len(names))]
 
 
 def rows_to_tolerate(fan_out: Task) -> list[Task]:

@@ -149,11 +149,15 @@ def _in_order(graph: Mapping[Node, list[Node]]) -> list[Node]:
 
 
 class Schedule:
-    """The critical path and slack. Rows are left out, and so are dependencies inside a cycle."""
+    """The critical path and slack. Rows are left out, and so are dependencies inside a cycle.
 
-    def __init__(self, definitions: Iterable[Definition]) -> None:
+    A skipped task takes no time and is never on the path, but what waits for it still waits for all before it.
+    """
+
+    def __init__(self, definitions: Iterable[Definition], skipped: frozenset[str] = frozenset()) -> None:
+        self.skipped = skipped
         self._definitions = {one.id: one for one in definitions if not one.template_id}
-        self._seconds = {task: estimate(definition) for task, definition in self._definitions.items()}
+        self._seconds = {task: 0.0 if task in skipped else estimate(one) for task, one in self._definitions.items()}
         self._graph = graph = _successors(self._definitions)
         self._order = _in_order(graph)
         self.is_acyclic = len(self._order) == len(graph)
@@ -207,15 +211,15 @@ class Schedule:
             node = onward[0]
             if node[1] == START and self._definitions[node[0]].kind is not Kind.GROUP:
                 path.append(node[0])
-        return path
+        return [task for task in path if task not in self.skipped]
 
     def mostly_blocked(self, blocked: Collection[str]) -> bool:
         """Whether every longest path has over half of its childless tasks in `blocked`."""
-        parents = {definition.parent for definition in self._definitions.values()}
+        uncounted = {definition.parent for definition in self._definitions.values()} | self.skipped
         margin: dict[Node | None, int] = {}  # blocked minus unblocked tasks, on the least blocked path from a node
         for node, onward in reversed(self._longest_paths.items()):
             margin[node] = min((margin[after] for after in onward), default=0)
-            if node and node[1] == START and node[0] not in parents:
+            if node and node[1] == START and node[0] not in uncounted:
                 margin[node] += 1 if node[0] in blocked else -1
         return margin[None] > 0
 
@@ -225,10 +229,19 @@ class Shape:
 
     def __init__(self, definitions: Iterable[Definition]) -> None:
         self.definitions = {definition.id: definition for definition in definitions}
+        self._latest: Schedule | None = None
 
     @cached_property
     def schedule(self) -> Schedule:
+        """As if no task were skipped."""
         return Schedule(self.definitions.values())
+
+    def schedule_for(self, tasks: Iterable[Task]) -> Schedule:
+        """Without those of the tasks that have been skipped. It is kept until they change."""
+        skipped = frozenset(task.id for task in tasks if task.status.skipped and not task.definition.template_id)
+        if not (latest := self._latest) or latest.skipped != skipped:
+            latest = self._latest = Schedule(self.definitions.values(), skipped) if skipped else self.schedule
+        return latest
 
     @cached_property
     def cycles(self) -> list[Cycle]:

@@ -10,6 +10,7 @@ import msgspec
 
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Budget
+from orchestrate_kit.core.typical_costs import Spending, TypicalCosts
 
 STOP_BELOW = 0.1  # no more attempts start once less than this share of a budget is left
 FEWEST_USEFUL_TOKENS = 512
@@ -79,6 +80,7 @@ class Ledger:
     is_rehearsal: bool = True  # change it with `set_rehearsal`
     seconds: float = 0.0  # of runs that have ended
     open: dict[int, Call] = field(default_factory=dict)
+    typical: TypicalCosts = field(default_factory=TypicalCosts, compare=False)
     _held: dict[int, Cost] = field(default_factory=dict, compare=False)  # see `_sum`
 
     @property
@@ -113,7 +115,7 @@ class Ledger:
         return self._held[batched]
 
     def copy(self) -> "Ledger":
-        return Ledger(self.real, self.scripted, self.is_rehearsal, self.seconds, dict(self.open))
+        return Ledger(self.real, self.scripted, self.is_rehearsal, self.seconds, dict(self.open), self.typical.copy())
 
     def record(self, call: Call) -> None:
         if call.open:
@@ -123,6 +125,7 @@ class Ledger:
         else:
             self._held.pop(self.open.pop(call.number).batched, None)
             self.charge(call.cost, call.uncertain, call.scripted)
+            self.typical.add_call(call.task, Spending(call.cost.usd, call.uncertain, call.scripted))
 
     def charge(self, cost: Cost, is_uncertain: bool, is_scripted: bool) -> None:
         before = self.scripted if is_scripted else self.real

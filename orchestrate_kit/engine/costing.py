@@ -5,12 +5,10 @@ from contextlib import suppress
 from itertools import chain
 
 from orchestrate_kit.agent.attachments import is_media
-from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.loading import SCRIPTED_CALLS
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.sizes import CHARACTERS_PER_TOKEN, HIDDEN_TOKENS
@@ -24,20 +22,10 @@ class Costing:
     def __init__(self, context: RunContext) -> None:
         self._state = context.state
         self.unpriced: set[str] = set()  # the models that would be called and have no known price
-        self._means: dict[tuple[str, ...], float | None] = {}
-        self._paid: dict[str, dict[str, tuple[float, int]]] = {}  # by model and task: dollars, and successes
-        for task, model, cost, done in context.state.journal.query(
-            f"""SELECT task, model, sum(cost), count(*) FILTER (status = 'DONE') FROM attempts
-               WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL
-                   AND (? OR serial NOT IN (SELECT serial FROM calls WHERE call IN {SCRIPTED_CALLS}))
-               GROUP BY task, model""",
-            context.state.ledger.is_rehearsal,
-        ):
-            self._paid.setdefault(model, {})[task] = (cost, done)
 
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
-        definition, is_agent = inputs.task.definition, inputs.kind is Kind.AGENT and not only_checks
+        ledger, is_agent = self._state.ledger, inputs.kind is Kind.AGENT and not only_checks
         try:
             models = inputs.models if is_agent else []
         except PlanError:  # a result that is not known yet chooses the model
@@ -47,7 +35,7 @@ class Costing:
         if unpriced := {model.id for model in models if not Pricing(model, self._state.settings).is_known}:
             self.unpriced |= unpriced
             return math.nan, math.nan, False
-        if is_agent and (mean := self._mean(definition, inputs.models[0].id)):
+        if is_agent and (mean := ledger.typical.mean(inputs.task.definition, models[0].id, ledger.is_rehearsal)):
             return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
         return *self._by_size(inputs, is_agent), False
 
@@ -62,16 +50,6 @@ class Costing:
             low += pricing.plain(prompt, min(fewest, spec.max_tokens))
             high += pricing.plain(prompt, min(most, spec.max_tokens))
         return low, high
-
-    def _mean(self, definition: Definition, model: str) -> float | None:
-        """Over the same task in every row. Failed attempts count towards the cost of those that succeeded."""
-        if (key := (*fan_outs.peer_group(definition), model)) not in self._means:
-            paid = self._paid.get(model, {})
-            peers = paid if definition.template_id else paid.keys() & {definition.id}
-            alike = [paid[task] for task in peers if fan_outs.is_peer(task, definition)]
-            done = sum(done for _, done in alike)
-            self._means[key] = sum(cost for cost, _ in alike) / done if done else None
-        return self._means[key]
 
 
 def _characters(inputs: Inputs) -> int:

@@ -1,16 +1,14 @@
-"""Estimates the time and money that the rest of a plan will take, from what similar tasks have taken so far."""
+"""Estimates the time and money that the rest of a plan will take, from what has been measured so far."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import fmean
 
 from orchestrate_kit.core import fan_outs, graph
-from orchestrate_kit.core.rows import MADE, UNMADE, Rows
 from orchestrate_kit.core.task import Definition
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.overview import DisplayStatus, Overview, is_unit
-from orchestrate_kit.store.records import Tally
 
 
 def peer_groups(definition: Definition) -> list[Hashable]:
@@ -23,58 +21,70 @@ def peer_groups(definition: Definition) -> list[Hashable]:
 class Experience:
     """The measured costs and durations of finished work."""
 
-    def __init__(self, tasks: Iterable[Task], tallies: Mapping[str, Tally]) -> None:
-        self._costs: defaultdict[Hashable, list[float]] = defaultdict(list)
-        self._seconds: defaultdict[Hashable, list[float]] = defaultdict(list)
-        for task in tasks:
-            if task.status.output and (tally := tallies.get(task.definition.stable_id)) and tally.attempts:
-                for group in peer_groups(task.definition):
-                    self._costs[group].append(task.status.cost)
-                    self._seconds[group].append(tally.seconds / tally.attempts)
-        self._means = {group: (fmean(costs), fmean(self._seconds[group])) for group, costs in self._costs.items()}
+    def __init__(self, overview: Overview) -> None:
+        self._ledger = overview.ledger
+        self._models: defaultdict[Hashable, Counter[str]] = defaultdict(Counter)
+        seconds: defaultdict[Hashable, list[float]] = defaultdict(list)
+        for task in overview.tasks.values():
+            if task.status.output and (tally := overview.tally(task)).attempts:
+                for group in (groups := peer_groups(task.definition)):
+                    seconds[group].append(tally.seconds / tally.attempts)
+                if tally.model:
+                    self._models[groups[0]][tally.model] += 1
+        self._seconds = {group: fmean(each) for group, each in seconds.items()}
 
-    def typical(self, definition: Definition) -> tuple[float, float] | None:
-        """The mean dollars and seconds of the most similar tasks that have run, or None if none has."""
-        return next((self._means[group] for group in peer_groups(definition) if group in self._means), None)
+    def seconds(self, definition: Definition) -> float | None:
+        """The mean of the most similar tasks that have run, or None if none has."""
+        return next((self._seconds[group] for group in peer_groups(definition) if group in self._seconds), None)
+
+    def usd(self, definition: Definition) -> float | None:
+        """The measured cost from which `preview` estimates too, for the models that its finished counterparts in other
+        rows have used. It is None if it may call a model, and there is no such measure."""
+        spec, ledger = definition.spec, self._ledger
+        if not (spec.prompt or spec.success or (definition.kind.is_template and spec.tasks)):
+            return 0.0
+        known = [
+            (mean, count)
+            for model, count in self._models.get(fan_outs.peer_group(definition), Counter()).items()
+            if (mean := ledger.typical.mean(definition, model, ledger.is_rehearsal))
+        ]
+        return fmean([mean for mean, _ in known], [count for _, count in known]) if known else None
 
 
 @dataclass(frozen=True)
 class Forecast:
     seconds: float
-    usd: float | None  # None if some remaining agent task has no similar finished task to estimate from
+    usd: float  # for the tasks whose cost has been measured
+    is_whole: bool  # no other task that is left calls a model
+
+    @property
+    def money(self) -> str:
+        """As in "about $0.20". It is empty if there is no measure to go by."""
+        return f"{'about' if self.is_whole else 'over'} {dollars(self.usd)}" if self.usd else ""
 
 
 def forecast(overview: Overview, concurrency: int) -> Forecast:
     """Estimates what is left. It leaves out tasks that are stuck, and subtasks and rows that do not exist yet."""
-    experience, live = (
-        Experience(overview.tasks.values(), overview.tallies),
-        overview.activity.live if overview.activity else {},
-    )
+    experience, live = Experience(overview), overview.activity.live if overview.activity else {}
     seconds: dict[str, float] = {}
-    usd: float | None = 0.0
+    costs: list[float | None] = []
     for task in overview.unfinished:
         moving = (
             overview.statuses[task.id] in (DisplayStatus.QUEUED, DisplayStatus.RUNNING)
             and task.id not in overview.obstacles
         )
         if moving and is_unit(task):
-            typical = experience.typical(task.definition)
-            is_measured = typical and (task.definition.template_id or task.spec.estimate is None)
-            expected = typical[1] if typical and is_measured else graph.estimate(task.definition)
-            seconds[task.id] = max(0.0, expected - (live[task.id].seconds if task.id in live else 0.0))
-            if usd is not None and (typical or task.spec.prompt or task.definition.kind.is_template):
-                usd = usd + typical[0] if typical else None
+            typical = experience.seconds(task.definition)
+            if typical is None or not (task.definition.template_id or task.spec.estimate is None):
+                typical = graph.estimate(task.definition)
+            seconds[task.id] = max(0.0, typical - (live[task.id].seconds if task.id in live else 0.0))
+            costs.append(experience.usd(task.definition))
     in_rows = 0.0
     for fan_out, rows in overview.large.items():
-        typical = experience.typical(rows.like)
-        each = rows.seconds / rows.timed if rows.timed else typical[1] if typical else graph.estimate(rows.like)
-        in_rows += each * fan_out.rows_to_start
-        if usd is not None and fan_out.rows_to_start and (typical or rows.like.spec.prompt):
-            usd = usd + _mean_cost(rows, typical[0]) * fan_out.rows_to_start if typical else None
-    critical = sum(seconds.get(task, 0.0) for task in overview.shape.schedule.critical_path)
-    return Forecast(max(critical, (sum(seconds.values()) + in_rows) / concurrency, *seconds.values()), usd)
-
-
-def _mean_cost(rows: Rows, otherwise: float) -> float:
-    packed = rows.count - rows.counts[UNMADE] - rows.counts[MADE]
-    return sum(rows.cost) / packed if packed else otherwise
+        if count := fan_out.rows_to_start:
+            each = rows.seconds / rows.timed if rows.timed else experience.seconds(rows.like)
+            in_rows += count * (graph.estimate(rows.like) if each is None else each)
+            costs.append((usd := experience.usd(rows.like)) and usd * count)
+    critical = sum(seconds.get(task, 0.0) for task in overview.schedule.critical_path)
+    longest = max(critical, (sum(seconds.values()) + in_rows) / concurrency, *seconds.values())
+    return Forecast(longest, sum(filter(None, costs)), is_whole=None not in costs)

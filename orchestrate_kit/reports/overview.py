@@ -158,6 +158,10 @@ class Overview:
         return {task: why for task, why in held if task in self.tasks and self.tasks[task].runnable}
 
     @cached_property
+    def schedule(self) -> graph.Schedule:
+        return self.shape.schedule_for(self.tasks.values())
+
+    @cached_property
     def cycles(self) -> list[graph.Cycle]:
         return graph.deadlocks(self.shape, self.tasks) if self.unfinished else []
 

@@ -25,7 +25,7 @@ def task_table(overview: Overview) -> "pd.DataFrame":
 
 def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
     """`overview` must have the tallies of all rows."""
-    slacks = dict(overview.shape.schedule.slack)
+    slacks = dict(overview.schedule.slack)
     for task in overview.every_task():
         definition, status, tally = task.definition, task.status, overview.tally(task)
         parent = task.parent.id if task.parent else None

@@ -33,7 +33,7 @@ def graph_chart(overview: Overview) -> Chart:
     cycles = cycle_edges(overview)
     shown, left_out = choose_tasks(overview, cycles)
     graph = graph_of(overview, shown, cycles)
-    drawn_path = (stand_in(overview.tasks[task], shown) for task in overview.shape.schedule.critical_path)
+    drawn_path = (stand_in(overview.tasks[task], shown) for task in overview.schedule.critical_path)
     path = list(filter(None, dict.fromkeys(drawn_path)))
     names, arranged = _wrapped_names(shown), arrange(graph, cycles)
     drawing = _Drawing(arranged, names, _in_words(overview, arranged, path))

@@ -31,7 +31,7 @@ def choose_tasks(overview: Overview, cycles: list[Edge]) -> tuple[dict[str, Task
     """
     level = [task for task in overview.tasks.values() if not task.parent]
     if len(level) > MOST_NODES:
-        critical, urgency = set(overview.shape.schedule.critical_path), list(DisplayStatus).index
+        critical, urgency = set(overview.schedule.critical_path), list(DisplayStatus).index
         level = sorted(level, key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))[
             :MOST_NODES
         ]

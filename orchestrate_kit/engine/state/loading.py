@@ -3,7 +3,7 @@ a long history does not make a plan slow to open."""
 
 import json
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from orchestrate_kit.core.ledger import Call, Cost, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
@@ -11,6 +11,7 @@ from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.rows import FIRST_ROWS, MADE, UNMADE, Rows, can_be_packed
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Files, Status
+from orchestrate_kit.core.typical_costs import Spending, TypicalCosts
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.migrations import HAS_STATUS
@@ -167,6 +168,19 @@ def load_accounts(journal: Journal) -> tuple[Ledger, dict[str, Tally], int]:
     ):
         ledger.record(parse(Call, data))
     return ledger, tallies, serial
+
+
+def load_typical_costs(journal: Journal, large: Container[str]) -> TypicalCosts:
+    """`large` has the ids of the large fan-outs."""
+    typical = TypicalCosts()
+    for task, model, is_scripted, usd, successes in journal.stream(
+        f"""SELECT task, model, serial IN (SELECT serial FROM calls WHERE call IN {SCRIPTED_CALLS}) AS is_scripted,
+               sum(cost), count(*) FILTER (status = 'DONE')
+           FROM attempts WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY ALL"""
+    ):
+        typical.add_call(task, Spending(usd, is_scripted=is_scripted))
+        typical.end_attempts(task, model, successes, task.rpartition("/")[0] in large)
+    return typical
 
 
 class _Filed(Record, frozen=True):

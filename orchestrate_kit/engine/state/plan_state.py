@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from orchestrate_kit.core.attempt import Transcript
+from orchestrate_kit.core.attempt import Ending, Transcript
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
@@ -83,6 +83,7 @@ class PlanState:
         self.plan = parse(PlanRecord, loading.newest(journal, "plan") or dump(self.plan))
         self.machine = loading.load_tree(journal, journal.next_seq)
         self.ledger, self.tallies, serial = loading.load_accounts(journal)
+        self.ledger.typical = loading.load_typical_costs(journal, self.machine.large)
         self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
         for rows in filter(None, (task.rows for task in self.machine.large.values())):
             self.note_spending(rows)
@@ -304,6 +305,9 @@ class PlanState:
         self.tallies[record.stable_id] = tally = Tally(
             record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
+        if record.number:
+            is_among_many = task.rpartition("/")[0] in self.machine.large
+            self.ledger.typical.end_attempts(task, record.model, record.ending is Ending.DONE, is_among_many)
         record = replace(record, tally=tally)
         seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
         self._saver.attempts[task] = seq
