@@ -228,6 +228,11 @@ class Output(Record, frozen=True):
     is_scripted: bool = False  # also if it came by way of a record
 
     @property
+    def headline(self) -> str:
+        """The first line of its preview. Only that of a table has more lines."""
+        return self.preview.partition("\n")[0]
+
+    @property
     def effects(self) -> str:
         if self.files:
             return digest(sorted(self.files.hashes.items()))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 import networkx as nx
@@ -26,6 +26,8 @@ from orchestrate_kit.core.wording import (
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT
 from orchestrate_kit.engine.upkeep.commands import Freed
 from orchestrate_kit.engine.values.reduced import failed_rows
+from orchestrate_kit.reports import layout
+from orchestrate_kit.reports.layout import Line
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
 _DONE = (
@@ -40,10 +42,20 @@ MOST_UNSTARTED = 3  # if more tasks than this have not started, they are listed 
 
 
 class Text(str):
-    """A string that a notebook shows as it reads, without quotes or escapes."""
+    """Lines as one string, which a notebook shows as it reads, without quotes or escapes."""
+
+    _lines: Sequence[Line]
+
+    def __new__(cls, *lines: Line) -> "Text":
+        text = super().__new__(cls, layout.as_plain(lines))
+        text._lines = lines
+        return text
 
     def __repr__(self) -> str:
         return str.__str__(self)
+
+    def _repr_html_(self) -> str:
+        return layout.as_output(self._lines)
 
 
 def dollars(amount: float) -> str:
@@ -100,6 +112,16 @@ def progress(overview: Overview) -> tuple[int, int]:
     return sum(counts[status] for status in _DONE), counts.total()
 
 
+def rounds_so_far(task: Task) -> str:
+    """How many rounds a loop has had, and whether they were all that it may have. It is empty for other tasks."""
+    count, most = len(task.children), task.spec.rounds
+    if task.definition.kind is not Kind.LOOP or not count:
+        return ""
+    if task.status.waiting:
+        return f"round {count:,} of at most {most:,}"
+    return counted(count, "round") + (", the most allowed" if count >= most else "")
+
+
 def word(task: str) -> str:
     """A task's id as it must be typed after a verb."""
     if not re.search(r"""[\s"']|^[-#]|\?$""", task):
@@ -129,8 +151,8 @@ def remedy(overview: Overview, task: Task) -> str:
     return "" if task.status.finished or overview.activity else "Go on with `%plan run`."
 
 
-def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> str:
-    lines = [
+def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[str, str]) -> Text:
+    lines: list[Line] = [
         overview.why_stopped,
         *stale_lines(stale),
         *unchecked_lines(unchecked),
@@ -141,7 +163,7 @@ def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[st
     ]
     if stale and not overview.unfinished and not overview.is_pilot:
         lines.append(f"Bring the plan up to date with `%plan run`.{_or_keep(overview, stale)}")
-    return "\n".join(filter(None, lines)) or "Every task is finished and up to date."
+    return Text(*filter(None, lines)) or Text("Every task is finished and up to date.")
 
 
 def _or_keep(overview: Overview, stale: Mapping[str, str]) -> str:
@@ -195,9 +217,9 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked
     return "\n".join(filter(None, [*lines, "" if task.status.finished else overview.failure, remedy(overview, task)]))
 
 
-def what_is_left(overview: Overview) -> list[str]:
+def what_is_left(overview: Overview) -> list[Line]:
     """Lines that give each remaining task its cause, starting with those that hold the others up."""
-    lines = [f"Cycle: {cycle}" for cycle in overview.cycles[:MOST_LISTED]]
+    lines: list[Line] = [f"Cycle: {cycle}" for cycle in overview.cycles[:MOST_LISTED]]
     by_message: dict[str, list[str]] = {}
     for held, message in overview.held.items():
         by_message.setdefault(message, []).append(held)
@@ -211,11 +233,10 @@ def what_is_left(overview: Overview) -> list[str]:
         ids = chain(unstarted, *(map(rows.id_of, rows.where(UNMADE)) for rows in unmade))
         lines.append(f"Not started: {listing(ids, MOST_UNSTARTED, len(unstarted) + sum(unmade.values()))}.")
     left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.statuses[task.id]))
-    width = max((len(task.id) for task in left[:MOST_LISTED]), default=0)
     for task in left[:MOST_LISTED]:
         cause = shorten(overview.cause(task), 400) or ("not started" if task.runnable else "")
-        lines.append(f"  {task.id:<{min(width, 40)}}  {overview.statuses[task.id]:<10}  {cause}".rstrip())
-    return lines + ([f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else [])
+        lines.append((task.id, overview.statuses[task.id].value, cause))
+    return [*lines, f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else lines
 
 
 def next_step(overview: Overview, outcome: Outcome | None) -> str:
@@ -284,7 +305,7 @@ def changes(before: Overview, after: Overview) -> list[str]:
     return first_few(lines, MOST_LISTED)
 
 
-def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> str:
+def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | None = None) -> Text:
     head, heading = headline(overview, outcome), []
     if before and (moved := changes(before, overview)):
         why, heading = "\n".join(["Changed:", *moved, *([why] if why != Limit.STEP else [])]), ["Left:"]
@@ -299,4 +320,4 @@ def summary(overview: Overview, outcome: Outcome, why: str, before: Overview | N
         notes.append(f"Batches under way hold up to {dollars(ledger.reserved.usd)}. A later run collects them.")
     left = what_is_left(overview) if outcome not in (Outcome.FINISHED, Outcome.RUNNING) else []
     left = [*heading, *left] if left else []
-    return "\n".join(filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))
+    return Text(*filter(None, [head, why, *notes, *_override_lines(overview), *left, next_step(overview, outcome)]))

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from orchestrate_kit.core.wording import first_few, listing, printable, unchecked_lines
+from orchestrate_kit.core.wording import first_few, listing, unchecked_lines
 from orchestrate_kit.engine.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
-from orchestrate_kit.reports.explain import dollars
+from orchestrate_kit.reports.explain import Text, dollars
 from orchestrate_kit.reports.requests import as_readable, shortened
 from orchestrate_kit.workers import sandbox
 
@@ -40,6 +40,12 @@ class Preview:
         return sum(step.low for step in self._steps.values()), sum(step.high for step in self._steps.values())
 
     def __repr__(self) -> str:
+        return repr(self._text())
+
+    def _repr_html_(self) -> str:
+        return self._text()._repr_html_()
+
+    def _text(self) -> Text:
         counts = Counter(step.action for step in self._steps.values())
         totals = ", ".join(f"{counts[action]:,} {words}" for action, words in _HEADINGS.items() if counts[action])
         lines = [
@@ -61,7 +67,7 @@ class Preview:
                 lines += ["", f"── Request of {task}: {size}{missing}", as_readable(request.body, LONGEST_TEXT)]
             else:
                 lines += ["", f"── Prompt of {task}", shortened(prompt, LONGEST_TEXT).strip("\n")]
-        return printable("\n".join(lines))
+        return Text(*lines)
 
     def _reasons(self) -> list[str]:
         alike: dict[tuple[str, str], list[str]] = {}

@@ -10,7 +10,7 @@ from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.rows import MADE, UNMADE
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.tree import Task, task_or_row
-from orchestrate_kit.core.wording import listing, printable
+from orchestrate_kit.core.wording import listing
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 
@@ -118,5 +118,11 @@ class Report:
         self._before = before
         return self
 
+    def _text(self) -> explain.Text:
+        return explain.summary(self._overview, Outcome(self.outcome), self._why, self._before)
+
     def __repr__(self) -> str:
-        return printable(explain.summary(self._overview, Outcome(self.outcome), self._why, self._before))
+        return repr(self._text())
+
+    def _repr_html_(self) -> str:
+        return self._text()._repr_html_()

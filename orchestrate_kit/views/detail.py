@@ -43,6 +43,7 @@ def settled_parts(task: Task, history: History, with_result: bool = True) -> lis
     """The sections that do not stream: the task's current state, then its past attempts with the newest first."""
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
+    now += [("skipped because", status.detail)] if status.skipped and status.detail else []
     now += [("result", history.result)] if with_result and history.result is not None and status.finished else []
     if (files := status.output.files if status.output else None) and files.hashes:
         now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
@@ -82,7 +83,8 @@ def _bounded(text: str) -> str:
 
 def facts_of(overview: Overview, task: Task) -> str:
     cost = sum(map(overview.own_cost, task.subtree()))
-    facts = [task.definition.kind, overview.statuses[task.id], explain.dollars(cost) if cost else ""]
+    facts = [task.definition.kind, overview.statuses[task.id], explain.rounds_so_far(task)]
+    facts += [explain.dollars(cost)] if cost else []
     needs = task.definition.dependencies
     return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.rows import MADE
-from orchestrate_kit.core.task import SCRIPTED, Kind
+from orchestrate_kit.core.task import FAILURES, SCRIPTED, Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.engine.snapshots import TaskState
-from orchestrate_kit.reports.explain import dollars, duration
+from orchestrate_kit.reports.explain import dollars, duration, rounds_so_far
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.store.records import Tally
 from orchestrate_kit.views.looks import LOOKS
@@ -43,6 +43,7 @@ class Folds(Record, frozen=True):
     opened: dict[str, bool] = {}
     whole: frozenset[str] = frozenset()  # the large parents of which every child is wanted
     query: str = ""
+    opened_in_filter: dict[str, bool] = {}  # replaces `opened` under a query, so that no earlier fold hides a match
 
 
 class Line(NamedTuple):
@@ -69,6 +70,7 @@ class Row(Record, frozen=True):
     time: str
     cost: str
     note: str
+    remark: str  # the note without the preview of its result
     is_quiet: bool  # whether the note is only information, such as a result's preview, and so is dimmed
 
 
@@ -163,11 +165,13 @@ class Outline:
         return [*tasks[:shown]], count, tasks[shown:]
 
     def _walk(self, folds: Folds, matches: _Matches | None, all_open: bool) -> Iterator[Line]:
+        opened = folds.opened if matches is None else folds.opened_in_filter
+
         def below(parent: Task | None, depth: int) -> Iterator[Line]:
             (shown, count, left_out), place = self._shown_below(parent, folds, matches), 1
             for one in shown:
                 if isinstance(one, Task):
-                    is_open = folds.opened.get(one.id, all_open or self._starts_open(one)) if one.children else None
+                    is_open = opened.get(one.id, all_open or self._starts_open(one)) if one.children else None
                     yield Line(one, depth, place, count, is_open)
                 elif parent:
                     yield Line(parent, depth, place, count, rows=one)
@@ -207,13 +211,15 @@ class Outline:
         live = overview.activity.live.get(task.id) if overview.activity else None
         attempts, seconds = (live.number, live.seconds) if live else (tally.attempts, tally.seconds)
         cause = overview.cause(task) if status not in (DisplayStatus.WAITING, DisplayStatus.PILOT) else ""
-        note = cause.removeprefix("asks: ").removeprefix("error: ").replace("`", "") or self._summary(task)
+        cause = cause.removeprefix("asks: ").removeprefix("error: ").replace("`", "")
+        rounds = "" if task.status.reason in FAILURES else rounds_so_far(task)  # a loop's error counts them already
+        is_gate = status is DisplayStatus.READY and task.spec.gate
         is_scripted = task.status.output and task.status.output.is_scripted
         return Row(
             printable(task.definition.name),
             status,
             task.id in self._critical,
-            status is DisplayStatus.READY and task.spec.gate,
+            is_gate,
             printable(
                 SCRIPTED
                 if is_scripted
@@ -222,24 +228,32 @@ class Outline:
             f"×{attempts}" if attempts > 1 else "",
             duration(seconds) if attempts else "",
             dollars(cost) if cost else "",
-            printable(shorten(note, 240)),
+            _note(rounds, cause, self._summary(task) if is_gate or not cause else ""),
+            _note(rounds, cause),
             is_quiet=not cause
             or (status in (DisplayStatus.QUEUED, DisplayStatus.SKIPPED) and task.id not in overview.obstacles),
         )
 
     @cached_property
     def _critical(self) -> set[str]:
-        return set(self.overview.shape.schedule.critical_path) if self.overview.unfinished else set()
+        return set(self.overview.schedule.critical_path) if self.overview.unfinished else set()
 
     def _summary(self, task: Task) -> str:
         source = task.source if task.status.finished else task
+        if task.definition.kind is Kind.LOOP and source.children:  # what the steps of its last round gave
+            steps = source.parts() if task.status.finished else []
+            return ", ".join(f"{step.definition.name}: {said}" for step in steps if (said := self._summary(step)))
         if source.children:
             if source not in self._summaries:
                 self._summaries[source] = _in_words(self._counts(source, source.children.values()))
             return self._summaries[source]
         if task.status.given:
             return "marked done in the plan"
-        return source.status.output.preview if source.status.output and source.definition.kind.has_result else ""
+        return source.status.output.headline if source.status.output and source.definition.kind.has_result else ""
+
+
+def _note(*parts: str) -> str:
+    return printable(shorten(" · ".join(filter(None, parts)), 240))
 
 
 def _interleaved(tasks: list[Task], rows: Sequence[int]) -> Iterator[Task | Sequence[int]]:

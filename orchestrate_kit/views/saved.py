@@ -8,6 +8,7 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.queries import ReadResultText
 from orchestrate_kit.reports.explain import word
+from orchestrate_kit.reports.layout import Line
 from orchestrate_kit.views.board import Scene
 from orchestrate_kit.views.text import TextTree
 
@@ -35,7 +36,7 @@ class StaticCopy:
         can_read = not (overview.activity or scene.doubt)
         tree = TextTree(
             scene.outline,
-            whole_note=lambda task, note: self._whole_result(task, note, can_read),
+            whole_result=lambda task: self._whole_result(task, can_read),
             remarks=[text for text, applies in remarks.items() if applies],
         )
         if (plain := tree.as_plain()) == self.bundle.get("text/plain"):
@@ -44,14 +45,19 @@ class StaticCopy:
         self.bundle = {"text/plain": plain, "text/html": tree.as_html(f"{self._mark} ok-version-{self.version}")}
         return True
 
-    def _whole_result(self, task: Task, note: str, can_read: bool) -> str:
-        output = task.source.status.output
-        if not (output and note == output.preview and note.endswith("…")):
-            return note
+    def _whole_result(self, task: Task, can_read: bool) -> list[Line]:
+        """Nothing for a task whose result is made from those of its children, which have lines of their own."""
+        source = task.source
+        output = source.status.output
+        if not (output and task.has_result and source.has_own_result) or source.children:
+            return []
+        headline, *table = output.preview.split("\n")
+        if table or not headline.endswith("…"):
+            return [headline, *(tuple(row.split("\t")) for row in table)]
         if output.record not in self._results and can_read:
             with suppress(PlanError):
-                text = printable(self._session.send(ReadResultText(task.id)) or note).strip()
+                text = printable(self._session.send(ReadResultText(task.id)) or headline).strip()
                 if (over := len(text) - LONGEST_RESULT) > 0:
                     text = f"{text[:LONGEST_RESULT]}… [{over:,} more characters: %plan show {word(task.id)}]"
                 self._results[output.record] = text
-        return self._results.get(output.record, note)
+        return [self._results.get(output.record, headline)]

@@ -1,6 +1,7 @@
 """The tree as a table of text: for terminals, and as the static copy that a notebook saves."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from html import escape
 from itertools import islice
 from typing import NamedTuple
@@ -10,9 +11,11 @@ from rich.text import Text
 
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.reports import explain
+from orchestrate_kit.reports import explain, layout
+from orchestrate_kit.reports.layout import Line
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.outline import MAX_INDENT, Folds, Outline
+from orchestrate_kit.views.short_names import short_names
 
 NAME_WIDTH = 40
 NARROWEST_NOTE = 20
@@ -26,16 +29,17 @@ class Entry(NamedTuple):
     glyph: Piece
     cells: list[Piece]
     note: Piece
+    result: Sequence[Line] = ()  # goes below the note
 
 
 class TextTree:
-    """`whole_note` may give a longer note for a task than the one in its row. `remarks` go below the tasks."""
+    """`whole_result` may give a task's result, which then replaces its preview. `remarks` go below the tasks."""
 
     def __init__(
         self,
         outline: Outline,
         limit: int = 60,
-        whole_note: Callable[[Task, str], str] = lambda task, note: note,
+        whole_result: Callable[[Task], Sequence[Line]] = lambda task: (),
         remarks: Sequence[str] = (),
     ) -> None:
         overview, lines = outline.overview, outline.lines(Folds())
@@ -51,8 +55,9 @@ class TextTree:
             row = outline.row(line.task)
             look, figures = LOOKS[row.status], ((text, GREY) for text in (row.model, row.attempts, row.time, row.cost))
             cells = [(row.name, ""), (str(row.status), look.colour), *figures]
-            note = (whole_note(line.task, row.note), GREY if row.is_quiet else "")
-            self._entries.append(Entry(depth, (look.glyph, look.colour), cells, note))
+            result = whole_result(line.task)
+            note = (row.remark if result else row.note, GREY if row.is_quiet else "")
+            self._entries.append(Entry(depth, (look.glyph, look.colour), cells, note, result))
         if below := list(lines):
             self._entries.append(Entry(0, ("…", GREY), [], (outline.more(below), GREY)))
 
@@ -64,13 +69,17 @@ class TextTree:
             if entry.cells
         ]
         widths = [min(NAME_WIDTH, max(column)) for column in zip(*sizes, strict=True)]
+        names = [cells[0][0] for _, _, cells, *_ in self._entries if cells]
+        short = cache(partial(short_names, names))  # by the room that there is
         lines = [[(self._name, ""), (self._facts, GREY)]]
-        for depth, (glyph, colour), cells, (note, note_colour) in self._entries:
+        for depth, (glyph, colour), cells, (note, note_colour), result in self._entries:
             line = [(f"{'  ' * depth}{glyph} ", colour)]
             for place, (text, colour) in enumerate(cells):
                 room = widths[place] - (0 if place else 2 * depth)
-                line.append((set_cell_size(_fit(text, room), room + 2) if room else "", colour))
+                shown = _fit(text, room) if place else short(room)[text]
+                line.append((set_cell_size(shown, room + 2) if room else "", colour))
             taken = sum(cell_len(text) for text, _ in line)
+            note = "\n".join(filter(None, [note, layout.as_plain(result)]))
             note = _fit(note, max(NARROWEST_NOTE, width - taken)) if width else note.replace("\n", "\n" + " " * taken)
             lines.append([*line, (note, note_colour)])
         return lines + [[(remark, GREY)] for remark in self._remarks]
@@ -83,8 +92,8 @@ class TextTree:
 
     def as_html(self, css_class: str = "") -> str:
         """A table, whose columns line up in any font and script. It uses only tags that sanitisers let through."""
-        rows, cell = [], "text-align:left;vertical-align:top;padding:2px 14px 2px 0;border:none;max-width:none"
-        for depth, glyph, cells, note in self._entries:
+        rows, cell = [], "text-align:left;vertical-align:baseline;padding:2px 14px 2px 0;border:none;max-width:none"
+        for depth, glyph, cells, note, result in self._entries:
             lead = "\N{EM SPACE}" * depth + _coloured(glyph) + "\N{NO-BREAK SPACE}"
             if not cells:
                 rows.append(f'<td colspan="7" style="{cell}">{lead}{_coloured(note)}</td>')
@@ -92,15 +101,15 @@ class TextTree:
             name, *facts = cells
             wraps = "normal" if cell_len(name[0]) > NAME_WIDTH else "nowrap"
             rows.append(
-                f'<td style="{cell};white-space:{wraps};overflow-wrap:anywhere">{lead}{_coloured(name)}</td>'
+                f'<td style="{cell};white-space:{wraps};overflow-wrap:anywhere">{lead}{_apart(name[0])}</td>'
                 + "".join(f'<td style="{cell};white-space:nowrap">{_coloured(one)}</td>' for one in facts)
-                + f'<td style="{cell};white-space:pre-wrap;overflow-wrap:anywhere;min-width:14em">'
-                + f"{_coloured(note)}</td>"
+                + f'<td style="{cell};{layout.WRAPS};min-width:14em">'
+                + f"{_coloured(note)}{layout.as_html(result)}</td>"
             )
         body = "".join(f'<tr style="background:none;border:none">{row}</tr>' for row in rows)
         return (
             f'<div class="{css_class} tex2jax_ignore mathjax_ignore" style="font-size:13px;overflow-x:auto">'
-            f"<div><b>{escape(self._name)}</b>{_coloured((self._facts, GREY))}</div>"
+            f"<div><b>{_apart(self._name)}</b>{_coloured((self._facts, GREY))}</div>"
             f'<table style="margin:4px 0;font-size:13px;table-layout:auto">{body}</table>'
             + "".join(f"<div>{_coloured((remark, GREY))}</div>" for remark in self._remarks)
             + "</div>"
@@ -109,6 +118,11 @@ class TextTree:
 
 def _fit(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def _apart(name: str) -> str:
+    """A name in Arabic or Hebrew runs from right to left, without reordering what is beside it."""
+    return f'<span style="unicode-bidi:plaintext">{escape(name)}</span>'
 
 
 def _coloured(piece: Piece) -> str:

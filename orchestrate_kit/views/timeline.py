@@ -8,16 +8,17 @@ from rich.cells import cell_len, set_cell_size
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.explain import duration
 from orchestrate_kit.reports.overview import DisplayStatus
 from orchestrate_kit.views.looks import GREY, LOOKS
+from orchestrate_kit.views.short_names import short_names
 from orchestrate_kit.views.svg import Chart
 
 MOST_BARS = 5000
 MOST_LANES = 40
 LEFT, WIDTH, LANE = 196.0, 680.0, 20.0
+NAME_CELLS = 25
 COLUMNS = 60  # of the text version
 _TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30, 60, 120, 360))]
 _LOOKS = {
@@ -50,9 +51,9 @@ def timeline(plan: Plan) -> Chart:
     def x_of(time: float) -> float:
         return LEFT + (time - first) / span * WIDTH
 
-    top = 8.0
+    top, labels = 8.0, short_names(lanes, NAME_CELLS)
     for name, lane in lanes.items():
-        top += _draw_lane(chart, name, _tracks(lane), top, x_of)
+        top += _draw_lane(chart, labels[name], _tracks(lane), top, x_of)
     step = next((tick for tick in _TICKS if span / tick <= 8), span / 8)
     for tick in (place * step for place in range(int(span / step) + 1)):
         x = x_of(first + tick)
@@ -79,17 +80,13 @@ def timeline(plan: Plan) -> Chart:
 def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_of: Callable[[float], float]) -> float:
     """Draws one lane, and returns its height."""
     height = min(LANE - 6, max(60 / len(tracks), 0.5))
-    chart.label(_end_of(name, 25), LEFT - 8, top + 11, text_anchor="end", font_family="monospace")
+    chart.label(name, LEFT - 8, top + 11, text_anchor="end", font_family="monospace")
     for place, track in enumerate(tracks):
         for bar in track:
             x, colour = x_of(bar.start), LOOKS[_LOOKS[bar.ending][1]].colour
             width = max(1.5, x_of(bar.end) - x - 1)
             chart.add("rect", x=x, y=top + place * height, width=width, height=height * 0.9, rx=2, fill=colour)
     return max(LANE, len(tracks) * height + 6)
-
-
-def _end_of(name: str, cells: int) -> str:
-    return name if cell_len(name) <= cells else "…" + set_cell_size(name[::-1], cells - 1)[::-1]
 
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
@@ -132,7 +129,8 @@ def _tracks(bars: list[Bar]) -> list[list[Bar]]:
 
 
 def _in_words(lanes: dict[str, list[Bar]], first: float, span: float) -> str:
-    width, lines = min(30, max(map(len, lanes))), []
+    labels = short_names(lanes, NAME_CELLS)
+    width, lines = max(map(cell_len, labels.values())), []
     for name, lane in lanes.items():
         cells = [" "] * COLUMNS
         for bar in lane:
@@ -140,5 +138,5 @@ def _in_words(lanes: dict[str, list[Bar]], first: float, span: float) -> str:
             cells[start : end + 1] = ("█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph) * (
                 end + 1 - start
             )
-        lines.append(f"{set_cell_size(shorten(name, width), width)} |{''.join(cells)}|")
+        lines.append(f"{set_cell_size(labels[name], width)} |{''.join(cells)}|")
     return "\n".join([*lines, f"{'':{width}}  0{duration(span):>{COLUMNS - 1}}"])

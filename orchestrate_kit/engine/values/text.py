@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -22,6 +23,7 @@ from orchestrate_kit.engine.values import foreign
 MISSING = "(missing)"
 BOOKKEEPING = (COST_COLUMN, SOURCE_COLUMN)  # no part of a row, since they would make it differ from run to run
 MOST_BITS = 2000  # Python may refuse to write, and JSON readers to read, a whole number with over 640 digits
+PREVIEW_ROWS, PREVIEW_COLUMNS, PREVIEW_CELL = 10, 8, 30  # the last is in characters
 
 Images = dict[str, Any]  # the name that stands in a text for an image -> a Pillow image, or the bytes of a file
 
@@ -141,15 +143,41 @@ def _is_numbered(table: Any) -> bool:
 
 
 def preview(value: Any) -> str:
-    """A line that stands for a result in views, which must never load the result itself."""
-    if hasattr(type(value), "shape") and getattr(value, "ndim", 0) > 0:
-        return f"{type(value).__name__} {' x '.join(map(str, value.shape))}"
+    """What stands for a result in views, which must never load the result itself.
+
+    It is one line. That of a table is followed by its first rows, with tabs between their cells.
+    """
+    if shape := _shape_of(value):
+        lines = [f"{type(value).__name__} {' x '.join(map(str, shape))}"]
+        with suppress(Exception):  # its cells may be any objects at all
+            lines += ["\t".join(row) for row in _first_rows(value, shape)]
+        return "\n".join(lines)
     if isinstance(value, list | tuple) and len(value) > 100:
         return f"{type(value).__name__} of {len(value):,}"
     try:
         return printable(shorten(value if isinstance(value, str) else repr(value), 160))
     except Exception:
         return type(value).__name__
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    is_table = foreign.is_a(value, "polars", "DataFrame", "Series") or foreign.is_a(value, "pyarrow", "Table")
+    return tuple(value.shape) if is_table or (hasattr(type(value), "shape") and getattr(value, "ndim", 0) > 0) else ()
+
+
+def _first_rows(value: Any, shape: tuple[int, ...]) -> list[list[str]]:
+    """The top left corner of a table or an array, with a table's column names and index."""
+    if len(shape) > 2:
+        return []
+    top = value.head(PREVIEW_ROWS) if hasattr(type(value), "head") else value[:PREVIEW_ROWS]
+    if (table := _as_pandas(top)) is not None:
+        corner = table.iloc[:, :PREVIEW_COLUMNS]
+        rows = [["", *corner.columns], *corner.itertuples(name=None)]
+    else:
+        rows = top[:, :PREVIEW_COLUMNS].tolist() if shape[1:] else [[cell] for cell in top.tolist()]
+    more_columns = ["…"] if shape[1:] and shape[1] > PREVIEW_COLUMNS else []
+    more_rows = [["…"]] if shape[0] > PREVIEW_ROWS else []
+    return [[printable(shorten(str(cell), PREVIEW_CELL)) for cell in row] + more_columns for row in rows] + more_rows
 
 
 def as_any_data(value: Any) -> Any:
