@@ -37,6 +37,12 @@ def as_output(lines: Iterable[Line]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{_CODE_FONT};line-height:1.4">{as_html(lines)}</div>'
 
 
+def lines_of_preview(preview: str) -> list[Line]:
+    """An output's preview is one line, which for a table is followed by rows with tabs between their cells."""
+    headline, *rows = preview.split("\n")
+    return [headline, *(tuple(row.split("\t")) for row in rows)]
+
+
 def _blocks(lines: Iterable[Line]) -> list[str | list[Cells]]:
     blocks: list[str | list[Cells]] = []
     for is_text, alike in groupby(lines, lambda line: isinstance(line, str)):

@@ -11,7 +11,7 @@ from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.history import History, PastAttempt
 from orchestrate_kit.engine.queries import ReadHistory
 from orchestrate_kit.plan import Plan, session_of
-from orchestrate_kit.reports import explain
+from orchestrate_kit.reports import explain, layout
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.requests import as_readable
 from orchestrate_kit.views.outline import short_model
@@ -44,7 +44,9 @@ def settled_parts(task: Task, history: History, with_result: bool = True) -> lis
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
     now += [("skipped because", status.detail)] if status.skipped and status.detail else []
-    now += [("result", history.result)] if with_result and history.result is not None and status.finished else []
+    now += (
+        [("result", _result(task, history))] if with_result and history.result is not None and status.finished else []
+    )
     if (files := status.output.files if status.output else None) and files.hashes:
         now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
     if not history.attempts and status.state is not State.RUNNING:
@@ -55,6 +57,12 @@ def settled_parts(task: Task, history: History, with_result: bool = True) -> lis
     attempts = [_attempt(attempt, status.detail) for attempt in reversed(history.attempts[-LATEST_ATTEMPTS:])]
     earlier = history.attempts[:-LATEST_ATTEMPTS]
     return [Part("", now), *attempts, *([Part(f"{len(earlier):,} earlier attempts are in the log")] if earlier else [])]
+
+
+def _result(task: Task, history: History) -> str:
+    """A value that is not JSON is given by its preview, in which the columns of a table have yet to be lined up."""
+    output, text = task.source.status.output, history.result or ""
+    return layout.as_plain(layout.lines_of_preview(text)) if output and text == output.preview else text
 
 
 def _attempt(attempt: PastAttempt, shown_already: str) -> Part:
@@ -93,7 +101,7 @@ def conclusion(plan: Plan) -> str:
     """The result of the last task, once the whole plan is finished."""
     overview = session_of(plan).overview()
     last = [task for task in overview.tasks.values() if not task.parent][-1]
-    result = None if overview.unfinished else session_of(plan).send(ReadHistory(last.id)).result
+    result = "" if overview.unfinished else _result(last, session_of(plan).send(ReadHistory(last.id)))
     return f"{printable(last.id)}:\n{_bounded(result)}" if result else ""
 
 

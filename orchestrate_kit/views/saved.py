@@ -8,7 +8,7 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.queries import ReadResultText
 from orchestrate_kit.reports.explain import word
-from orchestrate_kit.reports.layout import Line
+from orchestrate_kit.reports.layout import Line, lines_of_preview
 from orchestrate_kit.views.board import Scene
 from orchestrate_kit.views.text import TextTree
 
@@ -51,13 +51,12 @@ class StaticCopy:
         output = source.status.output
         if not (output and task.has_result and source.has_own_result) or source.children:
             return []
-        headline, *table = output.preview.split("\n")
-        if table or not headline.endswith("…"):
-            return [headline, *(tuple(row.split("\t")) for row in table)]
+        if not output.headline.endswith("…"):
+            return lines_of_preview(output.preview)
         if output.record not in self._results and can_read:
             with suppress(PlanError):
-                text = printable(self._session.send(ReadResultText(task.id)) or headline).strip()
+                text = printable(self._session.send(ReadResultText(task.id)) or output.preview).strip()
                 if (over := len(text) - LONGEST_RESULT) > 0:
                     text = f"{text[:LONGEST_RESULT]}… [{over:,} more characters: %plan show {word(task.id)}]"
                 self._results[output.record] = text
-        return [self._results.get(output.record, headline)]
+        return [self._results.get(output.record, output.preview)]

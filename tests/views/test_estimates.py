@@ -43,9 +43,9 @@ def test_a_call_that_was_cut_off_does_not_raise_the_estimate(make, api, restart)
     assert estimate == pytest.approx(plan.tasks.cost.sum() - before, rel=0.05)
 
 
-def test_rows_are_not_priced_like_another_task(make, api):
+def test_a_task_is_not_priced_like_another(make, api):
     api.script = {"essay": "word " * 3000, "*": "ok"}
-    (plan := make({"essay": "Write at length.", "rows": {**ROWS, "needs": "essay"}})).run(until="essay")
+    (plan := make({"essay": "Write at length.", "title": {"prompt": "Name it.", "needs": "essay"}})).run(until="essay")
     assert not left_in(plan).usd
 
 

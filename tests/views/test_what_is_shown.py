@@ -159,6 +159,7 @@ def test_the_saved_copy_shows_a_small_table_without_unpickling_it(make, names, t
     assert ">placebo</td>" in bundle["text/html"]
     assert ">&lt;b&gt;</td>" in bundle["text/html"]
     assert row_of(again, "counts").note == "DataFrame 3 x 2"
+    assert detail.conclusion(again).endswith("\n  0  drug     12\n  1  placebo  7\n  2  <b>      0")
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, np.array])
