@@ -18,10 +18,10 @@ from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnap
 from orchestrate_kit.engine.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
 from orchestrate_kit.engine.routing import deliver
 from orchestrate_kit.engine.session import Sender, session_for
+from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
 from orchestrate_kit.engine.thread import on_engine
-from orchestrate_kit.engine.values import moving
-from orchestrate_kit.launching import launch
+from orchestrate_kit.launching import Setup, launch
 from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
@@ -76,14 +76,28 @@ class SessionClient:
         options = options_from(**asked)
         if options.detach and executor is not None:
             raise PlanError("An executor cannot be taken to another process. Leave out `detach` or `executor`.")
-        self._detach(options) if options.detach else self.send(Start(options), executor)
+        self._detach(options) if options.detach else self._start_here(Start(options), executor)
 
     def resume(self) -> None:
         """Starts a run within the limits of the last one, and detached if that was."""
         limits = self.send(TakeSnapshot(0, 0)).limits
-        self._detach(limits) if limits.detach else self.send(Start())
+        self._detach(limits, is_resuming=True) if limits.detach else self._start_here(Start())
 
-    def _detach(self, options: Options) -> None:
+    def can_detach_as_before(self) -> bool:
+        """Whether a detached run would get names that are not defined here from the last one. It unpickles nothing."""
+        if not (kept := Setup.kept_for(self.path)):
+            return False
+        used = self.send(FindNamesUsed())
+        return kept.supplies(used, self.namespace) and not kept.differences(used, self.namespace)
+
+    def _start_here(self, start: Start, executor: Any = None) -> None:
+        """Once a run has had other functions than the last detached one had, those must never come back."""
+        is_still_wanted = self.can_detach_as_before()
+        self.send(start, executor)
+        if not is_still_wanted:
+            keeper.release(self.path)
+
+    def _detach(self, options: Options, is_resuming: bool = False) -> None:
         """If a detached run is under way already, that is the run. So running a notebook again attaches to it."""
         now = self.send(TakeSnapshot(0, 0))
         if now.activity and not now.activity.stopping:
@@ -92,12 +106,26 @@ class SessionClient:
             return
         while now.activity and not self.send(Wait(1)):  # for its attempts under way
             pass
-        if missing := self.send(FindLooseEnds(is_running=True))[1]:
-            raise PlanError(f"Define these before you detach the run: {listing(missing, 20)}.")
-        launch(self.path, options, moving.pack(self.send(FindNamesUsed()), self.namespace, self.model_client))
+        launch(self.path, options, self._setup(is_resuming))
         self._session.watch_other_run()
         for watcher in list(self.watchers):
             on_engine(watcher.notice)
+
+    def _setup(self, is_resuming: bool) -> Setup:
+        """The last detached run's, if we lack its names or are resuming another process's run, and otherwise our own.
+
+        The two sets of names are never mixed: an old instance would not be one of a class that is defined again.
+        """
+        used, missing = self.send(FindNamesUsed()), self.send(FindLooseEnds(is_running=True))[1]
+        kept, why = Setup.kept_for(self.path, with_notebook=True), ""
+        if kept and (kept.supplies(used, self.namespace) or (is_resuming and kept.origin != os.getpid())):
+            if changed := kept.differences(used, self.namespace):
+                why = f" The last detached run's cannot be used, since this notebook has changed {listing(changed, 8)}."
+            elif all(name in kept.fingerprints for name in missing):
+                return kept.updated(self.model_client)
+        if missing:
+            raise PlanError(f"Define these before you detach the run: {listing(missing, 20)}.{why}")
+        return Setup.of_this_process(used, self.namespace, self.model_client)
 
     def wait(self) -> Report:
         try:

@@ -5,12 +5,15 @@ import os
 import pickle
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from orchestrate_kit.client import SessionClient, pausing_on_signals
+from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.commands import Start, TakeSnapshot, Wait
+from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.engine.values import moving
 from orchestrate_kit.launching import STARTED, log_of
 from orchestrate_kit.workers.functions import describe
@@ -33,8 +36,9 @@ def main() -> None:
 
 def _run(store: Path, answer: BinaryIO) -> None:
     try:
-        options, notebook = pickle.load(sys.stdin.buffer)
-        session = SessionClient(store, *moving.unpack(notebook))
+        options, setup = pickle.load(sys.stdin.buffer)
+        namespace = moving.unpack(setup.notebook, setup.fingerprints)
+        session = SessionClient(store, namespace, pickle.loads(bytes.fromhex(setup.client)))
     except Exception as error:
         with answer:
             answer.write(f"The run cannot be detached. {describe(error)}".encode(errors="replace"))
@@ -47,6 +51,11 @@ def _run(store: Path, answer: BinaryIO) -> None:
             except PlanError as error:
                 answer.write(str(error).encode(errors="replace"))
                 return
+            with suppress(OSError):  # the run goes on, and the next one will need the notebook's names
+                setup.keep_for(store)
+            del setup  # it may be large
             answer.write(STARTED)
-        while not session.send(Wait(0.5)):
+        while not (snapshot := session.send(Wait(0.5))):
             pass
+    if snapshot.ended and snapshot.ended.outcome is Outcome.FINISHED and not options.until:
+        keeper.release(store)

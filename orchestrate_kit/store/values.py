@@ -10,7 +10,7 @@ import math
 import pickle
 import sys
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from orchestrate_kit.core.spec import PACKED, is_frozen
 SCRIPT_MODULE = "__plan__"  # what a file is loaded as, when it stands in for the notebook
 NOTEBOOK_MODULES = ("__main__", SCRIPT_MODULE)
 
+_CACHED_FUNCTION = type(cache(print))
 _MAX_JSON_DEPTH = 100
 
 
@@ -59,7 +60,8 @@ class Codec:
         return self.local_name(value)
 
     def local_name(self, value: Any) -> str | None:
-        if not _is_definition(value) or (isinstance(value, FunctionType) and value.__closure__):
+        function = value.__wrapped__ if type(value) is _CACHED_FUNCTION else value
+        if not _is_definition(value) or (isinstance(function, FunctionType) and function.__closure__):
             return None
         return self._local.get((value.__module__, value.__qualname__))
 
@@ -116,7 +118,8 @@ def is_json(value: Any, depth: int = 0) -> bool:
 
 
 def _is_definition(value: object) -> bool:
-    return issubclass(type(value), type | FunctionType)
+    is_cached_function = type(value) is _CACHED_FUNCTION and hasattr(value, "__qualname__")
+    return is_cached_function or issubclass(type(value), type | FunctionType)
 
 
 def _importable(definition: Any) -> bool:

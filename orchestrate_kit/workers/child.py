@@ -1,6 +1,5 @@
 """Runs a function in a process of its own, which unlike a thread can be stopped."""
 
-import linecache
 import os
 import pickle
 import sys
@@ -13,7 +12,7 @@ from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
-from orchestrate_kit.workers.sending import notebook_cells, pickled
+from orchestrate_kit.workers.sending import notebook_cells, pickled, stand_in_for_notebook
 from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")
@@ -59,7 +58,7 @@ def _serve(folder: Path) -> None:
     accesses: list[Accesses] = []
     try:
         work, cells = pickle.loads((folder / "work").read_bytes())
-        linecache.cache.update(cells)
+        stand_in_for_notebook(cells)
         (folder / "started").touch()
         with recorded(accesses):
             answer = (None, work())

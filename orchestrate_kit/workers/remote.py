@@ -1,6 +1,5 @@
 """What a cluster's worker runs. Large values reach it as parcels, which it keeps for later work items."""
 
-import linecache
 import pickle
 import threading
 from collections import OrderedDict
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.workers.functions import describe, interrupted
+from orchestrate_kit.workers.sending import stand_in_for_notebook
 from orchestrate_kit.workers.work_items import WorkItem
 
 KEPT_BYTES = 512 * 2**20
@@ -77,7 +77,7 @@ def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_fol
         return Answer(None, Failure(f"The worker cannot load the function or its inputs. {describe(error)}"), [])
     finally:
         del _at_hand.parcels
-    linecache.cache.update(cells)
+    stand_in_for_notebook(cells)
     return serve(item, notebook_folder)
 
 

@@ -65,7 +65,7 @@ def _read_by(value: Any, namespace: Mapping[str, Any]) -> list[str]:
         if isinstance(function, FunctionType) and function.__globals__ is namespace:
             reading = bytecode.read(function.__code__)
             read |= dict.fromkeys(name for name in reading.globals if name not in reading.assigned)
-    return [name for name in read if not hasattr(builtins, name)]
+    return [name for name in read if not hasattr(builtins, name) and name != "get_ipython"]
 
 
 def _bound_in(task: Task) -> set[str]:

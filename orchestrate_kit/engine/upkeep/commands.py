@@ -10,6 +10,7 @@ from typing import TypeVar
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.engine.commands import Command, CommandContext
+from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.engine.upkeep.garbage import Garbage
 from orchestrate_kit.engine.work.workspaces import snapshots_of
 from orchestrate_kit.store import compacting
@@ -51,6 +52,8 @@ class Clean(_Upkeep[Freed], frozen=True):
         files = snapshots_of(state).unneeded(garbage.snapshots_kept)
         counts = {**garbage.counts, "private folder": len(folders)}
         counts["stray file"] = 0 if counts["old checkpoint"] else sum(one.suffix != ".json" for one in files)
+        is_finished = all(task.status.finished for task in state.machine.tasks.values())
+        counts["idle process"] = int(is_finished and bool(keeper.fetch(state.journal.path, first_line_only=True)))
         if not self.is_confirmed or not any(counts.values()):
             return Freed(
                 compacting.size_of(garbage.cuts, state.journal) + sum(map(_size_of, [*files, *folders])), counts
@@ -58,6 +61,8 @@ class Clean(_Upkeep[Freed], frozen=True):
         state.journal.stage("plan", None, dump(replace(state.plan, cleaned_after=max(state.runs, default=0))))
         state.commit()  # a new last record, so that other processes read the store again
         compacting.compact(state.journal, garbage.cuts)
+        if is_finished:
+            keeper.release(state.journal.path)
         for path in (*files, *folders):
             _remove(path)
         for folder in {one.parent for one in files if one.suffix != ".json"}:
@@ -76,12 +81,16 @@ class Rename(_Upkeep[None], frozen=True):
         files = state.files_folder.name if state.files_folder.exists() else state.unused_files_folder(self.name)
         state.set_plan(replace(state.plan, files=files))
         state.commit()
+        kept = keeper.fetch(old := state.journal.path)
         compacting.rename(state.journal, new)
+        keeper.keep(new, kept) if kept else keeper.release(new)
+        keeper.release(old)
 
 
 class Delete(_Upkeep[None], frozen=True):
     def carry_out(self, context: CommandContext) -> None:
         compacting.delete(context.state.journal)
+        keeper.release(context.state.journal.path)
         _remove(context.state.files_folder)
 
 

@@ -1,16 +1,18 @@
 """Takes the notebook's functions and values to another process, so that they have the same fingerprints there."""
 
+import importlib
 import io
-import linecache
 import pickle
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from functools import WRAPPER_ASSIGNMENTS, singledispatch
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import first_few, listing, shorten
 from orchestrate_kit.engine.values import bytecode
 from orchestrate_kit.engine.values.names import Names
@@ -18,10 +20,12 @@ from orchestrate_kit.models import access
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 from orchestrate_kit.workers import sending
 
+Fingerprints = dict[str, dict[str, str]]  # by name
+
 _NOT_VALUES = ("In", "Out", "exit", "quit", "open", "get_ipython")  # which IPython puts in every notebook
 
 
-def pack(used: Iterable[str], namespace: Mapping[str, Any], client: Any) -> bytes:
+def pack(used: Iterable[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fingerprints]:
     """Raises PlanError, which names all that cannot be taken. The bytes may hold a key, so never write them to disk."""
     needed = _with_all_they_reach(used, namespace)
     guessed = _with_all_they_reach(_named_in_strings(needed, namespace), namespace)
@@ -29,34 +33,40 @@ def pack(used: Iterable[str], namespace: Mapping[str, Any], client: Any) -> byte
     values |= {
         name: namespace[name] for name in guessed if name not in needed and not _problem(namespace[name], namespace)
     }
+    fingerprints = fingerprints_of(values, namespace)
     try:
-        return _pickled(
-            (_Notebook(namespace), values, _fingerprints(values, namespace), client, sending.notebook_cells()),
-            namespace,
-        )
+        return _pickled((_Notebook(namespace), values, sending.notebook_cells()), namespace), fingerprints
     except Exception as error:
-        labelled = {f"`{name}`": value for name, value in values.items()} | {"The plan's client": client}
-        problems = {label: problem for label, value in labelled.items() if (problem := _problem(value, namespace))}
-        causes = [label for label in problems if not isinstance(labelled[label], FunctionType)] or list(problems)
-        lines = [f"  {label}: {problems[label]}" for label in causes] or [f"  {error}"]
-        remedy = "Make such things inside the functions that use them, or run without `--detach`."
-        raise PlanError(
-            "\n".join(["These cannot be taken to another process:", *first_few(lines, 10), remedy])
-        ) from None
+        problems = {name: problem for name, value in values.items() if (problem := _problem(value, namespace))}
+        causes = [name for name in problems if not isinstance(values[name], FunctionType)] or list(problems)
+        raise _refusal([f"  `{name}`: {problems[name]}" for name in causes] or [f"  {error}"]) from None
 
 
-def unpack(data: bytes) -> tuple[dict[str, Any], Any]:
-    """The namespace and the client. Raises PlanError rather than let a changed value pass for an edit."""
-    namespace, values, expected, client, cells = pickle.loads(data)
+def pack_client(client: Any) -> bytes:
+    """Like `pack`, for the plan's client, which `pickle.loads` gives back."""
+    if problem := _problem(client, {}):
+        raise _refusal([f"  The plan's client: {problem}"])
+    return _pickled(client, {})
+
+
+def _refusal(lines: list[str]) -> PlanError:
+    remedy = "Make such things inside the functions that use them, or run without `--detach`."
+    return PlanError("\n".join(["These cannot be taken to another process:", *first_few(lines, 10), remedy]))
+
+
+def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
+    """The namespace. Raises PlanError rather than let a changed value pass for an edit."""
+    namespace: dict[str, Any]
+    namespace, values, cells = pickle.loads(data)
     namespace.update(values)
-    linecache.cache.update(cells)
-    found = _fingerprints(values, namespace)
+    sending.stand_in_for_notebook(cells)
+    found = fingerprints_of(values, namespace)
     if changed := [name for name in values if found[name] != expected[name]]:
         raise PlanError(
             f"{listing(changed)} would not be the same in another process, so finished work would be done again. "
             "If a module of yours has been edited, reload it. Otherwise run without `--detach`."
         )
-    return namespace, client
+    return namespace
 
 
 def _with_all_they_reach(wanted: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
@@ -80,13 +90,16 @@ def _named_in_strings(functions: list[str], namespace: Mapping[str, Any]) -> Ite
             yield from found
 
 
-def _fingerprints(values: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, object]:
-    names, found = Names(namespace), dict[str, object]()
+def fingerprints_of(values: Mapping[str, Any], namespace: Mapping[str, Any]) -> Fingerprints:
+    """A function's docstring counts too, since a model is shown that of a tool."""
+    names, found = Names(namespace), Fingerprints()
     for name, value in values.items():
         try:
-            found[name] = names.fingerprint(name, value)
+            found[name] = names.fingerprint(name, value, skips_missing=True)
         except PlanError as error:
-            found[name] = str(error)
+            found[name] = {"its error": str(error)}
+        if isinstance(value, FunctionType):
+            found[name]["its docstring"] = digest(value.__doc__)
     return found
 
 
@@ -118,7 +131,43 @@ class _Pickler(sending.Pickler):
             return access.remade(value), ()
         if hasattr(type(value), "_in_another_process"):  # a Plan
             return value._in_another_process(self.notebook)
-        return super().reducer_override(value)
+        recipe = super().reducer_override(value)
+        if type(value) is FunctionType and recipe is not NotImplemented and (module := _module_of(value)):
+            return _in_its_module(value, module) if recipe[0] is not singledispatch else recipe
+        return recipe
+
+
+def _module_of(function: FunctionType) -> str | None:
+    """The importable module whose globals a function has, if there is one."""
+    name = function.__globals__.get("__name__", "")
+    is_its_own = getattr(sys.modules.get(name), "__dict__", None) is function.__globals__
+    return name if is_its_own and name not in NOTEBOOK_MODULES and function.__globals__.get("__spec__") else None
+
+
+def _in_its_module(function: FunctionType, module: str) -> tuple[Any, ...]:
+    """Pickles a module's function that cannot be imported by name, such as a decorator's wrapper or a kernel's `open`.
+
+    cloudpickle would give it a copy of the module's globals, and it would then be fingerprinted as the notebook's code.
+    """
+    names = (*WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__", "__dict__")
+    attributes, closure = {name: getattr(function, name) for name in names}, {}
+    for place, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):  # it is not bound yet
+            closure[place] = cell.cell_contents
+    return _empty_function, (function.__code__, module), (attributes, closure), None, None, _fill_function
+
+
+def _empty_function(code: CodeType, module: str) -> FunctionType:
+    closure = tuple(CellType() for _ in code.co_freevars)
+    return FunctionType(code, vars(importlib.import_module(module)), closure=closure)
+
+
+def _fill_function(function: Any, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
+    attributes, closure = state
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    for place, value in closure.items():
+        function.__closure__[place].cell_contents = value
 
 
 def _pickled(value: object, namespace: Mapping[str, Any]) -> bytes:
