@@ -21,7 +21,7 @@ import cloudpickle
 from orchestrate_kit.workers import kernel_names
 
 _CACHED_FUNCTION = type(functools.cache(print))
-_DISPATCHING_CODE = functools.singledispatch(print).__code__
+_DISPATCHING_CODE = typing.cast(FunctionType, functools.singledispatch(print)).__code__
 _MADE_WITH_THE_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__annotations__", "__abstractmethods__")
 _ordering = threading.Lock()  # a worker's threads share the copy of a class
 

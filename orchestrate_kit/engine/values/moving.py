@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import WRAPPER_ASSIGNMENTS, singledispatch
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import digest
@@ -56,7 +56,6 @@ def _refusal(lines: list[str]) -> PlanError:
 
 def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
     """The namespace. Raises PlanError rather than let a changed value pass for an edit."""
-    namespace: dict[str, Any]
     namespace, values, cells = pickle.loads(data)
     namespace.update(values)
     sending.stand_in_for_notebook(cells)
@@ -66,7 +65,7 @@ def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
             f"{listing(changed)} would not be the same in another process, so finished work would be done again. "
             "If a module of yours has been edited, reload it. Otherwise run without `--detach`."
         )
-    return namespace
+    return cast(dict[str, Any], namespace)
 
 
 def _with_all_they_reach(wanted: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
