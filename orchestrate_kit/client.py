@@ -49,7 +49,12 @@ class SessionClient:
         self._shape = (0, Shape(()))  # the analyses of the graph are kept for as long as its version is the same
 
     def send(self, command: Command[T], executor: Any = None) -> T:
-        return deliver(self._session, command, Sender(self.namespace, self.model_client, executor))
+        # Once a run has had other functions than the last detached one had, those must never come back.
+        supersedes = isinstance(command, Start) and not self.can_detach_as_before()
+        reply = deliver(self._session, command, Sender(self.namespace, self.model_client, executor))
+        if supersedes:
+            keeper.release(self.path)
+        return reply
 
     def other_runner(self) -> int | None:
         """The id of the process that is running the plan, unless that is this one or there is none."""
@@ -76,12 +81,12 @@ class SessionClient:
         options = options_from(**asked)
         if options.detach and executor is not None:
             raise PlanError("An executor cannot be taken to another process. Leave out `detach` or `executor`.")
-        self._detach(options) if options.detach else self._start_here(Start(options), executor)
+        self._detach(options) if options.detach else self.send(Start(options), executor)
 
     def resume(self) -> None:
         """Starts a run within the limits of the last one, and detached if that was."""
         limits = self.send(TakeSnapshot(0, 0)).limits
-        self._detach(limits, is_resuming=True) if limits.detach else self._start_here(Start())
+        self._detach(limits, is_resuming=True) if limits.detach else self.send(Start())
 
     def can_detach_as_before(self) -> bool:
         """Whether a detached run would get names that are not defined here from the last one. It unpickles nothing."""
@@ -89,13 +94,6 @@ class SessionClient:
             return False
         used = self.send(FindNamesUsed())
         return kept.supplies(used, self.namespace) and not kept.differences(used, self.namespace)
-
-    def _start_here(self, start: Start, executor: Any = None) -> None:
-        """Once a run has had other functions than the last detached one had, those must never come back."""
-        is_still_wanted = self.can_detach_as_before()
-        self.send(start, executor)
-        if not is_still_wanted:
-            keeper.release(self.path)
 
     def _detach(self, options: Options, is_resuming: bool = False) -> None:
         """If a detached run is under way already, that is the run. So running a notebook again attaches to it."""

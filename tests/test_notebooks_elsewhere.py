@@ -1,9 +1,13 @@
 """A real kernel's functions in other processes, and a detached run that a fresh notebook starts again."""
 
+import importlib
 import os
 import pickle
 import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import anthropic
@@ -14,6 +18,7 @@ from notebook_kinds import CELLS, IMPORTS, MODULE
 from test_detached import command_line, has_ended, no_run_is_left, url  # noqa: F401
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.core.errors import PlanWarning
 from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.launching import Setup
 from orchestrate_kit.plan import session_of
@@ -214,3 +219,45 @@ def test_a_new_key_or_client_is_used_and_an_old_key_never_goes_to_a_new_url(monk
     new = old.updated(anthropic.AsyncAnthropic(api_key="new"))
     assert new.environment == {"ANTHROPIC_BASE_URL": "http://127.0.0.1:8", "SPLIT": "test"}
     assert pickle.loads(bytes.fromhex(new.client)).api_key == "new"
+
+
+class TestAModuleThatTheNotebookHasChanged:
+    MODULE = """
+import threading
+RATE, NOTHING, lock = 1, object(), threading.Lock()
+class Limits:
+    most = 1
+def rate(given=NOTHING):
+    with lock:
+        return [RATE, Limits.most, given is NOTHING]
+"""
+
+    @pytest.fixture(autouse=True)
+    def module(self, names, monkeypatch):
+        Path("my_settings.py").write_text(self.MODULE)
+        monkeypatch.syspath_prepend(os.getcwd())
+        exec("import my_settings\nmy_settings.RATE = my_settings.Limits.most = 3", names)
+        exec("def f(): return my_settings.rate()", names)
+        yield
+        del sys.modules["my_settings"]
+
+    @pytest.mark.parametrize(("keys", "detach"), [({"timeout": 80}, False), ({}, True)])
+    def test_another_process_gets_its_values(self, names, keys, detach):
+        (plan := Plan({"tasks": {"a": {"python": "f", **keys}}}, "p", names)).run(detach=detach, background=True)
+        with pytest.warns(PlanWarning, match="lock"):
+            assert plan.wait().results["a"] == [3, 3, True]
+
+    @pytest.mark.filterwarnings("ignore:.*cannot be fingerprinted")
+    def test_a_worker_follows_its_values_and_never_runs_its_old_code(self, names):
+        plan, module = Plan({"tasks": {"a": {"python": "f", "retries": 0}}}, "p", names), names["my_settings"]
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            for module.RATE in (3, 1):
+                assert plan.run(executor=pool).results["a"] == [module.RATE, 3, True]
+            Path("my_settings.py").write_text(self.MODULE.replace("[RATE,", "[-RATE,"))
+            importlib.reload(module)
+            assert "an older version of the module `my_settings`" in repr(plan.run(executor=pool))
+
+
+def test_a_function_with_a_timeout_is_not_written_to_disk(make, names):
+    exec("import os, sys\ndef f(): return os.listdir(sys.argv[1])", names)
+    assert make({"a": {"python": "f", "timeout": 80}}).run().results["a"] == ["started"]

@@ -24,7 +24,7 @@ async def run_in_child(
     """Runs `work` in a new Python process. `on_start` is called once its imports are done and the work has begun."""
     printed = transcript.add("printed").append
     with processes.scratch_folder() as folder:
-        await in_thread(lambda: _send(work, folder))
+        sent = await in_thread(lambda: _pickled(work))
         status = await processes.run(
             [sys.executable, "-u", "-P", "-m", __name__, folder],
             printed,
@@ -32,6 +32,7 @@ async def run_in_child(
             {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONIOENCODING": "utf-8"},
             cwd,
             on_poll=lambda: (folder / "started").exists() and on_start(),
+            piped=sent,  # not through a file, since the function's globals may hold a key
         )
         if not (folder / "answer").exists():
             raise Failure(f"The function's process ended with status {status} before it returned.")
@@ -43,9 +44,9 @@ async def run_in_child(
     return answer
 
 
-def _send(work: Callable[[], object], folder: Path) -> None:
+def _pickled(work: Callable[[], object]) -> bytes:
     try:
-        (folder / "work").write_bytes(pickled((work, notebook_cells())))
+        return pickled((work, notebook_cells()))
     except Exception as error:
         raise Failure(
             f"A function with a timeout or a workspace runs in a process of its own, and something that this one uses "
@@ -57,7 +58,7 @@ def _serve(folder: Path) -> None:
     answer: tuple[Stop | None, object]
     accesses: list[Accesses] = []
     try:
-        work, cells = pickle.loads((folder / "work").read_bytes())
+        work, cells = pickle.load(sys.stdin.buffer)
         stand_in_for_notebook(cells)
         (folder / "started").touch()
         with recorded(accesses):

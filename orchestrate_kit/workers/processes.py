@@ -105,8 +105,10 @@ async def run(
     environment: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     on_poll: Callable[[], object] = lambda: None,
+    piped: bytes | None = None,
 ) -> int:
-    """Returns the exit status. If we are cancelled, the program and all that it started are killed.
+    """Returns the exit status. If we are cancelled, the program and all that it started are killed. `piped` is its
+    standard input.
 
     Raises Stop if this process is exiting, since the program may then have been cut off and its status means nothing.
     The same goes for a program that an interrupt ended. Interrupt and Restart Kernel signal the kernel's whole process
@@ -122,7 +124,7 @@ async def run(
         with tails[0].path.open("ab") as out, tails[1].path.open("ab") as err:
             process = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if piped is None else subprocess.PIPE,
                 cwd=cwd,
                 stdout=out,
                 stderr=err,
@@ -131,16 +133,16 @@ async def run(
             )
         watcher.watch(process.pid)
         try:
-            exited = in_thread(process.wait)
+            exited = in_thread(lambda: process.communicate(piped))
             while not (await asyncio.wait([exited], timeout=POLL_SECONDS))[0]:
                 on_poll()
                 for tail in tails:
                     tail.read()
             if watcher.is_dismissed:
                 raise Stop(Ending.LOST, Reason.LOST, "Its process ended while it was running.")
-            if exited.result() == -signal.SIGINT:
+            if process.returncode == -signal.SIGINT:
                 raise Stop(Ending.LOST, Reason.LOST, "It was ended by an interrupt.")
-            return exited.result()
+            return process.returncode
         except asyncio.CancelledError:
             reaper.kill(mark, [process.pid])
             raise

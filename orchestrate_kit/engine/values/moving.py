@@ -8,13 +8,14 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import WRAPPER_ASSIGNMENTS, singledispatch
+from itertools import chain
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import first_few, listing, shorten
-from orchestrate_kit.engine.values import bytecode
+from orchestrate_kit.engine.values import bytecode, module_state
 from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.models import access
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
@@ -33,9 +34,10 @@ def pack(used: Iterable[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fing
     values |= {
         name: namespace[name] for name in guessed if name not in needed and not _problem(namespace[name], namespace)
     }
-    fingerprints = fingerprints_of(values, namespace)
+    fingerprints, names = fingerprints_of(values, namespace), Names(namespace)
+    variables = module_state.variables_among(chain.from_iterable(map(names.globals_of, values.values())))
     try:
-        return _pickled((_Notebook(namespace), values, sending.notebook_cells()), namespace), fingerprints
+        return _pickled((_Notebook(namespace), values, variables, sending.notebook_cells()), namespace), fingerprints
     except Exception as error:
         problems = {name: problem for name, value in values.items() if (problem := _problem(value, namespace))}
         causes = [name for name in problems if not isinstance(values[name], FunctionType)] or list(problems)
@@ -56,9 +58,10 @@ def _refusal(lines: list[str]) -> PlanError:
 
 def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
     """The namespace. Raises PlanError rather than let a changed value pass for an edit."""
-    namespace, values, cells = pickle.loads(data)
+    namespace, values, variables, cells = pickle.loads(data)
     namespace.update(values)
     sending.stand_in_for_notebook(cells)
+    module_state.adopt(variables)
     found = fingerprints_of(values, namespace)
     if changed := [name for name in values if found[name] != expected[name]]:
         raise PlanError(

@@ -15,6 +15,7 @@ from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.values.bytecode import parameter_uses
 from orchestrate_kit.engine.values.hashing import Hash, hash_value, hints_of
+from orchestrate_kit.engine.values.module_state import WithVariables
 from orchestrate_kit.engine.values.reach import Global, members_read
 from orchestrate_kit.fingerprint.functions import Reach
 from orchestrate_kit.fingerprint.mentions import MOST_TEXTS
@@ -56,7 +57,7 @@ class Function:
     @cached_property
     def recorded_call(self) -> Callable[..., Any]:
         """The function as a task or a check calls it."""
-        return self._reach.around(self.call)
+        return WithVariables(self._reach.around(self.call), self._names.globals_of(self.call))
 
     @cached_property
     def _reach(self) -> Reach:
@@ -182,6 +183,10 @@ class Names:
         hashes = [own, *(hashed for _, hashed in self._reached(own, skips_missing=True))]
         texts = (one.texts for one in hashes if len(one.texts) <= MOST_TEXTS or one.docstrings)
         return Reach(frozenset().union(*(one.libraries for one in hashes)), frozenset().union(*texts))
+
+    def globals_of(self, value: object) -> list[tuple[Global, Hash]]:
+        """The variables that a value's code can reach, in the notebook and in modules, with their hashes."""
+        return list(self._reached(hash_value(value), skips_missing=True))
 
     def reached_from(self, value: object) -> list[str]:
         """The notebook's names that a value's code can reach. Raises MissingName."""
