@@ -15,6 +15,7 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
+from orchestrate_kit.engine.define.notebook_names import functions_in_modules
 from orchestrate_kit.engine.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
 from orchestrate_kit.engine.routing import deliver
 from orchestrate_kit.engine.session import Sender, session_for
@@ -123,6 +124,8 @@ class SessionClient:
                 return kept.updated(self.model_client)
         if missing:
             raise PlanError(f"Define these before you detach the run: {listing(missing, 20)}.{why}")
+        specs = (task.definition.spec for task in self.send(TakeSnapshot()).tasks if not task.definition.template_id)
+        used |= {function for spec in specs for function in functions_in_modules(spec)}
         return Setup.of_this_process(used, self.namespace, self.model_client)
 
     def wait(self) -> Report:

@@ -241,7 +241,9 @@ def rate(given=NOTHING):
         yield
         del sys.modules["my_settings"]
 
-    @pytest.mark.parametrize(("keys", "detach"), [({"timeout": 80}, False), ({}, True)])
+    @pytest.mark.parametrize(
+        ("keys", "detach"), [({"timeout": 80}, False), ({}, True), ({"python": "my_settings:rate"}, True)]
+    )
     def test_another_process_gets_its_values(self, names, keys, detach):
         (plan := Plan({"tasks": {"a": {"python": "f", **keys}}}, "p", names)).run(detach=detach, background=True)
         with pytest.warns(PlanWarning, match="lock"):

@@ -41,6 +41,14 @@ def names_used(tasks: Iterable[Task], state: PlanState, namespace: Mapping[str, 
     return list(used)
 
 
+def functions_in_modules(spec: Spec) -> Iterator[str]:
+    """The functions that a task, or a task written below it, names as `module:function`."""
+    references = (spec.python, *spec.check_functions, *spec.function_tools)
+    yield from (one for one in references if isinstance(one, str) and ":" in one)
+    for child in (spec.tasks or {}).values():
+        yield from functions_in_modules(child)
+
+
 def _globals_read(
     names: Iterable[str], namespace: Mapping[str, Any], earlier: Mapping[str, list[str]]
 ) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import WRAPPER_ASSIGNMENTS, singledispatch
 from itertools import chain
@@ -26,8 +26,11 @@ Fingerprints = dict[str, dict[str, str]]  # by name
 _NOT_VALUES = ("In", "Out", "exit", "quit", "open", "get_ipython")  # which IPython puts in every notebook
 
 
-def pack(used: Iterable[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fingerprints]:
-    """Raises PlanError, which names all that cannot be taken. The bytes may hold a key, so never write them to disk."""
+def pack(used: Collection[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fingerprints]:
+    """Takes the `used` names, and the variables that each `module:function` among them reads.
+
+    Raises PlanError, which names all that cannot be taken. The bytes may hold a key, so never write them to disk.
+    """
     needed = _with_all_they_reach(used, namespace)
     guessed = _with_all_they_reach(_named_in_strings(needed, namespace), namespace)
     values = {name: namespace[name] for name in needed}
@@ -35,7 +38,8 @@ def pack(used: Iterable[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fing
         name: namespace[name] for name in guessed if name not in needed and not _problem(namespace[name], namespace)
     }
     fingerprints, names = fingerprints_of(values, namespace), Names(namespace)
-    variables = module_state.variables_among(chain.from_iterable(map(names.globals_of, values.values())))
+    roots = [*values.values(), *_imported(used, names)]
+    variables = module_state.variables_among(chain.from_iterable(map(names.globals_of, roots)))
     try:
         return _pickled((_Notebook(namespace), values, variables, sending.notebook_cells()), namespace), fingerprints
     except Exception as error:
@@ -77,6 +81,12 @@ def _with_all_they_reach(wanted: Iterable[str], namespace: Mapping[str, Any]) ->
         with suppress(PlanError):  # the run reports a missing name
             found |= dict.fromkeys(names.reached_from(namespace[name]))
     return list(found)
+
+
+def _imported(used: Iterable[str], names: Names) -> Iterator[object]:
+    for reference in (one for one in used if ":" in one):
+        with suppress(PlanError):  # the run reports it
+            yield names.resolve(reference)
 
 
 def _named_in_strings(functions: list[str], namespace: Mapping[str, Any]) -> Iterator[str]:
