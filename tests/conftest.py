@@ -9,6 +9,7 @@ from kernels import Kernel
 
 import orchestrate_kit
 from orchestrate_kit import Plan
+from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.models import connection
 from orchestrate_kit.testing import ScriptedAPI
 
@@ -37,6 +38,9 @@ def isolated(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setattr(connection, "FIRST_DELAY", 0.001)
+    yield
+    for store in tmp_path.glob("work/.orchestrate/*.duckdb"):  # a detached run that did not finish leaves a process
+        keeper.release(store.resolve())
 
 
 @pytest.fixture
