@@ -135,11 +135,14 @@ class Notebook:
             with terminal.watching(plan, Console()):
                 return run()
         self.show_tree(plan)
-        self._reporting, report = self._trees[plan.name], None
+        self._reporting, report, was_interrupted = self._trees[plan.name], None, False
         try:
             return (report := run())
+        except KeyboardInterrupt:  # it is shown as a report
+            report, was_interrupted = session_of(plan).report(), True
+            raise
         finally:
-            self._reporting.end_of_run(report)
+            self._reporting.end_of_run(report, was_interrupted)
 
     def report_as_html(self, report: Report) -> str | None:
         return self._reporting.report_as_html(report) if self._reporting else None

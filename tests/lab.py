@@ -59,10 +59,14 @@ class Lab:
     def restart(self):
         self.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)")
 
-    def reload(self):
+    def shut_down(self):
+        self.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+
+    def reload(self, wait=True):
         self.save()
         self.page.reload()
-        self.ready()
+        if wait:
+            self.ready()
 
 
 @contextmanager
@@ -121,5 +125,5 @@ def _opened(browser, server, token, root, cells, front_end="lab/tree", kernel="p
         try:
             yield lab
         finally:
-            page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+            lab.shut_down()
         assert not errors  # raised by the widget's module

@@ -49,6 +49,7 @@ class Limit(StrEnum):
     STEP = "The step is done."
     SAMPLE = "The sample is done."
     PILOT = "The pilot is done."
+    ONLY = "Only what you retried or rejected was run."
 
 
 class Stop(Exception):

@@ -49,12 +49,14 @@ from orchestrate_kit.core.events import (
 from orchestrate_kit.core.ledger import Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.queue import Queue
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.rows import FIRST_ROWS, UNMADE
 from orchestrate_kit.core.samples import Sample
 from orchestrate_kit.core.sampling import sample_order
 from orchestrate_kit.core.slots import Slots
 from orchestrate_kit.core.task import LEFT_OUT, State, Status
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, task_or_row
+from orchestrate_kit.core.wording import listing
 
 MOST_HELD = 1000  # with more tasks held than this, the other rows of a large fan-out are not tried
 _BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
@@ -70,7 +72,8 @@ class Scheduler:
         self._reset(Started(0, Options(), 1))
 
     def _reset(self, started: Started) -> None:
-        self._run, self._options = started.run, started.options
+        self._run, self._only = started.run, frozenset(started.options.only)
+        self._options = replace(started.options, until=None) if self._only else started.options
         self.slots.concurrency = started.concurrency
         self.stopping: tuple[Outcome, str] | None = None
         self.held: dict[str, str] = {}  # the tasks that wait for something outside the plan, and for what
@@ -138,10 +141,11 @@ class Scheduler:
         machine, rows = self._machine, fan_out.rows
         assert rows
         order = sample_order(rows.shape) if self._options.sample else []
+        is_chosen = not self._only or self._chosen_around(fan_out)
         for turn, place in enumerate(order or range(rows.count)):
             if rows.form[place] != UNMADE:
                 continue
-            may_work = not self.stopping and not self.sample.is_full_before(fan_out, turn)
+            may_work = is_chosen and not self.stopping and not self.sample.is_full_before(fan_out, turn)
             if may_work or rows.stable_ids[place] in machine.attempted:
                 yield machine.make_row(fan_out, place, Status())
                 if fan_out.rows is not rows or len(self.held) > MOST_HELD:
@@ -205,8 +209,20 @@ class Scheduler:
         while task := self._queue.pop(self.slots):
             # A task whose earlier attempt is still under way is queued again when that has ended.
             if task.id not in self.slots.running and task.id not in self.held:
-                return Prepare(task.id, may_work=not self.sample.row_outside(task) and not self.stopping)
+                return Prepare(task.id, may_work=self._is_asked_for(task) and not self.stopping)
         return self._next() if not self.slots.running and self._reset_outdated_lookups() else None
+
+    def _is_asked_for(self, task: Task) -> bool:
+        """A task that the run was given by name may work even outside the sample, but its own rows keep to that."""
+        if not self._only:
+            return not self.sample.row_outside(task)
+        if not (chosen := self._chosen_around(task)):
+            return False
+        row = self.sample.row_outside(task)
+        return not row or chosen not in row.ancestors()
+
+    def _chosen_around(self, task: Task) -> Task | None:
+        return next((one for one in (task, *task.ancestors()) if one.id in self._only), None)
 
     def _answer_for_money(self) -> Reserve | Deny | None:
         """First come, first served, so that small calls cannot starve a large one."""
@@ -243,10 +259,17 @@ class Scheduler:
             is_pilot = goal.status.is_pilot if goal else self._machine.pilots
             return (Outcome.PAUSED, Limit.PILOT) if is_pilot else (Outcome.FINISHED, "")
         if any(task.runnable or task.rows_to_start or task.status.state is State.RUNNING for task in left):
-            limit = Limit.STEP if self._options.single_pass else Limit.SAMPLE
-            return self.stopping or (Outcome.PAUSED, "" if self.held else limit)
+            return self.stopping or (Outcome.PAUSED, "" if self.held else self._limit())
         cyclic = {task for cycle in graph.deadlocks(self._machine.shape, tasks) for task in cycle.tasks}
         if any(task.id in cyclic for task in left):
             return Outcome.DEADLOCK, ""
         lost = any(other not in tasks for task in left for other in task.definition.dependencies)
         return Outcome.BLOCKED if lost or any(task.status.failed for task in left) else Outcome.WAITING, ""
+
+    def _limit(self) -> str:
+        """Why the run leaves tasks that could start."""
+        if not self._only:
+            return Limit.STEP if self._options.single_pass else Limit.SAMPLE
+        found = {name: task_or_row(self._machine.tasks, name) for name in self._options.only}
+        unstarted = [name for name, task in found.items() if not task or task.status.state is State.QUEUED]
+        return f"{listing(unstarted, 3)} did not run, since other tasks have to run first." if unstarted else Limit.ONLY

@@ -133,6 +133,7 @@ class Start(Command[None], frozen=True):
 
     writes = True
     options: Options | None = None
+    only: tuple[str, ...] = ()  # within those limits: see `Options`
 
 
 class Pause(Command[None], frozen=True):

@@ -6,7 +6,7 @@ work gave the same result again, and would run if not.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ from orchestrate_kit.store.records import OutputRecord
 
 RUN, CHECK, MAYBE, REUSE, SKIP = "run", "check", "maybe", "reuse", "skip"
 UNKNOWN_ROWS = "with rows that are not known yet, and are not in the estimate"
+CANNOT_START, STALE = "cannot start", "stale: "  # two ways in which a reason begins
 FROM_RECORD = "free, since its first request is on record"
 SAMPLE_PROMPTS = 3
 NEW_ROWS_PRICED = 1000  # roughly, in each fan-out
@@ -66,11 +67,24 @@ class DryRun(Record, frozen=True):
     extrapolated: list[str]  # the fan-outs of whose new rows only some were looked at
 
 
-def dry_run(real: PlanState, namespace: Mapping[str, Any], client: Any, options: Options) -> DryRun:
+class TooLarge(Exception):
+    """The plan has more tasks than the caller will wait for."""
+
+
+def dry_run(
+    real: PlanState,
+    namespace: Mapping[str, Any],
+    client: Any,
+    options: Options,
+    change: Callable[[PlanState], None] = lambda copy: None,
+    most_tasks: int | None = None,
+) -> DryRun:
+    """`change` is first made to the copy."""
     context = context_for(PlanState(real.journal.for_dry_run()), namespace, client)
     for task in (task for task in real.machine.tasks.values() if task.earlier_rows):
         context.state.machine.tasks[task.id].earlier_rows = task.earlier_rows
-    (driver := _Driver(context)).drive(options.resolved(context.state.find))
+    change(context.state)
+    (driver := _Driver(context)).drive(options.resolved(context.state.find), most_tasks)
     steps, groups, cap = dict[str, Step](), dict[str, str](), real.budget.usd
     for task in context.state.machine.every_task():
         if step := driver.step_of(task):
@@ -100,7 +114,7 @@ class _Driver:
         self.extrapolated: dict[str, None] = {}
         self._steps: dict[str, Step] = {}
         self._scheduler = Scheduler(self._machine, self._state.ledger)
-        self._sample: int | None = None
+        self._takes_every_row = True
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
         self._own_doubts: dict[str, str] = {}  # so may what it hands down to its children
@@ -111,10 +125,12 @@ class _Driver:
         self.costing = Costing(context)
         context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
 
-    def drive(self, options: Options) -> None:
+    def drive(self, options: Options, most_tasks: int | None) -> None:
         news: list[Event] = [Started(0, replace(options, keep_going=True), concurrency=1)]
-        self._sample = options.sample
+        self._takes_every_row = not (options.sample or options.only)
         while (instructions := self._scheduler.handle(news)) or self._open_gates() or self._doubt_lookups():
+            if most_tasks is not None and self._machine.size > most_tasks:
+                raise TooLarge
             if self._machine.large and len(self._machine.changes.moves) > 1000:
                 self._state.commit()  # which writes nothing here, but packs the rows that have finished
             news = [event for one in instructions if isinstance(one, Prepare) for event in self._prepare(one)]
@@ -192,7 +208,7 @@ class _Driver:
             if doubt and not isinstance(error, MissingName):
                 step = Step(RUN, UNKNOWN_ROWS) if task.definition.kind.is_template else self._priced(due, RUN, "new")
                 return self._imagine(due, step)
-            words = "would fail" if task.is_between_rounds else "cannot start"
+            words = "would fail" if task.is_between_rounds else CANNOT_START
             self._steps[task.id] = Step(SKIP, f"{words}: {shorten(str(error), 200)}")
             return []
         if found is not None and not isinstance(found, Earlier):
@@ -230,7 +246,7 @@ class _Driver:
         reason = (before and difference(before, due.fingerprint, set(), is_older)) or self._stale.get(due.task.id)
         if last and (change := self._context.rechecker.change_to_work(due.task, last[0])):
             reason = reason or change
-        return f"stale: {reason}" if reason else "to be tried again" if before else "new"
+        return f"{STALE}{reason}" if reason else "to be tried again" if before else "new"
 
     def _priced(self, due: DueTask, action: str, reason: str) -> Step:
         return Step(action, reason, *self.costing.estimate(due.inputs, only_checks=action == CHECK))
@@ -258,7 +274,7 @@ class _Driver:
         """In a large fan-out, a row that has never run stands for the next few such rows, unless they may differ from
         it in more than their size."""
         rows = task.parent and task.parent.rows
-        if not (rows and task.parent) or self._sample or task.spec.when or self._state.settings.recorded:
+        if not (rows and task.parent and self._takes_every_row) or task.spec.when or self._state.settings.recorded:
             return
         first, status = task.definition.order + 1, Status(State.COMPLETED, output=output)
         for place in range(first, min(first + rows.count // NEW_ROWS_PRICED, rows.count)):

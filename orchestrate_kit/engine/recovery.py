@@ -28,47 +28,55 @@ class Recovery:
         return self != Recovery()
 
 
-def recover(state: PlanState) -> Recovery:
-    """Only for a state that was just loaded under the store's lock, which proves that no run is live."""
-    machine, found = state.machine, Recovery()
+def recover(state: PlanState) -> dict[str, State]:
+    """Only for a state that was just loaded under the store's lock, which proves that no run is live. Gives the tasks
+    that it moved on.
+
+    Any process may get here first, such as one that is only watching. So the attempts that were cut off are noted in
+    the store, for whoever asks for a report.
+    """
+    machine = state.machine
     for run in [run for run in state.runs.values() if run.outcome is None]:
         state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome=LOST_RUN))
     running = [task for task in machine.tasks.values() if task.status.state is State.RUNNING]
     paid = "SELECT serial, sum(cost) FROM calls WHERE serial IN (SELECT unnest(?)) GROUP BY serial"
-    charged: dict[int, float] = dict(
-        state.journal.query(paid, [one.status.attempt for one in running]) if running else ()
-    )
+    serials = [task.status.attempt for task in running]
+    charged: dict[int, float] = dict(state.journal.query(paid, serials) if running else ())
     in_batches = {one.call.number for one in state.batched.values()}  # these are still under way
     for call in [call for call in state.ledger.open.values() if call.number not in in_batches]:
         state.add_call(replace(call, open=False, uncertain=True))
         charged[call.attempt] = charged.get(call.attempt, 0.0) + call.cost.usd
-    cut_off = [serial for run in state.runs.values() for serial in run.cut_off]
-    for run in [run for run in state.runs.values() if run.cut_off]:
-        state.set_run(replace(run, cut_off=()))
     for task in running:
-        cut_off.append(task.status.attempt)
         _log_loss(state, task)
         endings.stop(machine, task, LOST, charged.get(task.status.attempt, 0.0))
+    if running and state.runs:
+        run = state.runs[max(state.runs)]
+        state.set_run(replace(run, cut_off=(*run.cut_off, *serials)))
     before = len(machine.changes.moves)
     machine.settle(machine.tasks.values())
-    found.settled = {move.task: move.status.state for move in machine.changes.moves[before:]}
+    settled = {move.task: move.status.state for move in machine.changes.moves[before:]}
     state.commit()
-    if cut_off:
-        _report(state, cut_off, found)
-    return found
+    return settled
 
 
-def _report(state: PlanState, serials: list[int], found: Recovery) -> None:
-    """Adds the attempts that were cut off, whether by a crash or by an orderly exit such as Restart Kernel."""
+def report_recovery(state: PlanState, settled: dict[str, State], peek: bool) -> Recovery:
+    """Reports the attempts of the latest run that were cut off, whether by a crash or by an orderly exit such as
+    Restart Kernel. Unless `peek`, they are not reported again."""
+    found, run = Recovery(settled=settled), state.runs.get(max(state.runs, default=0))
+    if not run or not run.cut_off:
+        return found
     for task, usd, uncertain in state.journal.query(
         """SELECT attempts.task, coalesce(sum(calls.cost), 0), coalesce(sum(calls.cost) FILTER (calls.uncertain), 0)
            FROM attempts LEFT JOIN calls USING (serial)
            WHERE serial IN (SELECT unnest(?)) AND status IN ('LOST', 'CANCELLED') GROUP BY ALL ORDER BY min(serial)""",
-        serials,
+        list(run.cut_off),
     ):
         found.lost += [task] if task in state.machine.tasks else []
         found.usd += usd
         found.uncertain_usd += uncertain
+    if not peek:
+        state.set_run(replace(run, cut_off=()))
+    return found
 
 
 def _log_loss(state: PlanState, task: Task) -> None:

@@ -44,7 +44,7 @@ class Run:
         note_globals(state, context.names.namespace)
         reset_stale_tasks(context)
         note_rehearsal(context)
-        number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False)
+        number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False, only=())
         self.record = RunRecord(number, time.time(), rules=FINGERPRINT_RULES, process=os.getpid(), limits=limits)
         self.record = replace(self.record, files_edited=context.rechecker.edited_since_last_run)
         self._started = time.monotonic()

@@ -21,6 +21,7 @@ from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options, Paused
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.task import State
 from orchestrate_kit.engine.commands import (
     ApplyEdit,
     Command,
@@ -37,7 +38,7 @@ from orchestrate_kit.engine.commands import (
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.loop import Loop
 from orchestrate_kit.engine.promise import Promise
-from orchestrate_kit.engine.recovery import LOST_RUN, Recovery, recover
+from orchestrate_kit.engine.recovery import LOST_RUN, Recovery, recover, report_recovery
 from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.run import Run
 from orchestrate_kit.engine.sharing.answering import Answerer
@@ -108,7 +109,7 @@ class Session:
         self._loop: Loop | None = None
         self._ended: Ended | None = None
         self._failure = ""
-        self._recovery = Recovery()
+        self._settled: dict[str, State] = {}  # by recovery, until that is reported
         self._is_kept_open = False
         self._watched_until = 0.0
         self._cursors: list[DuckDBPyConnection] = []
@@ -161,7 +162,7 @@ class Session:
             case Start(options):
                 self._executor = executor = sender.executor if options else self._executor
                 cluster = None if executor is None else cluster_for(executor)
-                act = partial(self._start, options, sender, cluster)
+                act = partial(self._start, command, sender, cluster)
         return on_engine(lambda: self._use(act, writing=command.writes, lock=command.reads_journal))
 
     def _carry_out(self, command: Command[T], sender: Sender, state: PlanState) -> T:
@@ -242,7 +243,7 @@ class Session:
         if journal.catch_up() or self._state is None:
             self._state, self._ended = None, None
             self._state = PlanState(journal)
-            self._recovery = recover(self._state)
+            self._settled = recover(self._state)
             self._take_up_last_run(self._state)
         return self._state
 
@@ -294,8 +295,8 @@ class Session:
             on_engine(let_go)
 
     def _take_recovery(self, peek: bool, state: PlanState) -> Recovery:
-        found, self._recovery = self._recovery, self._recovery if peek else Recovery()
-        return found
+        settled, self._settled = self._settled, self._settled if peek else {}
+        return report_recovery(state, settled, peek)
 
     def _select(self, query: str) -> object:
         def lend(state: PlanState) -> DuckDBPyConnection:
@@ -329,8 +330,8 @@ class Session:
 
     # Runs
 
-    def _start(self, asked: Options | None, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
-        options = (asked or self._unmet_options).resolved(state.find)
+    def _start(self, asked: Start, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
+        options = (asked.options or replace(self._unmet_options, only=asked.only)).resolved(state.find)
         if self._loop and not self._loop.scheduler.stopping:
             raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")
         if self._loop:

@@ -10,39 +10,25 @@ A page that is closed or reloaded does not say so. So when a new view appears we
 
 import threading
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import convert
 
 from orchestrate_kit.client import SessionClient
-from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.commands import Command, Pause
-from orchestrate_kit.engine.decisions import Accept, Answer, Reject, Retry
-from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.views.clicks import NOT_RESUMED, Click, Clicks
 from orchestrate_kit.views.header import header
 from orchestrate_kit.views.looks import LOOKS
 from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.panel import Panel, Wanted
 
 
-class Message(Record, frozen=True, tag=str.lower):
+class Wants(Record, frozen=True, tag=str.lower):
     view: str
     number: int
-
-
-class Wants(Message, frozen=True):
     wanted: Wanted
     everything: bool = False  # it has missed a message, so send the sections that have not changed too
-
-
-class Click(Message, frozen=True):
-    action: Literal["pause", "resume", "accept", "reject", "answer", "retry"]
-    seen: str  # the version of the task, or the limits of the run, that were on the screen
-    task: str = ""
-    text: str = ""
 
 
 class Scene(Record, frozen=True):
@@ -53,6 +39,7 @@ class Scene(Record, frozen=True):
     notices: tuple[str, ...] = ()
     saved: int = 0  # counts the versions of the static copy, so that a browser can tell when its own is behind
     report_is_old: bool = False
+    was_interrupted: bool = False  # so the report stands in place of a traceback
 
 
 class _View:
@@ -69,6 +56,7 @@ class Board:
         self, session: SessionClient, scene: Scene, send: Callable[[dict[str, Any]], None], refresh: Callable[[], None]
     ) -> None:
         self._session, self._scene, self._send, self._refresh = session, scene, send, refresh
+        self._clicks = Clicks(session)
         self._header: tuple[Scene, dict[str, Any]] | None = None
         self._views: dict[str, _View] = {}
         self._heard: dict[str, int] = {}  # by view: the number of its latest message
@@ -96,7 +84,8 @@ class Board:
         if isinstance(message, Click):
             refusal = self._carry_out(message)
             self._refresh()
-            self._send({"view": name, "answers": message.number, "refusal": printable(refusal)})
+            is_saved = not refusal or refusal.startswith(NOT_RESUMED)
+            self._send({"view": name, "answers": message.number, "refusal": refusal, "isSaved": is_saved})
             return
         with self._sending:
             if is_new and self._views:
@@ -107,9 +96,13 @@ class Board:
             self._views[name].panel.wanted = message.wanted
             self._update(name, answers=message.number)
 
+    def _carry_out(self, click: Click) -> str:
+        return printable(self._clicks.carry_out(click))
+
     def _header_of(self, scene: Scene) -> dict[str, Any]:
         if not (made := self._header) or made[0] is not scene:
-            top = header(scene.outline.overview, scene.doubt)
+            overview = scene.outline.overview
+            top = header(overview, scene.doubt, None if scene.doubt else self._clicks.rest_of(overview))
             made = self._header = (scene, top | {"messages": [*top["messages"], *scene.notices]})
         return made[1]
 
@@ -118,41 +111,17 @@ class Board:
         sections = {
             "looks": {status: look._asdict() for status, look in LOOKS.items()},
             "header": self._header_of(scene),
-            "outputs": {"saved": scene.saved, "reportIsOld": scene.report_is_old},
+            "outputs": {
+                "saved": scene.saved,
+                "reportIsOld": scene.report_is_old,
+                "wasInterrupted": scene.was_interrupted,
+            },
             **view.panel.sections(scene.outline, can_read=not scene.doubt),
         }
         changed = {key: value for key, value in sections.items() if view.sent.get(key, ...) != value}
         if changed or answers:
             view.sent, view.messages = sections, view.messages + 1
             self._send({"view": name, "number": view.messages, "answers": answers, "sections": _printable(changed)})
-
-    def _carry_out(self, click: Click) -> str:
-        """Returns the reason if it is refused. A decision resumes a run that had stopped only for want of a person."""
-        session, task, seen = self._session, click.task, click.seen
-        commands: dict[str, Command[Any]] = {
-            "pause": Pause("Paused."),
-            "accept": Accept((task,), seen=seen),
-            "reject": Reject(task, click.text, seen=seen),
-            "answer": Answer(task, click.text, seen=seen),
-            "retry": Retry(task, everything=False, seen=seen),
-        }
-        preface = ""
-        try:
-            if click.action == "resume" and seen != repr(session.overview().limits):
-                return "Nothing was started, because the last run has changed since you saw it. Look at it again."
-            if click.action != "resume":
-                session.send(commands[click.action])
-                preface = "Your decision is saved, but the run was not resumed. "
-            if click.action == "resume" or (task and _is_freed(session.overview())):
-                session.resume()
-        except PlanError as error:
-            return f"{preface}{error}"
-        return ""
-
-
-def _is_freed(overview: Overview) -> bool:
-    """Whether the last run stopped for want of a person, and could now go on."""
-    return bool(overview.ended and overview.ended.outcome in (Outcome.WAITING, Outcome.BLOCKED) and overview.can_go_on)
 
 
 def _printable(value: Any) -> Any:

@@ -33,7 +33,7 @@ class OtherProcesses:
 class NotebookEdits:
     """Finds the results that went stale when a name that the plan uses was defined again.
 
-    Checking evaluates the plan's expressions, so it is done between cells, and only when there is cause.
+    Checking evaluates the plan's expressions, so it is done only when there is cause: between cells, or after a click.
     """
 
     def __init__(self, session: SessionClient, is_checked: bool) -> None:
@@ -46,11 +46,11 @@ class NotebookEdits:
     def _bindings(self) -> dict[str, int]:
         return {name: id(value) for name, value in list(self._session.namespace.items()) if name[:1] != "_"}
 
-    def check(self, overview: Overview) -> bool:
-        """Says whether it has found anything new."""
+    def check(self, overview: Overview, has_cause: bool = False) -> bool:
+        """Says whether it has found anything new. With `has_cause`, it looks even if no name was bound again."""
         before, self._bound = self._bound, self._bindings()
         rebound = {name for name, _ in self._bound.items() - before.items()}
-        is_due, self._is_checked = not self._is_checked, True
+        is_due, self._is_checked = has_cause or not self._is_checked, True
         try:
             if not overview.tallies or not (rebound or is_due):
                 return False

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from msgspec import to_builtins
+
 from orchestrate_kit.core.attempt import Limit, Outcome
+from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import counted
+from orchestrate_kit.engine.workload import Workload
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.forecast import forecast
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
@@ -30,8 +34,9 @@ _COLOURED_LIKE = {
 }
 
 
-def header(overview: Overview, doubt: str = "") -> dict[str, Any]:
-    """`doubt` says why the overview may no longer be true. Nothing is then claimed about the plan's run."""
+def header(overview: Overview, doubt: str = "", rest: Workload | None = None) -> dict[str, Any]:
+    """`doubt` says why the overview may no longer be true. Nothing is then claimed about the plan's run. `rest` is what
+    going on would run, if that has been estimated."""
     counts, (done, total) = overview.counts, explain.progress(overview)
     word, colour = ("out of date", GREY) if doubt else _standing(overview)
     return {
@@ -45,7 +50,9 @@ def header(overview: Overview, doubt: str = "") -> dict[str, Any]:
         "left": _time_left(overview),
         "errors": [text for text in dict.fromkeys((overview.failure, doubt)) if text],
         "messages": [] if doubt else [text for text in _messages(overview) if text],
-        "button": None if doubt else _button(overview),
+        "button": None if doubt else _button(overview, rest),
+        "announced": to_builtins(rest),
+        "onDecision": "" if doubt else _on_decision(overview, rest),
         "isRunning": bool(overview.activity) and not doubt,
     }
 
@@ -83,23 +90,53 @@ def _messages(overview: Overview) -> list[str]:
     return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {one}" for one in overview.warnings[:MOST_OF_A_KIND])]
 
 
-def _button(overview: Overview) -> dict[str, str] | None:
+def _button(overview: Overview, rest: Workload | None) -> dict[str, str] | None:
     if overview.activity and not overview.activity.stopping:
         return {"action": "pause", "label": "Pause", "hint": "", "seen": ""}
     if not (overview.activity or overview.can_go_on):
         return None
-    is_after_sample = (overview.ended and overview.ended.why == Limit.SAMPLE) or (
-        overview.is_pilot and not overview.limits.sample
-    )
-    label = "Run all the rest" if is_after_sample else "Resume" if overview.tallies and not overview.stale else "Run"
-    return {"action": "resume", "label": label, "hint": _what_would_run(overview), "seen": repr(overview.limits)}
+    limits = overview.limits
+    ran_a_part = overview.is_pilot or (overview.ended and overview.ended.why in (Limit.SAMPLE, Limit.ONLY))
+    label = "Resume" if overview.tallies and not overview.stale else "Run"
+    label = "Run all the rest" if ran_a_part and not (limits.sample or limits.until) else label
+    return {"action": "resume", "label": label, "hint": _what_would_run(overview, rest), "seen": repr(limits)}
 
 
-def _what_would_run(overview: Overview) -> str:
+def stopped_for_a_person(overview: Overview) -> bool:
+    """Whether an Accept or an Answer resumes the run."""
+    return bool(overview.ended and overview.ended.outcome in (Outcome.WAITING, Outcome.BLOCKED))
+
+
+def has_cards(overview: Overview) -> bool:
+    return bool(overview.gates) or any(task.status.reason is Reason.QUESTION for task in overview.unfinished)
+
+
+def _on_decision(overview: Overview, rest: Workload | None) -> str:
+    if not (stopped_for_a_person(overview) and has_cards(overview)):
+        return ""
+    return f"Accepting or answering resumes the run: {_what_would_run(overview, rest)}."
+
+
+def _what_would_run(overview: Overview, rest: Workload | None) -> str:
     limits, (done, total) = overview.limits, explain.progress(overview)
-    if flags := [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))] + [
-        f"--{name}" for name in ("through", "offline", "detach") if getattr(limits, name)
-    ]:
-        return f"keeps to {' '.join(flags)}"
-    usd = None if overview.stale or overview.is_pilot else forecast(overview, 1).usd
-    return f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else "")
+    flags = [f"--{name} {value}" for name in ("sample", "until") if (value := getattr(limits, name))]
+    flags += [f"--{name}" for name in ("through", "offline", "detach") if getattr(limits, name)]
+    parts = [f"keeps to {' '.join(flags)}"] if flags else []
+    if rest and rest.tasks:
+        parts.append(amount_of(rest, " to go"))
+    elif rest and not rest.is_partial:
+        parts.append("all that is left can be reused")
+    elif not (limits.sample or limits.until):
+        usd = None if overview.stale or overview.is_pilot else forecast(overview, 1).usd
+        parts.append(f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else ""))
+    return "; ".join(parts)
+
+
+def amount_of(work: Workload, after_count: str = "") -> str:
+    """As in "300 tasks, about $0.20 to $0.35 (297 stale: `cfg` changed)"."""
+    words = f"{counted(work.tasks, 'task')}{after_count}"
+    if work.high:
+        words += f", about {' to '.join(dict.fromkeys(map(explain.dollars, (work.low, work.high))))}"
+    if work.stale:
+        words += f" ({work.stale:,} stale: {work.why_stale})"
+    return f"{words}, and more that cannot be estimated yet" if work.is_partial else words

@@ -10,6 +10,7 @@ notebook reads in order and each tree agrees with the report below it.
 import threading
 import time
 import uuid
+from contextlib import suppress
 from html import escape
 from importlib.resources import files
 from queue import SimpleQueue
@@ -34,6 +35,12 @@ STATIC_EVERY = 2.0  # seconds, while a run is under way
 LOOK_EVERY = 1.0  # seconds, for changes by other processes
 TRY_AGAIN_EVERY = 10.0  # seconds, to read a store that could not be read
 _NOTHING = {"text/plain": ""}
+# In place of a widget that it cannot draw, JupyterLab writes "Loading widget..." or "model not found" as bare text.
+# The rule is in a hidden element because nbconvert's sanitiser turns a `style` element into text.
+_HIDE_MISSING_WIDGET = (
+    '<div style="display:none"><style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .{mark})'
+    " > .lm-Panel.jp-OutputArea-output:not(:has(*)) {{ display: none }}</style></div>"
+)
 
 
 class TreeWidget(AnyWidget):
@@ -51,13 +58,14 @@ class LiveTree:
         self._painting, self._due, self._inbox = threading.Lock(), threading.Event(), SimpleQueue[object]()
         self._is_retired = False
         self._report: Report | None = None
+        self._was_interrupted = False
         self._session.watchers.add(self)
         with (pacer := Pacer()):
             self._scene = Scene(Outline(self._session.overview()))
         self._others, self._edits = OtherProcesses(self._session), NotebookEdits(self._session, self._is_running)
 
         self._widget = TreeWidget(mark=f"ok-{uuid.uuid4().hex[:8]}")
-        self._board = Board(self._session, self._scene, self._widget.send, self.paint)
+        self._board = Board(self._session, self._scene, self._widget.send, self._after_click)
         self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
         self._comm_id = self._widget.model_id
         listening.listeners[self._comm_id] = self._inbox.put
@@ -69,13 +77,16 @@ class LiveTree:
         self._own, self._shows_own_run = self._static.bundle, self._is_running
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
         self._widget_output = display(data | _NOTHING, metadata=metadata, raw=True, display_id=True)
-        self._static_output = display(self._static.bundle, raw=True, display_id=True)
+        self._static_output = display(self._as_output(self._static.bundle), raw=True, display_id=True)
         threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
         threading.Thread(target=self._answer, name="orchestrate_kit clicks", daemon=True).start()
 
     @property
     def _is_running(self) -> bool:
         return self._scene.outline.overview.activity is not None and not self._scene.doubt
+
+    def _as_output(self, copy: dict[str, str]) -> dict[str, str]:
+        return copy | {"text/html": copy["text/html"] + _HIDE_MISSING_WIDGET.format(mark=self._widget.mark)}
 
     def notice(self) -> None:
         self._due.set()
@@ -92,7 +103,7 @@ class LiveTree:
             if scene.doubt or not scene.outline.overview.activity or time.monotonic() - self._static_at > STATIC_EVERY:
                 self._static_at = time.monotonic()
                 if self._static.renew(scene):
-                    self._static_output.update(self._static.bundle, raw=True)
+                    self._static_output.update(self._as_output(self._static.bundle), raw=True)
             self._scene = replace(scene, saved=self._static.version)
             if self._shows_own_run:
                 self._own, self._shows_own_run = self._static.bundle, self._is_running
@@ -108,11 +119,13 @@ class LiveTree:
             overview.outcome,
             overview.statuses,
         )
-        return Scene(Outline(overview), notices=self._edits.notices, report_is_old=is_old)
+        return Scene(
+            Outline(overview), notices=self._edits.notices, report_is_old=is_old, was_interrupted=self._was_interrupted
+        )
 
-    def end_of_run(self, report: Report | None) -> None:
+    def end_of_run(self, report: Report | None, was_interrupted: bool) -> None:
         """The cell that was waiting for a run has stopped waiting, and is about to print this report."""
-        self._report, self._shows_own_run = report, True
+        self._report, self._was_interrupted, self._shows_own_run = report, was_interrupted, True
         self.paint(report)
 
     def report_as_html(self, report: Report) -> str | None:
@@ -124,6 +137,13 @@ class LiveTree:
     def after_cell(self) -> None:
         if not self._scene.doubt and self._edits.check(self._scene.outline.overview):
             self.paint()
+
+    def _after_click(self) -> None:
+        """A click that has started nothing may have met stale results, which the rows should then show."""
+        with suppress(PlanError):
+            if not (overview := self._session.overview()).activity:
+                self._edits.check(overview, has_cause=True)
+        self.paint()
 
     def _follow(self, pacer: Pacer) -> None:
         painted = time.monotonic()
@@ -156,7 +176,7 @@ class LiveTree:
         self.notice()
         self._widget_output.update(_NOTHING, raw=True)
         if self._own != self._static.bundle:
-            self._static_output.update(self._own, raw=True)
+            self._static_output.update(self._as_output(self._own), raw=True)
         self._widget.send({"isRetired": True})
         self._widget.layout.close()
         self._widget.close()

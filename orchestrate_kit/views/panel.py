@@ -40,6 +40,7 @@ class Panel:
         self.wanted = Wanted()
         self._session = session
         self._listed: tuple[Outline, Folds, Listing] | None = None
+        self._had_cards: set[str] = set()
         # Each keeps its latest answer. Their last argument changes whenever that answer may have.
         self._history: Callable[[str, Hashable], History] = lru_cache(1)(
             lambda task, _: session.send(ReadHistory(task))
@@ -70,7 +71,11 @@ class Panel:
     def _cards(self, overview: Overview) -> dict[str, Any]:
         asking = [task for task in overview.unfinished if task.status.reason is Reason.QUESTION]
         waiting = [*asking, *(task for task in overview.gates if task.id not in overview.stale)]
-        return {"total": len(waiting), "shown": [_card(overview, task) for task in waiting[: self.wanted.cards]]}
+        shown = [_card(overview, task) for task in waiting[: self.wanted.cards]]
+        self._had_cards.update(card["task"] for card in shown)
+        # A card that others have pushed off the page stays there while it has text in it.
+        beyond = [task.id for task in waiting[self.wanted.cards :] if task.id in self._had_cards]
+        return {"total": len(waiting), "shown": shown, "beyond": beyond}
 
     def _listing(self, outline: Outline) -> Listing:
         if not self._listed or self._listed[:2] != (outline, self.wanted.folds):

@@ -14,6 +14,8 @@ const SILENCE = 20000; // ms without a word, during a run, after which we say so
 const MORE_CARDS = 10;
 const KEPT_END = 5; // characters
 const SAID_IN_THE_ROW = ["question", "failed", "deadlocked", "held", "stranded", "stale", "tolerated", "pilot"];
+const GONE = ["restarting", "autorestarting", "dead"]; // states of a kernel
+const ERROR_OUTPUT = ':is([data-mime-type$="jupyter.stderr"], [data-mime-type$="jupyter.error"])';
 const BUSY = "A cell may be running, and this kernel holds clicks back until it ends. " +
   "`%plan run --background` leaves the kernel free.";
 
@@ -80,7 +82,7 @@ class Line {
     this.#asking = { number: this.#send({ type: "wants", wanted: structuredClone(this.wanted), everything }), at: Date.now() };
   }
 
-  /** Resolves to the reason if the kernel refuses, and otherwise to "". */
+  /** Resolves to the kernel's answer. */
   click(command) {
     return new Promise((resolve) => this.#clicks.set(this.#send({ type: "click", ...command }), { resolve, at: Date.now() }));
   }
@@ -94,7 +96,7 @@ class Line {
     this.heardAt = Date.now();
     if (message.rollCallBy && message.rollCallBy !== this.#id) this.want({}, true);
     if (message.view !== this.#id) return;
-    this.#clicks.get(message.answers)?.resolve(message.refusal);
+    this.#clicks.get(message.answers)?.resolve(message);
     this.#clicks.delete(message.answers);
     if (!message.sections) return;
     const missedOne = message.number !== 1 && message.number !== this.#received + 1;
@@ -107,7 +109,7 @@ class Line {
 
 /** The buttons and the text box for one task. */
 class Decisions {
-  #isSending = false;
+  isSending = false;
   #seen = ""; // the version that was on the screen when the person began to type
 
   constructor(tree) {
@@ -149,15 +151,14 @@ class Decisions {
   }
 
   async send(action) {
-    if (this.#isSending) return;
+    if (this.isSending) return;
     const hasText = action === "answer" || action === "reject";
     const seen = hasText ? this.#seen : this.about.seen;
-    this.#isSending = this.input.readOnly = true;
-    const refusal = await this.tree.command({ action, task: this.about.task, seen, text: this.input.value });
-    this.#isSending = this.input.readOnly = false;
+    this.isSending = this.input.readOnly = true;
+    const isSaved = await this.tree.command({ action, task: this.about.task, seen, text: this.input.value }, this.refusal);
+    this.isSending = this.input.readOnly = false;
     this.#seen = this.about.seen; // the person has now been told of any change
-    if (!refusal) this.input.value = "";
-    fill(this.refusal, prose(refusal));
+    if (isSaved) this.input.value = "";
     this.tree.redraw();
   }
 }
@@ -170,10 +171,12 @@ class Cards {
     this.tree = tree;
     this.list = h("div");
     this.more = link("", () => tree.line.want({ cards: tree.line.wanted.cards + MORE_CARDS }));
-    this.element = h("div.ok-cards", {}, this.list, this.more);
+    [this.effect, this.unsent] = [h("div.ok-controls.ok-dim"), h("div")];
+    this.element = h("div.ok-cards", {}, this.list, this.more, this.effect, this.unsent);
   }
 
-  update({ shown, total }) {
+  /** `effect` says what a decision would start. */
+  update({ shown, total, beyond }, effect) {
     const current = new Map(shown.map((about) => [about.task, about]));
     for (const about of shown) {
       if (!this.#cards.has(about.task)) this.#cards.set(about.task, this.#make(about.task));
@@ -181,13 +184,19 @@ class Cards {
       draw(words, about, () => this.#words(about));
       decisions.update(about);
     }
+    const [staying, unsent] = [[], []];
     for (const [task, { element, decisions }] of this.#cards) {
-      if (current.has(task) || decisions.holdsText) continue; // what a person has typed never vanishes
+      if (current.has(task) || (decisions.holdsText && (decisions.isSending || beyond.includes(task)))) {
+        staying.push(element);
+        continue;
+      }
       if (element.contains(document.activeElement)) this.tree.rows.element.focus({ preventScroll: true });
-      this.#cards.delete(task);
-      this.tree.settle();
+      if (element.isConnected) this.tree.settle();
+      decisions.holdsText ? unsent.push([task, decisions.input.value]) : this.#cards.delete(task);
     }
-    arrange(this.list, [...this.#cards.values()].map((card) => card.element));
+    arrange(this.list, staying);
+    draw(this.effect, [effect, total], () => total > 0 && effect && h("span", {}, prose(effect)));
+    draw(this.unsent, unsent, () => unsent.map(([task, text]) => this.#unsent(task, text)));
     this.more.hidden = total <= shown.length;
     this.more.textContent = `${number(total - shown.length)} more ${total - shown.length > 1 ? "wait" : "waits"} for you`;
   }
@@ -195,6 +204,16 @@ class Cards {
   #make(task) {
     const [words, decisions] = [h("div.ok-ask"), new Decisions(this.tree)];
     return { words, decisions, element: h("div.ok-card", { role: "group", "aria-label": task }, words, decisions.element) };
+  }
+
+  /** What a person has typed never vanishes. It is back in its box if the task waits for them again. */
+  #unsent(task, text) {
+    const dismiss = link("Dismiss", () => {
+      this.#cards.delete(task);
+      this.tree.redraw();
+    });
+    const words = h("span", {}, h("b", {}, task), h("span.ok-dim", {}, " no longer waits for you. You had typed: "), text);
+    return h("div.ok-controls", {}, words, dismiss);
   }
 
   #words({ task, question, preview }) {
@@ -433,6 +452,7 @@ function table({ columns, rows = [] }) {
 class Tree {
   sections = {};
   #settling = null;
+  #answer = null; // to the latest click, with where it is to be shown and how the plan then stood
   #isDead = false;
   #savedBehindSince = Infinity;
 
@@ -444,9 +464,9 @@ class Tree {
     });
     [this.rows, this.cards, this.pane] = [new Rows(this), new Cards(this), new Pane(this)];
     [this.header, this.hint, this.refusal] = [h("div.ok-header"), h("span.ok-dim"), h("div.ok-error", { role: "alert" })];
-    this.run = this.commandButton("button", "", async () => {
+    this.run = this.commandButton("button", "", () => {
       const { action, seen } = this.sections.header.button;
-      fill(this.refusal, prose(await this.command({ action, seen })));
+      this.command({ action, seen }, this.refusal);
     });
     const filter = h("input.ok-filter", {
       type: "search",
@@ -495,9 +515,30 @@ class Tree {
     return h(`${name}.ok-command`, { type: "button", onclick, onkeydown }, label);
   }
 
-  command(command) {
+  /** Resolves to whether a decision was saved. Whatever the kernel has to say is shown in `place`. */
+  async command(command, place) {
     this.settle();
-    return this.line.click(command);
+    const context = { announced: this.sections.header.announced, follows: this.#answer?.number };
+    const { answers, refusal, isSaved } = await this.line.click({ ...command, ...context });
+    this.#setAnswer({ number: answers, refusal, place, standing: this.#standing });
+    return isSaved;
+  }
+
+  /** It changes when a run starts or ends, or the plan moves on between runs. */
+  get #standing() {
+    const { pill, progress, isRunning } = this.sections.header;
+    return isRunning ? "running" : `${pill.word} ${progress}`;
+  }
+
+  /** Only the latest answer is shown, until the plan has moved on. If its card has gone, it goes below the header. */
+  #setAnswer(answer) {
+    const places = [this.refusal, answer?.place, this.#answer?.place].filter(Boolean);
+    this.#answer = answer?.standing === this.#standing ? answer : null;
+    const shownIn = this.#answer && (this.root.contains(answer.place) ? answer.place : this.refusal);
+    for (const place of places) {
+      const text = place === shownIn ? this.#answer.refusal : "";
+      draw(place, text, () => prose(text));
+    }
   }
 
   /** Turns the buttons off for a moment, since another one may now be under the pointer. */
@@ -523,8 +564,8 @@ class Tree {
     this.run.hidden = !header.button;
     this.run.textContent = header.button?.label ?? "";
     this.run.classList.toggle("ok-primary", header.button?.action === "resume");
-    this.hint.textContent = header.button?.hint ?? "";
-    this.cards.update(cards);
+    draw(this.hint, header.button, () => prose(header.button?.hint ?? ""));
+    this.cards.update(cards, header.onDecision);
     this.rows.update(rows);
     const isChosen = pane?.task === this.line.wanted.chosen;
     this.pane.update(isChosen ? pane : null, record);
@@ -532,6 +573,7 @@ class Tree {
       this.goesToPane = false;
       this.pane.body.focus();
     }
+    this.#setAnswer(this.#answer);
     this.#markButtons();
     this.check();
   }
@@ -551,8 +593,11 @@ class Tree {
   /** Hides the outputs that the live tree stands in for, and says so if what is on the screen cannot be trusted. */
   check() {
     const { outputs } = this.sections;
-    const hidden = this.root.hidden ? [] : [this.mark, ...(outputs.reportIsOld ? [`${this.mark}-report`] : [])];
-    const rules = hidden.map((mark) => `.${mark}, .jp-OutputArea-child:has(.${mark}) { display: none !important; }`);
+    const output = (mark) => `.jp-OutputArea-child:has(.${mark})`;
+    const [copy, report] = [this.mark, `${this.mark}-report`].map((mark) => `.${mark}, ${output(mark)}`);
+    const traceback = `${output(this.mark)} ~ .jp-OutputArea-child:not(:has(~ .jp-OutputArea-child)):has(> ${ERROR_OUTPUT})`;
+    const hidden = this.root.hidden ? [] : [copy, outputs.reportIsOld && (outputs.wasInterrupted ? traceback : report)];
+    const rules = hidden.filter(Boolean).map((selector) => `${selector} { display: none !important; }`);
     draw(this.hiding, rules, () => rules.join("\n"));
     const notice = this.#trouble();
     draw(this.notice, notice, () => prose(notice));
@@ -581,9 +626,14 @@ class Tree {
 
 function render({ model, el }) {
   const tree = new Tree(model, el);
-  const timer = setInterval(() => tree.check(), 500);
+  // Jupyter tells a widget when its kernel is restarted, but not when that is shut down, is changed or crashes.
+  const kernel = model.widget_manager?.kernel;
+  const onStatus = (_, status) => GONE.includes(status) && tree.die();
+  kernel?.statusChanged?.connect(onStatus);
+  const timer = setInterval(() => (kernel?.isDisposed ? tree.die() : tree.check()), 500);
   const stop = () => {
     clearInterval(timer);
+    kernel?.statusChanged?.disconnect(onStatus);
     el.replaceChildren();
   };
   model.on("msg:custom", (message) => (message.isRetired ? stop() : tree.line.receive(message)));

@@ -322,3 +322,106 @@ def test_after_a_reload_or_a_restart_the_tree_says_what_is_old(opened, api):
 
         until(lambda: "2 of 2 done" in saved())
         assert "The end." in saved()
+
+
+def test_a_missing_widget_leaves_the_saved_copy_alone(opened):
+    with opened([LOAD, "%%plan p --run\ntasks: {a: {shell: echo}}"]) as lab:
+        lab.run_to(1)
+        expect(row(cell := lab.cell(1), "a")).to_be_visible()
+        lab.restart()
+        lab.reload()
+        expect(error := cell.get_by_text("model not found")).to_be_attached()
+        expect(static_copy(cell)).to_be_visible()
+        lab.page.screenshot(path="/tmp/buttons-missing.png")  # SHOT
+        expect(error).to_be_hidden()
+
+
+@pytest.mark.parametrize("ending", ["shut down", "crash"])
+def test_the_tree_gives_way_to_the_saved_copy_when_its_kernel_has_gone(opened, ending):
+    with opened([LOAD, "%%plan p --run\ntasks: {a: {shell: echo, gate: true}}", "import os; os._exit(1)"]) as lab:
+        lab.run_to(1)
+        expect(accept := (cell := lab.cell(1)).locator("button", has_text="Accept")).to_be_visible()
+        lab.shut_down() if ending == "shut down" else lab.run(2, wait=False)
+        expect(cell.locator(".ok-notice")).to_contain_text("The kernel has stopped")
+        expect(accept).to_be_hidden()
+        expect(static_copy(cell)).to_be_visible()
+        lab.page.screenshot(path="/tmp/buttons-gone.png")  # SHOT
+
+
+def test_the_report_of_an_interrupt_goes_when_the_plan_moves_on(opened, api):
+    api.script["slow"] = slow = Latch()
+    with opened([LOAD, "%%plan p --run\ntasks: {slow: Wait., after: 'Go on from {{ slow }}'}"]) as lab:
+        lab.run_to(1, wait=False)
+        expect(row(cell := lab.cell(1), "slow")).to_contain_class("ok-running")
+        lab.command("notebook:interrupt-kernel")
+        expect(report := cell.get_by_text("p: paused · 0 of 2")).to_be_visible()
+        slow.release.set()
+        button(cell, "Resume").click()
+        expect(cell.locator(".ok-pill")).to_have_text("finished")
+        lab.page.screenshot(path="/tmp/buttons-interrupt.png")  # SHOT
+        expect(report).to_be_hidden()
+
+
+def test_a_question_that_was_answered_elsewhere_loses_its_card_and_errors_do_not_linger(opened, api):
+    api.script |= {"scope": asking("Which ages?"), "size": asking("How many?")}
+    with opened([LOAD, "%%plan p --run\ntasks: {scope: Set it., size: Set it.}"]) as lab:
+        lab.run_to(1)
+        cell = lab.cell(1)
+        card(cell, "scope").get_by_role("textbox").press_sequentially("Adul")
+        button(card(cell, "size"), "Answer").click()
+        expect(error := cell.get_by_text("The answer is empty")).to_be_visible()
+        subprocess.run([sys.executable, "-m", "orchestrate_kit", "answer", "scope", "All"], cwd=lab.folder, check=True)
+        expect(card(cell, "scope")).to_have_count(0)
+        expect(typed := cell.get_by_text("scope no longer waits for you. You had typed: Adul")).to_be_visible()
+        lab.page.screenshot(path="/tmp/buttons-elsewhere.png")  # SHOT
+        button(cell, "Resume").click()
+        expect(row(cell, "scope")).to_contain_class("ok-ready")
+        expect(error).to_be_hidden()
+        button(cell, "Dismiss").click()
+        expect(typed).to_be_hidden()
+
+
+CHANGED_IN_PLACE = """%%plan p --run
+tasks:
+  rows: {for_each: range(30), prompt: "{{ cfg['ask'] }} {{ item }}", check: is_good, retries: 0}
+  gate: {shell: echo, gate: true}
+  after: {shell: echo, needs: gate}
+"""
+
+
+def test_no_click_pays_for_results_that_went_stale_unseen(opened, api):
+    api.script["rows/7"] = "bad"
+    code = f"{LOAD}\ncfg = dict(ask='Rate')\ndef is_good(result): return result != 'bad'"
+    with opened([code, CHANGED_IN_PLACE, "cfg['ask'] = 'Score'"]) as lab:
+        lab.run_to(2)
+        cell, api.script = lab.cell(1), {"*": "ok"}
+        api.requests.clear()
+        expect(cell.locator(".ok-cards")).to_contain_text("resumes the run: 1 task to go")
+        lab.page.screenshot(path="/tmp/buttons-stale0.png")  # SHOT
+        button(cell, "Accept").click()
+        expect(error := cell.get_by_text("not resumed. That would run 31 tasks, about $")).to_be_visible()
+        expect(cell.locator(".ok-counts")).to_contain_text("29 stale")
+        lab.page.screenshot(path="/tmp/buttons-stale1.png")  # SHOT
+        cell.get_by_role("searchbox").press_sequentially("rows/7")
+        row(cell, "7").click()
+        button(cell, "Retry").click()
+        expect(cell.locator(".ok-controls").first).to_contain_text("Run all the rest30 tasks to go, about $")
+        expect(error).to_be_hidden()
+        lab.page.screenshot(path="/tmp/buttons-stale2.png")  # SHOT
+        assert called(api) == ["rows/7"]
+        button(cell, "Run all the rest").click()
+        expect(cell.locator(".ok-pill")).to_have_text("finished")
+        assert len(api.requests) == 30
+
+
+def test_a_page_that_is_reloaded_while_the_cell_is_busy_has_its_buttons(opened, api):
+    api.script["slow"] = slow = Latch()
+    with opened([LOAD, "%%plan p --run\ntasks: {slow: Wait., after: 'Go on from {{ slow }}'}"]) as lab:
+        lab.run_to(1, wait=False)
+        expect(row(cell := lab.cell(1), "slow")).to_contain_class("ok-running")
+        lab.reload(wait=False)
+        button(cell, "Pause").click()
+        expect(cell.locator(".ok-pill")).to_have_text("pausing")
+        lab.page.screenshot(path="/tmp/buttons-reload.png")  # SHOT
+        slow.release.set()
+        expect(cell.locator(".ok-pill")).to_have_text("paused")

@@ -1,0 +1,67 @@
+"""How much work a button would start, so that it can say so first."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from orchestrate_kit.core.events import Options
+from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Reason
+from orchestrate_kit.engine.commands import Command, CommandContext
+from orchestrate_kit.engine.decisions import Answer, Decision
+from orchestrate_kit.engine.dry_run import CANNOT_START, CHECK, MAYBE, RUN, STALE, UNKNOWN_ROWS, TooLarge, dry_run
+from orchestrate_kit.engine.replays import Replays
+from orchestrate_kit.engine.state.plan_state import PlanState
+
+LEEWAY = 1.25  # by which a cost may pass the one that was announced, since an answer makes its prompt longer
+
+
+class Workload(Record, frozen=True):
+    """The tasks that a run would work on, and their cost in dollars."""
+
+    tasks: int = 0
+    low: float = 0.0
+    high: float = 0.0
+    stale: int = 0  # how many of the tasks have a result that is out of date
+    why_stale: str = ""  # the commonest reason
+    is_partial: bool = False  # there is more, which cannot be counted or priced yet
+
+    def exceeds(self, announced: "Workload") -> bool:
+        return self.tasks > announced.tasks or self.stale > announced.stale or self.high > announced.high * LEEWAY
+
+
+class EstimateWork(Command[Workload | None], frozen=True):
+    """What a run would work on if `decision` were made first, and every question and gate were settled. It changes
+    nothing. Gives None if the plan turns out to have over `most_tasks` tasks."""
+
+    reads_journal = True
+    options: Options
+    decision: Decision[Any] | None = None
+    most_tasks: int | None = None
+
+    def carry_out(self, context: CommandContext) -> Workload | None:
+        def decide(copy: PlanState) -> None:
+            imagined = replace(context, state=copy, replays=Replays(), discard=lambda task: None)
+            if self.decision:
+                self.decision.carry_out(imagined)
+            for task in [task for task in copy.machine.tasks.values() if task.status.reason is Reason.QUESTION]:
+                Answer(task.id, "[your answer]", seen=task.version).carry_out(imagined)
+
+        with suppress(TooLarge):
+            found = dry_run(
+                context.state, context.namespace, context.model_client, self.options, decide, self.most_tasks
+            )
+            work = [step for step in found.steps.values() if step.action in (RUN, CHECK, MAYBE)]
+            priced = [] if found.unpriced else work
+            stale = Counter(step.reason.removeprefix(STALE) for step in work if step.reason.startswith(STALE))
+            is_unknown = any(step.reason.startswith((UNKNOWN_ROWS, CANNOT_START)) for step in found.steps.values())
+            return Workload(
+                len(work),
+                sum(step.low for step in priced),
+                sum(step.high for step in priced),
+                stale.total(),
+                max(stale, key=stale.__getitem__, default=""),
+                is_partial=is_unknown or bool(found.unpriced),
+            )
+        return None
