@@ -145,7 +145,7 @@ class Notebook:
             self._reporting.end_of_run(report, was_interrupted)
 
     def report_as_html(self, report: Report) -> str | None:
-        return self._reporting.report_as_html(report) if self._reporting else None
+        return (self._reporting and self._reporting.report_as_html(report)) or report._repr_html_()
 
     def after_cell(self, _: object = None) -> None:
         self._reporting = None

@@ -73,7 +73,7 @@ def _time_left(overview: Overview) -> str:
         return ""
     left = forecast(overview, overview.activity.concurrency)
     seconds = float(f"{max(1.0, left.seconds):.2g}")
-    money = f" and {explain.dollars(left.usd)}" if left.usd else ""
+    money = f" and {left.money.removeprefix('about ')}" if left.money else ""
     return f"about {explain.duration(seconds).replace('.0 s', ' s')}{money} left"
 
 
@@ -127,8 +127,8 @@ def _what_would_run(overview: Overview, rest: Workload | None) -> str:
     elif rest and not rest.is_partial:
         parts.append("all that is left can be reused")
     elif not (limits.sample or limits.until):
-        usd = None if overview.stale or overview.is_pilot else forecast(overview, 1).usd
-        parts.append(f"{counted(total - done, 'task')} to go" + (f", about {explain.dollars(usd)}" if usd else ""))
+        money = "" if overview.stale or overview.is_pilot else forecast(overview, 1).money
+        parts.append(f"{counted(total - done, 'task')} to go" + (f", {money}" if money else ""))
     return "; ".join(parts)
 
 

@@ -11,7 +11,6 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from html import escape
 from importlib.resources import files
 from queue import SimpleQueue
 from typing import Any
@@ -132,7 +131,7 @@ class LiveTree:
         """The report below the tree has a mark too, so that the widget can hide it once the plan has moved on."""
         if report is not self._report:
             return None
-        return f'<pre class="{self._widget.mark}-report tex2jax_ignore mathjax_ignore">{escape(repr(report))}</pre>'
+        return f'<div class="{self._widget.mark}-report">{report._repr_html_()}</div>'
 
     def after_cell(self) -> None:
         if not self._scene.doubt and self._edits.check(self._scene.outline.overview):

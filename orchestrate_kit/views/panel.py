@@ -106,7 +106,7 @@ class Panel:
             parts = detail.settled_parts(task, self._history(task.id, (task.version, task.status.detail)), False)
         except PlanError as error:
             parts = [detail.Part("", [("error", str(error))])]
-        has_result = (task.has_result and task.definition.kind.has_result) or is_partial
+        has_result = (task.has_result and task.definition.kind.has_result and not task.status.skipped) or is_partial
         result = self._result(task.id, self.wanted.page, (task.version, progress)) if has_result else None
         return {"task": task.id, "parts": to_builtins(parts), "result": result}
 
@@ -145,7 +145,7 @@ def _card(overview: Overview, task: Task) -> dict[str, Any]:
         words = {"question": task.status.detail}
     else:
         parts = f"{source.child_count:,} {source.definition.kind.child_noun}s"
-        words = {"preview": parts if source.children or not source.status.output else source.status.output.preview}
+        words = {"preview": parts if source.children or not source.status.output else source.status.output.headline}
     return _decidable(overview, task, with_retry=False) | words
 
 

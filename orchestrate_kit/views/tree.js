@@ -56,7 +56,7 @@ const labelled = ([label, text]) => [h("div.ok-label", {}, label), h("pre", {}, 
 
 /** One view's line to the kernel. */
 class Line {
-  wanted = { folds: { opened: {}, whole: [], query: "" }, first: 0, cards: 3, chosen: null, page: 0 };
+  wanted = { folds: { opened: {}, whole: [], query: "", opened_in_filter: {} }, first: 0, cards: 3, chosen: null, page: 0 };
   heardAt = 0;
   #id = Math.random().toString(36).slice(2);
   #sent = 0;
@@ -241,6 +241,7 @@ class Rows {
       onscroll: () => this.#scrolled(),
       onkeydown: (event) => this.#onKey(event),
     }, this.spacer);
+    new ResizeObserver(() => this.#fitNames()).observe(this.element);
     this.empty = h("div.ok-empty.ok-dim", { role: "status" });
   }
 
@@ -262,6 +263,7 @@ class Rows {
     arrange(this.window, [...this.#elements.values()]);
     const widths = page.shown.map((row) => (row.more ? 0 : row.indent * INDENT + widthOf(row.name, this.element)));
     this.element.style.setProperty("--name", `${Math.min(340, Math.max(0, ...widths) + 34)}px`);
+    this.#fitNames();
     this.empty.textContent = page.total ? "" : "No task matches the filter.";
     this.#point(index);
     this.#scrolled();
@@ -286,13 +288,20 @@ class Rows {
     const [word, like] = row.gate ? ["gate", "question"] : [SAID_IN_THE_ROW.includes(row.status) && row.status, row.status];
     return [
       h("span.ok-fold", {}, row.isOpen == null ? "" : row.isOpen ? "▾" : "▸"),
-      h("span.ok-name", { style, title: row.task }, this.tree.glyph(row.status), halves(row.name)),
+      h("span.ok-name", { style, title: row.task }, this.tree.glyph(row.status), h("bdi", { "data-name": row.name })),
       h("span.ok-model", {}, row.model),
       h("span.ok-figure", {}, row.attempts),
       h("span.ok-figure.ok-time", {}, row.time),
       h("span.ok-figure", {}, row.cost),
       h(`span.ok-note${row.is_quiet ? ".ok-dim" : ""}`, {}, word && h("b", { style: this.tree.colour(like) }, word), row.note),
     ];
+  }
+
+  #fitNames() {
+    const rooms = [...this.window.querySelectorAll("bdi")].map((label) => [label, label.clientWidth || Infinity]);
+    for (const [label, room] of rooms) {
+      draw(label, room, () => fitted(label.dataset.name, (text) => widthOf(text, this.element) <= room));
+    }
   }
 
   #scrolled() {
@@ -363,7 +372,8 @@ class Rows {
 
   #fold(row, isOpen) {
     const { folds } = this.tree.line.wanted;
-    this.tree.setFolds({ opened: { ...folds.opened, [row.task]: isOpen }, whole: folds.whole.filter((task) => task !== row.task) });
+    const which = folds.query.trim() ? "opened_in_filter" : "opened";
+    this.tree.setFolds({ [which]: { ...folds[which], [row.task]: isOpen }, whole: folds.whole.filter((task) => task !== row.task) });
   }
 
   #activate(row) {
@@ -375,11 +385,15 @@ class Rows {
 
 const keyOf = (row) => `${row.more ? "more" : "task"} ${row.task}`;
 
-/** A name that does not fit loses its middle, since long names often differ only at the end. */
-function halves(name) {
-  const letters = [...name];
-  const end = letters.length > 2 * KEPT_END ? letters.splice(-KEPT_END) : [];
-  return [h("span.ok-start", {}, ` ${letters.join("")}`), h("span", {}, end.join(""))];
+/** A name that does not fit loses its middle, since long names often differ only at the end. It stays one piece of
+ * text, because a browser orders and joins the letters of Arabic or Hebrew only within a piece. */
+function fitted(name, fits) {
+  if (fits(name)) return name;
+  const letters = Array.from(new Intl.Segmenter().segment(name), (one) => one.segment);
+  const end = `…${letters.splice(-KEPT_END).join("")}`;
+  let start = "";
+  while (letters.length && fits(start + letters[0] + end)) start += letters.shift();
+  return start + end;
 }
 
 const ruler = document.createElement("canvas").getContext("2d");
@@ -472,7 +486,7 @@ class Tree {
       type: "search",
       placeholder: "Filter by name, state or error",
       "aria-label": "Filter by name, state or error",
-      oninput: () => this.setFolds({ query: filter.value }, { first: 0 }),
+      oninput: () => this.setFolds({ query: filter.value, opened_in_filter: {} }, { first: 0 }),
     });
     this.root = h(
       "div.ok-root.tex2jax_ignore.mathjax_ignore",
