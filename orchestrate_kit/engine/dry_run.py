@@ -65,6 +65,7 @@ class DryRun(Record, frozen=True):
     requests: dict[str, FirstRequest]
     confined: list[str]  # the tasks that would run commands in the sandbox
     extrapolated: list[str]  # the fan-outs of whose new rows only some were looked at
+    stale: dict[str, str]  # the tasks that the run would reset first, with the reasons
 
 
 class TooLarge(Exception):
@@ -102,6 +103,7 @@ def dry_run(
         driver.requests,
         list(dict.fromkeys(groups.get(task, task) for task in driver.confined)),
         list(driver.extrapolated),
+        driver.stale,
     )
 
 
@@ -120,7 +122,7 @@ class _Driver:
         self._own_doubts: dict[str, str] = {}  # so may what it hands down to its children
         self._lookups: dict[str, str] = {}  # it asked for such a result with `need_context`
         relink(context)()
-        self._stale = reset_stale_tasks(context)
+        self.stale = reset_stale_tasks(context)
         note_rehearsal(context)
         self.costing = Costing(context)
         context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
@@ -243,7 +245,7 @@ class _Driver:
     def _why(self, due: DueTask) -> str:
         last = self._last_output(due.task)
         before, is_older = (last[1].fingerprint, self._state.had_older_rules(last[1].run)) if last else (None, False)
-        reason = (before and difference(before, due.fingerprint, set(), is_older)) or self._stale.get(due.task.id)
+        reason = (before and difference(before, due.fingerprint, set(), is_older)) or self.stale.get(due.task.id)
         if last and (change := self._context.rechecker.change_to_work(due.task, last[0])):
             reason = reason or change
         return f"{STALE}{reason}" if reason else "to be tried again" if before else "new"

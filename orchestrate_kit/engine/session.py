@@ -63,7 +63,7 @@ _WHOLE = TakeSnapshot()
 
 class Watcher(Protocol):
     def notice(self) -> None:
-        """Called on the engine's thread when a command has changed the plan or a run has begun or ended."""
+        """Called on the engine's thread when the plan has changed or been read anew, or a run has begun or ended."""
 
     def keep_up(self) -> None:
         """Called several times a second by a thread that is waiting for a run to end."""
@@ -245,6 +245,7 @@ class Session:
             self._state = PlanState(journal)
             self._settled = recover(self._state)
             self._take_up_last_run(self._state)
+            self._notify()  # `LookAtFile` will no longer report what others have changed
         return self._state
 
     def _take_up_last_run(self, state: PlanState) -> None:

@@ -1,7 +1,6 @@
 """How much work a button would start, so that it can say so first."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,17 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.decisions import Answer, Decision
-from orchestrate_kit.engine.dry_run import CANNOT_START, CHECK, MAYBE, RUN, STALE, UNKNOWN_ROWS, TooLarge, dry_run
+from orchestrate_kit.engine.dry_run import (
+    CANNOT_START,
+    CHECK,
+    MAYBE,
+    RUN,
+    STALE,
+    UNKNOWN_ROWS,
+    DryRun,
+    TooLarge,
+    dry_run,
+)
 from orchestrate_kit.engine.replays import Replays
 from orchestrate_kit.engine.state.plan_state import PlanState
 
@@ -48,20 +57,25 @@ class EstimateWork(Command[Workload | None], frozen=True):
             for task in [task for task in copy.machine.tasks.values() if task.status.reason is Reason.QUESTION]:
                 Answer(task.id, "[your answer]", seen=task.version).carry_out(imagined)
 
-        with suppress(TooLarge):
-            found = dry_run(
-                context.state, context.namespace, context.model_client, self.options, decide, self.most_tasks
-            )
-            work = [step for step in found.steps.values() if step.action in (RUN, CHECK, MAYBE)]
-            priced = [] if found.unpriced else work
-            stale = Counter(step.reason.removeprefix(STALE) for step in work if step.reason.startswith(STALE))
-            is_unknown = any(step.reason.startswith((UNKNOWN_ROWS, CANNOT_START)) for step in found.steps.values())
-            return Workload(
-                len(work),
-                sum(step.low for step in priced),
-                sum(step.high for step in priced),
-                stale.total(),
-                max(stale, key=stale.__getitem__, default=""),
-                is_partial=is_unknown or bool(found.unpriced),
-            )
-        return None
+        state, namespace, client = context.state, context.namespace, context.model_client
+        try:
+            return _summed_up(dry_run(state, namespace, client, self.options, decide, self.most_tasks))
+        except TooLarge:
+            return None
+
+
+def _summed_up(found: DryRun) -> Workload:
+    """A task that cannot start for want of a name counts too, since a detached run may still have that name."""
+    work = [step for step in found.steps.values() if step.action in (RUN, CHECK, MAYBE)]
+    held = [task for task, step in found.steps.items() if step.reason.startswith(CANNOT_START)]
+    stale = Counter(step.reason.removeprefix(STALE) for step in work if step.reason.startswith(STALE))
+    stale.update(filter(None, (found.stale.get(task) or found.stale.get(found.groups.get(task, "")) for task in held)))
+    priced = [] if found.unpriced else work
+    return Workload(
+        len(work) + len(held),
+        sum(step.low for step in priced),
+        sum(step.high for step in priced),
+        stale.total(),
+        max(stale, key=stale.__getitem__, default=""),
+        is_partial=bool(held or found.unpriced) or any(step.reason == UNKNOWN_ROWS for step in work),
+    )

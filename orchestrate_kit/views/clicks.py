@@ -96,7 +96,7 @@ class Clicks:
             return f"{NOT_RESUMED}{error}"
         return ""
 
-    def _run_again(self, click: Click, decision: Retry | Reject) -> str:
+    def _run_again(self, click: Click, decision: Decision[Any]) -> str:
         overview = self._session.overview()
         if not (task := task_or_row(overview.tasks, click.task)):
             return f"Nothing was done, because the plan no longer has `{click.task}`."
@@ -110,7 +110,7 @@ class Clicks:
                 return f"Nothing was done yet. {more} Click again to go ahead."
         self._session.send(decision)
         try:
-            if not self._session.overview().activity or not is_running:
+            if not (is_running and self._session.overview().activity):
                 self._start(options)
         except PlanError as error:
             return f"{NOT_RESUMED}{error}"

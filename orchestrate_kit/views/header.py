@@ -97,7 +97,7 @@ def _button(overview: Overview, rest: Workload | None) -> dict[str, str] | None:
         return None
     limits = overview.limits
     ran_a_part = overview.is_pilot or (overview.ended and overview.ended.why in (Limit.SAMPLE, Limit.ONLY))
-    label = "Resume" if overview.tallies and not overview.stale else "Run"
+    label = "Resume" if (overview.tallies or overview.activity) and not overview.stale else "Run"
     label = "Run all the rest" if ran_a_part and not (limits.sample or limits.until) else label
     return {"action": "resume", "label": label, "hint": _what_would_run(overview, rest), "seen": repr(limits)}
 
@@ -139,4 +139,4 @@ def amount_of(work: Workload, after_count: str = "") -> str:
         words += f", about {' to '.join(dict.fromkeys(map(explain.dollars, (work.low, work.high))))}"
     if work.stale:
         words += f" ({work.stale:,} stale: {work.why_stale})"
-    return f"{words}, and more that cannot be estimated yet" if work.is_partial else words
+    return f"{words}; some of the work cannot be estimated yet" if work.is_partial else words

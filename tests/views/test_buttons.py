@@ -4,8 +4,9 @@ import json
 from contextlib import nullcontext
 
 import pytest
-from helpers import Latch, called, few_are_many, states, until
+from helpers import Latch, called, few_are_many, restarted, states, until, worked
 
+from orchestrate_kit import Plan
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views.board import Board, Scene
@@ -80,6 +81,13 @@ def test_retry_on_a_row_runs_that_row_although_a_value_has_changed_in_place(fail
     assert failed.hint.startswith("1 task to go")  # the same row: nothing that was paid for is lost
 
 
+def test_the_stale_rows_that_a_retry_queued_can_still_be_kept(failed, api, names):
+    names["cfg"]["ask"] = "Score"
+    failed.click("retry", "rows/3")
+    assert len(failed.plan.keep()) == 6
+    assert (failed.plan.run().outcome, called(api)) == ("finished", ["rows/3", "rows/5", "after"])
+
+
 def test_retry_on_a_row_runs_that_row_although_a_file_that_the_rows_read_has_changed(make, names, tmp_path):
     (limit := tmp_path / "work" / "limit.txt").write_text("3")
     exec("def divide(item):\n    with open('limit.txt') as file:\n        return 1 / (item - int(file.read()))", names)
@@ -87,7 +95,7 @@ def test_retry_on_a_row_runs_that_row_although_a_file_that_the_rows_read_has_cha
     page = Page(plan)
     limit.write_text("100")
     assert page.click("retry", "rows/3") == ""
-    assert list(plan.sql("SELECT task FROM attempts WHERE attempt NOTNULL AND run = 2").task) == ["rows/3"]
+    assert worked(plan) == ["rows/3"]
     assert page.hint.startswith("7 tasks to go")
 
 
@@ -115,6 +123,16 @@ def test_retry_on_a_row_runs_its_later_steps_too(make, api):
     (plan := make({"rows": {"for_each": "range(3)", "tasks": steps}})).run()
     api.script, before = {"*": "ok"}, len(api.requests)
     assert (Page(plan).click("retry", "rows/1"), called(api)[before:]) == ("", ["rows/1/a", "rows/1/b"])
+
+
+def test_retry_in_a_detached_plan_runs_that_row_in_a_process_of_its_own(tmp_path):
+    rows = {"for_each": "range(3)", "shell": "test -e mended", "retries": 0}
+    (plan := Plan({"tasks": {"rows": rows, "other": {"shell": "true"}}}, "p", {})).run(detach=True, keep_going=True)
+    plan.wait()
+    plan.retry("other")
+    (tmp_path / "work" / "mended").touch()
+    assert (Page(plan).click("retry", "rows/1"), worked(plan)) == ("", ["rows/1"])
+    assert session_of(plan).overview().limits.detach
 
 
 def test_retry_says_so_if_stale_work_has_to_come_first(make, api, names):
@@ -181,6 +199,17 @@ def test_a_decision_resumes_only_what_its_card_says(make, api, names, action, is
     assert len(api.requests) == (0 if is_changed else said)
     assert page.answer["isSaved"]
     assert (f"not resumed. That would run {said + 8} tasks" in refusal) if is_changed else not refusal
+
+
+def test_stale_work_is_announced_in_a_notebook_that_lacks_its_functions(make, names, tmp_path):
+    """A detached run would still have them."""
+    (limit := tmp_path / "work" / "limit.txt").write_text("3")
+    exec("def add(item):\n    with open('limit.txt') as file:\n        return item + int(file.read())", names)
+    plan = make({"rows": {"for_each": "range(8)", "python": "add"}, "new": {"shell": "true", "needs": "rows"}})
+    plan.run(until="rows")
+    page = Page(restarted(plan))
+    limit.write_text("100")
+    assert "8 stale: " in page.click("resume")
 
 
 def test_a_plan_that_is_too_large_to_estimate_unasked_is_estimated_at_the_click(make, api, monkeypatch):

@@ -147,7 +147,8 @@ def test_a_double_click_decides_once_and_text_about_an_older_attempt_is_refused_
         assert sorted(called(api)) == [*"abccde"]
         expect(cell.locator(".ok-counts")).to_contain_text("3 ready✓2 completed")
         note.press("Enter")
-        expect(row(cell, "c")).to_contain_class("ok-queued")
+        expect(row(cell, "c")).to_contain_text("×3")
+        assert "Too vague" in last_prompt(api, "c")
 
 
 HOSTILE = """%%plan p --run
@@ -255,7 +256,8 @@ tasks:
         row(cell, "check").click()
         (lab.folder / "mended").touch()
         button(cell, "Retry").click()
-        expect(pill).to_have_text("not running")
+        expect(row(cell, "check")).to_contain_class("ok-ready")
+        expect(pill).to_have_text("paused")
         expect(cell.locator(".ok-header").first).not_to_contain_text("critical path is blocked")
 
         lab.run(2)
@@ -332,7 +334,6 @@ def test_a_missing_widget_leaves_the_saved_copy_alone(opened):
         lab.reload()
         expect(error := cell.get_by_text("model not found")).to_be_attached()
         expect(static_copy(cell)).to_be_visible()
-        lab.page.screenshot(path="/tmp/buttons-missing.png")  # SHOT
         expect(error).to_be_hidden()
 
 
@@ -345,7 +346,6 @@ def test_the_tree_gives_way_to_the_saved_copy_when_its_kernel_has_gone(opened, e
         expect(cell.locator(".ok-notice")).to_contain_text("The kernel has stopped")
         expect(accept).to_be_hidden()
         expect(static_copy(cell)).to_be_visible()
-        lab.page.screenshot(path="/tmp/buttons-gone.png")  # SHOT
 
 
 def test_the_report_of_an_interrupt_goes_when_the_plan_moves_on(opened, api):
@@ -358,7 +358,6 @@ def test_the_report_of_an_interrupt_goes_when_the_plan_moves_on(opened, api):
         slow.release.set()
         button(cell, "Resume").click()
         expect(cell.locator(".ok-pill")).to_have_text("finished")
-        lab.page.screenshot(path="/tmp/buttons-interrupt.png")  # SHOT
         expect(report).to_be_hidden()
 
 
@@ -373,7 +372,6 @@ def test_a_question_that_was_answered_elsewhere_loses_its_card_and_errors_do_not
         subprocess.run([sys.executable, "-m", "orchestrate_kit", "answer", "scope", "All"], cwd=lab.folder, check=True)
         expect(card(cell, "scope")).to_have_count(0)
         expect(typed := cell.get_by_text("scope no longer waits for you. You had typed: Adul")).to_be_visible()
-        lab.page.screenshot(path="/tmp/buttons-elsewhere.png")  # SHOT
         button(cell, "Resume").click()
         expect(row(cell, "scope")).to_contain_class("ok-ready")
         expect(error).to_be_hidden()
@@ -397,17 +395,14 @@ def test_no_click_pays_for_results_that_went_stale_unseen(opened, api):
         cell, api.script = lab.cell(1), {"*": "ok"}
         api.requests.clear()
         expect(cell.locator(".ok-cards")).to_contain_text("resumes the run: 1 task to go")
-        lab.page.screenshot(path="/tmp/buttons-stale0.png")  # SHOT
         button(cell, "Accept").click()
         expect(error := cell.get_by_text("not resumed. That would run 31 tasks, about $")).to_be_visible()
         expect(cell.locator(".ok-counts")).to_contain_text("29 stale")
-        lab.page.screenshot(path="/tmp/buttons-stale1.png")  # SHOT
         cell.get_by_role("searchbox").press_sequentially("rows/7")
         row(cell, "7").click()
         button(cell, "Retry").click()
         expect(cell.locator(".ok-controls").first).to_contain_text("Run all the rest30 tasks to go, about $")
         expect(error).to_be_hidden()
-        lab.page.screenshot(path="/tmp/buttons-stale2.png")  # SHOT
         assert called(api) == ["rows/7"]
         button(cell, "Run all the rest").click()
         expect(cell.locator(".ok-pill")).to_have_text("finished")
@@ -422,6 +417,5 @@ def test_a_page_that_is_reloaded_while_the_cell_is_busy_has_its_buttons(opened, 
         lab.reload(wait=False)
         button(cell, "Pause").click()
         expect(cell.locator(".ok-pill")).to_have_text("pausing")
-        lab.page.screenshot(path="/tmp/buttons-reload.png")  # SHOT
         slow.release.set()
         expect(cell.locator(".ok-pill")).to_have_text("paused")
