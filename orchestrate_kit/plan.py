@@ -1,6 +1,8 @@
 """Plan, the one object that users hold. It is a thin face on a session."""
 
 import os
+import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
@@ -12,6 +14,7 @@ from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable, stale_lines
 from orchestrate_kit.engine import commands, decisions, overrides, queries, reviews
 from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
+from orchestrate_kit.engine.reuse.exported_inputs import read_export
 from orchestrate_kit.fingerprint.functions import note_result
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text
@@ -75,6 +78,20 @@ class Plan:
         return plan
 
     @classmethod
+    def from_export(
+        cls, folder: str | os.PathLike[str], name: str | None = None, namespace: Namespace = None, home: Home = None
+    ) -> Self:
+        """Defines the plan that an export holds, with its data, and with its requests as `recorded`. By default it is
+        named after the folder, with `_replay` at the end. `run(offline=True)` then replays it.
+
+        namespace: where its functions are found, and whatever else the export's README says that it cannot hold.
+        """
+        names, path = vars(sys.modules["__main__"]) if namespace is None else namespace, Path(folder).expanduser()
+        source, variables = read_export(path, names)
+        name = name or name_for_file(path.resolve() / "replay")
+        return cls(source, name, ChainMap(variables, cast(Any, names)), home)
+
+    @classmethod
     def recover(cls, name: str, namespace: Namespace = None, home: Home = None, client: Any = None) -> Self:
         """Opens a stored plan. Attempts that were under way when its process died are queued again."""
         plan = cls.__new__(cls)
@@ -96,16 +113,20 @@ class Plan:
         return formats.read(source, Codec(self._session.namespace), self._session.namespace, format)
 
     def _define(self, source: Source, settings: Document | None = None, is_addition: bool = False) -> None:
-        cycles = self._session.send(commands.Define(source, settings, is_addition)).cycles
+        edit = self._session.send(commands.Define(source, settings, is_addition))
+        edited = [*edit.dropped, *edit.changed, *edit.added]
         for warning in (
             *source.warnings,
-            *(f"The plan has a cycle, so the tasks on it cannot run: {one}" for one in cycles),
+            *(f"The plan has a cycle, so the tasks on it cannot run: {one}" for one in edit.cycles),
+            *(self._session.send(reviews.FindLeftLabels(edited)) if edit.dropped or edit.changed else ()),
         ):
             warn(warning)
 
     def drop(self, task: str) -> None:
-        """Removes a task. Its results are kept, and come back if it does."""
+        """Removes a task. Its results and labels are kept, and come back if it does."""
         self._session.send(decisions.Drop(task))
+        for warning in self._session.send(reviews.FindLeftLabels([task])):
+            warn(warning, 3)
 
     # Running
 
@@ -217,6 +238,15 @@ class Plan:
             raise PlanError("Give a pandas Series of labels, and the name of whoever made them.")
         self._session.send(reviews.AddLabels(task, labels, str(by).strip(), bool(is_random), field))
 
+    def move_labels(self, source: str, task: str, field: str | None = None, to_field: str | None = None) -> int:
+        """Gives a task the labels of another, which may no longer be in the plan. Returns how many were moved.
+
+        Each goes to the row that the person saw. Where they have labelled that row for `task` too, that label stays.
+        field: move only the labels for this field of the output.
+        to_field: the field of `task` that they are for, if it has another name.
+        """
+        return self._session.send(reviews.MoveLabels(source, task, field, to_field))
+
     def restore(self, task: str) -> str:
         """Brings back the files that the task's latest rollback removed, and says what was done."""
         return explain.Text(self._session.send(decisions.Restore(task)))
@@ -258,6 +288,10 @@ class Plan:
         for warning in warnings:
             warn(warning, 3)
         return cast("pd.DataFrame", labels)
+
+    def unclaimed_labels(self) -> "pd.DataFrame":
+        """The labels that are on no row now, because their task or their row is gone or has changed."""
+        return cast("pd.DataFrame", self._session.send(reviews.ReadUnclaimed()))
 
     __iter__ = None  # without this, `in` and `for` would try the indexes 0, 1, 2
 

@@ -14,10 +14,13 @@ from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.labels.stored import Answer, Labels, all_labels, labelled_parts
-from orchestrate_kit.engine.labels.units import Units, latest_table
+from orchestrate_kit.engine.labels.derived import latest_table
+from orchestrate_kit.engine.labels.stored import Labels, items_of, labelled_parts
+from orchestrate_kit.engine.labels.unclaimed import LabelSet, label_sets, unclaimed_table
+from orchestrate_kit.engine.labels.units import Units
 from orchestrate_kit.engine.originals import original_table, overridden_rows
 from orchestrate_kit.engine.reuse import exported_decisions
+from orchestrate_kit.engine.reuse.exported_inputs import write_inputs
 from orchestrate_kit.engine.reuse.resolving import DueTask
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state import draw_ids, recorded
@@ -43,6 +46,8 @@ class Contents(Record, frozen=True):
     decisions: list[dict[str, Any]]
     failures: dict[str, int]  # how many of each task's attempts have failed
     variants: list[tuple[str, str, str, str]]  # for each axis of a grid that is a dict: task, axis, name and value
+    unclaimed_labels: int
+    names_to_define: list[str]  # for a replay
 
 
 def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Contents:
@@ -58,9 +63,11 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     write_lines(folder / "results.jsonl", _results(context))
     write_lines(folder / draw_ids.FILE, draw_ids.to_export(context.results, lambda: context.draw_ids))
     write_lines(folder / recorded.DECISIONS, decisions := list(_decisions(context)))
-    ids = {task.definition.stable_id: task.id for task in tasks}
-    write_lines(folder / "labels.jsonl", (_label(ids.get(one.stable_id, task), one) for task, one in all_labels(state)))
-    labelled = {one.stable_id for _, one in all_labels(state)}
+    sets = label_sets(state)
+    write_lines(folder / "labels.jsonl", (line for one in sets for line in _labels(one, context)))
+    if unclaimed := len(table := unclaimed_table(context)) if sets else 0:
+        write_table(folder / "tables" / "unclaimed_labels", table)
+    labelled = {one.stable_id for one in sets}
     fan_outs = [task for task in tasks if task.definition.kind.has_rows and task.status.output]
     for place, task in enumerate(fan_outs, 1):
         name = re.sub(r"\W+", "_", task.id)[:60]
@@ -79,6 +86,8 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
             if task.spec.factors and not task.definition.row
             for variant in _variants(task, context)
         ],
+        unclaimed,
+        write_inputs(context, folder),
     )
 
 
@@ -96,7 +105,7 @@ def _tables(task: Task, context: RunContext, is_labelled: bool) -> Iterator[tupl
             yield "_original", table
     for number, part in enumerate(labelled_parts(context.state, task) if is_labelled else (), 1):
         with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl
-            labels = Labels(context.state, task, part, Units(task, latest_table(task, context))).as_frame()
+            labels = Labels(context.state, task, part, Units(task, context)).as_frame()
             labels = labels.assign(gold_field=part)
             joined = table.rename(columns={name: f"{name}_input" for name in labels.columns}).join(labels)
             yield f"_labels_{number}", joined.rename_axis([one or "index" for one in joined.index.names])
@@ -109,11 +118,12 @@ def _variants(grid: Task, context: RunContext) -> Iterator[tuple[str, str, str, 
             yield grid.id, axis, str(name), as_text(as_any_data(table.item(place)[axis]))
 
 
-def _label(task: str, label: Answer) -> dict[str, Any]:
-    about = {"task": task, "unit": label.row.name, "field": label.part, "label": label.value, "by": label.by}
-    about |= {"cannot_tell": label.cannot_tell, "skipped": [row.name for row in label.skipped]}
-    time = datetime.fromtimestamp(label.time, UTC)
-    return about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from)}
+def _labels(labels: LabelSet, context: RunContext) -> Iterator[dict[str, Any]]:
+    for (_, _, label), item in zip(labels.labels, items_of(context.state, labels.labels), strict=True):
+        about: dict[str, Any] = {"task": labels.name, "unit": label.row.name, "field": label.part, "label": label.value}
+        about |= {"by": label.by, "cannot_tell": label.cannot_tell, "skipped": [row.name for row in label.skipped]}
+        time = datetime.fromtimestamp(label.time, UTC)
+        yield about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from), "item": item}
 
 
 def _sources(context: RunContext, tasks: Iterable[Task]) -> Iterator[str]:

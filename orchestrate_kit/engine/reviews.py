@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,12 +14,13 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, CommandContext
 from orchestrate_kit.engine.kinds.frames import index_of, places_of
-from orchestrate_kit.engine.labels import choosing
-from orchestrate_kit.engine.labels.questions import Question, Value, question_for
-from orchestrate_kit.engine.labels.stored import Answer, Labels, add_label, labelled_parts
-from orchestrate_kit.engine.labels.units import Units, latest_table
-from orchestrate_kit.engine.values.text import as_any_data, as_text
-from orchestrate_kit.store.records import InputRow
+from orchestrate_kit.engine.labels import choosing, unclaimed
+from orchestrate_kit.engine.labels.questions import Question, Value, question_for, questions_of
+from orchestrate_kit.engine.labels.stand_ins import read_anyway
+from orchestrate_kit.engine.labels.stored import Labels, add_label, labelled_parts
+from orchestrate_kit.engine.labels.units import Units
+from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.store.records import InputRow, LabelRecord
 
 MOST_ROWS = 2000  # in one review
 
@@ -39,6 +42,8 @@ class Sheet(Record, frozen=True):
     units: int  # in the whole table
     is_random: bool
     rows: list[SheetRow]
+    hidden: list[str]  # columns
+    warnings: list[str]
 
 
 class OpenReview(Command[Sheet], frozen=True):
@@ -49,6 +54,8 @@ class OpenReview(Command[Sheet], frozen=True):
     sample: int | None = None
     disputed: int | None = None
     seed: int = 0
+    show: tuple[str, ...] = ()  # columns that earlier tasks made, which are otherwise hidden
+    hide: tuple[str, ...] = ()
 
     def carry_out(self, context: CommandContext) -> Sheet:
         task, tools, is_random = context.task(self.task), context.tools, self.sample is not None
@@ -56,36 +63,55 @@ class OpenReview(Command[Sheet], frozen=True):
             raise PlanError("Give `--sample` or `--disputed`, not both: disputed rows are no random sample.")
         if not all(1 <= count <= MOST_ROWS for count in (self.sample, self.disputed) if count is not None):
             raise PlanError(f"A review takes from 1 to {MOST_ROWS:,} rows.")
-        units, question = Units(task, latest_table(task, tools)), question_for(task, self.part, tools)
-        labels = Labels(context.state, task, question.part, units).current
-        answers = {} if is_random else choosing.answers_by_unit(task, units, question, tools)
-        done_blind = {unit for unit, by, was_random in labels if was_random and by == self.by}
-        if self.sample:
-            chosen = choosing.at_random(units, self.sample, self.seed)
-        elif self.disputed:
-            order = dict.fromkeys(choosing.most_disputed(answers, self.disputed, done_blind))
-            found = {unit: row for unit, row in enumerate(units.identities()) if unit in order}
-            chosen = {unit: found[unit] for unit in order}
-        else:
-            chosen = dict(
-                islice((pair for pair in enumerate(units.identities()) if pair[0] not in done_blind), MOST_ROWS)
-            )
-        if not chosen:
+        units, question = Units(task, tools), question_for(task, self.part, tools)
+        labels = Labels(context.state, task, question.part, units)
+        answers = {} if is_random else read_anyway(tools, partial(choosing.answers_by_unit, task, units, question))
+        if not (chosen := self._chosen(units, labels, answers)):
             raise PlanError(f"`{task.id}` has no rows, apart from any that you have labelled in a random sample.")
+        hidden = (units.derived - units.checked(self.show)) | units.checked(self.hide)
+        if len(hidden) == len(units.columns):
+            raise PlanError("That would hide every column.")
+        wanted = set(chosen)
+        found = {
+            unit: row for unit, row in enumerate(islice(units.identities(hidden), max(chosen) + 1)) if unit in wanted
+        }
         rows = [
             SheetRow(
-                row,
-                {name: as_text(as_any_data(cell)) for name, cell in units.fields(unit).items()},
+                found[unit],
+                units.texts(unit, hidden),
                 dict(answers.get(unit, Counter()).most_common()),
-                _as_label(labels.get((unit, self.by, is_random))),
+                _as_label(labels.current.get((unit, self.by, is_random))),
             )
-            for unit, row in chosen.items()
+            for unit in chosen
         ]
-        return Sheet(task.id, task.definition.stable_id, question, self.by, units.count, is_random, rows)
+        about = (task.id, task.definition.stable_id, question, self.by, units.count, is_random, rows)
+        warnings = [*_warnings(context, labels, units), *_fields_gone(context, task)]
+        return Sheet(*about, [name for name in units.columns if name in hidden], warnings)
+
+    def _chosen(self, units: Units, labels: Labels, answers: dict[int, Counter[str]]) -> list[int]:
+        done_blind = {unit for unit, by, was_random in labels.current if was_random and by == self.by}
+        if self.sample:
+            return choosing.at_random(units, self.sample, self.seed)
+        if self.disputed:
+            return choosing.most_disputed(answers, self.disputed, done_blind)
+        return list(islice((unit for unit in range(units.count) if unit not in done_blind), MOST_ROWS))
 
 
-def _as_label(answer: Answer | None) -> Value | None:
+def _as_label(answer: LabelRecord | None) -> Value | None:
     return None if answer is None else CANNOT_TELL if answer.cannot_tell else answer.value
+
+
+def _warnings(context: CommandContext, labels: Labels, units: Units) -> list[str]:
+    return [*labels.warnings, *unclaimed.offers(context.state, units, {unit for unit, _, _ in labels.current})]
+
+
+def _fields_gone(context: CommandContext, task: Task) -> Iterator[str]:
+    for part in labelled_parts(context.state, task):
+        if part not in questions_of(task, context.tools):
+            yield (
+                f"`{task.id}` has labels for {f'the field `{part}`' if part else 'its whole output'}, which cannot be "
+                f'labelled now. `plan.move_labels("{task.id}", "{task.id}", "{part}", FIELD)` moves them.'
+            )
 
 
 class SetLabel(Command[None], frozen=True):
@@ -100,13 +126,14 @@ class SetLabel(Command[None], frozen=True):
     drawn_from: int
     cannot_tell: bool = False
     skipped: list[InputRow] = []
+    item: dict[str, str] = {}  # what the person saw
 
     def carry_out(self, context: CommandContext) -> None:
         tasks = context.state.machine.tasks.values()
         if not (task := next((one for one in tasks if one.definition.stable_id == self.stable_id), None)):
             raise PlanError("The task that is being reviewed is no longer in the plan.")
         about = (self.stable_id, self.row, self.part, self.value, printable(self.by), time.time())
-        add_label(context.state, task, Answer(*about, self.drawn_from, self.cannot_tell, self.skipped))
+        add_label(context.state, task, LabelRecord(*about, self.drawn_from, self.cannot_tell, self.skipped), self.item)
 
 
 class AddLabels(Command[None], frozen=True):
@@ -121,15 +148,15 @@ class AddLabels(Command[None], frozen=True):
 
     def carry_out(self, context: CommandContext) -> None:
         task, tools, by = context.task(self.task), context.tools, printable(self.by)
-        units, question = Units(task, latest_table(task, tools)), question_for(task, self.part, tools)
+        units, question = Units(task, tools), question_for(task, self.part, tools)
         given, stored = self._given(task, units, question), Labels(context.state, task, question.part, units)
         skipped = self._listed_units(task, units) - given.keys() - stored.skipped.keys()
-        for unit, row in enumerate(units.identities()):
+        for unit, row in enumerate(units.identities(units.unread)):
             before = stored.current.get((unit, by, self.is_random))
             if (unit in given and not (before and before.value == given[unit])) or (unit in skipped and not before):
                 about = (task.definition.stable_id, row, question.part, given.get(unit), by, time.time())
                 how = (units.count * self.is_random, given.get(unit, "") is None, [row] if unit in skipped else [])
-                add_label(context.state, task, Answer(*about, *how))
+                add_label(context.state, task, LabelRecord(*about, *how), units.texts(unit, units.unread))
 
     def _given(self, task: Task, units: Units, question: Question) -> dict[int, Value | None]:
         """The label of each unit that has one, or None for "cannot tell"."""
@@ -161,10 +188,41 @@ class ReadLabels(Command[tuple[Any, list[str]]], frozen=True):
 
     def carry_out(self, context: CommandContext) -> tuple[Any, list[str]]:
         task = context.task(self.task)
-        units, parts = Units(task, latest_table(task, context.tools)), labelled_parts(context.state, task)
+        units, parts = Units(task, context.tools), labelled_parts(context.state, task)
         if self.part is None and parts[1:]:
             raise PlanError(f"`{task.id}` has labels for {listing(parts)}. Choose one, with `field=`.")
         if self.part is not None and self.part not in parts:
             question_for(task, self.part, context.tools)  # so that a misspelt field does not pass for an unlabelled one
         labels = Labels(context.state, task, next(iter(parts), "") if self.part is None else self.part, units)
-        return labels.as_frame(), labels.warnings
+        return labels.as_frame(), _warnings(context, labels, units)
+
+
+class ReadUnclaimed(Command[Any], frozen=True):
+    """A DataFrame of the labels that are on no row."""
+
+    reads_journal = True
+
+    def carry_out(self, context: CommandContext) -> Any:
+        return unclaimed.unclaimed_table(context.tools)
+
+
+class FindLeftLabels(Command[list[str]], frozen=True):
+    """Warnings about the labels that have been left with no task by an edit to these tasks."""
+
+    reads_journal = True
+    tasks: list[str]
+
+    def carry_out(self, context: CommandContext) -> list[str]:
+        left = unclaimed.without_task(context.state)
+        return [one.advice for one in left if any(one.is_within(task) for task in self.tasks)]
+
+
+class MoveLabels(Command[int], frozen=True):
+    writes = True
+    source: str
+    task: str
+    part: str | None
+    to_part: str | None
+
+    def carry_out(self, context: CommandContext) -> int:
+        return unclaimed.move(self.source, context.task(self.task), self.part, self.to_part, context.tools)

@@ -21,6 +21,7 @@ _ABOUT = """\
 | File | Holds |
 |---|---|
 | plan.yaml | The plan as it stands |
+| inputs.json | For a replay: each fan-out's input rows, the variables that prompts insert, and the outputs' schemas |
 | code.txt | The source of its functions, checks and types, where that could be found |
 | tasks.csv | Each task's state, model and cost |
 | attempts.csv | Each attempt's status, model id, tokens, cost and time, earlier versions of the plan included |
@@ -30,7 +31,8 @@ _ABOUT = """\
 | tables/ | Each fan-out's rows with their results, as CSV and as Parquet |
 | tables/ ending in `_original` | The same without any overrides |
 | tables/ ending in `_labels_N` | The same again, with the gold labels of one field beside their rows |
-| labels.jsonl | Every gold label, from a review or `add_labels`, with who and when. The latest one counts |
+| tables/unclaimed_labels | Gold labels whose task or row is no longer in the plan, if there are any |
+| labels.jsonl | Every gold label, with who gave it, when, and for what item. Of several, the last line counts |
 | decisions.jsonl | What a person accepted, overrode, answered, kept although it was stale, or said in rejecting |
 | draws.jsonl | The ids by which renamed tasks and corrected rows made their random draws, for a replay |
 | SHA256SUMS | A checksum of every other file |

@@ -27,23 +27,39 @@ Line = dict[str, Any]
 def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterator[Line]]) -> str:
     """`calls` reads the lines of requests.jsonl, which may be too many to hold."""
     caveats = [f"**{line} Do not report such results.**" for line in explain.caveats(overview)]
+    unclaimed = f"Left out of the labelled tables: {counted(contents.unclaimed_labels, 'gold label')}, which "
+    unclaimed += "tables/unclaimed_labels.csv lists."
     parts = [
         f"# {overview.name}",
         explain.headline(overview),
         *caveats,
         *explain.left_out_lines(overview),
+        *([unclaimed] if contents.unclaimed_labels else ()),
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
         f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "
         "genai-prices.",
         f"Any random draws in its templates come from `seed: {contents.document.seed}` and the identity of each task "
         "or row. Each draw is independent of the others, so the sizes of groups are not balanced.",
-        "To run it again with no key, add `recorded: THIS FOLDER` to plan.yaml and use `run --offline`.",
+        *_replay(contents),
         *_models(calls()),
         *_steps(contents, overview, calls()),
         *_variants(contents),
     ]
     return printable("\n\n".join(parts))
+
+
+def _replay(contents: Contents) -> Iterator[str]:
+    yield "## Replay"
+    yield "To run it again with no key and at no cost, in a new kernel or script, with the path of this folder:"
+    yield """```python
+from orchestrate_kit import Plan
+
+replay = Plan.from_export("THIS FOLDER")
+print(replay.run(offline=True))
+```"""
+    if names := ", ".join(f"`{name}`" for name in contents.names_to_define):
+        yield f"First define what the export cannot hold as data: {names}. The source of its functions is in code.txt."
 
 
 def _table(heads: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

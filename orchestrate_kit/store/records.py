@@ -30,6 +30,7 @@ class PlanRecord(Record, frozen=True):
     files: str = ""  # the name of its folder of checkpoints and private folders, if that is not NAME.files
     cleaned_after: int = 0  # the last run before its history was cleaned
     python_file: str = ""  # the last that the command line was given for it, relative to the store
+    schemas: dict[str, dict[str, Any] | None] = {}  # of the fan-outs' output types, by a hash of each as it is written
 
 
 class TaskRecord(Record, frozen=True):
@@ -269,18 +270,29 @@ class InputRow(Record, frozen=True):
     cells: dict[str, str]  # a hash of each
     key: str | None = None  # its value in the `key` column
     copy: int = 0  # how many identical rows came before it
+    derived: list[str] | None = None  # the cells that earlier tasks made. With None, `cells` is simply the whole row.
 
 
 class LabelRecord(Record, frozen=True):
-    """A person's label for an input row. A later one from the same person, drawn in the same way, replaces it."""
+    """A person's label for an input row. A later one from the same person, drawn in the same way, replaces it.
+
+    The record's blob is the text of the row's cells, as JSON, which says what the label is for once the row is gone.
+    """
 
     stable_id: str = field(name="lineage")  # the fan-out's
     row: InputRow
     part: str  # the field of the output that it is for, or "" for the whole
-    value: str | int | float | bool | None  # None takes a label back
+    value: str | int | float | bool | None  # None takes a label back, unless `cannot_tell` is set
     by: str
     time: float
     drawn_from: int = 0  # if the row was drawn at random and labelled blind: the number of rows that there were
+    cannot_tell: bool = False
+    skipped: list[InputRow] = []  # the rows of a random sample that the person passed over to come to this one
+    moved: int = 0  # if it has been given to another task or field: the label's first record, which this one replaces
+
+    @property
+    def is_given(self) -> bool:
+        return self.value is not None or self.cannot_tell
 
 
 def _written(keys: Keys) -> dict[str, Any]:

@@ -345,11 +345,14 @@ NEEDS_A_NOTEBOOK = "A review is a table in a notebook. Elsewhere, give labels to
     option("--as", "who is labelling; by default your user name", metavar="PERSON", dest="person"),
     option("--field", "the field of the output to label; by default the first with choices", metavar="FIELD"),
     option("--seed", "for another random sample", metavar="N", type=int, default=0),
+    option("--show", "also show this column, which an earlier task made", metavar="COLUMN", action="append"),
+    option("--hide", "do not show this column", metavar="COLUMN", action="append"),
 )
 def _review(door: Door, given: Arguments) -> None:
     """Label a fan-out's rows yourself, by keyboard."""
     plan, person = _plan(door, given), printable((given.person or "").strip() or getpass.getuser())
-    asked = OpenReview(given.task, person, given.field, given.sample, given.disputed, given.seed)
+    columns = (tuple(given.show or ()), tuple(given.hide or ()))
+    asked = OpenReview(given.task, person, given.field, given.sample, given.disputed, given.seed, *columns)
     door.show_review(plan, lambda: session_of(plan).send(asked))
 
 

@@ -19,19 +19,18 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.labels.questions import Value
-from orchestrate_kit.engine.reviews import SetLabel, Sheet
+from orchestrate_kit.engine.reviews import SetLabel, Sheet, SheetRow
 from orchestrate_kit.engine.values.text import as_text
-from orchestrate_kit.reports.requests import shortened
 from orchestrate_kit.views import listening
 
-LONGEST_CELL = 20_000  # characters
+SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest when it comes to the row.
 
 
-class _Given(Record, frozen=True):
+class _Message(Record, frozen=True):
     view: str
     number: int  # counts a view's messages, because one may reach us twice: see `listening.py`
     row: int
-    text: str  # empty to take the label back
+    text: str | None  # the label, which is empty to take one back. None asks for the row's whole text.
 
 
 class _Widget(AnyWidget):
@@ -57,20 +56,26 @@ class Review:
     def _answer(self) -> None:
         heard: dict[str, int] = {}
         while (content := self._inbox.get()) is not None:
-            given = convert(content, _Given)
-            if given.number > heard.get(given.view, 0):
-                heard[given.view] = given.number
-                self._widget.send({"view": given.view, "answers": given.number, "refusal": self._save(given)})
+            message = convert(content, _Message)
+            if message.number > heard.get(message.view, 0):
+                heard[message.view] = message.number
+                self._widget.send({"view": message.view, **self._reply(message)})
 
-    def _save(self, given: _Given) -> str:
+    def _reply(self, message: _Message) -> dict[str, Any]:
+        if message.text is None:
+            return {"row": message.row, "whole": _as_shown_row(self._sheet.rows[message.row])}
+        return {"answers": message.number, "refusal": self._save(message.row, message.text)}
+
+    def _save(self, place: int, text: str) -> str:
         """Returns the reason if it is refused."""
         sheet, labels = self._sheet, list(self._widget.labels)
         try:
-            value, cannot_tell = sheet.question.checked(given.text), sheet.question.is_cannot_tell(given.text)
-            labels[given.row] = CANNOT_TELL if cannot_tell else _text(value)
-            skipped = [sheet.rows[place].row for place in passed_over(labels, given.row)] if sheet.is_random else []
-            about = (sheet.stable_id, sheet.rows[given.row].row, sheet.question.part, value, sheet.by)
-            self._session.send(SetLabel(*about, sheet.units * sheet.is_random, cannot_tell, skipped))
+            value, cannot_tell = sheet.question.checked(text), sheet.question.is_cannot_tell(text)
+            labels[place] = CANNOT_TELL if cannot_tell else _text(value)
+            skipped = [sheet.rows[one].row for one in passed_over(labels, place)] if sheet.is_random else []
+            about = (sheet.stable_id, sheet.rows[place].row, sheet.question.part, value, sheet.by)
+            how = (sheet.units * sheet.is_random, cannot_tell, skipped, sheet.rows[place].fields)
+            self._session.send(SetLabel(*about, *how))
         except PlanError as error:
             return printable(str(error))
         self._widget.labels = labels
@@ -99,10 +104,15 @@ def _text(value: Value | None) -> str:
     return printable(as_text(value, missing=""))
 
 
-def _as_shown(sheet: Sheet) -> dict[str, Any]:
-    def pairs(texts: dict[str, Any]) -> list[list[str]]:
-        return [[printable(name), printable(shortened(str(text), LONGEST_CELL))] for name, text in texts.items()]
+def _as_shown_row(row: SheetRow, longest: int | None = None) -> dict[str, Any]:
+    return {
+        "fields": [[printable(name), printable(text[:longest])] for name, text in row.fields.items()],
+        "answers": [[printable(answer[:longest]), times] for answer, times in row.answers.items()],
+        "isCut": longest is not None and any(len(text) > longest for text in (*row.fields.values(), *row.answers)),
+    }
 
+
+def _as_shown(sheet: Sheet) -> dict[str, Any]:
     return {
         "title": printable(f"{sheet.task} · {sheet.question.part}".removesuffix(" · ")),
         "by": printable(sheet.by),
@@ -110,5 +120,7 @@ def _as_shown(sheet: Sheet) -> dict[str, Any]:
         "isRandom": sheet.is_random,
         "choices": list(map(_text, sheet.question.choices)),
         "cannotTell": CANNOT_TELL if sheet.question.is_cannot_tell(CANNOT_TELL) else None,
-        "rows": [{"fields": pairs(one.fields), "answers": pairs(one.answers)} for one in sheet.rows],
+        "hidden": list(map(printable, sheet.hidden)),
+        "warnings": [printable(one).replace("`", "") for one in sheet.warnings],
+        "rows": [_as_shown_row(one, SENT_AT_ONCE) for one in sheet.rows],
     }

@@ -86,6 +86,13 @@ def test_a_typed_label_is_checked_and_is_saved_while_a_cell_is_busy(opened):
         lab.page.keyboard.type("7\n")
         expect(cell.get_by_role("status")).to_have_text("2 of 50 labelled")
         expect(cell.get_by_role("listitem").first).to_contain_text("Model: 3")
+        lab.page.keyboard.type("5\n9")
+        expect(cell.get_by_role("status")).to_have_text("3 of 50 labelled")
+        for _ in range(3):  # after typing, it only edits
+            lab.page.keyboard.press("Backspace")
+        lab.page.keyboard.press("ArrowDown")
+        lab.page.keyboard.press("Backspace")
+        expect(cell.get_by_role("status")).to_have_text("2 of 50 labelled")
         (lab.folder / "go").touch()
         assert stored(lab, "lengths")[0] == {0: 12, 1: 7}
 
@@ -115,6 +122,61 @@ def test_rows_that_are_skipped_or_cannot_be_told_are_stored_and_their_cost_is_sh
         lab.page.keyboard.type("?\n4\n")
         expect(lab.cell(3).get_by_role("status")).to_have_text("2 of 5 labelled")
         assert sorted(stored(lab, "lengths")[1].gold_status) == ["cannot tell", "labelled"]
+
+
+LONG_TEXTS = """%load_ext orchestrate_kit
+import pandas as pd
+texts = pd.DataFrame({"text": [" ".join(f"t{n}w{word}" for word in range(4000)) for n in range(3)]})
+def first(item): return "the first answer"
+def tone(item): return "rude"
+"""
+CHAINED = """%%plan p --run
+tasks:
+  before: {for_each: texts, python: first}
+  tones: {for_each: before, python: tone, output: 'Literal["polite", "rude"]'}
+"""
+
+
+def test_a_key_acts_on_the_long_text_that_is_being_read(opened, tmp_path):
+    with opened([LONG_TEXTS, CHAINED, "%plan review tones", "print('\\n' * 99)"], height=900) as lab:
+        lab.run_to(3)
+        cell, keys = lab.cell(2), lab.page.keyboard
+        rows, sheet, status = cell.get_by_role("listitem"), cell.locator(".ok-sheet"), cell.get_by_role("status")
+        expect(rows.first.locator(".ok-input")).to_have_text(" ".join(f"t0w{word}" for word in range(4000)))
+        expect(cell).to_contain_text("Hidden columns: result")
+        expect(cell).not_to_contain_text("the first answer")
+
+        sheet.click()
+        keys.press("1")
+        keys.press("ArrowUp")
+        tops = [sheet.evaluate("one => one.scrollTop")]
+        for key in ("ArrowDown", "PageDown", "ArrowUp"):
+            keys.press(key)
+            tops.append(sheet.evaluate("one => one.scrollTop"))
+        assert tops[0] < tops[1] < tops[3] < tops[2] < tops[1] + sheet.bounding_box()["height"]
+        expect(rows.first).to_have_attribute("aria-current", "true")
+
+        lab.page.mouse.wheel(0, rows.first.bounding_box()["height"] + 500)
+        expect(rows.nth(1)).to_have_attribute("aria-current", "true")
+        expect(rows.nth(1).get_by_role("button", name="rude")).to_be_in_viewport(ratio=1)
+        lab.page.screenshot(path=tmp_path / "reading.png")
+        keys.press("2")
+        expect(status).to_have_text("2 of 3 labelled")
+
+        lab.cell(3).evaluate("one => one.scrollIntoView({block: 'end'})")
+        expect(sheet).not_to_be_in_viewport()
+        keys.press("2")  # it only brings the row back
+        expect(rows.nth(2).get_by_role("button", name="rude")).to_be_in_viewport(ratio=1)
+        keys.type("12")
+        expect(cell).to_contain_text("That was the last row.")
+        expect(status).to_have_text("3 of 3 labelled")
+        assert stored(lab, "tones")[0] == {0: "polite", 1: "rude", 2: "polite"}
+
+        for key in ("Backspace", "ArrowUp", "1", "Backspace"):  # the second undoes a change, and so brings a label back
+            keys.press(key)
+        expect(rows.nth(1).locator(".ok-mark")).to_have_text("✓")
+        expect(status).to_have_text("2 of 3 labelled")
+        assert stored(lab, "tones")[0] == {0: "polite", 1: "rude"}
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from orchestrate_kit.engine.define.linking import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.renames import with_identities
 from orchestrate_kit.engine.define.requests import check_requests
+from orchestrate_kit.engine.define.schemas import note_schemas
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.context import RunContext
@@ -46,6 +47,7 @@ def define(context: RunContext, source: Source) -> Edit:
     """Applies a written plan and says what changed. Raises PlanError, having changed nothing, if it has a mistake."""
     edit = apply(context.state, source.document, definitions_of(context, source))
     note_globals(context.state, context.names.namespace)
+    note_schemas(context)
     return edit
 
 
@@ -261,7 +263,8 @@ def _is_ahead(task: Task, machine: Machine) -> bool:
 
 
 def relink(context: RunContext) -> Callable[[], None]:
-    """Works out tasks' links again, since a function's parameters may have changed after the plan was defined.
+    """Works out tasks' links again, since a function's parameters may have changed after the plan was defined. So
+    may an output's class, whose schema is stored again.
 
     Raises PlanError for a mistake in a written task. Otherwise it returns a function that applies the new links.
     """
@@ -282,6 +285,7 @@ def relink(context: RunContext) -> Callable[[], None]:
             machine.edit(task, definition)
         for task in changed:
             machine.reset(task.parent if task.parent and task.is_among_many else task)  # all its rows are linked alike
+        note_schemas(context)
 
     return apply
 

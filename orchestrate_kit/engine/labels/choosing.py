@@ -9,26 +9,26 @@ from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.labels.questions import Question
 from orchestrate_kit.engine.labels.units import Units
-from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.store.records import InputRow
 
 
-def at_random(units: Units, count: int, seed: int) -> dict[int, InputRow]:
-    """A unit's place in the draw depends only on the seed and on the unit itself. So the sample is the same however
-    the table is ordered, and a larger one begins with a smaller one."""
+def at_random(units: Units, count: int, seed: int) -> list[int]:
+    """A unit's place in the draw depends only on the seed and on the unit's own data. So the sample is the same however
+    the table is ordered and whichever columns are shown, and a larger one begins with a smaller one."""
 
     def draw(pair: tuple[int, InputRow]) -> str:
         row = pair[1]
         return digest(seed, row.key or sorted(row.cells.items()), row.copy)
 
-    return dict(heapq.nsmallest(count, enumerate(units.identities()), key=draw))
+    return [unit for unit, _ in heapq.nsmallest(count, enumerate(units.identities(units.derived)), key=draw)]
 
 
-def answers_by_unit(task: Task, units: Units, question: Question, context: RunContext) -> dict[int, Counter[str]]:
+def answers_by_unit(task: Task, units: Units, question: Question, stored: Results) -> dict[int, Counter[str]]:
     """How often each answer was given about each unit."""
-    results = dict(context.results.of_packed(task.rows)) if task.rows else {}
-    results |= {row.definition.name: context.results.of(row) for row in task.children.values() if row.has_result}
+    results = dict(stored.of_packed(task.rows)) if task.rows else {}
+    results |= {row.definition.name: stored.of(row) for row in task.children.values() if row.has_result}
     answers: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for place, name in enumerate(units.table.names):
         if (answer := question.answer_in(results.get(name))) is not None:

@@ -11,6 +11,7 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import COMBINE, Spec
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable, shorten, suggest
+from orchestrate_kit.engine.define.schemas import schema_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.values.rows import fields_of
 from orchestrate_kit.engine.values.text import as_any_data, as_text, is_missing
@@ -54,9 +55,13 @@ class Question(Record, frozen=True):
         return as_any_data(result)
 
 
+def questions_of(task: Task, context: RunContext) -> dict[str, Question]:
+    return {one.part: one for one in _of_spec(task.spec, "", context)}
+
+
 def question_for(task: Task, part: str | None, context: RunContext) -> Question:
     """By default the first that has choices, or else the first. Raises PlanError."""
-    questions = {one.part: one for one in _of_spec(task.spec, "", context)}
+    questions = questions_of(task, context)
     if part is not None and part not in questions:
         known = suggest(part, questions) or (f" It has {listing(questions, 12)}." if any(questions) else "")
         raise PlanError(f"The output of `{task.id}` has no field `{part}` that can be labelled.{known}")
@@ -76,7 +81,7 @@ def _of_spec(spec: Spec, path: str, context: RunContext) -> Iterator[Question]:
             yield from () if step.is_fan_out else _of_spec(step, f"{path}.{name}".lstrip("."), context)
     else:
         output = spec.over(context.state.settings.defaults).output
-        schema = (context.output_type(output).schema if output else None) or {"type": "string"}
+        schema = (schema_of(output, context) if output else None) or {"type": "string"}
         yield from _of_schema(schema, schema, path, ())
 
 

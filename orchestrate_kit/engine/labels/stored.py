@@ -1,7 +1,8 @@
 """The labels in the store, matched to a fan-out's present rows."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrate_kit.core import columns
 from orchestrate_kit.core.record import replace
@@ -10,35 +11,49 @@ from orchestrate_kit.core.wording import counted
 from orchestrate_kit.engine.kinds.frames import index_of, typed_column
 from orchestrate_kit.engine.labels.units import Units
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.store.records import InputRow, LabelRecord, dump, parse
+from orchestrate_kit.store.records import LabelRecord, dump, parse
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Answer(LabelRecord, frozen=True):
-    """What a person said of a row, as it is stored. With no value and no `cannot_tell`, it takes an answer back."""
-
-    cannot_tell: bool = False
-    skipped: list[InputRow] = []  # the rows of a random sample that the person passed over to come to this one
-
-    @property
-    def is_given(self) -> bool:
-        return self.value is not None or self.cannot_tell
+class StoredLabel(NamedTuple):
+    seq: int  # of its first record, which has its item
+    task: str  # the id that its fan-out had
+    record: LabelRecord
 
 
-def all_labels(state: PlanState) -> Iterator[tuple[str, Answer]]:
-    """With the id that their fan-out had, oldest first."""
-    return ((task, parse(Answer, data)) for _, _, task, data in state.journal.records("label"))
+def all_labels(state: PlanState) -> list[StoredLabel]:
+    """A later one replaces an earlier one. Moved labels come first, so they replace none of a task's own."""
+    found = {}
+    for seq, _, task, data in state.journal.records("label"):
+        record = parse(LabelRecord, data)
+        found[record.moved or seq] = StoredLabel(record.moved or seq, task, record)
+    return sorted(found.values(), key=lambda one: not one.record.moved)
+
+
+def standing(labels: Iterable[StoredLabel]) -> list[StoredLabel]:
+    """Those that have been neither replaced nor taken back, as far as that can be told without the rows."""
+
+    def about(one: LabelRecord) -> object:
+        return frozenset(one.row.cells.items()), one.row.copy, one.part, one.by, bool(one.drawn_from)
+
+    return [one for one in {about(one.record): one for one in labels}.values() if one.record.is_given]
+
+
+def items_of(state: PlanState, labels: Iterable[StoredLabel]) -> Iterator[dict[str, str] | None]:
+    """The text of the cells that each label is for, if that is stored."""
+    blobs = state.journal.read_many((one.seq for one in labels), with_blobs=True)
+    return (json.loads(blob) if blob else None for _, blob in blobs)
 
 
 def labelled_parts(state: PlanState, task: Task) -> list[str]:
-    ours = (one for _, one in all_labels(state) if one.stable_id == task.definition.stable_id)
+    ours = (one for _, _, one in all_labels(state) if one.stable_id == task.definition.stable_id)
     return list(dict.fromkeys(one.part for one in ours if one.is_given))
 
 
-def add_label(state: PlanState, task: Task, answer: Answer) -> None:
-    state.journal.stage("label", task.id, dump(answer))
+def add_label(state: PlanState, task: Task, record: LabelRecord, item: dict[str, str] | None = None) -> None:
+    state.journal.stage("label", task.id, dump(record), json.dumps(item).encode() if item else None)
 
 
 class Labels:
@@ -46,19 +61,19 @@ class Labels:
 
     def __init__(self, state: PlanState, task: Task, part: str, units: Units) -> None:
         self._task, self._units = task, units
-        records = [
-            one for _, one in all_labels(state) if (one.stable_id, one.part) == (task.definition.stable_id, part)
-        ]
-        latest, lost = dict[tuple[int, str, bool], Answer](), dict[tuple[str, str], Answer]()
-        for record, unit in zip(records, units.matching(one.row for one in records), strict=True):
+        ours = (task.definition.stable_id, part)
+        labels = [one for one in all_labels(state) if (one.record.stable_id, one.record.part) == ours]
+        latest, unmatched = dict[tuple[int, str, bool], LabelRecord](), []
+        for label, unit in zip(labels, units.matching(one.record.row for one in labels), strict=True):
             if unit is None:
-                lost[dump(record.row), record.by] = record
+                unmatched.append(label)
             else:
-                latest[unit, record.by, bool(record.drawn_from)] = record
+                latest[unit, label.record.by, bool(label.record.drawn_from)] = label.record
         self.current = {key: one for key, one in latest.items() if one.is_given}
         """By unit, person, and whether the unit was drawn at random."""
+        self.unmatched = standing(unmatched)
         redone = {(one.row.key, one.by) for one in self.current.values() if one.row.key}
-        self._lost = [one for one in lost.values() if one.is_given and (one.row.key, one.by) not in redone]
+        self._lost = [one for _, _, one in self.unmatched if (one.row.key, one.by) not in redone]
 
         answered = {unit for unit, _, is_random in self.current if is_random}
         passed = [(row, one) for one in latest.values() for row in one.skipped]
@@ -75,7 +90,8 @@ class Labels:
         if self._lost:
             found.append(
                 f"{counted(len(self._lost), 'label')} of `{self._task.id}` left out, such as that of row "
-                f"`{self._lost[0].row.name}`: the rows are gone, or one of their cells has changed. They stay stored."
+                f"`{self._lost[0].row.name}`: the rows are gone, or one of their cells has changed. They stay stored, "
+                "and `plan.unclaimed_labels()` lists them."
             )
         if sizes and self._units.count > max(sizes):
             found.append(
@@ -108,14 +124,14 @@ class Labels:
             index[[place for place, _ in rows]],
         )
 
-    def _by_unit(self) -> dict[int, list[Answer]]:
-        by_unit: dict[int, list[Answer]] = {}
+    def _by_unit(self) -> dict[int, list[LabelRecord]]:
+        by_unit: dict[int, list[LabelRecord]] = {}
         for (unit, person, is_random), record in self.current.items():
             if is_random or (unit, person, True) not in self.current:
                 by_unit.setdefault(unit, []).append(record)
         return {unit: [replace(one, value=None, cannot_tell=False)] for unit, one in self.skipped.items()} | by_unit
 
-    def _status(self, unit: int, answer: Answer) -> str:
+    def _status(self, unit: int, answer: LabelRecord) -> str:
         """A unit that was skipped in the sample stays so, even if it has been labelled in another review."""
         return (
             columns.SKIPPED if unit in self.skipped else columns.CANNOT_TELL if answer.cannot_tell else columns.LABELLED
