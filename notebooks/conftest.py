@@ -1,4 +1,4 @@
-"""The first tutorial keeps its store, and what it prints is for a new one. So under test, each gets an empty folder."""
+"""Some tutorials keep their stores, and what they print is for a new one. So under test, each gets an empty folder."""
 
 import os
 from unittest.mock import patch
