@@ -28,6 +28,9 @@ def recovery_notice(plan: Plan) -> str:
     undone, needed = session_of(plan).send(FindLooseEnds(is_running=overview.activity is not None))
     if undone:
         lines.append(f"  The next run first rolls these files back, and keeps a copy: {listing(undone, 20)}.")
-    if needed:
+    if needed and session_of(plan).can_detach_as_before():
+        lines.append("  The tree's buttons, or `%plan run --detach`, start it again with the functions that it had.")
+        lines.append(f"  To run it in this notebook, define these again: {listing(needed, 20)}.")
+    elif needed:
         lines.append(f"  Define these again before you run: {listing(needed, 20)}.")
     return "\n".join(lines)
