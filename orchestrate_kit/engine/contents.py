@@ -15,7 +15,7 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.labels.derived import latest_table
-from orchestrate_kit.engine.labels.stored import Labels, items_of, labelled_parts
+from orchestrate_kit.engine.labels.stored import Labels, labelled_parts
 from orchestrate_kit.engine.labels.unclaimed import LabelSet, label_sets, unclaimed_table
 from orchestrate_kit.engine.labels.units import Units
 from orchestrate_kit.engine.originals import original_table, overridden_rows
@@ -64,9 +64,11 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     write_lines(folder / draw_ids.FILE, draw_ids.to_export(context.results, lambda: context.draw_ids))
     write_lines(folder / recorded.DECISIONS, decisions := list(_decisions(context)))
     sets = label_sets(state)
-    write_lines(folder / "labels.jsonl", (line for one in sets for line in _labels(one, context)))
+    write_lines(folder / "labels.jsonl", (line for one in sets for line in _labels(one)))
     if unclaimed := len(table := unclaimed_table(context)) if sets else 0:
-        write_table(folder / "tables" / "unclaimed_labels", table)
+        write_table(
+            folder / "tables" / "unclaimed_labels", table.assign(item=_still_there(list(table["item"]), context))
+        )
     labelled = {one.stable_id for one in sets}
     fan_outs = [task for task in tasks if task.definition.kind.has_rows and task.status.output]
     for place, task in enumerate(fan_outs, 1):
@@ -118,12 +120,23 @@ def _variants(grid: Task, context: RunContext) -> Iterator[tuple[str, str, str, 
             yield grid.id, axis, str(name), as_text(as_any_data(table.item(place)[axis]))
 
 
-def _labels(labels: LabelSet, context: RunContext) -> Iterator[dict[str, Any]]:
-    for (_, _, label), item in zip(labels.labels, items_of(context.state, labels.labels), strict=True):
+def _still_there(items: list[dict[str, str] | None], context: RunContext) -> list[Any]:
+    """Only those cells of the items that a fan-out still has. Data may have been removed to keep it private."""
+    wanted, found = {cell for item in items for cell in (item or {}).items()}, set[tuple[str, str]]()
+    for task in context.state.machine.tasks.values():
+        if task.spec.for_each is not None and task.status.output:
+            with suppress(PlanError):  # a grid whose rows cannot be labelled
+                units = Units(task, context)
+                found |= wanted.intersection(cell for unit in range(units.count) for cell in units.texts(unit).items())
+    return [{name: text for name, text in (item or {}).items() if (name, text) in found} for item in items]
+
+
+def _labels(labels: LabelSet) -> Iterator[dict[str, Any]]:
+    for _, _, label in labels.labels:
         about: dict[str, Any] = {"task": labels.name, "unit": label.row.name, "field": label.part, "label": label.value}
         about |= {"by": label.by, "cannot_tell": label.cannot_tell, "skipped": [row.name for row in label.skipped]}
         time = datetime.fromtimestamp(label.time, UTC)
-        yield about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from), "item": item}
+        yield about | {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "is_random": bool(label.drawn_from)}
 
 
 def _sources(context: RunContext, tasks: Iterable[Task]) -> Iterator[str]:

@@ -32,7 +32,7 @@ _ABOUT = """\
 | tables/ ending in `_original` | The same without any overrides |
 | tables/ ending in `_labels_N` | The same again, with the gold labels of one field beside their rows |
 | tables/unclaimed_labels | Gold labels whose task or row is no longer in the plan, if there are any |
-| labels.jsonl | Every gold label, with who gave it, when, and for what item. Of several, the last line counts |
+| labels.jsonl | Every gold label, with who gave it and when. Of several, the last line counts |
 | decisions.jsonl | What a person accepted, overrode, answered, kept although it was stale, or said in rejecting |
 | draws.jsonl | The ids by which renamed tasks and corrected rows made their random draws, for a replay |
 | SHA256SUMS | A checksum of every other file |

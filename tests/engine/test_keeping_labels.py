@@ -77,6 +77,16 @@ class TestLabelsWithNoTask:
             assert gold(plan, "judge") == {"text 1": False, "text 2": True}
             assert (plan.labels("judge").gold_is_random.all(), len(plan.unclaimed_labels())) == (True, 0)
 
+    def test_the_export_has_no_cell_that_was_removed_from_the_data(self, make, names):
+        names["texts"] = names["texts"].assign(email="private")
+        plan = ran(make, rate=RATE)
+        label(plan, review(plan, "rate"), {"text 0": True})
+        names["texts"] = names["texts"].drop(columns="email")
+        plan.run()
+        assert plan.unclaimed_labels()["item"][0]["email"] == "private"
+        assert b"private" not in b"".join(file.read_bytes() for file in plan.export("out").rglob("*.*"))
+        assert json.loads(pd.read_csv("out/tables/unclaimed_labels.csv")["item"][0]) == {"id": "a", "text": "text 0"}
+
     def test_moved_labels_replace_none_of_the_tasks_own(self, make):
         plan = ran(make, rate=RATE, judge=EDITED)
         label(plan, review(plan, "judge"), {"text 0": True})
