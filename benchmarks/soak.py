@@ -20,6 +20,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,7 +47,7 @@ from soak_victim import (
 )
 from timing import scratch
 
-from orchestrate_kit import Plan, PlanError
+from orchestrate_kit import Plan, PlanError, PlanWarning
 
 PHASES = ("defining", "recovering", "running", "closing")
 ENDINGS = {"SIGKILL": signal.SIGKILL, "SIGTERM": signal.SIGTERM, "interrupt": signal.SIGINT, "exit": EXIT_SIGNAL}
@@ -117,7 +118,7 @@ def inspect(home: Path) -> Stored:
     store = home / f"{NAME}.duckdb"
     if not store.exists():
         return Stored()
-    with scratch() as copy:
+    with scratch() as copy, warnings.catch_warnings(action="ignore", category=PlanWarning):  # a copy is stale
         for file in home.glob(f"{store.name}*"):
             shutil.copy(file, copy)
         try:

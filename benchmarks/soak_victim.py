@@ -100,7 +100,7 @@ def source(shape: int) -> dict[str, Any]:
         "bulky": {"python": "pad"},
         "judged": {"prompt": "Sum up {{ essay }}", "success": "It is polished."},
         "checked": {"python": "total", "check": "is_positive"},
-        "count": {"shell": 'echo count >> "$SOAK_WITNESS"; sleep 0.05; echo {{ judged }} {{ checked }} | cksum'},
+        "count": {"shell": 'echo count >> "$ORCHESTRATE_WITNESS"; sleep 0.05; echo {{ judged }} {{ checked }} | cksum'},
         "slow": {"shell": "sleep 0.4 && echo whole; echo end"},  # if only `sleep` is killed, its result differs
         "last": {"python": "conclude"},
     }
@@ -123,18 +123,18 @@ def prerequisites(task: str) -> set[str]:
 
 
 def announce(kind: str, value: object) -> None:
-    os.write(int(os.environ["SOAK_PIPE"]), json.dumps([kind, value, time.monotonic()]).encode() + b"\n")
+    os.write(int(os.environ["ORCHESTRATE_PIPE"]), json.dumps([kind, value, time.monotonic()]).encode() + b"\n")
 
 
 def work(task: Any) -> None:
-    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+    with open(os.environ["ORCHESTRATE_WITNESS"], "a") as witness:
         witness.write(f"{task.id}\n")
     time.sleep(random.Random(task.id).uniform(0, 0.06))
 
 
 def look_up(page: int) -> str:
     """Reads a page."""
-    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+    with open(os.environ["ORCHESTRATE_WITNESS"], "a") as witness:
         witness.write(f"{TOOL_CALL}{page}\n")
     time.sleep(0.02)
     return f"{TOOL_CALL}{page}"
@@ -158,7 +158,7 @@ def square(task: Any, item: int) -> int:
 
 
 def cube(task: Any, item: int) -> int:
-    with open(os.environ["SOAK_WITNESS"], "a") as witness:
+    with open(os.environ["ORCHESTRATE_WITNESS"], "a") as witness:
         witness.write(f"{task.id}\n")
     return item**3
 
@@ -262,7 +262,7 @@ def live(orders: Orders, pipe: Connection) -> None:
 
 
 def work_on_plan(orders: Orders, pipe: Connection) -> None:
-    os.environ.update(SOAK_PIPE=str(pipe.fileno()), SOAK_WITNESS=str(orders.witness))
+    os.environ.update(ORCHESTRATE_PIPE=str(pipe.fileno()), ORCHESTRATE_WITNESS=str(orders.witness))
     os.chdir(orders.home.parent)
     client = anthropic.AsyncAnthropic(api_key="dummy", base_url=orders.url)
     announce("phase", "recovering" if orders.is_stored else "defining")

@@ -67,9 +67,8 @@ def test_a_signal_pauses_and_the_attempt_under_way_is_kept(stop):
 
 def test_without_the_python_file_a_finished_plan_says_so_and_a_changed_input_is_still_noticed(capsys):
     Path("in.txt").write_text("one")
-    Path("p.py").write_text("def clean():\n    return open('in.txt').read()")
     Path("n.yaml").write_text("tasks: {a: {python: clean, files: in.txt}}")
-    assert main(["run", "n.yaml", "--python", "p.py"]) == 0
+    Plan.from_file("n.yaml", namespace={"clean": lambda: Path("in.txt").read_text()}).run()  # as in a notebook
     for words in (["run", "n.yaml"], ["why", "-p", "n.yaml"], ["preview"]):
         capsys.readouterr()
         assert main(words) == 0
@@ -132,10 +131,7 @@ def test_why_takes_a_file_and_show_gives_fields(capsys):
 
 
 def test_results_that_could_not_be_checked_are_named_in_json_and_for_one_task(capsys):
-    Path("p.py").write_text("def f(): return 1")
-    Path("n.yaml").write_text("tasks: {a: {python: f}, b: {shell: 'echo {{ a }}'}}")
-    main(["run", "n.yaml", "--python", "p.py"])
-    capsys.readouterr()
+    Plan("tasks: {a: {python: f}, b: {shell: 'echo {{ a }}'}}", namespace={"f": lambda: 1}).run()
     main(["run", "--json"])
     assert "`a` may be out of date" in json.loads(capsys.readouterr().out)["warnings"][0]
     main(["why", "b"])

@@ -119,6 +119,7 @@ def test_editing_or_retrying_inside_a_skipped_group_runs_nothing(make, api):
         plan.override("a", "Mine.")
 
 
+@pytest.mark.filterwarnings("ignore:Your override of `b` is not used")
 def test_an_override_decides_a_condition_and_loses_to_one(make, names):
     names["yes"] = lambda: True
     plan = make({"a": {"python": "yes"}, "b": {"prompt": "B.", "when": "a"}})

@@ -8,7 +8,7 @@ import pytest
 from helpers import called, restarted, states
 from pydantic import BaseModel
 
-from orchestrate_kit import PlanError
+from orchestrate_kit import PlanError, PlanWarning
 from orchestrate_kit.testing import ToolCall
 
 RATE = {"for_each": "table", "prompt": "Rate {{ item.text }}"}
@@ -189,6 +189,7 @@ def test_failed_rows_stay_in_the_table_and_tolerate_lets_the_plan_go_on(make, ro
     ],
 )
 @pytest.mark.parametrize("key", [None, "text"])
+@pytest.mark.filterwarnings("ignore:Your override of `s/0` is not used")  # when its row is dropped
 def test_results_failures_answers_and_overrides_follow_their_rows(make, api, names, edit, key):
     def answer(request):
         if "Rate b" in request.prompt:
@@ -222,7 +223,8 @@ def test_an_override_does_not_pass_to_another_row_in_the_same_place(make, names)
     plan.run()
     plan.override("s/1", "MINE")
     names["table"] = texts("xy", year=2020)
-    assert list(plan.run().results["s"].result) == ["Rate x", "Rate y"]
+    with pytest.warns(PlanWarning, match="override of `s/1` is not used"):
+        assert list(plan.run().results["s"].result) == ["Rate x", "Rate y"]
 
 
 def test_rows_with_the_same_inputs_are_separate_samples_even_when_their_other_cells_change(make, api, names):

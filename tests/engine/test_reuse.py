@@ -126,9 +126,9 @@ def test_after_any_edits_the_results_equal_a_clean_runs_and_only_what_had_to_run
         set_surroundings(notes, variable)
         code = f"""
 import os
-def note(item): return open(f"notes/{{item}}").read() if os.path.exists(f"notes/{{item}}") else None
+def note(item): return open(f"notes/{{item}}").read() if os.path.exists(f"notes/{{item}}") else "none"
 def listed(): return sorted(os.listdir("notes"))
-def setting(): return os.environ.get("SETTING")
+def setting(): return os.environ.get("SETTING", "none")
 def measure(text): return {helper}(text)
 def score(item, rate): return measure(rate.result[item.place]) * SCALE
 def split(task, scores):
@@ -444,7 +444,8 @@ class TestOverrides:
             plan.override("a", "many")
         plan.override("a", 3)
         assert "override no longer fits" in make({"a": {"prompt": "Count.", "output": "list[int]"}}).run().causes["a"]
-        assert len(make({"a": {"prompt": "Count.", "for_each": [1, 2]}}).run().results["a"]) == 2
+        with pytest.warns(PlanWarning, match="override of `a` is not used"):
+            assert len(make({"a": {"prompt": "Count.", "for_each": [1, 2]}}).run().results["a"]) == 2
 
 
 VALUES = {

@@ -10,6 +10,7 @@ import pytest
 from helpers import called, few_are_many, restarted, states, worked
 
 from orchestrate_kit import PlanError, PlanWarning
+from orchestrate_kit.engine.reuse import outdated
 
 UP_TO_DATE = "Every task is finished and up to date."
 TASKS = {"load": {"python": "load", "gate": True}, "sum_up": "Sum up {{ load }}", "other": {"shell": "echo other"}}
@@ -140,3 +141,16 @@ def test_a_module_that_is_edited_and_not_reloaded_makes_its_tasks_stale_and_wait
     importlib.reload(names["scoring_rules"])
     assert plan.run().results["t"] == 22
     del sys.modules["scoring_rules"]
+
+
+def test_a_loop_over_rows_does_not_work_out_the_table_for_each(make, names):
+    exec("CALLS = []\ndef rows():\n    CALLS.append(1)\n    return list(range(100))\ndef f(item): return item", names)
+    (plan := make({"t": {"for_each": "rows()", "python": "f"}})).run()
+    names["CALLS"].clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(outdated, "TRUSTED_FOR", 10**9)
+        assert [plan[f"t/{row}"] for row in range(100)] == list(range(100))
+        assert 0 < len(names["CALLS"]) < 20
+        exec("def f(item): return -item", names)
+        with pytest.warns(PlanWarning, match="`t/7` is stale: `f` changed"):
+            plan["t/7"]

@@ -175,6 +175,8 @@ class DueTask:
                 return candidate._replace(passed=False)
             if not candidate.has_failed:
                 return candidate
+            if candidate.output == state.reuse.newest(self.key):  # it may be an older one, parsed again
+                break
         return None
 
     def _before_a_rename(self, checks: str) -> Candidate | None:

@@ -28,14 +28,11 @@ STILL_RIGHT = (_PILOT, _PILOT_ROWS, _SCRIPTED, _NO_REUSE)
 """The reasons to run a task again that are no change to anything, so that its result may be read and exported."""
 
 
-def stale_tasks(context: RunContext, among: list[Task] | None = None) -> Iterator[tuple[Task, str]]:
-    """Each stale task with the reason. The caller may reset tasks as it goes.
-
-    `among` is for someone who is only reading a result, and so takes a short cut through large fan-outs.
-    """
+def stale_tasks(context: RunContext) -> Iterator[tuple[Task, str]]:
+    """Each stale task with the reason. The caller may reset tasks as it goes."""
     machine = context.state.machine
-    for task in list(machine.tasks.values()) if among is None else among:
-        if machine.holds(task) and (reason := staleness(task, context) or _of_rows(task, context, among is not None)):
+    for task in list(machine.tasks.values()):
+        if machine.holds(task) and (reason := staleness(task, context) or staleness_of_rows(task, context)):
             yield task, reason
 
 
@@ -62,7 +59,7 @@ def overtaken_tasks(context: RunContext) -> Iterator[Task]:
             yield task
 
 
-def _of_rows(fan_out: Task, context: RunContext, is_hurried: bool) -> str | None:
+def staleness_of_rows(fan_out: Task, context: RunContext, is_hurried: bool = False) -> str | None:
     """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
     if not (rows := fan_out.rows):
         return None
@@ -77,7 +74,8 @@ def rows_to_check(fan_out: Task, context: RunContext, is_hurried: bool = False) 
     """The places of the packed rows that may be stale.
 
     If rows differ only by their items, which were checked with the fan-out itself, one row stands for all of its form.
-    Someone in a hurry assumes that too, while the values that its templates draw on are the same.
+    Someone who only reads a result is in a hurry, and assumes that too
+    while the values that its templates draw on are the same.
     """
     rows = fan_out.rows
     assert rows

@@ -69,6 +69,7 @@ class PlanState:
         self.first_details: dict[str, str] | None = None
         """The `details` hashes as they were first seen, by label: see `Names._digest`. It is None unless the store was
         run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
+        self.latest_reading: object = None  # see `outdated.py`
         self._serial = 0
         self._reuse: ReuseIndex | None = None
         self._saver = Saver(journal)
