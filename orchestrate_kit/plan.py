@@ -323,8 +323,8 @@ class Plan:
 
     @property
     def critical_path(self) -> list[str]:
-        """The tasks along the longest path by `estimate`."""
-        return list(self._session.overview().shape.schedule.critical_path)
+        """The tasks along the longest path by `estimate`, without those that were skipped."""
+        return list(self._session.overview().schedule.critical_path)
 
     def why(self, task: str | None = None) -> str:
         """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
@@ -332,9 +332,7 @@ class Plan:
         overview = self._session.overview()
         chosen = None if name is None else find_task(overview.tasks, name)
         found = self._session.send(queries.FindStale())
-        return explain.Text(
-            printable(explain.why(overview, chosen, *found) if chosen else explain.why_plan(overview, *found))
-        )
+        return explain.Text(explain.why(overview, chosen, *found)) if chosen else explain.why_plan(overview, *found)
 
     def preview(self, until: str | None = None, sample: int | None = None, through: bool = False) -> Preview:
         """What a run would do and reuse, why, and what it would cost. It calls no model and changes nothing."""

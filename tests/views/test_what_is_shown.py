@@ -97,6 +97,7 @@ def test_the_critical_path_leaves_skipped_tasks_out(make):
     assert [task for task in plan.tasks.index if row_of(plan, task).critical] == ["a", "b"]
     assert repr(graph_chart(session_of(plan).overview())).endswith("Critical path: a → b")
     assert list(plan.tasks.slack[["a", "b"]]) == [0, 0]
+    assert plan.critical_path == ["a", "b"]
 
 
 def test_a_skipped_task_does_not_keep_a_run_from_being_aborted(make, names):
