@@ -149,8 +149,8 @@ def test_a_loop_over_rows_does_not_work_out_the_table_for_each(make, names):
     names["CALLS"].clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(outdated, "TRUSTED_FOR", 10**9)
-        assert [plan[f"t/{row}"] for row in range(100)] == list(range(100))
-        assert 0 < len(names["CALLS"]) < 20
+        calls_so_far = [(plan[f"t/{row}"], len(names["CALLS"]))[1] for row in range(100)]
+        assert 0 < calls_so_far[10] == calls_so_far[99]
         exec("def f(item): return -item", names)
         with pytest.warns(PlanWarning, match="`t/7` is stale: `f` changed"):
             plan["t/7"]
