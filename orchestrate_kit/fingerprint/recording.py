@@ -12,6 +12,7 @@ from typing import Any
 
 # The kinds of access. Each is noted with a name, which is an absolute path unless it says otherwise, and a value.
 READ = "read"  # value: the file's signature at the time
+READ_UNLESS_WRITTEN = "read unless written"  # `with_outcome` decides. Value: as for READ.
 HANDED = "handed"  # to code that we cannot watch, which may read or write it. Value: as for READ.
 PROBED = "probed"  # value: what `kind_of` gave
 MEASURED = "measured"  # value: what `size_of` gave
@@ -182,6 +183,9 @@ def with_outcome(accesses: dict[tuple[str, str], str]) -> dict[tuple[str, str], 
             found.update({(ALTERED, one): "" for one in ([path, *changed] if changed else [])})
         elif kind == HANDED and not before and kind_of(path) == "folder":
             found.update({(WROTE, os.path.join(path, name)): "" for name in ["", *names_in(path, EVERYTHING)]})
+        elif kind == READ_UNLESS_WRITTEN and signature(path) == before:
+            found[READ, path] = before
+            found.pop((WROTE, path), None)
         elif kind in (READ, HANDED) and signature(path) != before:
             found[kind, path] = before and CHANGED
             if kind == HANDED:

@@ -20,12 +20,14 @@ from orchestrate_kit.fingerprint.recording import (
     HANDED,
     PROBED,
     READ,
+    READ_UNLESS_WRITTEN,
     REMOVED,
     WROTE,
     Recording,
     is_a_setting,
     kind_of,
     may_be_an_input,
+    signature,
     split_pattern,
 )
 
@@ -38,24 +40,11 @@ _LISTING = {"ls": "*", "find": EVERYTHING, "tree": EVERYTHING, "du": EVERYTHING}
 _READING_ALL_BY_DEFAULT = re.compile(r"(rg|ag|ack) |e?grep (.* )?-(\w*[rR]|-recursive)|git (grep|diff|status)")
 _VIEWERS = {"cat", "head", "tail", "wc", "grep", "rg", "sed", "diff", "cp", "mv", "nl"}  # they do not run a script
 _SHELLS = ("sh", "bash", "zsh", "dash")
-_SCRIPT_SUFFIXES = (
-    ".r",
-    ".jl",
-    ".js",
-    ".mjs",
-    ".ts",
-    ".pl",
-    ".rb",
-    ".m",
-    ".do",
-    ".sql",
-    ".rmd",
-    ".qmd",
-    ".tex",
-    ".awk",
-)
+_SCRIPT_SUFFIXES = (".r", ".rmd", ".qmd", ".jl", ".js", ".mjs", ".ts", ".pl", ".rb", ".m", ".do", ".sql", ".awk")
+_EACH = "\1"  # stands for the variable of a `for` loop
 _PYTHON = re.compile(r"python[\d.]*|pytest")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{[#!]?(\w+)[^}]*\})")
+_INSERTED_VALUE = re.compile(r"""(?<=_value)\d+=(?:'[^']*'|"'")+""")  # a long one is no path, and is slow to split
 _HERE_DOCUMENT = re.compile(r"<<-?\s*['\"]?(\w+)['\"]?([^\n]*\n)(.*?)^\s*\1$", re.DOTALL | re.MULTILINE)
 _IMPORT = re.compile(r"(?:^|[;\"'])[ \t]*(?:from +([\w.]+) +import +\(?([\w, ]+)|import +([\w., ]+))", re.MULTILINE)
 
@@ -73,6 +62,7 @@ class ScriptReader:
         self._followed: set[str] = set()
 
     def script(self, text: str, folder: str) -> None:
+        text = _INSERTED_VALUE.sub(lambda found: found[0] if len(found[0]) < 1000 else "=", text.replace("\0", ""))
         for _, _, body in _HERE_DOCUMENT.findall(text):
             self._source(body, folder, self._in_python if re.search(r"\bpython", text) else self._named)
             _VARIABLE.sub(self._value, body)
@@ -97,6 +87,7 @@ class ScriptReader:
             return folder
         program, rest = os.path.basename(words[0]), words[1:]
         names = [(word.partition("=")[2] if word[:1] == "-" else word).replace("**", "*") for word in rest]
+        names = [name.replace(_EACH, "*") for name in names if name != _EACH]  # the loop has named its own values
         paths = [os.path.join(folder, os.path.expanduser(name)) for name in names if 0 < len(name) < 1000]
         if program in ("cd", "pushd"):
             return paths[0] if paths else folder
@@ -123,7 +114,7 @@ class ScriptReader:
             elif (target := next(rest, "")) and not word.endswith("&"):
                 path = os.path.join(folder, os.path.expanduser(target))
                 if word == "<":
-                    self._named.note_file(READ, path)
+                    self._note_input(path)
                 elif ">" in word:
                     self._named.note(ALTERED if ">>" in word else WROTE, path)
         return kept
@@ -131,9 +122,8 @@ class ScriptReader:
     def _listing(self, words: list[str], paths: list[str], folder: str) -> None:
         program = os.path.basename(words[0])
         pattern = EVERYTHING if any(re.match(r"-\w*R", word) for word in words) else _LISTING[program]
-        paths = [
-            path for path in paths if kind_of(path) or program != "find"
-        ]  # its patterns are for names at any depth
+        if program == "find":  # its patterns are for names at any depth
+            paths = list(filter(kind_of, paths))
         for path in paths or filter(None, [folder]):
             if kind_of(path) == "file":
                 self._named.note_file(PROBED, path)
@@ -148,7 +138,7 @@ class ScriptReader:
         program = os.path.basename(words[0])
         is_python = any(_PYTHON.fullmatch(os.path.basename(word)) for word in words[:3]) or program.endswith(".py")
         if program == "for" and words[1:]:
-            self._assigned[words[1]] = ""
+            self._assigned[words[1]] = _EACH
         if program in ("cp", "mv") and len(paths) > 1:
             *paths, target = paths
             is_folder = kind_of(target) == "folder"
@@ -164,22 +154,29 @@ class ScriptReader:
                 self.script(code, folder)
             else:
                 self._source(code, folder, self._in_python if is_python else self._named)
+        arguments = words[2:] if program in _SHELLS else words[1:]
+        self._assigned |= {str(place): word for place, word in enumerate(arguments[:9], 1)}  # a script's `$1`
         own = os.path.join(folder, words[0]) if "/" in words[0] else shutil.which(words[0]) or ""
         if own and not is_a_setting(own) and not _PYTHON.fullmatch(program) and not own.startswith(sys.prefix + "/bin"):
             self._follow(own, folder, is_shell=False)
+        is_shell = program in (*_SHELLS, "source", ".")
         for path in paths:
             if kind_of(path) == "file":
-                self._follow(
-                    path, folder, is_shell=program in (*_SHELLS, "source", "."), is_run=program not in _VIEWERS
-                )
+                self._follow(path, folder, is_shell, is_run=program not in _VIEWERS)
             elif kind_of(path) == "folder":
                 (self._in_python if is_python else self._named).note_handed(path)
             elif re.fullmatch(r"[^\s'\"]*(\*\S*|\w[./]\w+)", os.path.relpath(path, folder)) and "://" not in path:
                 self._named.note_handed(path)
 
+    def _note_input(self, path: str) -> None:
+        """An earlier line that writes the file may turn out not to run, as in `test -f x || make_it > x; cat x`."""
+        if (WROTE, path) in self._named.accesses:
+            self._named.note(READ_UNLESS_WRITTEN, path, signature(path))
+        self._named.note_file(HANDED, path)
+
     def _follow(self, path: str, folder: str, is_shell: bool, is_run: bool = True) -> None:
         """Notes a file and, if it is a script, what it names."""
-        self._named.note_file(HANDED, path)
+        self._note_input(path)
         if path in self._followed or not is_run or not (text := text_of(path)):
             return
         self._followed.add(path)

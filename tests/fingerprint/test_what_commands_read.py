@@ -1,12 +1,17 @@
 """Commands and agents follow what they read too, with no tracer on the machine."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
 from helpers import Latch, called, worked
+from hypothesis import given
+from hypothesis import strategies as st
 
+from orchestrate_kit.fingerprint.recording import Recording, with_outcome
+from orchestrate_kit.fingerprint.scripts import ScriptReader
 from orchestrate_kit.testing import ToolCall, Turns
 
 PYTHON = shlex.quote(sys.executable)
@@ -23,6 +28,7 @@ def project(isolated, write, monkeypatch):
     write("helper.py", "def load(name): return open(f'data/{name}.txt').read()")
     write("plain.py", "print(open('data/x.txt').read())")
     write("run.sh", "# it's only a comment\ncd data\ncat x.txt")
+    write("named.sh", 'cat "data/$1.txt"')
     write("data/x.txt", 0)
 
 
@@ -34,6 +40,9 @@ def project(isolated, write, monkeypatch):
         "wc -c < data/x.txt",
         'name=x.txt; echo "$(cat data/$name)"',
         "for file in data/*.txt; do cat $file; done",
+        "for name in x; do cat data/$name.txt; done",
+        "test -f data/x.txt || echo 0 > data/x.txt; cat data/x.txt",
+        "sh named.sh x",
         "grep -rh . data",
         "sh run.sh",
         "cat {{ 'data/x.txt' }}",
@@ -92,6 +101,38 @@ def test_a_script_sees_nothing_of_being_watched(make, write, monkeypatch):
     text = "PYTHON look.py; echo 'a; PYTHONPATH=b'"
     monkeypatch.setenv("PYTHONPATH", "site")
     assert make(command(text)).run().results["t"] == "mine False\na; PYTHONPATH=b"
+
+
+WORDS = ["cat", "cd", "ls", "find", "cp", "sh", "-c", "for", "test", "data", "run.sh", "train.py", "python", "x=", "$x"]
+WORDS += [
+    "$(",
+    ")",
+    "`",
+    "'",
+    '"',
+    "\\",
+    "<<E",
+    "E",
+    "\n",
+    ">",
+    "<",
+    "|",
+    ";",
+    "*",
+    "[",
+    "~",
+    ".",
+    "#",
+    "\0",
+    "\udcff",
+    " ",
+]
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=12), st.sampled_from(["", " "]))
+def test_no_text_that_a_model_may_send_as_a_command_breaks_the_reading_of_it(words, between):
+    ScriptReader(found := Recording(), found, {}).script(between.join(words), os.getcwd())
+    assert all(os.path.isabs(name) for kind, name in with_outcome(found.accesses) if kind != "variable")
 
 
 def test_a_mended_script_is_run_again_without_a_retry(make, write):
