@@ -2,17 +2,16 @@
 
 import contextlib
 import os
-from functools import partial
 from pathlib import Path
 
 import shapes
 from systems import CONCURRENCY, kit_plan
-from timing import alternating, in_new_process, scratch, timed, verdict
+from timing import in_new_process, scratch, timed, verdict
 
 from orchestrate_kit import Plan
 from orchestrate_kit.workers import functions, work_items
 
-ROUNDS = 9
+ROUNDS, RUNS = 5, 4
 ROWS = 10_000
 SOURCE = {"tasks": {"rows": {"for_each": f"range({ROWS})", "python": "length"}}}
 
@@ -26,9 +25,12 @@ def run_shape(shape: str, is_recorded: bool) -> float:
     if not is_recorded:
         functions.recorded = work_items.recorded = lambda into: contextlib.nullcontext()
     graph = shapes.SHAPES[shape](200 if shape == "skewed" else 1000)
-    with scratch() as warm, scratch() as home:
-        kit_plan(graph[:20], Path(warm)).run()
-        return timed(lambda: kit_plan(graph, Path(home)).run(concurrency=CONCURRENCY))
+
+    def run() -> None:
+        with scratch() as home:
+            kit_plan(graph, Path(home)).run(concurrency=CONCURRENCY)
+
+    return min(timed(run) for _ in range(RUNS))
 
 
 def run_rows(folder: str, expected: int) -> float:
@@ -42,10 +44,12 @@ def run_rows(folder: str, expected: int) -> float:
 
 if __name__ == "__main__":
     for shape in shapes.SHAPES:
-        trials = {name: partial(in_new_process, run_shape, shape, name == "with") for name in ("with", "without")}
-        seconds = alternating(trials, ROUNDS)
-        extra = seconds["with"] / seconds["without"] - 1
-        verdict(f"Recording, {shape}", f"{extra:+.1%} on {seconds['without']:.2f} s", extra < 0.05, "under 5%")
+        pairs = [
+            [in_new_process(run_shape, shape, is_recorded) for is_recorded in (True, False)] for _ in range(ROUNDS)
+        ]
+        recorded, plain = map(min, zip(*pairs, strict=True))  # noise is larger than the effect, and only ever adds time
+        extra = recorded / plain - 1
+        verdict(f"Recording, {shape}", f"{extra:+.1%} on {plain:.2f} s", extra < 0.05, "under 5%")
     with scratch() as folder:
         Path(folder, "texts").mkdir()
         for row in range(ROWS):

@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.task import Kind
-from orchestrate_kit.core.wording import counted, printable, shorten
+from orchestrate_kit.core.wording import counted, listing, printable, shorten
 from orchestrate_kit.engine.contents import Contents
 from orchestrate_kit.models.prices import PRICES_DATE
 from orchestrate_kit.reports import explain
@@ -34,6 +34,7 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         explain.headline(overview),
         *caveats,
         *explain.left_out_lines(overview),
+        *_kept(contents),
         *([unclaimed] if contents.unclaimed_labels else ()),
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
@@ -47,6 +48,14 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         *_variants(contents),
     ]
     return printable("\n\n".join(parts))
+
+
+def _kept(contents: Contents) -> Iterator[str]:
+    if kept := dict.fromkeys(line["task"] for line in contents.decisions if "kept_although" in line):
+        yield (
+            f"A person kept the results of {listing(kept)} after a change, which decisions.jsonl names. If that was to "
+            "a prompt, requests.jsonl has the request that was really sent, and a replay cannot answer the new one."
+        )
 
 
 def _replay(contents: Contents) -> Iterator[str]:

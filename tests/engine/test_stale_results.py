@@ -52,6 +52,7 @@ def test_an_export_refuses_until_the_result_is_kept(plan, api, names, change):
     assert (plan["load"], plan.run().outcome, worked(plan), called(api)) == ("a", "finished", [], ["sum_up"])
     decisions = Path(plan.export("out"), "decisions.jsonl").read_text().splitlines()
     assert {"task": "load", "kept_although": change} in map(json.loads, decisions)
+    assert "A person kept the results of `load` after a change" in Path("out/README.md").read_text()
     Path("x.txt").write_text("c")
     assert "`x.txt` changed" in plan.why(), "only the change that was seen is excused"
 
