@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
 from orchestrate_kit.engine.define.notebook_names import functions_in_modules
@@ -84,10 +85,10 @@ class SessionClient:
             raise PlanError("An executor cannot be taken to another process. Leave out `detach` or `executor`.")
         self._detach(options) if options.detach else self.send(Start(options), executor)
 
-    def resume(self) -> None:
-        """Starts a run within the limits of the last one, and detached if that was."""
-        limits = self.send(TakeSnapshot(0, 0)).limits
-        self._detach(limits, is_resuming=True) if limits.detach else self.send(Start())
+    def resume(self, only: tuple[str, ...] = ()) -> None:
+        """Starts a run within the limits of the last one, and detached if that was. For `only`, see `Options`."""
+        limits = replace(self.send(TakeSnapshot(0, 0)).limits, only=only)
+        self._detach(limits, is_resuming=True) if limits.detach else self.send(Start(only=only))
 
     def can_detach_as_before(self) -> bool:
         """Whether a detached run would get names that are not defined here from the last one. It unpickles nothing."""

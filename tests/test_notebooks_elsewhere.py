@@ -119,7 +119,7 @@ def save(first, scope):
     assert subprocess.run(["grep", "-rE", "hunter2-(key|word)", tmp_path]).returncode == 1
 
     new = kernel(ANTHROPIC_API_KEY=None, SPLIT="dev")
-    new.run("%recover")
+    assert "start it again with the functions that it had" in new.run("%recover")
     [held] = keepers()
     assert new.run(CLICK) == ""
     assert new.run("%plan wait").startswith("p: finished")

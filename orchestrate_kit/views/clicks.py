@@ -9,8 +9,6 @@ on the same thing agrees to them.
 from contextlib import suppress
 from typing import Any, Literal
 
-from msgspec.structs import asdict
-
 from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
@@ -18,7 +16,7 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.task import FAILURES
 from orchestrate_kit.core.tree import Task, task_or_row
-from orchestrate_kit.engine.commands import Pause, Start
+from orchestrate_kit.engine.commands import Pause
 from orchestrate_kit.engine.decisions import Accept, Answer, Decision, Reject, Retry
 from orchestrate_kit.engine.workload import EstimateWork, Workload
 from orchestrate_kit.reports.overview import Overview
@@ -111,16 +109,10 @@ class Clicks:
         self._session.send(decision)
         try:
             if not (is_running and self._session.overview().activity):
-                self._start(options)
+                self._session.resume(options.only)
         except PlanError as error:
             return f"{NOT_RESUMED}{error}"
         return ""
-
-    def _start(self, options: Options) -> None:
-        if options.detach:
-            self._session.start(**asdict(options))
-        else:
-            self._session.send(Start(only=options.only))
 
     def _unannounced(self, click: Click, estimate: EstimateWork, announced: Workload | None) -> str:
         """Says what would run, if that is more than the person has been told. Without an estimate, the tree has told

@@ -29,6 +29,8 @@ class StaticCopy:
         overview = scene.outline.overview
         remarks = {
             "This copy was made in mid-run. After a restart, %recover draws the plan as it is.": overview.activity,
+            f"If the run is still going, a terminal reaches it: orchestrate-kit pause -p {overview.name}, "
+            f"or orchestrate-kit answer -p {overview.name} TASK TEXT.": overview.activity,
             "The plan has moved on since the report below was printed.": scene.report_is_old,
             overview.failure: overview.failure,
             scene.doubt: scene.doubt,
