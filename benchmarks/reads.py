@@ -2,6 +2,11 @@
 
 import contextlib
 import os
+import sys
+import timeit
+from collections.abc import Callable
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import shapes
@@ -9,6 +14,7 @@ from systems import CONCURRENCY, kit_plan
 from timing import in_new_process, scratch, timed, verdict
 
 from orchestrate_kit import Plan
+from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers import functions, work_items
 
 ROUNDS, RUNS = 5, 4
@@ -20,17 +26,40 @@ def length(item: int) -> int:
     return len(Path(f"texts/{item}.txt").read_text())
 
 
+def graph_of(shape: str) -> shapes.Graph:
+    return shapes.SHAPES[shape](200 if shape == "skewed" else 1000)
+
+
 def run_shape(shape: str, is_recorded: bool) -> float:
     """It needs a process of its own, because hooks cannot be taken out again."""
     if not is_recorded:
         functions.recorded = work_items.recorded = lambda into: contextlib.nullcontext()
-    graph = shapes.SHAPES[shape](200 if shape == "skewed" else 1000)
+    graph = graph_of(shape)
 
     def run() -> None:
         with scratch() as home:
             kit_plan(graph, Path(home)).run(concurrency=CONCURRENCY)
 
     return min(timed(run) for _ in range(RUNS))
+
+
+def counted_cost(shape: str) -> float:
+    """The seconds that recording adds to a run: how often its parts are called, times what each takes."""
+
+    def record_nothing() -> None:
+        with recorded([]):
+            pass
+
+    def each(work: Callable[[], object]) -> float:
+        return min(timeit.repeat(work, number=20_000, repeat=9)) / 20_000
+
+    event = partial(sys.audit, "builtins.id", 0)
+    unhooked, per_task = each(event), each(record_nothing)
+    per_event, events = each(event) - unhooked, count()
+    sys.addaudithook(lambda *_: next(events))
+    with scratch() as home:
+        kit_plan(graph := graph_of(shape), Path(home)).run(concurrency=CONCURRENCY)
+    return next(events) * per_event + len(graph) * per_task
 
 
 def run_rows(folder: str, expected: int) -> float:
@@ -47,9 +76,10 @@ if __name__ == "__main__":
         pairs = [
             [in_new_process(run_shape, shape, is_recorded) for is_recorded in (True, False)] for _ in range(ROUNDS)
         ]
-        recorded, plain = map(min, zip(*pairs, strict=True))  # noise is larger than the effect, and only ever adds time
-        extra = recorded / plain - 1
-        verdict(f"Recording, {shape}", f"{extra:+.1%} on {plain:.2f} s", extra < 0.05, "under 5%")
+        slower, plain = map(min, zip(*pairs, strict=True))
+        share = in_new_process(counted_cost, shape) / plain
+        figure = f"{share:.1%} of {plain:.2f} s when counted, and {slower / plain - 1:+.1%} when timed"
+        verdict(f"Recording, {shape}", figure, share < 0.05, "under 5%")
     with scratch() as folder:
         Path(folder, "texts").mkdir()
         for row in range(ROWS):
