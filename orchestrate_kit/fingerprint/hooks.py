@@ -43,6 +43,7 @@ _STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LOADING_OR_SHOWING_CODE = re.compile(r"(_frozen_)?importlib([._](?!resources).*)?|zipimport|linecache|inspect|pkgutil")
 _FOR_ITS_OWN_ENDS = ("resolve", "realpath", "makedirs", "mkdir", "which", "_rmtree_safe_fd", "_rmtree_safe_fd_step")
+_PATTERNS_ARE_REPORTED = sys.version_info >= (3, 10)  # an older Python reports only the folders that it goes through
 _WHAT_PYTEST_LOOKS_FOR = ("*test*.py", "*/*test*.py")
 _ASKING_ONLY_IF_IT_EXISTS = ("exists", "isfile", "isdir", "is_file", "is_dir")
 
@@ -90,7 +91,7 @@ class _Caller:
 
     @property
     def is_matching_a_pattern(self) -> bool:
-        return any(name in self.through for name in ("glob", "rglob"))
+        return _PATTERNS_ARE_REPORTED and any(name in self.through for name in ("glob", "rglob"))
 
     def cares_about(self, path: str) -> bool:
         return not self.is_incidental and (self.is_user or not is_a_setting(path))
@@ -249,12 +250,31 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _report(_HANDLERS[event], arguments)
 
 
-def _reporting(function: Callable[..., Any], handler: Callable[..., object], taken: slice) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+class Reported:
+    """Stands in for a function of `os` or `os.path` whose first argument is a path.
+
+    Like a built-in function, and unlike one written in Python, it does not turn into a method when a class holds it.
+    """
+
+    def __init__(self, module: Any, name: str, handler: Callable[..., object]) -> None:
+        self.function, self._handler = getattr(module, name), handler
+        functools.update_wrapper(self, self.function)
+        self.__module__, self._name = module.__name__, name
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords.get("dir_fd") is None:
-            _report(handler, arguments[taken])
-        return function(*arguments, **keywords)
+            _report(self._handler, arguments[:1])
+        return self.function(*arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+def _reported_method(method: Callable[..., Any], handler: Callable[..., object]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def wrapper(self: object, *arguments: Any) -> Any:
+        _report(handler, arguments)
+        return method(self, *arguments)
 
     return wrapper
 
@@ -263,11 +283,10 @@ def _reporting(function: Callable[..., Any], handler: Callable[..., object], tak
 def listen() -> None:
     """Installs the hooks, for the rest of this process's life. They do nothing in a thread that has no recording."""
     sys.addaudithook(_audit)
-    os.stat = _reporting(os.stat, _asked_about, slice(1))
-    os.stat.__module__ = "os"  # where pickle is to look for it
+    os.stat = Reported(os, "stat", _asked_about)
     for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
         abilities.update([os.stat] if real_stat in abilities else [])
-    os.path.expanduser = _reporting(os.path.expanduser, _expanded, slice(1))
+    os.path.expanduser = Reported(os.path, "expanduser", _expanded)
     environment: Any = type(os.environ)
-    environment.__getitem__ = _reporting(environment.__getitem__, _looked_up, slice(1, 2))
-    environment.__iter__ = _reporting(environment.__iter__, _went_through_variables, slice(0))
+    environment.__getitem__ = _reported_method(environment.__getitem__, _looked_up)
+    environment.__iter__ = _reported_method(environment.__iter__, _went_through_variables)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import shutil
 import sqlite3
 import subprocess
@@ -16,7 +17,7 @@ from distributed import Client, LocalCluster
 from helpers import few_are_many, restarted, worked
 
 from orchestrate_kit import Plan
-from orchestrate_kit.fingerprint import files
+from orchestrate_kit.fingerprint import files, recording
 
 F = {"t": {"python": "f", "retries": 0}}
 IMPORTS = "import glob, os, shutil, sqlite3, subprocess, duckdb, numpy as np, pandas as pd, polars as pl\n"
@@ -255,6 +256,17 @@ def test_what_is_no_change(make, names, write, monkeypatch, change):
     exec(change, {"write": write, "os": os, "shutil": shutil, "set": monkeypatch.setenv, "move": monkeypatch.chdir})
     assert make(F).why() == "Every task is finished and up to date."
     os.environ.pop("SET_BY_THE_TASK", None)
+
+
+def test_the_functions_that_are_hooked_are_the_same_to_a_fingerprint_a_class_and_a_pickle(make, names):
+    names |= {"stat": recording.real_stat, "expanduser": recording.real_expanduser}  # as imported before any run
+    exec("def f(): return stat(expanduser('/')).st_mode", names)
+    (plan := make({"t": {"python": "f", "timeout": 60}, "u": {"python": "f"}})).run()
+    exec("from os import stat\nfrom os.path import expanduser", names)
+    assert names["stat"] is not recording.real_stat
+    assert plan.why() == "Every task is finished and up to date."
+    assert type("Holder", (), {"stat": os.stat})().stat(".") == os.stat(".")
+    assert pickle.loads(pickle.dumps([os.stat, os.path.expanduser])) == [os.stat, os.path.expanduser]
 
 
 def test_a_large_file_is_not_read_again_after_a_restart(make, names, monkeypatch):

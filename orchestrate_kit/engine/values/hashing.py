@@ -24,6 +24,7 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.values import bytecode, parts, reach
 from orchestrate_kit.engine.values.parts import Detail
+from orchestrate_kit.fingerprint.hooks import Reported
 from orchestrate_kit.fingerprint.mentions import MOST_TEXTS
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 
@@ -115,6 +116,8 @@ class _Hasher:
                 self._note_text(value)
         elif type(value) is Detail:
             self._feed_detail(list(value))
+        elif type(value) is Reported:  # whether it was imported before or after the hooks were installed
+            self.feed(value.function)
         elif id(value) in self._known:
             self.say("again", self._known[id(value)][0])
         else:

@@ -2,6 +2,7 @@
 
 It logs the program's accesses to the file that $ORCHESTRATE_ACCESS_LOG names, as one line of JSON each. A line is
 written at once, since a program may be killed, or may fork. Then it runs the `sitecustomize` that it has displaced.
+It keeps to the syntax of Python 3.6, and logs nothing before 3.8, which has no audit hooks.
 """
 
 import os
@@ -39,7 +40,8 @@ def _run_the_displaced_one() -> None:
     from importlib.machinery import PathFinder
     from importlib.util import module_from_spec
 
-    if (spec := PathFinder.find_spec("sitecustomize")) and spec.loader:
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec and spec.loader:
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
 
