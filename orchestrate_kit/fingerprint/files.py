@@ -91,7 +91,7 @@ def content_hash(name: str, memory: Path) -> str:
             with suppress(ValueError, KeyError, TypeError, FileNotFoundError):
                 return _hash_of(["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]])
         if ".env" in (path.name[:4], path.suffix) and path.is_file():
-            lines = re.findall(r"(?m)^(?:export +)?(\w*) *(.*)", path.read_text(errors="replace"))
+            lines = re.findall(r"(?m)^ *(?:export +)?(\w*) *(.*)", path.read_text("utf-8-sig", "replace"))
             return _hash_of([line for line in lines if any(line) and not is_secret(line[0], line[1].strip("= '\""))])
         return file_hash(path, memory)
     except OSError as error:

@@ -238,7 +238,7 @@ HARMLESS = """
         "write('analysis.ipynb', '{}'); write('.ipynb_checkpoints/a'); write('__pycache__/a.pyc'); write('.x.txt.swp')",
         "write('run.log'); write('out.txt', 'edited'); os.remove('out.parquet')",
         "set('OPENAI_API_KEY', 'b'); set('DATABASE_URL', 'postgres://me:b@127.0.0.1/db')",
-        "write('.env', 'HF_TOKEN=b\\nN=1'); write('token.txt', 'b')",
+        "write('.env', '\\ufeff HF_TOKEN = b\\r\\nN=1\\n\\n'); write('token.txt', 'b')",
         "set('JPY_PARENT_PID', '7'); set('UNRELATED', 'b'); os.environ.pop('SET_BY_THE_TASK')",
         "move(shutil.copytree('.', '../moved')); shutil.rmtree('../work')",
     ],

@@ -105,7 +105,9 @@ def read_export(folder: Path, namespace: Mapping[str, Any]) -> tuple[dict[str, A
     """
     try:
         plan = yaml.safe_load((folder / "plan.yaml").read_text("utf-8"))
-        inputs = json.decode((folder / FILE).read_bytes(), type=_Inputs) if (folder / FILE).exists() else _Inputs()
+        inputs = (
+            json.decode(file.read_text("utf-8-sig"), type=_Inputs) if (file := folder / FILE).exists() else _Inputs()
+        )
         variables = {name: exported.decoded(data) for name, data in inputs.variables.items()}
         for spec in (*plan["tasks"].values(), plan.get("defaults")):
             _adapt(spec, inputs, Names(namespace))

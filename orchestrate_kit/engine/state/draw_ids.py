@@ -33,8 +33,8 @@ def read(names: Iterable[str], own_store: Path) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in (recorded.locate(name, own_store).with_name(FILE) for name in names):
         try:
-            lines = json.Decoder(_Line).decode_lines(path.read_bytes()) if path.is_file() else []
-        except (MsgspecError, OSError) as error:
+            lines = json.Decoder(_Line).decode_lines(path.read_text("utf-8-sig")) if path.is_file() else []
+        except (MsgspecError, OSError, UnicodeError) as error:
             raise PlanError(f"{path} cannot be read: {error}.") from None
         found = {line.new_id: line.drawn_as for line in lines} | found
     return found
