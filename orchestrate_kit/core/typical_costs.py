@@ -24,7 +24,7 @@ class TypicalCosts:
     count at all, since a worst case can be a hundred times the usual cost."""
 
     # By pattern of ids, model and whether the calls were scripted: the dollars, and the attempts that succeeded.
-    _totals: dict[tuple[str, str, bool], tuple[float, int]] = field(default_factory=dict)
+    _totals: dict[str, tuple[float, int]] = field(default_factory=dict)
     _under_way: dict[str, Spending] = field(default_factory=dict)  # by task
 
     def copy(self) -> "TypicalCosts":
@@ -45,12 +45,17 @@ class TypicalCosts:
         if not model or spent.is_uncertain:
             return
         for pattern in fan_outs.patterns_matching(task) + ([] if is_among_many else [task]):
-            usd, before = self._totals.get(key := (pattern, model, spent.is_scripted), (0.0, 0))
+            usd, before = self._totals.get(key := _key(pattern, model, spent.is_scripted), (0.0, 0))
             self._totals[key] = (usd + spent.usd, before + successes)
 
     def mean(self, definition: Definition, model: str, with_scripted: bool) -> float | None:
         """Dollars for each success of this task with this model, in any row, even one that has left the plan."""
-        keys = {(fan_outs.peer_pattern(definition), model, is_scripted) for is_scripted in (False, with_scripted)}
+        keys = {_key(fan_outs.peer_pattern(definition), model, is_scripted) for is_scripted in (False, with_scripted)}
         totals = [self._totals[key] for key in keys if key in self._totals]
         usd, successes = sum(usd for usd, _ in totals), sum(successes for _, successes in totals)
         return usd / successes if usd and successes else None
+
+
+def _key(pattern: str, model: str, is_scripted: bool) -> str:
+    """A text, since a snapshot has to fit into JSON."""
+    return f"{is_scripted} {model}\n{pattern}"

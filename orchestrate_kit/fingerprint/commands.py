@@ -20,6 +20,7 @@ from orchestrate_kit.fingerprint.recording import (
     VARIABLE,
     WROTE,
     Recording,
+    is_open_to_change,
     variable_hash,
     with_outcome,
 )
@@ -51,7 +52,8 @@ class WatchedCommand:
         for line in self._log.read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # the program was killed while it wrote this line
                 kind, name, value = map(str, json.loads(line))
-                reported.setdefault((kind, name), value)
+                if is_open_to_change(kind, reported.get((kind, name))):
+                    reported[kind, name] = value
         pythons = [name for kind, name in reported if kind == "python"]
         modules = [name for (kind, name), found in reported.items() if kind == READ and found and name.endswith(".py")]
         imported = {name for text in (self._script, *map(text_of, modules)) for name in imports_in(text)}

@@ -120,7 +120,7 @@ def variable_hash(name: str, value: str | None) -> str:
 
 
 class Recording:
-    """The accesses of one piece of work. Only the first of each kind to each name is kept."""
+    """The accesses of one piece of work. It keeps one of each kind to each name."""
 
     counts_modules = False  # whether importing one of the user's own modules counts as reading its file
 
@@ -135,8 +135,12 @@ class Recording:
 
     def note_file(self, kind: str, path: str) -> None:
         """Notes a path with its present state, unless the work made that file itself."""
-        if (kind, path) not in self.accesses and (WROTE, path) not in self.accesses:
-            self.note(kind, path, {PROBED: kind_of, MEASURED: size_of}.get(kind, signature)(path))
+        before = self.accesses.get((kind, path))
+        if is_open_to_change(kind, before) and (WROTE, path) not in self.accesses:
+            now = {PROBED: kind_of, MEASURED: size_of}.get(kind, signature)(path)
+            if now != before:
+                self.accesses.pop((kind, path), None)
+                self.note(kind, path, now)
 
     def note_listing(self, folder: str, pattern: str) -> list[str]:
         name = f"{folder}\0{pattern}"
@@ -168,6 +172,11 @@ class Recording:
 
     def note_command(self, words: list[str] | str, folder: str) -> None:
         """The work is about to start another program."""
+
+
+def is_open_to_change(kind: str, before: str | None) -> bool:
+    """The first sight of a path is the one that counts, except for work that waits for a file to come or go."""
+    return before is None or kind == PROBED or (kind == READ and not before)
 
 
 def with_outcome(accesses: dict[tuple[str, str], str]) -> dict[tuple[str, str], str]:

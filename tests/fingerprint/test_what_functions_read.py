@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import few_are_many, restarted, worked
+from helpers import few_are_many, restarted, until, worked
 
 from orchestrate_kit import Plan
 from orchestrate_kit.fingerprint import files, recording
@@ -216,6 +216,13 @@ def test_a_file_that_is_edited_while_the_function_runs(make, names, write):
     write("x.txt", "old")
     assert (plan := make(F)).run().results["t"] == "old"
     assert plan.run().results["t"] == "new"
+
+
+def test_a_file_that_the_function_waits_for_counts_as_it_was_found_in_the_end(make, names, write):
+    define(names, "while not os.path.exists('x.txt'): open('waiting', 'a')\n    return open('x.txt').read()")
+    (plan := make(F)).run(background=True)
+    until(Path("waiting").exists), write("draft", "here"), os.rename("draft", "x.txt")
+    assert (plan.wait().results["t"], plan.why()) == ("here", "Every task is finished and up to date.")
 
 
 HARMLESS = """

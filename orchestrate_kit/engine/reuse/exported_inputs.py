@@ -5,6 +5,7 @@ An export gets published, so the file holds only data that its tables and reques
 that they name. It has nothing that only a command or a function is given, since that may be a secret.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from msgspec import MsgspecError, json
+from msgspec import MsgspecError, convert
+from msgspec.structs import asdict
 
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import Record
@@ -56,7 +58,8 @@ def write_inputs(context: RunContext, folder: Path) -> list[str]:
             if schema := schema_of(output, context):
                 schemas[output] = schema
                 replaced.update(re.findall(r"\w+", output))
-    (folder / FILE).write_bytes(json.encode(_Inputs(variables, expressions, schemas)))
+    text = json.dumps(asdict(_Inputs(variables, expressions, schemas)))  # escaped, so even a lone surrogate fits
+    (folder / FILE).write_text(text)
     written_tasks = (task for task in state.machine.tasks.values() if not task.definition.template_id)
     used = names_used(written_tasks, state, context.names.namespace)
     return [name for name in used if name not in variables and name not in replaced]
@@ -105,9 +108,7 @@ def read_export(folder: Path, namespace: Mapping[str, Any]) -> tuple[dict[str, A
     """
     try:
         plan = yaml.safe_load((folder / "plan.yaml").read_text("utf-8"))
-        inputs = (
-            json.decode(file.read_text("utf-8-sig"), type=_Inputs) if (file := folder / FILE).exists() else _Inputs()
-        )
+        inputs = convert(json.loads(file.read_bytes()) if (file := folder / FILE).exists() else {}, _Inputs)
         variables = {name: exported.decoded(data) for name, data in inputs.variables.items()}
         for spec in (*plan["tasks"].values(), plan.get("defaults")):
             _adapt(spec, inputs, Names(namespace))
