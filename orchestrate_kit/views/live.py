@@ -28,18 +28,12 @@ from orchestrate_kit.views.board import Board, Scene
 from orchestrate_kit.views.freshness import NotebookEdits, OtherProcesses
 from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.pacing import Pacer
-from orchestrate_kit.views.saved import StaticCopy
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, StaticCopy
 
 STATIC_EVERY = 2.0  # seconds, while a run is under way
 LOOK_EVERY = 1.0  # seconds, for changes by other processes
 TRY_AGAIN_EVERY = 10.0  # seconds, to read a store that could not be read
 _NOTHING = {"text/plain": ""}
-# In place of a widget that it cannot draw, JupyterLab writes "Loading widget..." or "model not found" as bare text.
-# The rule is in a hidden element because nbconvert's sanitiser turns a `style` element into text.
-_HIDE_MISSING_WIDGET = (
-    '<div style="display:none"><style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .{mark})'
-    " > .lm-Panel.jp-OutputArea-output:not(:has(*)) {{ display: none }}</style></div>"
-)
 
 
 class TreeWidget(AnyWidget):
@@ -85,7 +79,7 @@ class LiveTree:
         return self._scene.outline.overview.activity is not None and not self._scene.doubt
 
     def _as_output(self, copy: dict[str, str]) -> dict[str, str]:
-        return copy | {"text/html": copy["text/html"] + _HIDE_MISSING_WIDGET.format(mark=self._widget.mark)}
+        return copy | {"text/html": copy["text/html"] + HIDE_MISSING_WIDGET.format(mark=self._widget.mark)}
 
     def notice(self) -> None:
         self._due.set()

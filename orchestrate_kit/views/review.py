@@ -4,6 +4,7 @@ The browser sends each label as it is given, and shows it as saved only when we 
 """
 
 import threading
+from html import escape
 from importlib.resources import files
 from queue import SimpleQueue
 from typing import Any
@@ -22,7 +23,9 @@ from orchestrate_kit.engine.labels.questions import Value
 from orchestrate_kit.engine.reviews import SetLabel, Sheet, SheetRow
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.views import listening
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET
 
+_NOTHING, _MARK = {"text/plain": ""}, "ok-closed-review"
 SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest when it comes to the row.
 
 
@@ -49,8 +52,10 @@ class Review:
         listening.listeners[self._comm_id] = self._inbox.put
         listening.listen_in(kernel)
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._words = {"text/plain": printable(f"A review of {sheet.task}. Run this cell to open it.")}
-        self._output = display(data | self._words, metadata=metadata, raw=True, display_id=True)
+        self._output = display(data | _NOTHING, metadata=metadata, raw=True, display_id=True)
+        words = printable(f"A review of {sheet.task}. Run this cell to open it.")  # hidden while the widget is there
+        html = f'<p class="{_MARK}">{escape(words)}</p>{HIDE_MISSING_WIDGET.format(mark=_MARK)}'
+        display({"text/plain": words, "text/html": html}, raw=True)
         threading.Thread(target=self._answer, name="orchestrate_kit review", daemon=True).start()
 
     def _answer(self) -> None:
@@ -85,7 +90,7 @@ class Review:
         """For when the same review is opened again, since this one would not show that one's labels."""
         del listening.listeners[self._comm_id]
         self._inbox.put(None)
-        self._output.update(self._words, raw=True)
+        self._output.update(_NOTHING, raw=True)
         self._widget.close()
 
 

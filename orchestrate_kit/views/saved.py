@@ -14,6 +14,13 @@ from orchestrate_kit.views.text import TextTree
 
 LONGEST_RESULT = 1000  # characters
 
+# In place of a widget that it cannot draw, JupyterLab writes "Loading widget..." or "model not found" as bare text.
+# The rule is in a hidden element because nbconvert's sanitiser turns a `style` element into text.
+HIDE_MISSING_WIDGET = (
+    '<div style="display:none"><style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .{mark})'
+    " > .lm-Panel.jp-OutputArea-output:not(:has(*)) {{ display: none }}</style></div>"
+)
+
 
 class StaticCopy:
     """`mark` is the CSS class by which the widget finds it on the page."""

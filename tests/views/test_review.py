@@ -74,6 +74,18 @@ def test_twenty_rows_are_labelled_by_keyboard_with_a_restart_half_way(opened):
         expect(cell.get_by_role("status")).to_have_text("19 of 20 labelled")
 
 
+def test_a_review_whose_kernel_has_gone_says_how_to_open_it_again(opened):
+    with opened([SETUP, PLAN, "%plan review tones"]) as lab:
+        lab.run_to(2)
+        expect((cell := lab.cell(2)).get_by_role("status")).to_be_visible()
+        expect(words := cell.get_by_text("Run this cell to open it.")).to_be_hidden()
+        lab.restart()
+        lab.reload()
+        expect(error := cell.get_by_text("model not found")).to_be_attached()
+        expect(words).to_be_visible()
+        expect(error).to_be_hidden()
+
+
 def test_a_typed_label_is_checked_and_is_saved_while_a_cell_is_busy(opened):
     busy = "import os, time\nopen('busy', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.05)"
     with opened([SETUP, PLAN, "%plan review lengths", busy]) as lab:
