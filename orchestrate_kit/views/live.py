@@ -28,12 +28,11 @@ from orchestrate_kit.views.board import Board, Scene
 from orchestrate_kit.views.freshness import NotebookEdits, OtherProcesses
 from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.pacing import Pacer
-from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, StaticCopy
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT, StaticCopy
 
 STATIC_EVERY = 2.0  # seconds, while a run is under way
 LOOK_EVERY = 1.0  # seconds, for changes by other processes
 TRY_AGAIN_EVERY = 10.0  # seconds, to read a store that could not be read
-_NOTHING = {"text/plain": ""}
 
 
 class TreeWidget(AnyWidget):
@@ -69,7 +68,7 @@ class LiveTree:
         self._static_at = time.monotonic()
         self._own, self._shows_own_run = self._static.bundle, self._is_running
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._widget_output = display(data | _NOTHING, metadata=metadata, raw=True, display_id=True)
+        self._widget_output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
         self._static_output = display(self._as_output(self._static.bundle), raw=True, display_id=True)
         threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
         threading.Thread(target=self._answer, name="orchestrate_kit clicks", daemon=True).start()
@@ -167,7 +166,7 @@ class LiveTree:
         del listening.listeners[self._comm_id]
         self._inbox.put(None)
         self.notice()
-        self._widget_output.update(_NOTHING, raw=True)
+        self._widget_output.update(NO_OUTPUT, raw=True)
         if self._own != self._static.bundle:
             self._static_output.update(self._as_output(self._own), raw=True)
         self._widget.send({"isRetired": True})

@@ -23,9 +23,9 @@ from orchestrate_kit.engine.labels.questions import Value
 from orchestrate_kit.engine.reviews import SetLabel, Sheet, SheetRow
 from orchestrate_kit.engine.values.text import as_text
 from orchestrate_kit.views import listening
-from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT
 
-_NOTHING, _MARK = {"text/plain": ""}, "ok-closed-review"
+_MARK = "ok-closed-review"
 SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest when it comes to the row.
 
 
@@ -52,7 +52,7 @@ class Review:
         listening.listeners[self._comm_id] = self._inbox.put
         listening.listen_in(kernel)
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._output = display(data | _NOTHING, metadata=metadata, raw=True, display_id=True)
+        self._output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
         words = printable(f"A review of {sheet.task}. Run this cell to open it.")  # hidden while the widget is there
         html = f'<p class="{_MARK}">{escape(words)}</p>{HIDE_MISSING_WIDGET.format(mark=_MARK)}'
         display({"text/plain": words, "text/html": html}, raw=True)
@@ -90,7 +90,7 @@ class Review:
         """For when the same review is opened again, since this one would not show that one's labels."""
         del listening.listeners[self._comm_id]
         self._inbox.put(None)
-        self._output.update(_NOTHING, raw=True)
+        self._output.update(NO_OUTPUT, raw=True)
         self._widget.close()
 
 

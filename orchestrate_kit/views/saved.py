@@ -14,6 +14,7 @@ from orchestrate_kit.views.text import TextTree
 
 LONGEST_RESULT = 1000  # characters
 
+NO_OUTPUT = {"text/plain": ""}
 # In place of a widget that it cannot draw, JupyterLab writes "Loading widget..." or "model not found" as bare text.
 # The rule is in a hidden element because nbconvert's sanitiser turns a `style` element into text.
 HIDE_MISSING_WIDGET = (

@@ -169,9 +169,8 @@ class DueTask:
         for candidate in [other] if other else own:
             if rechecker.change_to_work(self.task, candidate.output):
                 continue
-            if rechecker.change_to_checks(self.task, candidate.output, checks):
-                return candidate._replace(passed=False)
-            if candidate.passed and not rechecker.knows_checks(candidate.output, checks):
+            is_verdict_in_doubt = candidate.passed and not rechecker.knows_checks(candidate.output, checks)
+            if rechecker.change_to_checks(self.task, candidate.output, checks) or is_verdict_in_doubt:
                 return candidate._replace(passed=False)
             if not candidate.has_failed:
                 return candidate

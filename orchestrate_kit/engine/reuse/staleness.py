@@ -66,7 +66,8 @@ def staleness_of_rows(fan_out: Task, context: RunContext, is_hurried: bool = Fal
     lesser = _PILOT_ROWS if rows.leaves_out else None
     for row in context.state.whole_rows(fan_out, rows_to_check(fan_out, context, is_hurried)):
         if (reason := staleness(row, context)) or row.id in context.unchecked:
-            return lesser or reason if reason in (None, *STILL_RIGHT) else reason
+            is_a_change = reason and reason not in STILL_RIGHT
+            return reason if is_a_change else lesser or reason
     return lesser
 
 
@@ -74,8 +75,8 @@ def rows_to_check(fan_out: Task, context: RunContext, is_hurried: bool = False) 
     """The places of the packed rows that may be stale.
 
     If rows differ only by their items, which were checked with the fan-out itself, one row stands for all of its form.
-    Someone who only reads a result is in a hurry, and assumes that too
-    while the values that its templates draw on are the same.
+    Someone who only reads a result is in a hurry, and assumes that too while the values that its templates draw on
+    are the same.
     """
     rows = fan_out.rows
     assert rows
@@ -84,10 +85,9 @@ def rows_to_check(fan_out: Task, context: RunContext, is_hurried: bool = False) 
     if is_alike or (is_hurried and not spec.files and spec.when is None):
         some = list({rows.form[place]: place for place in places}.values())
         if all(_is_untouched(row, context) for row in context.state.whole_rows(fan_out, some)):
-            suspect = context.rechecker.may_be_stale
-            return sorted(
-                {*some, *(place for place in places if context.state.reads.parts and suspect(rows.output[place]))}
-            )
+            with_reads = places if context.state.reads.parts else []
+            suspects = (place for place in with_reads if context.rechecker.may_be_stale(rows.output[place]))
+            return sorted({*some, *suspects})
     return places
 
 
