@@ -114,7 +114,7 @@ def assert_as_previewed(plan, foreseen):
     assert set(foreseen.query("action == 'run'").index) - fan_outs <= attempted
 
 
-@settings(max_examples=10)
+@settings(max_examples=15)
 @given(edits=EDITS)
 @example(edits=[{"parts": 1}, {"parts": 0, "context": "Setting"}])
 @example(edits=[{"prepare": "x"}, {"prepare": "y"}, {"prepare": "x"}])
