@@ -17,7 +17,9 @@ from systems import orchestrate_kit
 from timing import in_new_process, scratch, timed
 
 from orchestrate_kit import plan
-from orchestrate_kit.engine import commands, loop, session
+from orchestrate_kit.engine.api import commands
+from orchestrate_kit.engine.run import loop
+from orchestrate_kit.engine.session import session
 from orchestrate_kit.store import journal
 
 PHASES = {

@@ -21,7 +21,7 @@ import pydantic
 import yaml
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.promise import Promise
+from orchestrate_kit.engine.run.promise import Promise
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, Request, ScriptedAPI, ToolCall
 

@@ -20,16 +20,16 @@ from orchestrate_kit.client import pausing_on_signals
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.commands import TakeRecovery
-from orchestrate_kit.engine.home import Home, folder, name_for_file, stored_names
-from orchestrate_kit.engine.python_file import ReadPythonFile, SetPythonFile
-from orchestrate_kit.engine.reviews import Sheet
-from orchestrate_kit.engine.values.text import as_data
+from orchestrate_kit.engine.api.commands import TakeRecovery
+from orchestrate_kit.engine.api.python_file import ReadPythonFile, SetPythonFile
+from orchestrate_kit.engine.api.reviews import Sheet
+from orchestrate_kit.engine.session.home import Home, folder, name_for_file, stored_names
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.reports.preview import Preview
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.store.values import SCRIPT_MODULE
+from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs import table, usage
 from orchestrate_kit.verbs.usage import Arguments, Door, Verb, option, switch
 from orchestrate_kit.views import detail, terminal

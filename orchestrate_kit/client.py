@@ -15,19 +15,19 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
+from orchestrate_kit.engine.api.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
+from orchestrate_kit.engine.api.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
 from orchestrate_kit.engine.define.notebook_names import functions_in_modules
-from orchestrate_kit.engine.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
-from orchestrate_kit.engine.routing import deliver
-from orchestrate_kit.engine.session import Sender, session_for
-from orchestrate_kit.engine.sharing import keeper
+from orchestrate_kit.engine.session.routes import deliver
+from orchestrate_kit.engine.session.session import Sender, session_for
+from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
-from orchestrate_kit.engine.thread import on_engine
 from orchestrate_kit.launching import Setup, launch
 from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.report import Report
+from orchestrate_kit.workers import keeper
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,10 +12,10 @@ from typing import BinaryIO
 from orchestrate_kit.client import SessionClient, pausing_on_signals
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.commands import Start, TakeSnapshot, Wait
-from orchestrate_kit.engine.sharing import keeper
-from orchestrate_kit.engine.values import moving
+from orchestrate_kit.engine.api.commands import Start, TakeSnapshot, Wait
 from orchestrate_kit.launching import STARTED, log_of
+from orchestrate_kit.values import transfer
+from orchestrate_kit.workers import keeper
 from orchestrate_kit.workers.functions import describe
 
 
@@ -37,7 +37,7 @@ def main() -> None:
 def _run(store: Path, answer: BinaryIO) -> None:
     try:
         options, setup = pickle.load(sys.stdin.buffer)
-        namespace = moving.unpack(setup.notebook, setup.fingerprints)
+        namespace = transfer.unpack(setup.notebook, setup.fingerprints)
         session = SessionClient(store, namespace, pickle.loads(bytes.fromhex(setup.client)))
     except Exception as error:
         with answer:

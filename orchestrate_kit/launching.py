@@ -13,9 +13,8 @@ import psutil
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
-from orchestrate_kit.engine.sharing import channel, keeper
-from orchestrate_kit.engine.values import moving
-from orchestrate_kit.workers import reaper
+from orchestrate_kit.values import transfer
+from orchestrate_kit.workers import channel, keeper, reaper
 
 # The fork makes the run no child of ours, so nothing that ends our children can find it.
 _PROGRAM = "__import__('os').fork() or __import__('orchestrate_kit.detached').detached.main()"
@@ -32,13 +31,13 @@ class Setup(NamedTuple):
     import_path: list[str]
     environment: dict[str, str]
     inherited: dict[str, str]  # the environment that that process began with
-    fingerprints: moving.Fingerprints  # of the names in `notebook`
+    fingerprints: transfer.Fingerprints  # of the names in `notebook`
     client: str  # pickled, in hexadecimal
     notebook: bytes = b""  # pickled
 
     @classmethod
     def of_this_process(cls, used: Collection[str], namespace: Mapping[str, Any], client: Any) -> Self:
-        (notebook, fingerprints), packed_client = moving.pack(used, namespace), moving.pack_client(client)
+        (notebook, fingerprints), packed_client = transfer.pack(used, namespace), transfer.pack_client(client)
         place = (os.getcwd(), list(map(os.path.abspath, sys.path)))
         environments = (dict(os.environ), psutil.Process().environ())
         return cls(os.getpid(), *place, *environments, fingerprints, packed_client.hex(), notebook)
@@ -63,7 +62,7 @@ class Setup(NamedTuple):
         defined = {name: namespace[name] for name in sorted({*used, *self.fingerprints}) if name in namespace}
         return [
             name
-            for name, parts in moving.fingerprints_of(defined, namespace).items()
+            for name, parts in transfer.fingerprints_of(defined, namespace).items()
             if not parts.items() <= self.fingerprints.get(name, {}).items()  # it may lack some of what it reads
         ]
 
@@ -77,7 +76,7 @@ class Setup(NamedTuple):
         environment = {name: value for name, value in self.environment.items() if not name.startswith(providers)}
         environment |= ours | {name: value for name, value in os.environ.items() if name.startswith(providers)}
         return self._replace(
-            environment=environment, client=self.client if client is None else moving.pack_client(client).hex()
+            environment=environment, client=self.client if client is None else transfer.pack_client(client).hex()
         )
 
 

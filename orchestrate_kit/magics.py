@@ -13,9 +13,9 @@ from rich.console import Console
 from orchestrate_kit.client import kept_open
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.commands import TakeRecovery
-from orchestrate_kit.engine.home import Home, folder, store_path, stored_names
-from orchestrate_kit.engine.reviews import Sheet
+from orchestrate_kit.engine.api.commands import TakeRecovery
+from orchestrate_kit.engine.api.reviews import Sheet
+from orchestrate_kit.engine.session.home import Home, folder, store_path, stored_names
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.verbs import completion, table, usage

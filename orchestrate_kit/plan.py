@@ -12,9 +12,9 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable, stale_lines
-from orchestrate_kit.engine import commands, decisions, overrides, queries, reviews
-from orchestrate_kit.engine.home import Home, existing_store, name_for_file, store_path
+from orchestrate_kit.engine.api import commands, decisions, overrides, queries, reviews
 from orchestrate_kit.engine.reuse.exported_inputs import read_export
+from orchestrate_kit.engine.session.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.fingerprint.functions import note_result
 from orchestrate_kit.readers import formats
 from orchestrate_kit.readers.files import read_text

@@ -9,9 +9,9 @@ from kernels import Kernel
 
 import orchestrate_kit
 from orchestrate_kit import Plan
-from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.models import connection
 from orchestrate_kit.testing import ScriptedAPI
+from orchestrate_kit.workers import keeper
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -11,7 +11,7 @@ import pytest
 
 from orchestrate_kit import Plan, cli
 from orchestrate_kit.client import SessionClient
-from orchestrate_kit.engine.commands import TakeRecovery
+from orchestrate_kit.engine.api.commands import TakeRecovery
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store import database
 from orchestrate_kit.views.board import Board, Click

@@ -14,11 +14,12 @@ import pytest
 from helpers import Latch, called, states, until, worked
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.sharing import answering, channel
-from orchestrate_kit.engine.thread import on_engine
+from orchestrate_kit.engine.session import answerer
+from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views.board import Board, Click
+from orchestrate_kit.workers import channel
 
 CELL = """
 import pandas as pd, pydantic
@@ -246,7 +247,7 @@ def test_a_run_that_is_slow_to_start_is_waited_for(monkeypatch, delay):
 def test_a_holder_is_given_up_only_if_its_engine_stands_still(make, monkeypatch, is_stuck):
     plan, began, released = make({"a": WAITS}), threading.Event(), threading.Event()
     session_of(plan).start()
-    monkeypatch.setattr(answering, "SIGN_OF_LIFE_EVERY", 0.01)
+    monkeypatch.setattr(answerer, "SIGN_OF_LIFE_EVERY", 0.01)
     monkeypatch.setattr(channel, "PATIENCE", 1)
 
     def occupy():

@@ -15,16 +15,16 @@ from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
 from orchestrate_kit.core.tree import with_every_row
-from orchestrate_kit.engine.commands import TakeSnapshot
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.engine.api.commands import TakeSnapshot
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ScriptedAPI, ToolCall
+from orchestrate_kit.values.text import as_text
 
 NAMES = "abcd"
 CLOSED = {State.COMPLETED, State.SKIPPED}
 CELL = """
 import os, zlib
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.values.text import as_text
 
 flag = True
 

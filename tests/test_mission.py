@@ -9,7 +9,7 @@ from helpers import Latch, called, fails, restarted, states
 
 from orchestrate_kit import PlanWarning
 from orchestrate_kit.core.transitions import TRANSITIONS, Phase
-from orchestrate_kit.engine.commands import TakeRecovery
+from orchestrate_kit.engine.api.commands import TakeRecovery
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, ToolCall, Turns
 

@@ -19,13 +19,13 @@ from test_detached import command_line, has_ended, no_run_is_left, url  # noqa: 
 
 from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.core.errors import PlanWarning
-from orchestrate_kit.engine.sharing import keeper
 from orchestrate_kit.launching import Setup
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
+from orchestrate_kit.workers import keeper
 
 FIND_STALE = """
-from orchestrate_kit.engine.queries import FindStale
+from orchestrate_kit.engine.api.queries import FindStale
 from orchestrate_kit.plan import session_of
 session_of(p).send(FindStale())
 """

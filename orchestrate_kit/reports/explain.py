@@ -23,12 +23,12 @@ from orchestrate_kit.core.wording import (
     stale_lines,
     unchecked_lines,
 )
+from orchestrate_kit.engine.api.upkeep import Freed
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT
-from orchestrate_kit.engine.upkeep.commands import Freed
-from orchestrate_kit.engine.values.reduced import failed_rows
 from orchestrate_kit.reports import layout
 from orchestrate_kit.reports.layout import Line
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
+from orchestrate_kit.tables.reduced import failed_rows
 
 _DONE = (
     DisplayStatus.READY,

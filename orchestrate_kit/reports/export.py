@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.contents import Contents
-from orchestrate_kit.engine.values.writing import opened, write_csv
+from orchestrate_kit.engine.read.contents import Contents
 from orchestrate_kit.readers.writing import as_yaml
 from orchestrate_kit.reports import methods, tables
 from orchestrate_kit.reports.overview import Overview
+from orchestrate_kit.tables.files import opened, write_csv
 
 MANIFEST = "SHA256SUMS"
 _ABOUT = """\

@@ -12,7 +12,7 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.wording import counted, listing, printable, shorten
-from orchestrate_kit.engine.contents import Contents
+from orchestrate_kit.engine.read.contents import Contents
 from orchestrate_kit.models.prices import PRICES_DATE
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import Overview

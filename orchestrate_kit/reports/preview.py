@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from orchestrate_kit.core.wording import first_few, listing, unchecked_lines
-from orchestrate_kit.engine.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
+from orchestrate_kit.engine.run.dry_run import CHECK, MAYBE, REUSE, RUN, SKIP, UNKNOWN_ROWS, DryRun, Step
 from orchestrate_kit.reports.explain import Text, dollars
 from orchestrate_kit.reports.requests import as_readable, shortened
 from orchestrate_kit.workers import sandbox

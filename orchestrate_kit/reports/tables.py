@@ -7,7 +7,7 @@ import networkx as nx
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.wording import counted
-from orchestrate_kit.engine.comparison import Comparison
+from orchestrate_kit.engine.read.comparison import Comparison
 from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.overview import Overview
 

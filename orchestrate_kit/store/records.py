@@ -226,7 +226,7 @@ class RunRecord(Record, frozen=True):
     why: str = ""  # with the next two: how it ended, for whoever watches from another process
     held: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
-    files_edited: dict[str, int] = {}  # with the next: see `rechecking.py`
+    files_edited: dict[str, int] = {}  # with the next: see `rechecker.py`
     files_left: dict[str, str] = {}
 
 

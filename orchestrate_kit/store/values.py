@@ -25,6 +25,7 @@ NOTEBOOK_MODULES = ("__main__", SCRIPT_MODULE)
 
 _CACHED_FUNCTION = type(cache(print))
 _MAX_JSON_DEPTH = 100
+_MOVED_MODULES = {"orchestrate_kit.engine.values.rows": "orchestrate_kit.values.row"}  # as stored pickles name them
 
 
 class Packed(NamedTuple):
@@ -154,7 +155,7 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) == (__name__, _from_notebook.__name__):
             return self._look_up
         try:
-            return super().find_class(module, name)
+            return super().find_class(_MOVED_MODULES.get(module, module), name)
         except (ImportError, AttributeError):
             raise MissingName(f"{module}.{name}", " A stored value needs it: install its module.") from None
 

@@ -11,7 +11,7 @@ from IPython.core import completer
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Reason, State, Status
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.home import stored_names
+from orchestrate_kit.engine.session.home import stored_names
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.reports.explain import word
 from orchestrate_kit.verbs.table import TEXT, VERBS

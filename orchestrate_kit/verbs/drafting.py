@@ -15,13 +15,13 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.engine.define.linking import Linker
-from orchestrate_kit.engine.home import Home, folder
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.reach import is_library
+from orchestrate_kit.engine.define.linker import Linker
+from orchestrate_kit.engine.session.home import Home, folder
+from orchestrate_kit.fingerprint.reach import is_library
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.readers.files import read_text
 from orchestrate_kit.readers.native import read_plan
+from orchestrate_kit.values.names import Names
 
 BUDGET = 1.0  # dollars
 RETRIES = 3

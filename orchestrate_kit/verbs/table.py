@@ -10,19 +10,19 @@ from typing import Any
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import counted, first_few, listing, printable
-from orchestrate_kit.engine.decisions import Answer, Reject
-from orchestrate_kit.engine.home import folder, name_for_file, store_path, stored_names
-from orchestrate_kit.engine.queries import ReadDocument, ReadHistory, ReadRequest
-from orchestrate_kit.engine.reviews import OpenReview
-from orchestrate_kit.engine.upkeep.commands import Clean, Delete, MeasureDisk, Reconcile, Rename
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.text import as_data
+from orchestrate_kit.engine.api.decisions import Answer, Reject
+from orchestrate_kit.engine.api.queries import ReadDocument, ReadHistory, ReadRequest
+from orchestrate_kit.engine.api.reviews import OpenReview
+from orchestrate_kit.engine.api.upkeep import Clean, Delete, MeasureDisk, Reconcile, Rename
+from orchestrate_kit.engine.session.home import folder, name_for_file, store_path, stored_names
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.readers.writing import as_yaml
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.report import Report
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs.drafting import kept_or_new_draft
 from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, option, switch
 from orchestrate_kit.views import detail

@@ -10,8 +10,8 @@ from typing import Any, NoReturn, Protocol
 
 from orchestrate_kit.core.errors import PlanError, PlanWarning
 from orchestrate_kit.core.wording import suggest
-from orchestrate_kit.engine.home import Home
-from orchestrate_kit.engine.reviews import Sheet
+from orchestrate_kit.engine.api.reviews import Sheet
+from orchestrate_kit.engine.session.home import Home
 from orchestrate_kit.plan import Plan
 from orchestrate_kit.reports.report import Report
 

@@ -16,9 +16,9 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.task import FAILURES
 from orchestrate_kit.core.tree import Task, task_or_row
-from orchestrate_kit.engine.commands import Pause
-from orchestrate_kit.engine.decisions import Accept, Answer, Decision, Reject, Retry
-from orchestrate_kit.engine.workload import EstimateWork, Workload
+from orchestrate_kit.engine.api.commands import Pause
+from orchestrate_kit.engine.api.decisions import Accept, Answer, Decision, Reject, Retry
+from orchestrate_kit.engine.api.workload import EstimateWork, Workload
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.views.freshness import MOST_CHECKED
 from orchestrate_kit.views.header import amount_of, has_cards, stopped_for_a_person

@@ -8,8 +8,8 @@ from orchestrate_kit.core.spec import WORK_TEXTS
 from orchestrate_kit.core.task import FAILURES, State
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.history import History, PastAttempt
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
+from orchestrate_kit.engine.read.history import History, PastAttempt
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports import explain, layout
 from orchestrate_kit.reports.overview import Overview

@@ -3,8 +3,8 @@
 from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.engine.commands import LookAtFile
-from orchestrate_kit.engine.queries import FindNamesUsed, FindStale
+from orchestrate_kit.engine.api.commands import LookAtFile
+from orchestrate_kit.engine.api.queries import FindNamesUsed, FindStale
 from orchestrate_kit.reports.explain import progress
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.store.database import Stamp

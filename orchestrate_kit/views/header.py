@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from orchestrate_kit.core.attempt import Limit, Outcome
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import counted
-from orchestrate_kit.engine.workload import Workload
+from orchestrate_kit.engine.api.workload import Workload
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.forecast import forecast
 from orchestrate_kit.reports.overview import DisplayStatus, Overview

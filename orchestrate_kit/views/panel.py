@@ -12,8 +12,8 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import FAILURES, Reason
 from orchestrate_kit.core.tree import Task, locate_row
-from orchestrate_kit.engine.history import History
-from orchestrate_kit.engine.queries import ReadHistory, ReadResultPage, ReadRows
+from orchestrate_kit.engine.api.queries import ReadHistory, ReadResultPage, ReadRows
+from orchestrate_kit.engine.read.history import History
 from orchestrate_kit.engine.snapshots import states_of
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import DisplayStatus, Overview

@@ -1,8 +1,8 @@
 """What `%recover` says."""
 
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.engine.commands import TakeRecovery
-from orchestrate_kit.engine.queries import FindLooseEnds
+from orchestrate_kit.engine.api.commands import TakeRecovery
+from orchestrate_kit.engine.api.queries import FindLooseEnds
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports import explain
 

@@ -19,9 +19,9 @@ from orchestrate_kit.core.columns import CANNOT_TELL
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.labels.questions import Value
-from orchestrate_kit.engine.reviews import SetLabel, Sheet, SheetRow
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.engine.api.reviews import SetLabel, Sheet, SheetRow
+from orchestrate_kit.engine.read.labels.questions import Value
+from orchestrate_kit.values.text import as_text
 from orchestrate_kit.views import listening
 from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT
 

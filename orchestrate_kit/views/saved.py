@@ -6,7 +6,7 @@ from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
-from orchestrate_kit.engine.queries import ReadResultText
+from orchestrate_kit.engine.api.queries import ReadResultText
 from orchestrate_kit.reports.explain import word
 from orchestrate_kit.reports.layout import Line, lines_of_preview
 from orchestrate_kit.views.board import Scene

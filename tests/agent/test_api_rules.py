@@ -16,7 +16,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.engine.work import batching
+from orchestrate_kit.engine.work import batches
 from orchestrate_kit.testing import Fault, Reply, ToolCall, Turns
 
 
@@ -100,7 +100,7 @@ class TestLostCalls:
 
 class TestBatches:
     def test_they_are_split_by_their_real_size(self, make, api, monkeypatch):
-        monkeypatch.setattr(batching, "MOST_BYTES", 250_000)
+        monkeypatch.setattr(batches, "MOST_BYTES", 250_000)
         Path("scan.png").write_bytes(picture() + bytes(100_000))
         make({"t": {"for_each": "range(4)", "prompt": "See {{ item }}", "files": "scan.png", "batch": True}}).run()
         assert list(map(len, api.batches.values())) == [2, 2]

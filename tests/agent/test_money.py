@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit import Plan
-from orchestrate_kit.engine.session import session_for
-from orchestrate_kit.engine.thread import on_engine
-from orchestrate_kit.engine.work import batching
+from orchestrate_kit.engine.session.session import session_for
+from orchestrate_kit.engine.session.thread import on_engine
+from orchestrate_kit.engine.work import batches
 from orchestrate_kit.models import calls
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.database import StoreError
@@ -75,8 +75,8 @@ def test_what_is_billed_never_passes_the_cap(tmp_path_factory, seed, cap, concur
 
 @pytest.fixture(autouse=True)
 def quick_batches(monkeypatch):
-    monkeypatch.setattr(batching, "GATHER_SECONDS", 0.02)
-    monkeypatch.setattr(batching, "POLL_SECONDS", (0.01, 0.02))
+    monkeypatch.setattr(batches, "GATHER_SECONDS", 0.02)
+    monkeypatch.setattr(batches, "POLL_SECONDS", (0.01, 0.02))
 
 
 def test_a_thousand_rows_ride_out_thirty_percent_of_requests_failing(make, api):

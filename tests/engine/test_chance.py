@@ -15,7 +15,7 @@ import pytest
 from helpers import few_are_many, restarted
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.values.chance import Draws
+from orchestrate_kit.values.chance import Draws
 
 ARM = "{{ arms | random }}"
 NUMBER = "{{ range(10**9) | random }}"
@@ -185,7 +185,7 @@ def test_a_generator_with_a_seed_of_its_own_is_left_alone(make):
 
 def test_a_set_has_the_same_order_in_every_process():
     code = """if True:
-        from orchestrate_kit.engine.values.templates import slot
+        from orchestrate_kit.values.templates import slot
         uses = slot("[s | join, s | first, list(s), s | map('upper') | list, s | random]", ())
         print(uses.evaluate({"s": set("abcdefgh"), "list": list}.get))"""
     shown = {

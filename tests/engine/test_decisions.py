@@ -14,7 +14,7 @@ from helpers import called, few_are_many, restarted, states
 from pydantic import BaseModel
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
-from orchestrate_kit.engine.decisions import Reject
+from orchestrate_kit.engine.api.decisions import Reject
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 

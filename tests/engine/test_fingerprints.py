@@ -14,8 +14,8 @@ from helpers import called, worked
 
 from orchestrate_kit import Plan, PlanWarning
 from orchestrate_kit.core.errors import MissingName
-from orchestrate_kit.engine.values.names import Names
 from orchestrate_kit.testing import ScriptedAPI, ToolCall, Turns
+from orchestrate_kit.values.names import Names
 
 CORPUS = Path(__file__).with_name("corpus.py.txt").read_text()
 ROWS = {"t": {"for_each": "rows", "python": "f"}}

@@ -6,7 +6,7 @@ import pstats
 import pytest
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.thread import on_engine
+from orchestrate_kit.engine.session.thread import on_engine
 
 
 def deep(task, n):

@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import itertools, sys
 from orchestrate_kit import Plan
-from orchestrate_kit.engine import commands
+from orchestrate_kit.engine.api import commands
 from orchestrate_kit.plan import session_of
 
 def is_interrupted_at(moment):

@@ -15,8 +15,8 @@ from helpers import few_are_many, restarted
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.engine.reviews import OpenReview, SetLabel
-from orchestrate_kit.engine.upkeep.commands import Clean
+from orchestrate_kit.engine.api.reviews import OpenReview, SetLabel
+from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.records import InputRow
 

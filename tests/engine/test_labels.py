@@ -10,8 +10,8 @@ import pytest
 from helpers import few_are_many, restarted
 
 from orchestrate_kit import PlanError, PlanWarning, study
-from orchestrate_kit.engine.reviews import OpenReview, SetLabel
-from orchestrate_kit.engine.upkeep.commands import Clean
+from orchestrate_kit.engine.api.reviews import OpenReview, SetLabel
+from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.plan import session_of
 
 GRID = {

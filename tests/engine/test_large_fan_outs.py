@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
 from orchestrate_kit.core.task import digest, digest_with_list
-from orchestrate_kit.engine.upkeep.commands import Clean
-from orchestrate_kit.engine.values.hashing import digest_of, hash_value, is_same_data
+from orchestrate_kit.engine.api.upkeep import Clean
+from orchestrate_kit.fingerprint.hashes import digest_of, hash_value, is_same_data
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ScriptedAPI, ToolCall
 from orchestrate_kit.views.outline import Folds, Outline

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.engine.values.grouping import groups
+from orchestrate_kit.tables.groups import groups
 
 
 def join(items):

@@ -6,13 +6,13 @@ from helpers import Latch
 from orchestrate_kit import Plan
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.engine import commands, decisions, queries
-from orchestrate_kit.engine import session as sessions
-from orchestrate_kit.engine.sharing import channel
+from orchestrate_kit.engine.api import commands, decisions, queries
+from orchestrate_kit.engine.session import session as sessions
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.records import dump, parse
 from orchestrate_kit.testing import ScriptedAPI
+from orchestrate_kit.workers import channel
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from helpers import states, until, worked
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.views import detail
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import few_are_many, worked
 
-from orchestrate_kit.engine.upkeep.commands import Clean
+from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.plan import session_of
 
 CODE = """

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate_kit import Plan
-from orchestrate_kit.engine.decisions import Accept
+from orchestrate_kit.engine.api.decisions import Accept
 from orchestrate_kit.engine.session import Receipt, Sender
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, ScriptedAPI, ToolCall, Turns

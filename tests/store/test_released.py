@@ -10,7 +10,7 @@ import pytest
 from helpers import called, restarted, states, worked
 
 from orchestrate_kit import Plan
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.migrations import MIGRATIONS
 

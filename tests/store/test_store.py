@@ -7,7 +7,7 @@ import pytest
 from helpers import restarted
 
 from orchestrate_kit import Plan, PlanError
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store import migrations
 

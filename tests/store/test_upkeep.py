@@ -112,13 +112,13 @@ def test_an_interrupted_conversation_and_the_latest_rollback_outlast_it(make, ap
 KILLED_AT = """
 import os, pathlib
 from orchestrate_kit import cli
-from orchestrate_kit.engine.upkeep import commands
+from orchestrate_kit.engine.api import upkeep
 {} = lambda *_: os._exit(9)
 cli.main(["clean", "--yes"])
 """
 
 
-@pytest.mark.parametrize("step", ["commands.compacting.connect", "pathlib.Path.replace", "commands._remove"])
+@pytest.mark.parametrize("step", ["upkeep.compacting.connect", "pathlib.Path.replace", "upkeep._remove"])
 def test_a_kill_in_the_middle_loses_nothing(used, verb, step):
     plan, _ = used
     plan.add({"tasks": {"copy": {"shell": "touch f", "workspace": "w"}}})

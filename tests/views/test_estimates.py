@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 from helpers import Latch, few_are_many, restarted, states, until
 
-from orchestrate_kit.engine.costing import MEASURED_RANGE
+from orchestrate_kit.engine.run.estimates import MEASURED_RANGE
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.reports.forecast import forecast
 

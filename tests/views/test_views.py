@@ -12,7 +12,7 @@ from nbformat import v4
 from rich.console import Console
 
 from orchestrate_kit import PlanWarning
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views import detail, terminal

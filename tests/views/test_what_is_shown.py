@@ -11,7 +11,7 @@ from helpers import fails, few_are_many, restarted
 from nbconvert import HTMLExporter
 from nbformat import v4
 
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.board import Scene

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 from helpers import called, states, until, worked
 
 from orchestrate_kit import PlanError
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.workers import chunks
 

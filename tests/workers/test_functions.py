@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from orchestrate_kit import PlanWarning
-from orchestrate_kit.engine.queries import ReadHistory
+from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 
 

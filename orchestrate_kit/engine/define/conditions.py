@@ -7,9 +7,9 @@ from jinja2 import nodes
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import ROUND, Spec
 from orchestrate_kit.core.wording import counted, listing, suggest
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.outputs import OutputType
-from orchestrate_kit.engine.values.templates import Slot
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.outputs import OutputType
+from orchestrate_kit.values.templates import Slot
 
 MOST_ROUNDS_TRIED = 10_000
 

@@ -16,8 +16,9 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values import bytecode, templates
-from orchestrate_kit.engine.values.outputs import BUILT_IN_TYPES
+from orchestrate_kit.fingerprint import bytecode
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.outputs import BUILT_IN_TYPES
 
 
 def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:

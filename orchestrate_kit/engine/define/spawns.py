@@ -11,10 +11,10 @@ from orchestrate_kit.core.rows import MANY_ROWS, Rows
 from orchestrate_kit.core.spec import MAX_TASKS, STRUCTURES, Spec, map_texts
 from orchestrate_kit.core.task import Definition, Kind, digest
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.define.linking import Definitions, Linker
+from orchestrate_kit.engine.define.linker import Definitions, Linker
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.templates import escaped
+from orchestrate_kit.values.templates import escaped
 
 
 def children_from(

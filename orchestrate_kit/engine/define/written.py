@@ -11,7 +11,7 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
 from orchestrate_kit.core.task import Definition, Kind, State
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.define.linking import Definitions, Linker
+from orchestrate_kit.engine.define.linker import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.renames import with_identities
 from orchestrate_kit.engine.define.requests import check_requests
@@ -20,10 +20,10 @@ from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values import templates
 from orchestrate_kit.models.prices import DEFAULT_MODELS
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import dump
+from orchestrate_kit.values import templates
 
 # Editing a _SCHEDULING key affects no attempt. Editing a _LIMITS key does not affect an attempt that succeeded.
 _SCHEDULING = {"estimate", "gate", "concurrency"}

@@ -5,8 +5,8 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.text import is_missing
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.text import is_missing
 
 _READ_AS_FALSE = ("no", "false", "none", "null", "0")
 

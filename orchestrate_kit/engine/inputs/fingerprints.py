@@ -8,8 +8,8 @@ from orchestrate_kit.core.task import Fingerprint, digest
 from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.index import checks_of, key_of
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.names import HANDLE, Function
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.names import HANDLE, Function
 
 _SANDBOX = "sandbox"
 

@@ -28,11 +28,12 @@ from orchestrate_kit.engine.inputs.rows import evaluated, examples_in, row_ident
 from orchestrate_kit.engine.inputs.scope import LazyInput, Scope, plan_context
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceSpec, folder_of, matching, workspace_at
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.names import HANDLE, Function
-from orchestrate_kit.engine.values.rows import Row, Table, fields_of
-from orchestrate_kit.engine.values.text import Images, as_data
 from orchestrate_kit.store.values import is_json
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.names import HANDLE, Function
+from orchestrate_kit.values.row import Row, fields_of
+from orchestrate_kit.values.table import Table
+from orchestrate_kit.values.text import Images, as_data
 
 FILE = "file:"  # how the label of an input file starts, in a fingerprint
 _NO_FILES: tuple[list[str], Path] = ([], Path())

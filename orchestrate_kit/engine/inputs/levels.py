@@ -10,13 +10,13 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.rows import evaluated
 from orchestrate_kit.engine.inputs.scope import Scope
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.grouping import groups
-from orchestrate_kit.engine.values.hashing import hash_value
-from orchestrate_kit.engine.values.reduced import fields_taken, without_gaps
-from orchestrate_kit.engine.values.rows import Table, table_of
-from orchestrate_kit.engine.values.templates import ABSENT, Lookup
-from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.fingerprint.hashes import hash_value
 from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.tables.groups import groups
+from orchestrate_kit.tables.reduced import fields_taken, without_gaps
+from orchestrate_kit.values.table import Table, table_of
+from orchestrate_kit.values.templates import ABSENT, Lookup
+from orchestrate_kit.values.text import Images, as_text
 
 BYTES_PER_TOKEN = 2  # on the safe side, even for digits and for scripts other than Latin
 IMAGE_TOKENS = 5000

@@ -8,7 +8,7 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.tree import Task, task_or_row
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.text import as_text
+from orchestrate_kit.values.text import as_text
 
 BEST_MATCHES = 3
 OUTLINE_TASKS = 80

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.wording import shorten
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.text import as_data, as_text
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.text import as_data, as_text
 
 
 def with_settings_filled(spec: Spec, tasks: Container[str], value_of: Callable[[str], Any]) -> Spec:

@@ -14,11 +14,12 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.hashing import hash_value
-from orchestrate_kit.engine.values.rows import Row, Table, fields_of, table_of
-from orchestrate_kit.engine.values.text import Images, as_text
+from orchestrate_kit.fingerprint.hashes import hash_value
 from orchestrate_kit.store.values import Codec
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.row import Row, fields_of
+from orchestrate_kit.values.table import Table, table_of
+from orchestrate_kit.values.text import Images, as_text
 
 ValueOf = Callable[[str], Any]  # gives the value of a name, and raises if that is not known yet
 

@@ -16,10 +16,10 @@ from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import folder_of
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.chance import Draws
-from orchestrate_kit.engine.values.templates import Lookup, Slot
-from orchestrate_kit.engine.values.text import MISSING, Images, as_text
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.chance import Draws
+from orchestrate_kit.values.templates import Lookup, Slot
+from orchestrate_kit.values.text import MISSING, Images, as_text
 from orchestrate_kit.workers import quoting
 
 

@@ -10,9 +10,9 @@ from orchestrate_kit.core.spec import STRUCTURES, WORK_TEXTS
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs.conditions import holds
 from orchestrate_kit.engine.inputs.rows import ValueOf
-from orchestrate_kit.engine.values import templates
-from orchestrate_kit.engine.values.chance import Draws
-from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.chance import Draws
+from orchestrate_kit.values.names import Names
 
 
 class _NotYet(Exception):

@@ -22,13 +22,13 @@ from orchestrate_kit.engine.inputs import fingerprints, sandboxes
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
-from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.models import apis
 from orchestrate_kit.models.calls import Refusal
 from orchestrate_kit.models.messages import Request
 from orchestrate_kit.readers.native import read_task
+from orchestrate_kit.values.calls import UnvalidatedOutput, output_from
 
 
 class Agent(TaskKind):

@@ -19,11 +19,11 @@ from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.inputs.trial import try_templates
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values.calling import NOTHING, UnvalidatedOutput
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.templates import source_expression
 from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.store.records import OutputRecord
+from orchestrate_kit.values.calls import NOTHING, UnvalidatedOutput
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.templates import source_expression
 
 
 class Sources(NamedTuple):

@@ -6,8 +6,8 @@ from orchestrate_kit.core.task import Fingerprint, Kind
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
-from orchestrate_kit.engine.values.calling import NOTHING
 from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.values.calls import NOTHING
 
 
 class Check(TaskKind):

@@ -4,9 +4,9 @@ from orchestrate_kit.core.task import Kind, digest
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
-from orchestrate_kit.engine.values.calling import UnvalidatedOutput
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.values.calls import UnvalidatedOutput
 
 
 class Command(TaskKind):

@@ -20,13 +20,13 @@ from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values import grids
-from orchestrate_kit.engine.values.calling import packed
-from orchestrate_kit.engine.values.identity import identify
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.row_names import name_rows
-from orchestrate_kit.engine.values.rows import Table
 from orchestrate_kit.store.records import OutputRecord
+from orchestrate_kit.tables import grids
+from orchestrate_kit.tables.identity import identify
+from orchestrate_kit.tables.row_names import name_rows
+from orchestrate_kit.values.calls import packed
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.table import Table
 
 ROWS_TRIED = 50  # when the plan is defined, to find a misspelt column
 TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for in

@@ -14,7 +14,8 @@ from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values.rows import Table, fields_of
+from orchestrate_kit.values.row import fields_of
+from orchestrate_kit.values.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd

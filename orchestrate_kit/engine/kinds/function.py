@@ -9,9 +9,9 @@ from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.kinds.base import TaskKind
-from orchestrate_kit.engine.values.calling import UnvalidatedOutput, output_from, perform
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
+from orchestrate_kit.values.calls import UnvalidatedOutput, output_from, perform
 from orchestrate_kit.workers.functions import call
 from orchestrate_kit.workers.threads import in_thread
 

@@ -15,7 +15,7 @@ from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import Scope
 from orchestrate_kit.engine.kinds.base import Holder, Sources
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values import templates
+from orchestrate_kit.values import templates
 
 
 class Loop(Holder):

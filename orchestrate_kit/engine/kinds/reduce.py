@@ -13,7 +13,7 @@ from orchestrate_kit.engine.inputs.rows import evaluated
 from orchestrate_kit.engine.kinds.base import Holder, Sources
 from orchestrate_kit.engine.kinds.fan_out import FanOut
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.names import Names
+from orchestrate_kit.values.names import Names
 
 
 class Reduce(Holder):

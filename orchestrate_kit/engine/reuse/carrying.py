@@ -13,7 +13,7 @@ from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.reuse.staleness import why_unusable
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values.hashing import is_same_data
+from orchestrate_kit.fingerprint.hashes import is_same_data
 from orchestrate_kit.store.database import StoreError
 from orchestrate_kit.store.records import StatusRecord, parse
 

@@ -22,10 +22,11 @@ from orchestrate_kit.core.spec import MODEL_SETTINGS, Document, Spec
 from orchestrate_kit.engine.define.notebook_names import names_used
 from orchestrate_kit.engine.define.schemas import schema_of
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.values import exported, templates
-from orchestrate_kit.engine.values.chance import Draws
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.outputs import OutputType
+from orchestrate_kit.tables import exported
+from orchestrate_kit.values import templates
+from orchestrate_kit.values.chance import Draws
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.outputs import OutputType
 
 FILE = "inputs.json"
 _IN_REQUESTS = ("prompt", "system", "success", "examples", *MODEL_SETTINGS)

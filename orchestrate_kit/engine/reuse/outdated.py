@@ -10,7 +10,7 @@ from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, stale_tasks, staleness, staleness_of_rows
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values.hashing import is_same_data
+from orchestrate_kit.fingerprint.hashes import is_same_data
 
 READS_IN_A_LOOP = 5
 TRUSTED_FOR = 20  # times as long as the checks took

@@ -1,4 +1,4 @@
-"""Finds the tasks whose results no longer match what they would be given now. `resolving.py` has the theory."""
+"""Finds the tasks whose results no longer match what they would be given now. `due_task.py` has the theory."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -10,14 +10,14 @@ from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import draw_ids, recorded
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.state.rechecking import Rechecker
+from orchestrate_kit.engine.state.rechecker import Rechecker
 from orchestrate_kit.engine.state.results import Assembler, Results
-from orchestrate_kit.engine.values.chance import Draws
-from orchestrate_kit.engine.values.names import Names
-from orchestrate_kit.engine.values.outputs import OutputType
-from orchestrate_kit.engine.values.text import Images
 from orchestrate_kit.models.connection import Connections
 from orchestrate_kit.models.recording import Recording
+from orchestrate_kit.values.chance import Draws
+from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.outputs import OutputType
+from orchestrate_kit.values.text import Images
 from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000

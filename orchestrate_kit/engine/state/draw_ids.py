@@ -16,9 +16,9 @@ from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import recorded
 from orchestrate_kit.engine.state.results import Results
-from orchestrate_kit.engine.values import grids
-from orchestrate_kit.engine.values.identity import identify
-from orchestrate_kit.engine.values.templates import may_draw
+from orchestrate_kit.tables import grids
+from orchestrate_kit.tables.identity import identify
+from orchestrate_kit.values.templates import may_draw
 
 FILE = "draws.jsonl"
 

@@ -13,9 +13,9 @@ from orchestrate_kit.core.task import Kind, Result
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.copies import copier
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.engine.values.rows import Table
 from orchestrate_kit.store.records import parse
 from orchestrate_kit.store.values import Codec, Packed
+from orchestrate_kit.values.table import Table
 
 TABLES_KEPT = 64
 ASSEMBLED_KEPT = 8

@@ -12,21 +12,21 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model, Sandbox, Spec
 from orchestrate_kit.core.task import Files
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.inputs.briefing import Briefing
+from orchestrate_kit.engine.inputs.brief import Briefing
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import NOWHERE, WorkspaceSpec
-from orchestrate_kit.engine.values.calling import TaskHandle, UnvalidatedOutput, output_from
-from orchestrate_kit.engine.values.names import HANDLE, Function
-from orchestrate_kit.engine.work import confining
-from orchestrate_kit.engine.work.batching import Batching
+from orchestrate_kit.engine.work import confinement
+from orchestrate_kit.engine.work.batches import Batching
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.memory import AttemptMemory
 from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.prices import Pricing
+from orchestrate_kit.values.calls import TaskHandle, UnvalidatedOutput, output_from
+from orchestrate_kit.values.names import HANDLE, Function
 from orchestrate_kit.workers import sandbox
 from orchestrate_kit.workers.chunks import Chunks
 from orchestrate_kit.workers.cluster import Cluster
@@ -77,7 +77,7 @@ class Job:
         place = WorkspaceSpec(state.path(made_in.folder)) if made_in and place != NOWHERE else place
         self.workspace = Workspace(place, inputs.produces, self.task, state)
         if place.private and not place.folder and inputs.sandbox:  # so that `cat data.csv` works as it would outside
-            self.workspace.links = confining.declared(inputs)
+            self.workspace.links = confinement.declared(inputs)
         self.given_whole = [place.folder] if place.private and place.folder else []
         """The files and folders that count as read in full: the source of its copy, and what its sandbox may read."""
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
@@ -98,7 +98,7 @@ class Job:
         if problem := sandbox.problem():
             raise Unavailable(problem)
         self.given_whole += (Path(written).expanduser().absolute() for written in wanted.read)
-        return confining.confinement_for(wanted, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
+        return confinement.confinement_for(wanted, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
 
     def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
         """If no reply can be on record, a missing key or price is found now. Otherwise it matters only to a request

@@ -12,12 +12,11 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.inputs import sandboxes
-from orchestrate_kit.engine.inputs.briefing import media_of
-from orchestrate_kit.engine.values.calling import apply_check
-from orchestrate_kit.engine.values.text import Images, as_text
-from orchestrate_kit.engine.work import confining
+from orchestrate_kit.engine.inputs.brief import media_of
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job
+from orchestrate_kit.values.calls import apply_check
+from orchestrate_kit.values.text import Images, as_text
 from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell import run_command
 from orchestrate_kit.workers.threads import in_thread
@@ -57,7 +56,7 @@ async def _by_command(
     try:
         await run_command(script(value), attempt.transcript, job.workspace.folder, confinement)
     except Failure as failure:
-        if confinement and not job.inputs.sandbox and (warning := confining.blame(failure.detail, confinement)):
+        if confinement and not job.inputs.sandbox and (warning := confinement.blame(failure.detail, confinement)):
             job.context.names.warnings[warning] = None
         raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
 

@@ -1,0 +1,1 @@
+"""A plan's session: the lock on its store, the engine's thread, and the socket for other processes."""

@@ -1,1 +1,0 @@
-"""Cleaning, renaming and deleting a store, and putting its uncertain spend right."""

@@ -1,0 +1,120 @@
+"""The part of a Python attempt that runs beside the user's function, in a thread or a child process."""
+
+import hashlib
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.record import Record, replace
+from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.task import Files, Reason
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.fingerprint.hashes import hash_value
+from orchestrate_kit.readers.native import read_task
+from orchestrate_kit.store.values import Codec, Packed
+from orchestrate_kit.values.text import preview
+from orchestrate_kit.workers.functions import call
+
+
+class UnvalidatedOutput(Record, frozen=True):
+    """What some work gave, before validation."""
+
+    value: Packed
+    digest: str
+    preview: str
+    spawns: dict[str, Spec] = {}
+    files: Files | None = None
+    text: str | None = None  # what the value was parsed from
+    holds_code: bool = False  # if so, `Names.with_code` has yet to add what that code reads to `digest`
+    seconds: float = 0.0  # that its function took
+
+    @property
+    def is_none(self) -> bool:
+        return self.value == ("json", b"null")
+
+
+def packed(value: object, codec: Codec) -> Packed:
+    try:
+        return codec.pack(value)
+    except PlanError as error:
+        raise Failure(f"The result is no use after a restart: {error}. Return plain data instead.") from None
+
+
+def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = None) -> UnvalidatedOutput:
+    stored = packed(value, codec)
+    # Equal values can have different pickles, so we hash the content where we can see it.
+    content = hash_value(value) if stored.codec == "pickle" else None
+    digest = (
+        content.digest if content and not content.opaque else hashlib.blake2b(stored.data, digest_size=10).hexdigest()
+    )
+    holds_code = bool(content and (content.globals or content.details))
+    return UnvalidatedOutput(stored, digest, preview(value), spawns or {}, holds_code=holds_code)
+
+
+NOTHING = output_from(None, Codec({}))
+
+
+class TaskHandle:
+    """What a function's `task` parameter receives.
+
+    id: the task's id. attempt: counts from 1. feedback: why earlier attempts were not accepted.
+    inputs: its dependencies' results by name. folders: where the files that they produced are.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        attempt: int,
+        feedback: str,
+        inputs: dict[str, Any],
+        folders: dict[str, Path],
+        codec: Codec,
+        taken: Collection[str] | None,
+    ) -> None:
+        self.id = id
+        self.attempt = attempt
+        self.feedback = feedback
+        self.inputs = inputs
+        self.folders = folders
+        self._codec = codec
+        self._taken = taken
+        self._spawns: dict[str, Spec] = {}
+
+    def spawn(self, name: str, /, **keys: Any) -> str:
+        """Adds a subtask, with any task keys, and returns its id. It starts after this function returns."""
+        if self._taken is None:
+            raise PlanError("A check cannot spawn subtasks.")
+        name, spec = read_task(name, keys, self._codec)
+        if name in self._spawns or name in self._taken:
+            raise PlanError(f"`{self.id}` already has a subtask `{name}`: duplicate names are refused.")
+        self._spawns[name] = spec
+        return f"{self.id}/{name}"
+
+    def __repr__(self) -> str:
+        return f"<task {self.id}, attempt {self.attempt}>"
+
+
+def apply_check(name: str, check: Callable[[], Any]) -> str | None:
+    """Runs a check, and raises Failure if it fails.
+
+    Returns a warning if the check returned a string or an int. That counts as a pass, but may have been meant as a
+    failure.
+    """
+    verdict = call(check, Reason.VALIDATION)
+    if verdict is False or (getattr(verdict, "dtype", None) == "bool" and not verdict.all(axis=None)):  # numpy's False
+        raise Failure(f"The check `{name}` returned False.", Reason.VALIDATION)
+    if type(verdict) not in (str, int):
+        return None
+    return f"The check `{name}` returned {shorten(repr(verdict), 40)}, which is a pass. To fail, return False or raise."
+
+
+def perform(
+    function: Callable[..., Any], args: list[Any], keywords: dict[str, Any], handle: TaskHandle | None, codec: Codec
+) -> UnvalidatedOutput:
+    began = time.monotonic()
+    made = output_from(call(partial(function, *args, **keywords)), codec, handle._spawns if handle else None)
+    return replace(made, seconds=time.monotonic() - began)

@@ -1,0 +1,229 @@
+"""A task's `output`: the type or JSON Schema that its result must have."""
+
+import ast
+import dataclasses
+import datetime
+import json
+import math
+import typing
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import cached_property
+from numbers import Rational, Real
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from orchestrate_kit.agent.replies import json_in, without_sources
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import Reference, is_frozen
+from orchestrate_kit.core.task import Reason, digest
+from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.models.schemas import with_capitals_mended
+from orchestrate_kit.values.names import Names
+
+BUILT_IN_TYPES: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple, datetime.date)},
+    **{name: getattr(typing, name) for name in ("Any", "Literal", "Optional")},
+}
+
+
+class OutputType:
+    """Raises PlanError for a type that cannot be understood, and MissingName for one that is not defined."""
+
+    def __init__(self, written: Reference, names: Names) -> None:
+        self._names, self._written = names, str(written)
+        self._schema = written if isinstance(written, dict) and not is_frozen(written) else None
+        self._type: Any = None
+        if self._schema is not None:
+            _check_schema(self._schema)
+        elif isinstance(written, str) and ":" not in written.partition("[")[0]:
+            try:
+                self._type = _evaluate(ast.parse(written.strip(), mode="eval").body, names)
+            except (SyntaxError, TypeError, AttributeError):
+                raise PlanError(f"`{written}` is not a type such as `int`, `list[str]` or a class of yours.") from None
+        else:
+            self._type = names.resolve(written)
+        self._adapter = None if self._schema is not None else _adapter(self._type)
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        if self._schema is not None:
+            return {"output type": digest(self._schema)}
+        return self._names.fingerprint("output type", self._type, digest(self._written))
+
+    @cached_property
+    def schema(self) -> dict[str, Any] | None:
+        """What to ask a model for. None means plain text."""
+        if self._adapter is None or self._type is str:
+            return self._schema
+        try:
+            return self._adapter.json_schema()
+        except PydanticUserError:
+            raise PlanError(f"A model cannot write a `{self._type}`: it has no JSON form.") from None
+
+    @property
+    def fields(self) -> list[str]:
+        """The type's field names, if it is a dataclass, a pydantic model or a schema with `properties`."""
+        if dataclasses.is_dataclass(self._type):
+            return [field.name for field in dataclasses.fields(self._type)]
+        return list((self._schema or {}).get("properties") or getattr(self._type, "model_fields", ()))
+
+    def lacks(self, attribute: str) -> bool:
+        """Whether it is known that no value of this type has the attribute."""
+        is_open = self._schema is not None and self._schema.get("additionalProperties")
+        is_open = is_open or getattr(self._type, "model_config", {}).get("extra") == "allow"
+        return bool(self.fields) and not (is_open or attribute in self.fields or hasattr(self._type or dict, attribute))
+
+    def from_text(self, text: str) -> Any:
+        if self.schema is None:
+            return text
+        if self._adapter is not None:
+            return _finite(_validated(self._adapter.validate_json, text))
+        try:
+            return _finite(self._fitted(json.loads(text)))
+        except ValueError as error:
+            raise Failure(f"The output is not JSON: {error}", Reason.VALIDATION) from None
+
+    def from_reply(self, reply: str) -> Any:
+        """Like `from_text`, for a model's reply, where the JSON may be in a fence or beside a sentence. If several
+        different values would fit, none is taken."""
+        if self.schema is None:
+            return reply
+        reply, values, failure = without_sources(reply)[0], [], None
+        for text in json_in(reply) or [reply]:
+            try:
+                values.append(self._from_json(text, self.schema))
+            except Failure as problem:
+                failure = failure or problem
+        if failure and not values:
+            raise failure
+        if values[1:]:
+            raise Failure(f"The output holds {len(values)} different values that fit. Give one.", Reason.VALIDATION)
+        return values[0]
+
+    def _from_json(self, text: str, schema: dict[str, Any]) -> Any:
+        try:
+            return self.from_text(text)
+        except Failure:
+            with suppress(ValueError, RecursionError, Failure):
+                return self.from_text(json.dumps(with_capitals_mended(json.loads(text), schema)))
+            raise
+
+    def from_value(self, value: Any) -> Any:
+        value = self._fitted(value)
+        return _finite(value) if self._has_numbers else value
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        """Whether the type names a number anywhere. A plain `dict`, say, may hold a table's row with its NaNs."""
+        try:
+            return '"number"' in json.dumps(self.schema, default=str)
+        except PlanError:  # it has no JSON form, so we cannot tell
+            return True
+
+    def _fitted(self, value: Any) -> Any:
+        if self._adapter is not None:
+            return _validated(self._adapter.validate_python, value)
+        import jsonschema
+
+        schema = self._schema or {}
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=_no_fetching())
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+            raise Failure(
+                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION
+            )
+        return value
+
+
+def _finite(output: Any) -> Any:
+    """Raises Failure if there is a NaN or an infinity at any depth. Validators take those for numbers."""
+    waiting, seen = [("", output)], dict[int, Any]()
+    while waiting:
+        path, value = waiting.pop()
+        if _is_nan_or_infinite(value):
+            where = f"{path.lstrip('.')}: " if path else ""
+            raise Failure(f"The output does not fit its type: {where}{value} is not a finite number", Reason.VALIDATION)
+        if (parts := _parts(value)) and id(value) not in seen:
+            seen[id(value)] = value
+            waiting += ((f"{path}.{name}", part) for name, part in reversed(parts))
+    return output
+
+
+def _is_nan_or_infinite(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return not value.is_finite()
+    return isinstance(value, Real) and not isinstance(value, Rational) and not math.isfinite(value)
+
+
+def _parts(value: Any) -> list[tuple[Any, Any]]:
+    """The names and values of what a container holds."""
+    if isinstance(value, BaseModel):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, list | tuple | set | frozenset | deque) else []
+
+
+def _no_fetching() -> Any:
+    from referencing import Registry
+
+    return Registry()
+
+
+def _check_schema(schema: dict[str, Any]) -> None:
+    import jsonschema
+
+    if not {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "properties"} & schema.keys():
+        raise PlanError("A mapping under `output` is a JSON Schema, such as `{type: object, properties: ...}`.")
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise PlanError(f"`output` is not a valid JSON Schema: {shorten(error.message, 200)}.") from None
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    if not (isinstance(kind, type) or typing.get_origin(kind) or kind is Any):
+        raise PlanError(f"`output` must be a type, not {shorten(repr(kind), 40)}.")
+    try:
+        return TypeAdapter(kind)
+    except PydanticUserError:
+        try:
+            return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+        except PydanticUserError as error:
+            raise PlanError(f"`output` cannot be validated: {shorten(error.message, 200)}") from None
+
+
+def _validated(validate: typing.Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc']))}{': ' if problem['loc'] else ''}{problem['msg']} "
+            f"(got {shorten(repr(problem['input']), 80)})"
+            for problem in error.errors()[:10]
+        )
+        raise Failure(f"The output does not fit its type: {'; '.join(problems)}", Reason.VALIDATION) from None
+
+
+def _evaluate(node: ast.expr, names: Names) -> Any:
+    """Evaluates a type expression such as `list[str] | None`. Any other syntax, such as a call, is a SyntaxError."""
+    match node:
+        case ast.Name(id=name):
+            return BUILT_IN_TYPES[name] if name in BUILT_IN_TYPES else names[name]
+        case ast.Constant(value=value):
+            return value
+        case ast.Attribute(value=value, attr=attribute):
+            return getattr(_evaluate(value, names), attribute)
+        case ast.Subscript(value=value, slice=inside):
+            return _evaluate(value, names)[_evaluate(inside, names)]
+        case ast.Tuple(elts=items):
+            return tuple(_evaluate(item, names) for item in items)
+        case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+            return _evaluate(left, names) | _evaluate(right, names)
+    raise SyntaxError
