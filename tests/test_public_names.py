@@ -9,7 +9,8 @@ import orchestrate_kit
 from orchestrate_kit import Plan, cli, magics, study, testing
 from orchestrate_kit.core import spec
 from orchestrate_kit.core.attempt import Ending, Outcome
-from orchestrate_kit.core.task import Kind, Reason, State
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.task import Reason, State
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.verbs.table import VERBS
 

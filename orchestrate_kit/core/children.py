@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.rows import MADE
-from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec
-from orchestrate_kit.core.task import Definition, Kind, Output, Result, digest, digest_with_list, kind_of
+from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec, keys_with
+from orchestrate_kit.core.task import Definition, Output, Result, digest, digest_with_list, kind_of
 from orchestrate_kit.core.tree import Task
 
 ANY_ROW = "*"  # stands for a row's name where all rows are meant
-_OTHERS = ("temperature", "params", "rollback")
-INHERITED = ("complexity", "model", "retries", "timeout", "max_tokens", "effort", "reuse", "tools", *_OTHERS)
-"""The keys that the subtasks of an agent take over from it."""
 
 
 def declare(
@@ -64,7 +63,7 @@ def _first_names(name: str, parent: Definition | None, is_row: bool) -> tuple[st
 
 def checker(parent: Definition, siblings: list[str], spawned: bool = True) -> list[Definition]:
     """The child that holds a parent's assembled result to the parent's checks, if it has any."""
-    spec = Spec.model_construct(**parent.spec.pick("check", "success", "output", "produces", "timeout", "retries"))
+    spec = Spec.model_construct(**parent.spec.pick(*keys_with(Is.VALIDATION, Is.FOR_CHECKER)))
     return [_implied(parent, CHECKER, Kind.CHECK, spec, siblings, spawned)] if parent.spec.validates else []
 
 
@@ -72,7 +71,7 @@ def combiner(parent: Definition, siblings: list[str]) -> list[Definition]:
     """The child that takes over the goal, the output type and the checks of an agent that has split its task."""
     if COMBINE in siblings:
         raise PlanError(f"The name `{COMBINE}` is taken: duplicate names are refused.")
-    keys = parent.spec.pick(*INHERITED, "output", "check", "success", "produces", "estimate", "system")
+    keys = parent.spec.pick(*keys_with(Is.INHERITED, Is.VALIDATION, Is.FOR_COMBINE))
     spec = Spec(prompt=parent.spec.prompt, decompose=Decompose(depth=0)).model_copy(update=keys)
     return [_implied(parent, COMBINE, Kind.AGENT, spec, siblings, spawned=True)]
 

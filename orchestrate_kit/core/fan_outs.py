@@ -8,18 +8,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrate_kit.core.children import ANY_ROW, declare
-from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.spec import Spec, keys_with
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
-
-_OWN_KEYS = ("for_each", "repeat", "each", "key", "tolerate", "needs", "gate", "concurrency")  # others are for each row
 
 
 def declare_rows(
     fan_out: Definition, rows: Iterable[tuple[str, str]], defaults: Spec | None, sample_places: Sequence[int] = ()
 ) -> list[Definition]:
     """The tasks for these rows, each of which is given as its name and its lasting identity."""
-    spec, declared = fan_out.spec.without(*_OWN_KEYS), list[Definition]()
+    spec, declared = fan_out.spec.without(*keys_with(Is.FAN_OUTS_OWN)), list[Definition]()
     for place, (name, row_id) in enumerate(rows):
         sampled = sample_places[place] if sample_places else None
         declared += declare(name, spec, fan_out, defaults, place, spawned=True, row_id=row_id, sample_place=sampled)

@@ -17,7 +17,8 @@ from math import isclose
 import networkx as nx
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.task import Definition, Kind, State
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.task import Definition, State
 from orchestrate_kit.core.tree import Task
 
 START, FINISH = 0, 1
@@ -35,7 +36,7 @@ def estimate(definition: Definition) -> float:
         return 0.0
     if spec.estimate is not None:
         return spec.estimate
-    return OTHER_SECONDS if spec.prompt is None else AGENT_SECONDS[spec.complexity]
+    return AGENT_SECONDS[spec.complexity] if spec.work.calls_model else OTHER_SECONDS
 
 
 def _successors(definitions: Mapping[str, Definition]) -> dict[Node, list[Node]]:

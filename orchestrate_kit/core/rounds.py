@@ -7,15 +7,15 @@ Each round depends on the one before it. If an early one is reset, the later one
 from collections.abc import Mapping
 
 from orchestrate_kit.core.children import ANY_ROW, declare
-from orchestrate_kit.core.spec import ITEMS, Spec
-from orchestrate_kit.core.task import Definition, Kind
-
-_OWN_KEYS = ("until", "rounds", "when", "needs", "gate", "concurrency")  # all others apply to each round
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.spec import ITEMS, Spec, keys_with
+from orchestrate_kit.core.task import Definition
 
 
 def declare_round(parent: Definition, number: int | None, defaults: Spec | None) -> list[Definition]:
     """The tasks of one round. With no `number`, they stand for those of any round."""
-    name, spec, kind = str(number or ANY_ROW), parent.spec.without(*_OWN_KEYS), None
+    name, spec, kind = str(number or ANY_ROW), parent.spec.without(*keys_with(Is.LOOPS_OWN)), None
     if parent.spec.when and spec.has_work:  # like its parent, it is not skipped for reading a skipped task
         spec = spec.model_copy(update={"when": "true"})
     if parent.kind is Kind.REDUCE:

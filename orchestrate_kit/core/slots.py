@@ -7,7 +7,6 @@ each slot is given several, which begin in one commit and are then run one after
 from collections import Counter
 from collections.abc import Mapping
 
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 
 # A lane is a set of attempts that share a limit. Its name is a parent's id, or one of these, which no id can be.
@@ -44,7 +43,7 @@ class Slots:
     def is_quick(self, task: Task) -> bool:
         """Whether all that its attempt does is to call a quick function. After a mishap, a task is run by itself."""
         spec, status = task.spec, task.status
-        if not self.quick or task.definition.kind is not Kind.PYTHON or str(spec.python) not in self.quick:
+        if not self.quick or not task.definition.kind.runs_in_chunks or str(spec.python) not in self.quick:
             return False
         has_more = spec.timeout or spec.check or spec.success or spec.workspace or status.losses or status.failures
         above = task.contributing_ancestors()
@@ -82,7 +81,7 @@ class Slots:
     def _lanes(self, task: Task) -> list[str]:
         lanes = [one.id for one in task.contributing_ancestors() if one.spec.concurrency] if task.parent else []
         if self.cluster_size is not None and not task.spec.batch:
-            lanes.append(_CLUSTER if task.definition.kind in (Kind.PYTHON, Kind.SHELL) else _HERE)
+            lanes.append(_CLUSTER if task.definition.kind.runs_on_cluster else _HERE)
         return lanes
 
     def _width(self, lane: str) -> int:

@@ -1,22 +1,38 @@
 """The keys of the plan language. Every value here is JSON, so a definition loads without running code."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from functools import cache, lru_cache
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    WrapValidator,
-    model_validator,
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from orchestrate_kit.core.key_traits import Is, OnlyWith, Work
+from orchestrate_kit.core.key_types import (
+    RESERVED_NAME,
+    Address,
+    Amount,
+    Api,
+    Columns,
+    Condition,
+    Count,
+    Dollars,
+    Effort,
+    Key,
+    Names,
+    OrTemplate,
+    Reference,
+    References,
+    Seconds,
+    TaskName,
+    Tier,
+    Tolerance,
+    Variable,
+    Words,
 )
+from orchestrate_kit.core.kinds import Kind
+
+T = TypeVar("T")
 
 MAX_TASKS = 5_000_000  # rows included
 MAX_WRITTEN_TASKS = 1_000_000
@@ -26,19 +42,8 @@ MAX_TEXT_BYTES = 64 * 2**20
 PACKED = "$packed"
 PREVIOUS, ROUND, ITEMS, REPEAT = "previous", "round", "items", "repeat"  # the names that loops and the like define
 COMBINE = "combine"
-CHECKER = "(check)"
-RESERVED_NAME = CHECKER  # no task or row may have it
+CHECKER = RESERVED_NAME
 BUILT_IN_TOOLS = ("read", "write", "edit", "shell", "web_search")
-
-WORK_KEYS = {"prompt": "agent", "python": "python", "shell": "shell"}  # each with the value of its `Kind`
-WORK_TEXTS = {"prompt": "prompt", "shell": "command"}  # the work keys that hold text with `{{ }}`, and what we call it
-MODEL_SETTINGS = ("model", "effort", "temperature")  # a `{{ }}` in these gives a value, which is then checked
-STRUCTURES = ("args", "examples", "params")  # `{{ }}` applies to each text in these, at any depth
-TEMPLATED = (*WORK_TEXTS, *MODEL_SETTINGS, *STRUCTURES, "system", "success", "check", "files", "produces", "workspace")
-EXPRESSIONS = ("for_each", "reduce", "when", "until", "examples")  # the keys that need no `{{ }}`
-REQUEST_KEYS = ("system", "examples", "temperature", "params", "bare")  # with which a researcher shapes a request
-
-_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def is_frozen(value: object) -> bool:
@@ -64,96 +69,8 @@ def map_texts(value: Any, replacement: Callable[[str], Any]) -> Any:
     return replacement(value) if isinstance(value, str) else value
 
 
-def key_columns(key: "Key | None") -> tuple[str, ...]:
+def key_columns(key: Key | None) -> tuple[str, ...]:
     return (key,) if isinstance(key, str) else tuple(key or ())
-
-
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"\s*([-+.\de]+)\s*([a-z]*)\s*", value.lower())
-    if not match or (match[2] or "s") not in _UNITS:
-        raise ValueError("write seconds, or a time such as 90s, 5m or 2h")
-    return float(match[1]) * _UNITS[match[2] or "s"]
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _unwrapped(value: Any) -> Any:
-    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
-
-
-def _dollars(value: Any) -> Any:
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _words(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it is empty")
-    return text
-
-
-def _condition(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-def _unless_template(value: Any, validate: Callable[[Any], Any]) -> Any:
-    return str(value) if isinstance(value, str) and "{{" in value else validate(value)
-
-
-def _tolerance(text: str) -> str:
-    if not re.fullmatch(r"\d+|\d+(\.\d+)?%", text := text.replace(" ", "")):
-        raise ValueError("write a number of rows, such as 3, or a share, such as 2%")
-    return text
-
-
-def _address(url: str) -> str:
-    parts = urlsplit(url := url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("write an address such as http://127.0.0.1:8080/v1")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("the address is stored, so it can hold no password or query. Use `key_env` or `client`")
-    return url.rstrip("/")
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[^\W\d][\w.]{0,49}", name):
-        raise ValueError("give the name of a variable, not its value")
-    return name
-
-
-def task_name(name: str) -> str:
-    """The name in its one canonical form. Raises ValueError if it cannot be part of an id."""
-    name = unicodedata.normalize("NFC", name).strip()
-    if not name or name == CHECKER:
-        raise ValueError(f"`{name}` cannot be the name of a task")
-    if "/" in name:
-        raise ValueError("a name cannot hold `/`; write subtasks under `tasks:`")
-    if not name.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
-        raise ValueError("a name cannot hold control characters or line breaks")
-    return name
-
-
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Seconds = Annotated[Amount, BeforeValidator(_seconds)]
-Count = Annotated[int, Field(ge=1)]
-Words = Annotated[str, AfterValidator(_words)]
-Condition = Annotated[Words, BeforeValidator(_condition)]
-Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower)]
-OrTemplate = (WrapValidator(_unless_template), PlainSerializer(lambda value: value))
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Key = str | tuple[str, ...]  # the column, or the columns, that tell a fan-out's rows apart
-Tier = Annotated[Literal["low", "medium", "high"], BeforeValidator(_lower)]
-
-# A notebook name or `module:name`. A mapping is `{shell: ...}`, `{mcp: ...}` or an object that was packed.
-Reference = str | dict[str, Any]
-References = Annotated[tuple[Reference, ...], BeforeValidator(_listed)]
 
 
 class Keys(BaseModel):
@@ -161,7 +78,7 @@ class Keys(BaseModel):
 
 
 class Budget(Keys):
-    usd: Annotated[Amount | None, BeforeValidator(_dollars)] = None
+    usd: Dollars = None
     tokens: Annotated[int, Field(ge=0)] | None = None
     time: Seconds | None = None
 
@@ -199,10 +116,10 @@ class Model(Keys):
     """A model, and where it is served."""
 
     id: Words
-    api: Annotated[Literal["anthropic", "openai"], BeforeValidator(_lower)] = "anthropic"
-    url: Annotated[str, AfterValidator(_address)] | None = None
-    key_env: Annotated[str, AfterValidator(_variable)] | None = None
-    client: Annotated[str, AfterValidator(_variable)] | None = None  # a notebook name
+    api: Api = "anthropic"
+    url: Address | None = None
+    key_env: Variable | None = None
+    client: Variable | None = None  # a notebook name
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
@@ -251,61 +168,91 @@ def _sandbox(value: Any) -> Any:
     return Sandbox.model_validate({} if word == "true" else value)
 
 
-class Spec(Keys):
-    """One task, as written."""
+SandboxOrNone = Annotated[Sandbox | Literal[False] | None, BeforeValidator(_sandbox)]
 
-    prompt: Words | None = None
-    python: Reference | None = None
-    shell: Words | None = None
-    tasks: dict[Annotated[str, AfterValidator(task_name)], "Spec"] | None = None
-    needs: Names = ()
-    args: dict[str, Any] | None = None
-    complexity: Tier = "medium"
-    model: Names = ()
-    success: str = ""
-    check: References = ()
-    output: Reference | None = None
-    retries: Annotated[int, Field(ge=0)] = 2
-    timeout: Annotated[Seconds, Field(gt=0)] | None = None
-    estimate: Seconds | None = None
-    gate: bool = False
-    for_each: Any = None
-    each: str = "item"
-    key: Annotated[Key | None, BeforeValidator(_unwrapped)] = None
-    tolerate: Annotated[str, AfterValidator(_tolerance)] = "0"
-    repeat: Count | None = None
-    when: Condition | None = None
-    until: Condition | None = None
-    rounds: Count = 5
-    reduce: Any = None
-    fan_in: Annotated[int, Field(ge=2)] | None = None
-    rollback: Literal["attempt", "end"] = "attempt"
-    concurrency: Count | None = None
-    decompose: Decompose | None = None
-    tools: References = ()
-    files: Names = ()
-    produces: Names = ()
-    workspace: Words | dict[Literal["copy"], Words] | None = None
-    sandbox: Annotated[Sandbox | Literal[False] | None, BeforeValidator(_sandbox)] = None
-    max_tokens: Count = 16_000
-    effort: Annotated[Effort | None, *OrTemplate] = None
-    system: str | None = None
-    examples: Any = None  # an expression, or a list or table with `prompt` and `reply`
-    temperature: Annotated[Amount | None, *OrTemplate] = None
-    params: dict[str, Any] = Field(default_factory=dict)
-    bare: bool = False
-    batch: bool = False
-    reuse: bool = True
-    done: bool = False
+
+class Spec(Keys):
+    """One task, as written. Each field says how its key behaves: see `key_traits.py`."""
+
+    prompt: Annotated[Words | None, Work(Kind.AGENT, "prompt"), Is.PROSE, Is.TRIED, Is.SENT] = None
+    python: Annotated[Reference | None, Work(Kind.PYTHON), Is.CODE] = None
+    shell: Annotated[Words | None, Work(Kind.SHELL, "command"), Is.PROSE, Is.TRIED] = None
+    tasks: Annotated[dict[TaskName, "Spec"] | None, Is.NO_DEFAULT, Is.INCIDENTAL] = None
+    needs: Annotated[Names, Is.NO_DEFAULT, Is.FAN_OUTS_OWN, Is.LOOPS_OWN, Is.HANDED_DOWN] = ()
+    args: Annotated[dict[str, Any] | None, Is.STRUCTURE, Is.TRIED, Is.CODE] = None
+    complexity: Annotated[Tier, Is.INHERITED] = "medium"
+    model: Annotated[Names, Is.MODEL_SETTING, Is.SENT, Is.INHERITED] = ()
+    success: Annotated[str, Is.TEMPLATE, Is.PROSE, Is.SENT, Is.VALIDATION, Is.INCIDENTAL] = ""
+    check: Annotated[References, Is.TEMPLATE, Is.VALIDATION, Is.INCIDENTAL] = ()
+    output: Annotated[Reference | None, Is.CODE, Is.VALIDATION] = None
+    retries: Annotated[int, Field(ge=0), Is.INHERITED, Is.FOR_CHECKER, Is.LIMIT] = 2
+    timeout: Annotated[Annotated[Seconds, Field(gt=0)] | None, Is.INHERITED, Is.FOR_CHECKER, Is.LIMIT] = None
+    estimate: Annotated[Seconds | None, Is.FOR_COMBINE, Is.SCHEDULING] = None
+    gate: Annotated[bool, Is.FAN_OUTS_OWN, Is.LOOPS_OWN, Is.SCHEDULING] = False
+    for_each: Annotated[Any, Is.EXPRESSION, Is.NO_DEFAULT, Is.FAN_OUTS_OWN] = None
+    each: Annotated[str, OnlyWith(("for_each",)), Is.FAN_OUTS_OWN] = "item"
+    key: Annotated[Columns, OnlyWith(("for_each",)), Is.FAN_OUTS_OWN] = None
+    tolerate: Annotated[Tolerance, OnlyWith(("for_each", "repeat")), Is.FAN_OUTS_OWN, Is.INCIDENTAL] = "0"
+    repeat: Annotated[Count | None, Is.NO_DEFAULT, Is.FAN_OUTS_OWN] = None
+    when: Annotated[Condition | None, Is.EXPRESSION, Is.PROSE, Is.NO_DEFAULT, Is.LOOPS_OWN] = None
+    until: Annotated[Condition | None, Is.EXPRESSION, Is.PROSE, Is.NO_DEFAULT, Is.LOOPS_OWN] = None
+    rounds: Annotated[Count, OnlyWith(("until",)), Is.LOOPS_OWN, Is.INCIDENTAL] = 5
+    reduce: Annotated[Any, Is.EXPRESSION, Is.NO_DEFAULT] = None
+    fan_in: Annotated[Annotated[int, Field(ge=2)] | None, OnlyWith(("reduce",))] = None
+    rollback: Annotated[Literal["attempt", "end"], Is.INHERITED, Is.LIMIT] = "attempt"
+    concurrency: Annotated[Count | None, Is.FAN_OUTS_OWN, Is.LOOPS_OWN, Is.SCHEDULING] = None
+    decompose: Annotated[Decompose | None, Is.LIMIT] = None
+    tools: Annotated[References, Is.CODE, Is.INHERITED] = ()
+    files: Annotated[Names, Is.TEMPLATE, Is.PATH] = ()
+    produces: Annotated[Names, Is.TEMPLATE, Is.PATH, Is.VALIDATION] = ()
+    workspace: Annotated[Words | dict[Literal["copy"], Words] | None, Is.TEMPLATE, Is.PATH, Is.HANDED_DOWN] = None
+    sandbox: Annotated[SandboxOrNone, Is.PATH, Is.HANDED_DOWN, Is.LIMIT] = None  # if it mattered, it is fingerprinted
+    max_tokens: Annotated[Count, Is.INHERITED, Is.LIMIT] = 16_000
+    effort: Annotated[Effort | None, *OrTemplate, Is.MODEL_SETTING, Is.SENT, Is.INHERITED] = None
+    system: Annotated[str | None, Is.TEMPLATE, Is.TRIED, Is.PROSE, Is.REQUEST_OPTION, Is.SENT, Is.FOR_COMBINE] = None
+    examples: Annotated[Any, Is.STRUCTURE, Is.EXPRESSION, Is.TRIED, Is.REQUEST_OPTION, Is.SENT] = None
+    temperature: Annotated[Amount | None, *OrTemplate, Is.MODEL_SETTING, Is.REQUEST_OPTION, Is.SENT, Is.INHERITED] = (
+        None
+    )
+    params: Annotated[dict[str, Any], Is.STRUCTURE, Is.TRIED, Is.REQUEST_OPTION, Is.INHERITED] = Field(
+        default_factory=dict
+    )
+    bare: Annotated[bool, Is.REQUEST_OPTION] = False
+    batch: Annotated[bool, Is.LIMIT] = False
+    reuse: Annotated[bool, Is.INHERITED, Is.LIMIT] = True
+    done: Annotated[bool, Is.NO_DEFAULT, Is.INCIDENTAL] = False
     literal: bool = False
 
     @property
+    def work(self) -> Kind:
+        """The kind of work that the task does, or that its rows or rounds do. It is GROUP if there is none."""
+        for key, work in WORK_KEYS.items():
+            if getattr(self, key) is not None:
+                return work.kind
+        return Kind.GROUP
+
+    @property
     def has_work(self) -> bool:
-        return any(getattr(self, key) is not None for key in WORK_KEYS)
+        return self.work is not Kind.GROUP
+
+    @property
+    def work_text(self) -> str:
+        """Its prompt or its command, as written. It is empty for any other work."""
+        return next(filter(None, (getattr(self, key) for key in WORK_TEXTS)), "")
+
+    @property
+    def asks_model(self) -> bool:
+        """Whether a model does its work or judges it."""
+        return self.work.calls_model or bool(self.success)
 
     @property
     def validates(self) -> bool:
         return bool(self.check or self.success.strip() or self.output or self.produces)
+
+    @property
+    def functions(self) -> list[Reference]:
+        """All the functions that it names: for its work, as checks and as tools."""
+        return list(filter(None, (self.python, *self.check_functions, *self.function_tools)))
 
     @property
     def check_functions(self) -> list[Reference]:
@@ -339,7 +286,7 @@ class Spec(Keys):
         """The expressions under these keys, which need no `{{ }}`, each after its key."""
         held = {key: [getattr(self, key)] for key in keys}
         held |= {"for_each": [*self.factors.values()]} if "for_each" in held and self.factors else {}
-        held |= {"examples": []} if self.prompt is None else {}  # they came from `defaults`
+        held |= {} if self.work.calls_model else {"examples": []}  # they came from `defaults`
         return [(key, one) for key, values in held.items() for one in values if isinstance(one, str)]
 
     @property
@@ -356,16 +303,17 @@ class Spec(Keys):
 
     @property
     def templated_settings(self) -> list[str]:
-        """Those of `MODEL_SETTINGS` that are not known until the task's `{{ }}` are filled in."""
-        return [key for key in MODEL_SETTINGS if not self.literal and any("{{" in one for one in self.templates(key))]
+        """The model settings that are not known until the task's `{{ }}` are filled in."""
+        keys = () if self.literal else keys_with(Is.MODEL_SETTING)
+        return [key for key in keys if any("{{" in one for one in self.templates(key))]
 
     def templates(self, key: str) -> list[str]:
         """The texts under a key in which `{{ }}` applies."""
         if key == "check":
             return self.check_commands
         value = getattr(self, key)
-        if key in STRUCTURES:
-            is_used = self.python or self.check_functions if key == "args" else self.prompt  # it may be a default
+        if key in keys_with(Is.STRUCTURE):
+            is_used = self.python or self.check_functions if key == "args" else self.work.calls_model  # or a default
             return [text for text in texts_in(value) if "{{" in text] if is_used and not isinstance(value, str) else []
         texts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else [value]
         return [text for text in texts if isinstance(text, str)]
@@ -388,6 +336,26 @@ class Spec(Keys):
 
     def over(self, defaults: "Spec | None") -> "Spec":
         return defaults.model_copy(update=self.pick(*self.model_fields_set)) if defaults else self
+
+
+@cache
+def keys_with(*traits: Is) -> tuple[str, ...]:
+    """The keys of a task that have any of these traits: first those with the first trait, and so on."""
+    fields = Spec.model_fields
+    return tuple({key: None for trait in traits for key, field in fields.items() if trait in field.metadata})
+
+
+def keys_declaring(declaration: type[T]) -> dict[str, T]:
+    """Each key of a task that has a `Work` or an `OnlyWith`, with that declaration."""
+    fields = Spec.model_fields.items()
+    return {key: one for key, field in fields for one in field.metadata if isinstance(one, declaration)}
+
+
+WORK_KEYS = keys_declaring(Work)
+WORK_TEXTS = {key: work.label for key, work in WORK_KEYS.items() if work.label}
+EXPRESSIONS = keys_with(Is.EXPRESSION)
+TEMPLATED = tuple(dict.fromkeys((*WORK_TEXTS, *keys_with(Is.MODEL_SETTING, Is.STRUCTURE, Is.TRIED, Is.TEMPLATE))))
+"""A task's dependencies are listed in this order, which a request can show. Recorded requests must go on matching."""
 
 
 class Settings(Keys):
@@ -422,7 +390,7 @@ def _with_id(name: str) -> Model:
 class Document(Settings):
     """A whole plan, as written."""
 
-    tasks: dict[Annotated[str, AfterValidator(task_name)], Spec] = {}
+    tasks: dict[TaskName, Spec] = {}
 
     @property
     def settings(self) -> Settings:

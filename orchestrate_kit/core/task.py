@@ -7,8 +7,9 @@ from itertools import islice
 
 from msgspec import field
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import WORK_KEYS, Spec
+from orchestrate_kit.core.spec import Spec
 
 
 def digest(*parts: object) -> str:
@@ -58,63 +59,13 @@ class Reason(StrEnum):
 FAILURES = frozenset(Reason) - {Reason.SUBTASKS, Reason.QUESTION}
 
 
-class Kind(StrEnum):
-    AGENT = "agent"
-    PYTHON = "python"
-    SHELL = "shell"
-    GROUP = "group"
-    FAN_OUT = "fan-out"
-    CHECK = "check"
-    LOOP = "loop"
-    REDUCE = "reduce"
-    LEVEL = "level"  # one round of a reduce: a fan-out over groups of values
-
-    # What the rest of the engine needs to know of a kind. All else is in `engine/kinds`.
-
-    @property
-    def holds_tasks(self) -> bool:
-        """It does no work, and its result is made from those of its children."""
-        return self is Kind.GROUP or self in _TEMPLATES
-
-    @property
-    def is_template(self) -> bool:
-        """Its keys describe the children that it makes, and do not apply to the task itself."""
-        return self in _TEMPLATES
-
-    @property
-    def has_rows(self) -> bool:
-        """Its own output is a table, and it has a child for each row."""
-        return self is Kind.FAN_OUT or self is Kind.LEVEL
-
-    @property
-    def has_rounds(self) -> bool:
-        """It makes one child at a time, and is asked for the next when that one has completed."""
-        return self is Kind.LOOP or self is Kind.REDUCE
-
-    @property
-    def has_result(self) -> bool:
-        """A reader can ask for its result. Otherwise it only passes or fails."""
-        return self is not Kind.CHECK
-
-    @property
-    def has_own_result(self) -> bool:
-        return self.has_result and not self.holds_tasks
-
-    @property
-    def child_noun(self) -> str:
-        return _TEMPLATES.get(self, "subtask")
-
-
-_TEMPLATES = {Kind.FAN_OUT: "row", Kind.LOOP: "round", Kind.REDUCE: "level", Kind.LEVEL: "group"}
-
-
 def kind_of(spec: Spec) -> Kind:
     """A task with several of these keys is the first that applies, and its children are the next."""
     if spec.is_fan_out:
         return Kind.FAN_OUT
     if spec.until or spec.reduce is not None:
         return Kind.LOOP if spec.until else Kind.REDUCE
-    return next((Kind(kind) for key, kind in WORK_KEYS.items() if getattr(spec, key) is not None), Kind.GROUP)
+    return spec.work
 
 
 class Definition(Record, frozen=True):

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.rows import Rows
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
-from orchestrate_kit.core.task import CLOSED, FINISHED, Definition, Kind, Reason, State, Status, digest
+from orchestrate_kit.core.task import CLOSED, FINISHED, Definition, Reason, State, Status, digest
 from orchestrate_kit.core.wording import listing, suggest
 
 
@@ -149,7 +150,7 @@ class Task(Struct, eq=False):
     def hands_down(self) -> bool:
         """Whether its descendants take anything from it: inputs, a goal, effects, a folder or a limit."""
         definition, spec = self.definition, self.definition.spec
-        if definition.kind is not Kind.PYTHON or definition.needs or definition.reads or definition.subtasks:
+        if not definition.kind.runs_in_chunks or definition.needs or definition.reads or definition.subtasks:
             return True
         has_folder = any(one.spec.workspace or one.spec.tools for one in (self, *self.contributing_ancestors()))
         return bool(has_folder or spec.produces or spec.concurrency)

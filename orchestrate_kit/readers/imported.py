@@ -9,8 +9,9 @@ import networkx as nx
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import MAX_NESTING, MAX_WRITTEN_TASKS, Spec
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.readers.limits import too_deep
 

@@ -11,14 +11,14 @@ from typing import Any, Protocol, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.key_traits import Is, OnlyWith
+from orchestrate_kit.core.key_types import task_name
 from orchestrate_kit.core.spec import (
     MAX_NESTING,
     MAX_TEXT_BYTES,
     MAX_WRITTEN_TASKS,
     REPEAT,
-    REQUEST_KEYS,
     WORK_KEYS,
-    WORK_TEXTS,
     Budget,
     Decompose,
     Document,
@@ -26,7 +26,8 @@ from orchestrate_kit.core.spec import (
     Price,
     Sandbox,
     Spec,
-    task_name,
+    keys_declaring,
+    keys_with,
 )
 from orchestrate_kit.core.wording import shorten, suggest
 from orchestrate_kit.readers import braces, yaml_text
@@ -36,14 +37,8 @@ from orchestrate_kit.readers.yaml_text import QUOTE_IT, Bare, Lines
 M = TypeVar("M", bound=BaseModel)
 
 MAX_VALUES = 20 * MAX_WRITTEN_TASKS
-_PROSE = (*WORK_TEXTS, "system", "success", "context", "when", "until")
-_NOT_DEFAULTS = (*WORK_KEYS, "tasks", "needs", "for_each", "repeat", "when", "until", "reduce", "done")
-_ONLY_WITH = {
-    **dict.fromkeys(("each", "key"), ("for_each",)),
-    "tolerate": ("for_each", "repeat"),
-    "rounds": ("until",),
-    "fan_in": ("reduce",),
-}
+_PROSE = (*keys_with(Is.PROSE), "context")
+_ONLY_WITH = keys_declaring(OnlyWith)
 _KEYS_UNDER: dict[str, type[BaseModel]] = {
     "budget": Budget,
     "decompose": Decompose,
@@ -158,7 +153,7 @@ class _Reader:
             "python": self._reference,
             "check": partial(self._references, "shell"),
             "tools": partial(self._references, "mcp"),
-            **dict.fromkeys(("files", "produces", "workspace", "sandbox"), _paths),
+            **dict.fromkeys((*keys_with(Is.PATH), "recorded"), _paths),
             "output": self._output,
             "args": self._args,
             "for_each": self._rows,
@@ -166,7 +161,6 @@ class _Reader:
             "examples": self._examples,
             "params": _params,
             "models": self._models,
-            "recorded": _paths,
         }
 
     def document(self, data: Mapping[str, Any]) -> Document:
@@ -185,7 +179,7 @@ class _Reader:
     def _defaults(self, data: Any) -> Spec:
         if not isinstance(data, Mapping):
             raise self._mistake("", "defaults", "`defaults` takes task keys, such as `complexity: low`.")
-        if own := [key for key in _NOT_DEFAULTS if key in data]:
+        if own := [key for key in (*WORK_KEYS, *keys_with(Is.NO_DEFAULT)) if key in data]:
             raise self._mistake("", "defaults", f"`{own[0]}` cannot be a default. Write it on each task.")
         self.lines[""] = {**self.lines[""], **getattr(data, "lines", {})}
         return self._validate(Spec, self._keys(data, ""), "")
@@ -345,15 +339,13 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "gate", "only a top-level task can be a `gate`, since subtasks need no accept."
     if spec.args and spec.python is None and not spec.check:
         return "args", "`args` are for a function, and this task has no `python` or `check`."
-    if spec.tools and spec.prompt is None:
+    if spec.tools and not spec.work.has_tools:
         return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
-    if spec.prompt is None and (stray := written & {*REQUEST_KEYS}):
-        return min(
-            stray
-        ), f"`{min(stray)}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
-    for key, others in _ONLY_WITH.items():
-        if key in written and written.isdisjoint(others):
-            return key, f"`{key}` only applies with `{others[0]}`."
+    if not spec.work.calls_model and (stray := min(spec.pick(*keys_with(Is.REQUEST_OPTION)), default=None)):
+        return stray, f"`{stray}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
+    for key, needed in _ONLY_WITH.items():
+        if key in written and written.isdisjoint(needed.keys):
+            return key, f"`{key}` only applies with `{needed.keys[0]}`."
     if spec.reduce is not None and not work:
         return "reduce", "`reduce` needs a `prompt`, `python` or `shell` to apply to each group."
     if spec.repeat and REPEAT in (spec.each, *spec.factors):

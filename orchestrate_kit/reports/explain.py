@@ -9,9 +9,10 @@ import networkx as nx
 
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import Budget
-from orchestrate_kit.core.task import Kind, Reason
+from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import (
     counted,

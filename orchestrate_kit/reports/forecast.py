@@ -41,7 +41,7 @@ class Experience:
         """The measured cost from which `preview` estimates too, for the models that its finished counterparts in other
         rows have used. It is None if it may call a model, and there is no such measure."""
         spec, ledger = definition.spec, self._ledger
-        if not (spec.prompt or spec.success or (definition.kind.is_template and spec.tasks)):
+        if not (spec.asks_model or (definition.kind.is_template and spec.tasks)):
             return 0.0
         known = [
             (mean, count)

@@ -10,7 +10,6 @@ from importlib.metadata import version
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.wording import counted, listing, printable, shorten
 from orchestrate_kit.engine.read.contents import Contents
 from orchestrate_kit.models.prices import PRICES_DATE
@@ -122,8 +121,8 @@ class _Step:
 def _steps(contents: Contents, overview: Overview, calls: Iterable[Line]) -> Iterator[str]:
     steps, by_task = dict[str, _Step](), dict[str, _Step]()
     said = Counter((line["task"], key) for line in contents.decisions for key in line)
-    has_agents = any(task.definition.kind is Kind.AGENT for task in overview.tasks.values())
-    for task in (task for task in overview.every_task() if task.definition.kind is Kind.AGENT) if has_agents else ():
+    has_agents = any(task.definition.kind.calls_model for task in overview.tasks.values())
+    for task in (task for task in overview.every_task() if task.definition.kind.calls_model) if has_agents else ():
         fan_out, inside = fan_outs.peer_group(task.definition)
         name = fan_outs.without_row_names(fan_out, task.parent or task, overview.tasks) + inside
         by_task[task.id] = step = steps.get(name) or steps.setdefault(name, _Step(task.spec.prompt or ""))

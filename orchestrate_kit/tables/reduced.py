@@ -10,7 +10,8 @@ from typing import Any
 from jinja2 import nodes
 
 from orchestrate_kit.core.attempt import OVERRIDDEN, OVERRIDE_OUTDATED
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.values import templates
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import RESERVED_NAME, Key, key_columns
+from orchestrate_kit.core.key_types import RESERVED_NAME, Key
+from orchestrate_kit.core.spec import key_columns
 from orchestrate_kit.core.wording import listing, suggest
 from orchestrate_kit.fingerprint.hashes import digest_of
 from orchestrate_kit.values.row import Row, fields_of

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrate_kit.agent.function_tools import described
 from orchestrate_kit.core.errors import MissingName, PlanError
-from orchestrate_kit.core.spec import Reference
+from orchestrate_kit.core.key_types import Reference
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.fingerprint.bytecode import parameter_uses

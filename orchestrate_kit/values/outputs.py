@@ -19,7 +19,8 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 from orchestrate_kit.agent.replies import json_in, without_sources
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import Reference, is_frozen
+from orchestrate_kit.core.key_types import Reference
+from orchestrate_kit.core.spec import is_frozen
 from orchestrate_kit.core.task import Reason, digest
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.models.schemas import with_capitals_mended

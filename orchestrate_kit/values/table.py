@@ -10,7 +10,8 @@ from typing import Any
 from orchestrate_kit.core import foreign
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.spec import MAX_TASKS, Key
+from orchestrate_kit.core.key_types import Key
+from orchestrate_kit.core.spec import MAX_TASKS
 from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.values.row import Row
 from orchestrate_kit.values.text import BOOKKEEPING, as_text

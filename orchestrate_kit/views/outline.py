@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.rows import MADE
-from orchestrate_kit.core.task import FAILURES, SCRIPTED, Kind
+from orchestrate_kit.core.task import FAILURES, SCRIPTED
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.engine.snapshots import TaskState

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate_kit.core import graph
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.task import Definition
 
 
 def definitions(**tasks):

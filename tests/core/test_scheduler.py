@@ -21,12 +21,13 @@ from orchestrate_kit.core.events import (
     Succeeded,
     WantsMoney,
 )
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.ledger import Call, Cost, Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import Budget, Spec
-from orchestrate_kit.core.task import Definition, Kind, Output, Reason
+from orchestrate_kit.core.task import Definition, Output, Reason
 
 
 def definition(task, needs="", **keys):

@@ -75,7 +75,7 @@ class Reject(Decision[str | None], frozen=True):
             )
         said = [_redo(state, [task], context.discard, everything=True)]
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
-        if any(one.spec.bare and one.spec.prompt for one in task.subtree()):
+        if any(one.spec.bare and one.spec.work.calls_model for one in task.subtree()):
             said.append("A `bare` task is not sent your note, so `%plan run` takes a new sample.")
         return " ".join([f"Rejected `{task.id}`.", *filter(None, said)]) if any(said) else None
 
@@ -144,7 +144,7 @@ def _redo(state: PlanState, roots: list[Task], discard: Callable[[str], None], e
             made_under = state.stored(status.output.record)[0].key if status.output else ""  # before a rename
             _refuse(state, definition, key or state.reuse.latest_key.get(definition.stable_id), made_under)
         has_tried = definition.stable_id in state.tallies or status.attempt
-        _start_afresh(state, definition, resample=bool(has_tried and (task.spec.prompt or task.spec.success)))
+        _start_afresh(state, definition, resample=bool(has_tried and task.spec.asks_model))
         if has_tried and not task.children and (not status.finished or definition.kind.has_rounds):
             childless.append(task)
     for definition in absent_below(childless, state) if everything else ():

@@ -6,9 +6,9 @@ from typing import Any
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import COMBINE
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.api.commands import Command, CommandContext

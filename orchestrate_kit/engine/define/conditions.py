@@ -28,7 +28,7 @@ def check_types(slot: Slot, spec_of: Callable[[str], Spec | None], names: Names)
         ):
             hint = suggest(user.attr, output.fields) or f" It has {listing(output.fields, 12)}."
             raise PlanError(f"the result of `{name}` has no `{user.attr}`.{hint}")
-        if not spec.output and (spec.prompt or spec.shell) and (problem := _misuse_of_text(user, name, spec)):
+        if not spec.output and spec.work.gives_text and (problem := _misuse_of_text(user, name, spec)):
             raise PlanError(f"the result of `{name}` is text, {problem}")
 
 

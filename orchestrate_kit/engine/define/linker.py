@@ -10,9 +10,11 @@ from orchestrate_kit.agent.mcp_tools import require_mcp
 from orchestrate_kit.core import fan_outs, rounds
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
+from orchestrate_kit.core.key_types import Reference
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import BUILT_IN_TOOLS, PREVIOUS, ROUND, TEMPLATED, Reference, Spec, texts_in
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, EXPRESSIONS, PREVIOUS, ROUND, TEMPLATED, Spec, texts_in
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.define import conditions
@@ -21,6 +23,8 @@ from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.values import templates
 from orchestrate_kit.values.names import HANDLE, Function, Names
 from orchestrate_kit.values.outputs import OutputType
+
+_NEVER_FILLED = [key for key in EXPRESSIONS if key not in TEMPLATED]
 
 
 class Definitions(Mapping[str, Definition]):
@@ -250,7 +254,7 @@ class _Scope:
             if written:
                 with self._reading(key):
                     self._read_condition(key, written)
-        for key in me.spec.pick("for_each", "reduce") if not (self._before or me.spawned or me.spec.literal) else ():
+        for key in me.spec.pick(*_NEVER_FILLED) if not (self._before or me.spawned or me.spec.literal) else ():
             with self._reading(key):
                 self._check_listed_values(key)
         sources = KINDS[me.kind].dependencies(me, linker.defaults)

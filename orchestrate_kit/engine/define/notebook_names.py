@@ -44,8 +44,7 @@ def names_used(tasks: Iterable[Task], state: PlanState, namespace: Mapping[str, 
 
 def functions_in_modules(spec: Spec) -> Iterator[str]:
     """The functions that a task, or a task written below it, names as `module:function`."""
-    references = (spec.python, *spec.check_functions, *spec.function_tools)
-    yield from (one for one in references if isinstance(one, str) and ":" in one)
+    yield from (one for one in spec.functions if isinstance(one, str) and ":" in one)
     for child in (spec.tasks or {}).values():
         yield from functions_in_modules(child)
 
@@ -89,10 +88,7 @@ def _bound_in(task: Task) -> set[str]:
 
 def _code_in(spec: Spec) -> Iterator[str]:
     """The notebook's functions and classes that a task, or a task written below it, names."""
-    if spec.python or spec.check or spec.tools:
-        for reference in (spec.python, *spec.check_functions, *spec.function_tools):
-            if isinstance(reference, str) and ":" not in reference:
-                yield reference.partition(".")[0]
+    yield from (one.partition(".")[0] for one in spec.functions if isinstance(one, str) and ":" not in one)
     if isinstance(spec.output, str) and ":" not in spec.output:
         unquoted = re.sub(r"""(["']).*?\1""", "", spec.output)
         yield from sorted(set(re.findall(r"(?<![.\w])[^\W\d]\w*", unquoted)) - BUILT_IN_TYPES.keys() - {"None"})

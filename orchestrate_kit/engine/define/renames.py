@@ -14,18 +14,14 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import count
 from typing import NamedTuple
 
+from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.spec import EXPRESSIONS, Spec, keys_with
 from orchestrate_kit.core.task import Definition, digest
 
 _WORD = re.compile(r"[\w/-]+")
 _SLOT = re.compile(r"\{\{.*?\}\}", re.DOTALL)
-_EXPRESSIONS = ("for_each", "reduce", "examples", "when", "until")  # these name tasks without `{{ }}`, as `needs` does
-_NOT_READ = {
-    *("estimate", "gate", "concurrency", "timeout", "retries", "max_tokens", "decompose", "reuse", "batch"),
-    *("rollback", "tolerate", "rounds", "check", "success", "done", "tasks"),
-}
-_HANDED_DOWN_BY_GROUPS = {"needs", "workspace", "sandbox"}
+_NOT_READ = {*keys_with(Is.SCHEDULING, Is.LIMIT, Is.INCIDENTAL)} - {*keys_with(Is.HANDED_DOWN)}
 
 
 class _Gist(NamedTuple):
@@ -142,7 +138,7 @@ def _ancestors(task: str) -> Iterator[str]:
 def _gist_in_place(task: str, specs: Mapping[str, Spec], renamed: Set[str]) -> _Gist:
     """With what the task's ancestors hand down to it. A group that hands down nothing makes no difference."""
     above = (specs[one] for one in _ancestors(task) if one in specs)
-    handed = (one if one.has_work else Spec.model_construct(**one.pick(*_HANDED_DOWN_BY_GROUPS)) for one in above)
+    handed = (one if one.has_work else Spec.model_construct(**one.pick(*keys_with(Is.HANDED_DOWN))) for one in above)
     gists = [_gist(specs[task], renamed), *(_gist(one, renamed) for one in handed if one.model_fields_set)]
     return _Gist(repr([one.text for one in gists]), [name for one in gists for name in one.names])
 
@@ -159,7 +155,7 @@ def _gist(spec: Spec, renamed: Set[str], steps_around: Set[str] = frozenset()) -
     for key, value in sorted(spec.pick(*spec.model_fields_set - _NOT_READ).items()):
         if value == Spec.model_fields[key].get_default(call_default_factory=True):
             continue
-        if key == "needs" or (key in _EXPRESSIONS and spec.expressions(key)):
+        if key == "needs" or (key in EXPRESSIONS and spec.expressions(key)):  # these name tasks without `{{ }}`
             texts.append((key, _WORD.sub(blank, repr(value))))
         else:
             texts.append((key, _SLOT.sub(lambda slot: _WORD.sub(blank, slot[0]), repr(value))))

@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import Mistake, PlanError
+from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import REQUEST_KEYS, Document, Spec, texts_in
+from orchestrate_kit.core.spec import Document, Spec, keys_with, texts_in
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.model_settings import with_settings_filled
@@ -19,20 +20,21 @@ from orchestrate_kit.models.prices import DEFAULT_MODELS
 def check_requests(definition: Definition, document: Document, context: RunContext) -> None:
     """Raises Mistake. For a template it also looks at the steps of a row."""
     _check(definition.id, definition, definition.spec, document, context)
-    if definition.spec.prompt and definition.spec.examples is not None and not definition.spec.templates("examples"):
+    spec = definition.spec
+    if spec.work.calls_model and spec.examples is not None and not spec.templates("examples"):
         with trial.blaming(definition, "examples"):
             [known] = trial.values_in([{}], definition, context.names)
-            examples_in(evaluated(definition.spec.examples, known, definition.reads, context.names.codec))
+            examples_in(evaluated(spec.examples, known, definition.reads, context.names.codec))
 
 
 def _check(task: str, root: Definition, spec: Spec, document: Document, context: RunContext) -> None:
     for name, step in (spec.tasks or {}).items():
         _check(f"{task}/{name}", root, step.over(document.defaults) if step.has_work else step, document, context)
-    if spec.prompt and (keys := spec.templated_settings):
+    if spec.work.calls_model and (keys := spec.templated_settings):
         with trial.blaming(replace(root, id=task), keys[0]):
             for value_of in trial.values_in(_known_rows(root, context), root, context.names):
                 _check_models(task, with_settings_filled(spec, root.reads, value_of), document, context)
-    elif spec.prompt and (document.models or spec.pick(*REQUEST_KEYS)):
+    elif spec.work.calls_model and (document.models or spec.pick(*keys_with(Is.REQUEST_OPTION))):
         _check_models(task, spec, document, context)
 
 

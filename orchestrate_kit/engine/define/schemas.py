@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.key_types import Reference
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Reference, Spec
+from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.state.context import RunContext
 

@@ -7,9 +7,11 @@ from orchestrate_kit.core import graph
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import declare_rows
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.rows import MANY_ROWS, Rows
-from orchestrate_kit.core.spec import MAX_TASKS, STRUCTURES, Spec, map_texts
-from orchestrate_kit.core.task import Definition, Kind, digest
+from orchestrate_kit.core.spec import MAX_TASKS, Spec, keys_with, map_texts
+from orchestrate_kit.core.task import Definition, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linker import Definitions, Linker
 from orchestrate_kit.engine.kinds.registry import KINDS
@@ -55,7 +57,7 @@ def many_rows_from(task: Task, table_record: int, context: RunContext) -> Rows |
 
 def _with_values_as_given(spec: Spec, defaults: Spec | None) -> Spec:
     """What a function passes under a key such as `args` is data, and braces in it must not read the notebook."""
-    keys = {key: value for key, value in spec.pick(*STRUCTURES).items() if not isinstance(value, str)}
+    keys = {key: value for key, value in spec.pick(*keys_with(Is.STRUCTURE)).items() if not isinstance(value, str)}
     is_literal = (spec.over(defaults) if spec.has_work else spec).literal
     update = {} if is_literal else {key: map_texts(value, escaped) for key, value in keys.items()}
     if spec.tasks:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from orchestrate_kit.core.children import declare
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec
-from orchestrate_kit.core.task import Definition, Kind, State
+from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec, keys_with
+from orchestrate_kit.core.task import Definition, State
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linker import Definitions, Linker
 from orchestrate_kit.engine.define.notebook_names import note_globals
@@ -24,11 +26,6 @@ from orchestrate_kit.models.prices import DEFAULT_MODELS
 from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.records import dump
 from orchestrate_kit.values import templates
-
-# Editing a _SCHEDULING key affects no attempt. Editing a _LIMITS key does not affect an attempt that succeeded.
-_SCHEDULING = {"estimate", "gate", "concurrency"}
-_LIMITS = {"timeout", "retries", "max_tokens", "decompose", "reuse", "batch", "rollback"}
-_LIMITS |= {"sandbox"}  # where it does matter to a finished task, the fingerprint changes
 
 
 @dataclass
@@ -223,11 +220,11 @@ def _invalidates(task: Task, definition: Definition, keys: set[str]) -> bool:
     before, status = task.definition, task.status
     if status.given:
         return False
-    harmless = _SCHEDULING | (_LIMITS if status.finished and not _has_spawned(task) else set())
+    harmless = {*keys_with(Is.SCHEDULING), *(keys_with(Is.LIMIT) if status.finished and not _has_spawned(task) else ())}
     harmless |= set() if status.finished else {"tolerate"}
     harmless |= {"rounds"} if before.kind is Kind.LOOP and definition.spec.rounds >= len(task.children) else set()
     if before.kind is Kind.GROUP:
-        harmless |= {"check", "success", "output"}  # they belong to its last child
+        harmless |= {*keys_with(Is.VALIDATION)} - {*keys_with(Is.PATH)}  # they belong to its last child
     elif before.subtasks != definition.subtasks:
         return True
     relinked = any(getattr(before, link) != getattr(definition, link) for link in ("kind", "needs", "reads", "tests"))

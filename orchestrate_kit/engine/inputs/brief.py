@@ -15,8 +15,7 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.foreign import image_bytes
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import WORK_TEXTS, Spec
-from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import first_few
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -54,9 +53,8 @@ class Briefing:
     @lazy
     def brief(self) -> Brief:
         inputs, task, spec = self._inputs, self._task, self._inputs.spec
-        if inputs.kind is not Kind.AGENT:
-            as_written = next((getattr(spec, key) for key in WORK_TEXTS if key != "prompt" and getattr(spec, key)), "")
-            text = as_written or inputs.prompt or f"Produce the result of `{self._anonymous(task.id)}`."
+        if not inputs.kind.calls_model:  # it is for the judge
+            text = spec.work_text or inputs.prompt or f"Produce the result of `{self._anonymous(task.id)}`."
             brief = Brief(task.id, text, inputs.plan_context, success=inputs.success)
             return brief.with_media(media_of(inputs.scope.images))
         lookups = [(request, look_up(request, task, self._context)) for request in task.status.requests]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.spec import (
     ITEMS,
@@ -19,7 +20,7 @@ from orchestrate_kit.core.spec import (
     map_texts,
     texts_in,
 )
-from orchestrate_kit.core.task import Kind, digest
+from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
 from orchestrate_kit.engine.inputs import levels
@@ -105,7 +106,7 @@ class Inputs:
         """The id and the prompt of each agent among the task's ancestors, outermost first."""
         goals, context = [], self.context
         for ancestor in () if self.spec.bare else self.scope.owner.contributing_ancestors():
-            if ancestor.definition.kind is Kind.AGENT and ancestor.definition.has_own_keys:
+            if ancestor.definition.kind.delegates and ancestor.definition.has_own_keys:
                 key = (ancestor.id, ancestor.status.attempt)
                 goals.append(
                     (ancestor.id, context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images))
@@ -133,8 +134,8 @@ class Inputs:
                 [path] = task.spec.templates("workspace")
                 scope = self.scope if task is self.task else Scope(task, self.context)
                 return workspace_at(scope.path(path), isinstance(written, dict), state)
-        has_file_tools = self.spec.tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
-        needs_one = has_file_tools if self.kind is Kind.AGENT else self.kind is Kind.SHELL and self.sandbox
+        has_file_tools = self.kind.has_tools and any(tool in FILE_TOOLS for tool in self.spec.tools)
+        needs_one = has_file_tools or (self.kind.runs_in_sandbox and self.sandbox)
         return WorkspaceSpec(private=True) if needs_one else NOWHERE
 
     @lazy
@@ -152,12 +153,12 @@ class Inputs:
         """The task's input files by name. An agent is shown these, so for an agent the hidden files of a folder are
         left out: one may hold a secret.
         """
-        return self._files(hidden=self.kind is not Kind.AGENT)
+        return self._files(hidden=not self.kind.calls_model)
 
     @lazy
     def readable_files(self) -> dict[str, Path]:
         """The input files that the task can read, which for an agent with tools includes hidden ones."""
-        return self._files(hidden=True) if self.kind is Kind.AGENT and self.spec.tools else self.files
+        return self._files(hidden=True) if self.kind.has_tools and self.spec.tools else self.files
 
     def _files(self, hidden: bool) -> dict[str, Path]:
         patterns, base = self.file_patterns
@@ -171,7 +172,7 @@ class Inputs:
         if self.spec.files:
             base = self.workspace.base
             return [path for template in self.spec.files for path in self.scope.paths(template, base)], base
-        if parent and parent.definition.kind is Kind.AGENT and definition.spawned and definition.has_own_keys:
+        if parent and parent.definition.kind.delegates and definition.spawned and definition.has_own_keys:
             return Inputs(parent.owner, self.context).file_patterns
         return _NO_FILES
 
@@ -199,10 +200,10 @@ class Inputs:
     def needed(self) -> dict[str, LazyInput]:
         """The results that the task and its ancestors list under `needs`, less those that a prompt inserts."""
         needed: dict[str, LazyInput] = {}
-        own = {*self.task.definition.reads.values()} if self.kind is Kind.AGENT else set()
+        own = {*self.task.definition.reads.values()} if self.kind.calls_model else set()
         for task in reversed(self.contributors):
             definition = task.definition
-            is_templated = definition.reads and (definition.kind is Kind.AGENT or definition.kind.is_template)
+            is_templated = definition.reads and (definition.kind.calls_model or definition.kind.is_template)
             read = own.union(definition.reads.values()) if is_templated else own
             for name, other in definition.needs.items():
                 if other not in read:
@@ -317,7 +318,7 @@ class Inputs:
     def table(self) -> Table:
         """The rows that this fan-out would have now, before any `repeat`. They have not been given names yet."""
         if self.kind is Kind.LEVEL:
-            return levels.table_for(self.task, self.context, self.models if self.spec.prompt else [])
+            return levels.table_for(self.task, self.context, self.models if self.spec.work.calls_model else [])
         return table_for(self.spec, self.scope.lookup("rows"), self.task.definition.reads, self.context.names.codec)
 
 

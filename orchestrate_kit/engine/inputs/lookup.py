@@ -56,9 +56,7 @@ def _mentions(request: str, name: str) -> bool:
 
 def _about(task: Task) -> str:
     spec = task.spec
-    return shorten(
-        spec.prompt or spec.shell or (spec.python if isinstance(spec.python, str) else task.definition.kind), 100
-    )
+    return shorten(spec.work_text or (spec.python if isinstance(spec.python, str) else task.definition.kind), 100)
 
 
 def _words(text: str) -> set[str]:

@@ -8,8 +8,8 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.columns import FOLDER_COLUMN
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import MAX_TASKS, PREVIOUS, REPEAT, ROUND, Spec
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.context import RunContext

@@ -4,8 +4,8 @@
 agent controls are still confined, unless the plan says `sandbox: false`.
 """
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import Sandbox, Spec
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 
 _DEFAULT = Sandbox()
@@ -14,7 +14,7 @@ _WRITING_TOOLS = ("write", "edit", "shell")
 
 def for_shell_tool(inputs: Inputs) -> Sandbox | None:
     """None if the task is not an agent with the `shell` tool, or if it has opted out."""
-    has_shell = inputs.kind is Kind.AGENT and "shell" in inputs.spec.tools
+    has_shell = inputs.kind.has_tools and "shell" in inputs.spec.tools
     return inputs.sandbox or _default(inputs) if has_shell else None
 
 
@@ -22,18 +22,18 @@ def for_checks(inputs: Inputs) -> Sandbox | None:
     """A command check may run what an agent wrote: the task's own agent, or any in the group that it checks."""
     if not inputs.spec.check_commands:
         return None
-    checked = [inputs.task] if inputs.kind is Kind.AGENT else []
+    checked = [inputs.task] if inputs.kind.has_tools else []
     authors = inputs.scope.owner.subtree() if inputs.kind is Kind.CHECK else checked
     return inputs.sandbox or (_default(inputs) if any(_can_write(task.spec) for task in authors) else None)
 
 
 def is_needed(inputs: Inputs) -> bool:
     """Whether an attempt of the task would run any command in a sandbox."""
-    return bool((inputs.kind is Kind.SHELL and inputs.sandbox) or for_shell_tool(inputs) or for_checks(inputs))
+    return bool((inputs.kind.runs_in_sandbox and inputs.sandbox) or for_shell_tool(inputs) or for_checks(inputs))
 
 
 def _can_write(spec: Spec) -> bool:
-    return spec.prompt is not None and any(tool in _WRITING_TOOLS for tool in spec.tools)
+    return spec.work.has_tools and any(tool in _WRITING_TOOLS for tool in spec.tools)
 
 
 def _default(inputs: Inputs) -> Sandbox | None:

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from orchestrate_kit.core.errors import Mistake, PlanError
-from orchestrate_kit.core.spec import STRUCTURES, WORK_TEXTS
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.spec import keys_with
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.engine.inputs.conditions import holds
 from orchestrate_kit.engine.inputs.rows import ValueOf
@@ -64,7 +65,7 @@ def try_templates(definition: Definition, names: Names, rows: Sequence[dict[str,
     """
     spec, scopes = definition.spec, values_in(rows or [{}], definition, names)
 
-    for key in () if spec.literal else spec.pick(*WORK_TEXTS, *STRUCTURES, "system"):
+    for key in () if spec.literal else spec.pick(*keys_with(Is.TRIED)):
         for expression in (one for template in spec.templates(key) for one in templates.split(template)[1]):
             with blaming(definition, key):
                 _on_any(templates.slot(expression, definition.reads).evaluate, scopes)

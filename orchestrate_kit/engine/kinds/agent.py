@@ -13,9 +13,11 @@ from orchestrate_kit.core import children
 from orchestrate_kit.core.attempt import Failure, PermanentFailure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import around
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Reason, digest
+from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen, keys_with
+from orchestrate_kit.core.task import Definition, Fingerprint, Reason, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs import fingerprints, sandboxes
@@ -33,7 +35,6 @@ from orchestrate_kit.values.calls import UnvalidatedOutput, output_from
 
 class Agent(TaskKind):
     kind = Kind.AGENT
-    gives_text = is_paid = True
     default_timeout = 600.0
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
@@ -143,7 +144,7 @@ class _Spawner:
         self._job, brief = job, job.briefing.brief
         self._goals = {_gist(goal) for goal in (brief.text, *(goal for _, goal in brief.goals))}
         root, depth = job.task, 0  # the agent whose `decompose` caps this one's spawning
-        while root.definition.spawned and root.parent and root.parent.definition.kind is Kind.AGENT:
+        while root.definition.spawned and root.parent and root.parent.definition.kind.delegates:
             root, depth = root.parent, depth + root.definition.has_own_keys
         job.spawns_under = self._root = root
         is_in_a_row = any(one.definition.kind.has_rows for one, _ in around(root, job.context.state.machine.tasks))
@@ -166,7 +167,7 @@ class _Spawner:
         job = self._job
         if self._room() <= 0:
             raise PlanError(f"The limit of {self._caps.tasks} subtasks is reached. Spawn no more.")
-        kept = (key for key in children.INHERITED if not (key == "model" and "complexity" in keys))
+        kept = (key for key in keys_with(Is.INHERITED) if not (key == "model" and "complexity" in keys))
         inherited = job.inputs.settings.pick(*kept)
         # A model's words are never a template: they must not be able to read the notebook.
         name, spec = read_task(name, {"prompt": "", **keys, "literal": True}, job.codec)

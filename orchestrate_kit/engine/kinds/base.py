@@ -9,8 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from orchestrate_kit.core import children
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.spec import TEMPLATED, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, digest
+from orchestrate_kit.core.key_traits import Is
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.spec import TEMPLATED, Spec, keys_with
+from orchestrate_kit.core.task import Definition, Fingerprint, Output, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.conditions import holds
@@ -29,18 +31,14 @@ from orchestrate_kit.values.templates import source_expression
 class Sources(NamedTuple):
     """Where a task names other things. Each task that is named there becomes a dependency, beside its `needs`."""
 
-    keys: Sequence[str] = (*TEMPLATED, "python", "args", "output", "tools")
+    keys: Sequence[str] = (*TEMPLATED, *keys_with(Is.CODE))
     expressions: Sequence[tuple[str, str]] = ()  # Jinja expressions, each after the key that holds it
     children: Sequence[Definition] = ()  # like those that it will make; it waits for all that they will need
 
 
 class TaskKind:
     kind: ClassVar[Kind]
-    gives_text: ClassVar[bool] = (
-        False  # its work gives text, which is stored so that an edited class can parse it again
-    )
     default_timeout: ClassVar[float | None] = None
-    is_paid: ClassVar[bool] = False  # its work costs money, so it is never done again just to be safe
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         return Sources()
@@ -72,8 +70,8 @@ class TaskKind:
             checks = fingerprints.of_checks(inputs)
         if spec.output:
             output = inputs.context.output_type(spec.output)
-            work |= {"output type": digest(output.schema)} if self.gives_text else output.fingerprint
-            checks |= output.fingerprint if self.gives_text else {}
+            work |= {"output type": digest(output.schema)} if self.kind.gives_text else output.fingerprint
+            checks |= output.fingerprint if self.kind.gives_text else {}
         return Fingerprint(work, checks, inputs.scope.sources)
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:

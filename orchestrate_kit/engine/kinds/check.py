@@ -2,7 +2,8 @@
 
 import asyncio
 
-from orchestrate_kit.core.task import Fingerprint, Kind
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.task import Fingerprint
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind

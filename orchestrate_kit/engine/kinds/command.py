@@ -1,6 +1,7 @@
 """A task with `shell`."""
 
-from orchestrate_kit.core.task import Kind, digest
+from orchestrate_kit.core.kinds import Kind
+from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
@@ -11,7 +12,6 @@ from orchestrate_kit.values.calls import UnvalidatedOutput
 
 class Command(TaskKind):
     kind = Kind.SHELL
-    gives_text = True
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         command = inputs.scope.pieces(inputs.spec.shell or "", missing="", portable=True)

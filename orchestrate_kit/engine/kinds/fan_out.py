@@ -9,9 +9,10 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import Mistake, PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.sampling import sample_places
 from orchestrate_kit.core.spec import COMBINE, MAX_TASKS, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind, Output, digest
+from orchestrate_kit.core.task import Definition, Fingerprint, Output, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.inputs import Inputs

@@ -8,7 +8,7 @@ from orchestrate_kit.core.columns import COST_COLUMN, FOLDER_COLUMN, OVERRIDE, S
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.rows import MADE
 from orchestrate_kit.core.spec import REPEAT
-from orchestrate_kit.core.task import SCRIPTED, Kind
+from orchestrate_kit.core.task import SCRIPTED
 from orchestrate_kit.core.tree import Task, with_every_row
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
@@ -164,7 +164,7 @@ def _source(row: Task, state: PlanState) -> str | None:
     for task in with_every_row([row]):
         if (output := task.status.output) and state.override(task.definition) == output.record:
             found.add(OVERRIDE)
-        elif output and task.definition.kind is Kind.AGENT:
+        elif output and task.definition.kind.calls_model:
             found.add(output.source or "unknown")  # stores of format 1 did not keep it
     return SCRIPTED if SCRIPTED in found else ", ".join(sorted(found)) or None
 

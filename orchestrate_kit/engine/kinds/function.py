@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import TEMPLATED, Spec
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput

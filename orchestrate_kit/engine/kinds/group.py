@@ -1,6 +1,6 @@
 """A task that only holds others."""
 
-from orchestrate_kit.core.task import Kind
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.engine.kinds.base import Holder
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from orchestrate_kit.core import rounds
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import PREVIOUS, ROUND, Spec
-from orchestrate_kit.core.task import Definition, Fingerprint, Kind
+from orchestrate_kit.core.task import Definition, Fingerprint
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import counted
 from orchestrate_kit.engine.inputs.conditions import holds

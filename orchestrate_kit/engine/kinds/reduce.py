@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from orchestrate_kit.core import rounds
 from orchestrate_kit.core.errors import Mistake
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import ITEMS, Spec
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import levels, trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -30,7 +31,8 @@ class Reduce(Holder):
             )
         if spec.python and ITEMS not in names.function(spec.python).parameters:
             raise Mistake(definition.id, "python", f"to be given the values, its function needs a parameter `{ITEMS}`.")
-        if ITEMS not in (spec.shell or (spec.bare and spec.prompt) or ITEMS):
+        is_shown_items = spec.work.calls_model and not spec.bare
+        if spec.work_text and not is_shown_items and ITEMS not in spec.work_text:
             raise Mistake(definition.id, "reduce", f"to be given the values, its text has to insert {{{{ {ITEMS} }}}}.")
         return super().try_out(definition, names, room)
 

@@ -173,7 +173,9 @@ def _results(context: RunContext) -> Iterator[dict[str, Any]]:
             "task": task.id,
             "serial": made_by.get(output.record),
             "overridden": overridden,
-            "source": "override" if overridden else output.source or ("unknown" if task.spec.prompt else None),
+            "source": "override"
+            if overridden
+            else output.source or ("unknown" if task.spec.work.calls_model else None),
             "is_scripted": output.is_scripted,
             "is_pilot": task.status.is_pilot,
             "result": as_any_data(value),

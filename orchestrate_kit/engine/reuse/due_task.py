@@ -202,10 +202,14 @@ class DueTask:
         latest = reuse.newest(reuse.latest_key.get(self.task.definition.stable_id, self.key))
         if latest == output.record or output.has_effects:
             return latest != output.record
-        if latest and not self.kind.is_paid and self.context.rechecker.was_overwritten(output.record, latest):
+        if (
+            latest
+            and not self.inputs.kind.calls_model
+            and self.context.rechecker.was_overwritten(output.record, latest)
+        ):
             return True
         now = {label: part for label, part in self.fingerprint.work.items() if label.startswith("effects")}
-        then = self.state.stored(latest)[0].fingerprint if now and latest and not self.kind.is_paid else None
+        then = self.state.stored(latest)[0].fingerprint if now and latest and not self.inputs.kind.calls_model else None
         return bool(then and not now.items() <= then.work.items())
 
     def end_at_once(self, ending: Resolved | AttemptRecord | Stop, run: int) -> list[Event]:

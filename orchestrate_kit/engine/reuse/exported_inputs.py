@@ -17,8 +17,9 @@ from msgspec import MsgspecError, convert
 from msgspec.structs import asdict
 
 from orchestrate_kit.core.errors import MissingName, PlanError
+from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import MODEL_SETTINGS, Document, Spec
+from orchestrate_kit.core.spec import Document, Spec, keys_with
 from orchestrate_kit.engine.define.notebook_names import names_used
 from orchestrate_kit.engine.define.schemas import schema_of
 from orchestrate_kit.engine.state.context import RunContext
@@ -29,7 +30,6 @@ from orchestrate_kit.values.names import Names
 from orchestrate_kit.values.outputs import OutputType
 
 FILE = "inputs.json"
-_IN_REQUESTS = ("prompt", "system", "success", "examples", *MODEL_SETTINGS)
 _ONE_KEY = re.compile(r"""\w+(?:\.(\w+)|\[["']([^"']+)["']\])""")
 
 
@@ -82,7 +82,7 @@ def _rows(slot: templates.Slot, names: Names) -> dict[str, Any] | None:
 def _inserted(document: Document, names: Names, bound: set[str]) -> dict[str, Any]:
     """The variables that requests hold whole, and of the dicts that they hold keys of, those keys."""
     specs = [spec for spec in _specs(document) if not spec.literal]
-    texts = [document.context, *(text for spec in specs for key in _IN_REQUESTS for text in spec.templates(key))]
+    texts = [document.context, *(text for spec in specs for key in keys_with(Is.SENT) for text in spec.templates(key))]
     whole, keys, unclear = set[str](), dict[str, set[str]](), set[str]()
     for text in texts:
         with suppress(PlanError):

@@ -116,7 +116,7 @@ def staleness(task: Task, context: RunContext) -> str | None:
         return None
     run, lesser = status.output.run if status.output and status.output.run else status.run, None
     try:
-        has_replies = task.spec.prompt or task.spec.success
+        has_replies = task.spec.asks_model
         if has_replies and scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
             lesser = _SCRIPTED
         now = KINDS[inputs.kind].fingerprint(inputs)
@@ -231,7 +231,7 @@ def is_another_rows(task: Task, output: int, state: PlanState) -> bool:
 
 
 def reply_is_shared(case: Case) -> str | None:
-    is_shared = case.task.spec.prompt and is_another_rows(case.task, case.output.record, case.state)
+    is_shared = case.task.spec.work.calls_model and is_another_rows(case.task, case.output.record, case.state)
     return "an identical row has the same reply, and each needs its own" if is_shared else None
 
 
@@ -252,7 +252,7 @@ def _changed_during(state: PlanState, run: int) -> set[str]:
 def _visible_edit(inputs: Inputs, before: Fingerprint, missing: str, ignored: set[str]) -> str | None:
     """Tells an edit from a restart, when a name is missing: after a restart, the rest of the code is as it was."""
     spec, names, known = inputs.spec, inputs.context.names, before.checks | before.work
-    for reference in filter(None, (spec.python, *spec.check_functions, *spec.function_tools)):
+    for reference in spec.functions:
         with suppress(MissingName):
             for label, part in names.function(reference).visible_fingerprint.items():
                 if label not in ignored and label != "docstrings" and known.get(label, part) != part:

@@ -14,11 +14,12 @@ from orchestrate_kit.core import fan_outs, transitions
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.events import Event, NeedsWork, Options, Prepare, Started
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import Kind, Output, State, Status
+from orchestrate_kit.core.task import Output, State, Status
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.define.spawns import children_from
@@ -233,7 +234,7 @@ class _Driver:
 
     def _is_recorded(self, due: DueTask) -> bool:
         with suppress(PlanError):
-            if self._state.settings.recorded and due.inputs.kind is Kind.AGENT:
+            if self._state.settings.recorded and due.inputs.kind.calls_model:
                 return first_request(due, self._state.conversations.copied).is_recorded
         return False
 
@@ -289,7 +290,7 @@ class _Driver:
         """One for each fan-out or task. The last place is kept for a fan-out, since that is where the money goes."""
         task, group = due.task.id, fan_outs.peer_group(due.task.definition)[0]
         is_shown = group != task and any(one.startswith(group + "/") for one in self.prompts)
-        if due.inputs.kind is Kind.AGENT and not is_shown and len(self.prompts) < SAMPLE_PROMPTS - (group == task):
+        if due.inputs.kind.calls_model and not is_shown and len(self.prompts) < SAMPLE_PROMPTS - (group == task):
             with suppress(PlanError):
                 self.prompts[task] = due.inputs.prompt
                 self.requests[task] = first_request(due, set())

@@ -6,7 +6,6 @@ from itertools import chain
 
 from orchestrate_kit.agent.attachments import is_media
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import Pricing
@@ -25,7 +24,7 @@ class Costing:
 
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
-        ledger, is_agent = self._state.ledger, inputs.kind is Kind.AGENT and not only_checks
+        ledger, is_agent = self._state.ledger, inputs.kind.calls_model and not only_checks
         try:
             models = inputs.models if is_agent else []
         except PlanError:  # a result that is not known yet chooses the model

@@ -62,7 +62,7 @@ class Run:
     def _require_prices(self, budget: Budget) -> None:
         state = self.context.state
         specs = (task.spec for task in state.machine.tasks.values() if not task.status.finished)
-        models = {model for spec in specs if spec.prompt for model in spec.model or [spec.complexity]}
+        models = {model for spec in specs if spec.work.calls_model for model in spec.model or [spec.complexity]}
         models = {model for model in models if "{{" not in model}  # a row whose model has no price waits for one
         may_be_free = self.options.offline or state.settings.recorded
         for model in sorted(models) if budget.usd is not None and not may_be_free else ():
@@ -108,7 +108,7 @@ def note_rehearsal(context: RunContext) -> None:
     specs = [task.spec for task in state.machine.tasks.values() if not task.status.finished]
     if not specs or (state.ledger.is_rehearsal and not state.ledger.spent.tokens):  # then its first call will tell
         return
-    names = {name for spec in specs if spec.prompt for name in spec.model or [spec.complexity]}
+    names = {name for spec in specs if spec.work.calls_model for name in spec.model or [spec.complexity]}
     names |= {"judge" for spec in specs if spec.success}
     if not names or any("{{" in name for name in names):  # its models are not known yet
         names |= {*state.plan.models, *state.settings.models}

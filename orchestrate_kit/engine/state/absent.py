@@ -4,9 +4,10 @@ overrides that no longer give any task its result."""
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import Definition, Kind
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.plan_state import PlanState

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.key_types import Reference
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.spec import Reference
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import draw_ids, recorded
 from orchestrate_kit.engine.state.plan_state import PlanState

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 from msgspec import json
 
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.rows import Rows
-from orchestrate_kit.core.task import Kind, Result
+from orchestrate_kit.core.task import Result
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.copies import copier
 from orchestrate_kit.engine.state.plan_state import PlanState

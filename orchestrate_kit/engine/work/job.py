@@ -81,7 +81,7 @@ class Job:
         self.given_whole = [place.folder] if place.private and place.folder else []
         """The files and folders that count as read in full: the source of its copy, and what its sandbox may read."""
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
-        is_movable = (place.private or not place.folder) and not (self.spec.shell and inputs.sandbox)
+        is_movable = (place.private or not place.folder) and not (inputs.kind.runs_in_sandbox and inputs.sandbox)
         self._cluster = self.context.cluster if is_movable else None
         self._parcels: list[Parcel] = []
         self.subject: Callable[[UnvalidatedOutput], Any] | None = None

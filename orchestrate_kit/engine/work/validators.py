@@ -8,8 +8,8 @@ from typing import Any
 from orchestrate_kit.agent.judge import judge
 from orchestrate_kit.agent.replies import SOURCES
 from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.core.key_types import Reference
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Reference
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.brief import media_of

@@ -11,8 +11,8 @@ from typing import Any
 
 from orchestrate_kit.core.columns import STATE_COLUMN
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import REPEAT, TEMPLATED, Spec
-from orchestrate_kit.core.task import Kind
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.read.labels.stand_ins import read_anyway
 from orchestrate_kit.engine.state.context import RunContext
