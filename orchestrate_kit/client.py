@@ -15,14 +15,14 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.api.commands import Command, Pause, Sql, Start, TakeSnapshot, Wait
+from orchestrate_kit.engine.api.commands import Command, Pause, Sql, StartRun, TakeSnapshot, Wait
 from orchestrate_kit.engine.api.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
 from orchestrate_kit.engine.define.notebook_names import functions_in_modules
 from orchestrate_kit.engine.session.routes import deliver
 from orchestrate_kit.engine.session.session import Sender, session_for
 from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
-from orchestrate_kit.launching import Setup, launch
+from orchestrate_kit.launcher import Setup, launch
 from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
@@ -52,7 +52,7 @@ class SessionClient:
 
     def send(self, command: Command[T], executor: Any = None) -> T:
         # Once a run has had other functions than the last detached one had, those must never come back.
-        supersedes = isinstance(command, Start) and not self.can_detach_as_before()
+        supersedes = isinstance(command, StartRun) and not self.can_detach_as_before()
         reply = deliver(self._session, command, Sender(self.namespace, self.model_client, executor))
         if supersedes:
             keeper.release(self.path)
@@ -83,12 +83,12 @@ class SessionClient:
         options = options_from(**asked)
         if options.detach and executor is not None:
             raise PlanError("An executor cannot be taken to another process. Leave out `detach` or `executor`.")
-        self._detach(options) if options.detach else self.send(Start(options), executor)
+        self._detach(options) if options.detach else self.send(StartRun(options), executor)
 
     def resume(self, only: tuple[str, ...] = ()) -> None:
         """Starts a run within the limits of the last one, and detached if that was. For `only`, see `Options`."""
         limits = replace(self.send(TakeSnapshot(0, 0)).limits, only=only)
-        self._detach(limits, is_resuming=True) if limits.detach else self.send(Start(only=only))
+        self._detach(limits, is_resuming=True) if limits.detach else self.send(StartRun(only=only))
 
     def can_detach_as_before(self) -> bool:
         """Whether a detached run would get names that are not defined here from the last one. It unpickles nothing."""

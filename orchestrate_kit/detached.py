@@ -12,8 +12,8 @@ from typing import BinaryIO
 from orchestrate_kit.client import SessionClient, pausing_on_signals
 from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.engine.api.commands import Start, TakeSnapshot, Wait
-from orchestrate_kit.launching import STARTED, log_of
+from orchestrate_kit.engine.api.commands import StartRun, TakeSnapshot, Wait
+from orchestrate_kit.launcher import STARTED, log_of
 from orchestrate_kit.values import transfer
 from orchestrate_kit.workers import keeper
 from orchestrate_kit.workers.functions import describe
@@ -46,7 +46,7 @@ def _run(store: Path, answer: BinaryIO) -> None:
     with pausing_on_signals(session):
         with answer:
             try:
-                session.send(Start(options))
+                session.send(StartRun(options))
                 session.send(TakeSnapshot(0, 0))  # waits out the first tick, whose imports can take long
             except PlanError as error:
                 answer.write(str(error).encode(errors="replace"))

@@ -19,7 +19,7 @@ from test_detached import command_line, has_ended, no_run_is_left, url  # noqa: 
 
 from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.core.errors import PlanWarning
-from orchestrate_kit.launching import Setup
+from orchestrate_kit.launcher import Setup
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.workers import keeper

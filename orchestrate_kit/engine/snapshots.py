@@ -64,7 +64,7 @@ class Snapshot(Record, frozen=True):
     ledger: Ledger
     activity: Activity | None
     ended: Ended | None
-    limits: Options = Options()  # that a `Start` with no options would keep to
+    limits: Options = Options()  # that a `StartRun` with no options would keep to
     failure: str = ""  # the error that ended the latest run, if it did not end in an orderly way
 
 

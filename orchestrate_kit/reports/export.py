@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.read.contents import Contents
-from orchestrate_kit.readers.writing import as_yaml
+from orchestrate_kit.readers.yaml_output import as_yaml
 from orchestrate_kit.reports import methods, tables
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.tables.files import opened, write_csv

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from orchestrate_kit.readers.writing import data_as_yaml
+from orchestrate_kit.readers.yaml_output import data_as_yaml
 
 _LONGEST_DATA = 200  # characters of an encoded file or a signature
 

@@ -18,12 +18,12 @@ from orchestrate_kit.engine.session.home import folder, name_for_file, store_pat
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.readers.formats import FORMATS
 from orchestrate_kit.readers.native import read_budget
-from orchestrate_kit.readers.writing import as_yaml
+from orchestrate_kit.readers.yaml_output import as_yaml
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.values.names import Names
 from orchestrate_kit.values.text import as_data
-from orchestrate_kit.verbs.drafting import kept_or_new_draft
+from orchestrate_kit.verbs.drafts import kept_or_new_draft
 from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, option, switch
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.graph_chart import graph_chart

@@ -10,7 +10,7 @@ from helpers import until
 
 from orchestrate_kit import PlanError, PlanWarning
 from orchestrate_kit.testing import ToolCall, Turns
-from orchestrate_kit.verbs.drafting import draft
+from orchestrate_kit.verbs.drafts import draft
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_a_snapshot_is_the_same_after_a_trip_through_json(session):
 @pytest.mark.parametrize(
     "command",
     [
-        commands.Start(Options("last", 3, Budget(usd=2))),
+        commands.StartRun(Options("last", 3, Budget(usd=2))),
         commands.Pause("By you.", now=True),
         commands.TakeSnapshot(10, 5),
         commands.Sql("FROM tasks"),

@@ -128,7 +128,7 @@ class ApplyEdit(Command[Edit], frozen=True):
         return apply(context.state, self.document, self.definitions)
 
 
-class Start(Command[None], frozen=True):
+class StartRun(Command[None], frozen=True):
     """Starts a run in the background. With no options, it goes on within the limits that the last run was given."""
 
     writes = True

@@ -33,7 +33,7 @@ from orchestrate_kit.readers.native import read_task
 from orchestrate_kit.values.calls import UnvalidatedOutput, output_from
 
 
-class Agent(TaskKind):
+class AgentKind(TaskKind):
     kind = Kind.AGENT
     default_timeout = 600.0
 

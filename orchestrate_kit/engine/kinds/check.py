@@ -11,7 +11,7 @@ from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.values.calls import NOTHING
 
 
-class Check(TaskKind):
+class CheckKind(TaskKind):
     kind = Kind.CHECK
 
     def fingerprint(self, inputs: Inputs) -> Fingerprint:

@@ -10,7 +10,7 @@ from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.values.calls import UnvalidatedOutput
 
 
-class Command(TaskKind):
+class CommandKind(TaskKind):
     kind = Kind.SHELL
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:

@@ -33,7 +33,7 @@ ROWS_TRIED = 50  # when the plan is defined, to find a misspelt column
 TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for in
 
 
-class FanOut(TaskKind):
+class FanOutKind(TaskKind):
     kind = Kind.FAN_OUT
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:

@@ -16,7 +16,7 @@ from orchestrate_kit.workers.functions import call
 from orchestrate_kit.workers.threads import in_thread
 
 
-class Function(TaskKind):
+class FunctionKind(TaskKind):
     kind = Kind.PYTHON
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:

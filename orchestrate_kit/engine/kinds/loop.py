@@ -19,7 +19,7 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.values import templates
 
 
-class Loop(Holder):
+class LoopKind(Holder):
     kind = Kind.LOOP
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:

@@ -12,12 +12,12 @@ from orchestrate_kit.engine.inputs import levels, trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.rows import evaluated
 from orchestrate_kit.engine.kinds.base import Holder, Sources
-from orchestrate_kit.engine.kinds.fan_out import FanOut
+from orchestrate_kit.engine.kinds.fan_out import FanOutKind
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.values.names import Names
 
 
-class Reduce(Holder):
+class ReduceKind(Holder):
     kind = Kind.REDUCE
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
@@ -53,7 +53,7 @@ class Reduce(Holder):
         return rounds.declare_round(task.definition, len(task.children) + 1, context.state.settings.defaults)
 
 
-class Level(FanOut):
+class LevelKind(FanOutKind):
     """`inputs/levels.py` makes its rows."""
 
     kind = Kind.LEVEL

@@ -3,20 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrate_kit.engine.kinds.agent import Agent
-from orchestrate_kit.engine.kinds.check import Check
-from orchestrate_kit.engine.kinds.command import Command
-from orchestrate_kit.engine.kinds.fan_out import FanOut
-from orchestrate_kit.engine.kinds.function import Function
-from orchestrate_kit.engine.kinds.group import Group
-from orchestrate_kit.engine.kinds.loop import Loop
-from orchestrate_kit.engine.kinds.reduce import Level, Reduce
+from orchestrate_kit.engine.kinds.agent import AgentKind
+from orchestrate_kit.engine.kinds.check import CheckKind
+from orchestrate_kit.engine.kinds.command import CommandKind
+from orchestrate_kit.engine.kinds.fan_out import FanOutKind
+from orchestrate_kit.engine.kinds.function import FunctionKind
+from orchestrate_kit.engine.kinds.group import GroupKind
+from orchestrate_kit.engine.kinds.loop import LoopKind
+from orchestrate_kit.engine.kinds.reduce import LevelKind, ReduceKind
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.cluster import Cluster
 
 KINDS = {
-    one.kind: one for one in (Agent(), Function(), Command(), Group(), FanOut(), Check(), Loop(), Reduce(), Level())
+    one.kind: one
+    for one in (
+        AgentKind(),
+        FunctionKind(),
+        CommandKind(),
+        GroupKind(),
+        FanOutKind(),
+        CheckKind(),
+        LoopKind(),
+        ReduceKind(),
+        LevelKind(),
+    )
 }
 
 

@@ -75,7 +75,7 @@ class _Delivery:
                 if not command.is_addition:
                     session.replays.start_again()
                 return edit
-            case commands.Start():
+            case commands.StartRun():
                 if (activity := self._ask(connection, commands.TakeSnapshot(0, 0)).activity) and not activity.stopping:
                     raise PlanError(f"{running} already. Use `%plan wait` or `%plan pause`.")
                 while not deliver(session, commands.Wait(1), sender):  # for its attempts under way

@@ -30,7 +30,7 @@ from orchestrate_kit.engine.api.commands import (
     LookAtFile,
     Pause,
     Sql,
-    Start,
+    StartRun,
     TakeRecovery,
     TakeSnapshot,
     Wait,
@@ -159,7 +159,7 @@ class Session:
                 act = partial(self._snapshot, asked=command)
             case TakeRecovery(peek):
                 act = partial(self._take_recovery, peek)
-            case Start(options):
+            case StartRun(options):
                 self._executor = executor = sender.executor if options else self._executor
                 cluster = None if executor is None else cluster_for(executor)
                 act = partial(self._start, command, sender, cluster)
@@ -331,7 +331,7 @@ class Session:
 
     # Runs
 
-    def _start(self, asked: Start, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
+    def _start(self, asked: StartRun, sender: Sender, cluster: Cluster | None, state: PlanState) -> None:
         options = (asked.options or replace(self._unmet_options, only=asked.only)).resolved(state.find)
         if self._loop and not self._loop.scheduler.stopping:
             raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")

@@ -17,7 +17,7 @@ from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.clock import Clock
 
 
-class Ended(NamedTuple):
+class AttemptEnded(NamedTuple):
     task: str
     stop: Stop | None  # None if its work is done and valid
 
@@ -27,15 +27,15 @@ class Inbox:
 
     def __init__(self, state: PlanState, wake: Callable[[], None]) -> None:
         self.state, self.wake = state, wake
-        self._items: list[WantsMoney | Ended | Callable[[], object]] = []
+        self._items: list[WantsMoney | AttemptEnded | Callable[[], object]] = []
         self.after_commit: list[Callable[[], object]] = []
 
-    def write(self, item: WantsMoney | Ended | Callable[[], object]) -> None:
+    def write(self, item: WantsMoney | AttemptEnded | Callable[[], object]) -> None:
         self._items.append(item)
         self.wake()
 
     def ended(self, task: str, stop: Stop | None) -> None:
-        self.write(Ended(task, stop))
+        self.write(AttemptEnded(task, stop))
 
     def commit(self, write: Callable[[], object]) -> asyncio.Future[None]:
         """Like `write`, with a future that is done once the records are committed."""
@@ -44,7 +44,7 @@ class Inbox:
         self.write(lambda: self.after_commit.append(lambda: None if done.cancelled() else done.set_result(None)))
         return done
 
-    def take(self) -> Iterator[WantsMoney | Ended]:
+    def take(self) -> Iterator[WantsMoney | AttemptEnded]:
         """Empties the inbox in order of arrival: calls each function that writes records, and yields each event."""
         items, self._items = self._items, []
         for item in items:
