@@ -17,15 +17,15 @@ from systems import orchestrate_kit
 from timing import in_new_process, scratch, timed
 
 from orchestrate_kit import plan
-from orchestrate_kit.engine.api import commands
+from orchestrate_kit.engine.api import edits
 from orchestrate_kit.engine.run import loop
-from orchestrate_kit.engine.session import session
+from orchestrate_kit.engine.session import runs, session
 from orchestrate_kit.store import journal
 
 PHASES = {
     "opening and closing the store": [(journal, "connect"), (journal.Journal, "close")],
     "commits": [(journal.Journal, "commit")],
-    "defining the plan": [(plan.formats, "read"), (commands, "define"), (session.Run, "__init__")],
+    "defining the plan": [(plan.formats, "read"), (edits, "define"), (runs.Run, "__init__")],
     "inputs, fingerprints and reuse": [(loop.Loop, "_prepare")],
     "states and records": [(loop.Loop, "_tick"), (session.PlanState, "commit")],
 }

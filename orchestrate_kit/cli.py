@@ -21,7 +21,7 @@ from orchestrate_kit.core.attempt import Outcome
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.api.commands import TakeRecovery
-from orchestrate_kit.engine.api.python_file import ReadPythonFile, SetPythonFile
+from orchestrate_kit.engine.api.edits import ReadPythonFile, SetPythonFile
 from orchestrate_kit.engine.api.reviews import Sheet
 from orchestrate_kit.engine.session.home import Home, folder, name_for_file, stored_names
 from orchestrate_kit.plan import Plan, session_of

@@ -15,11 +15,11 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.wording import listing, printable
-from orchestrate_kit.engine.api.commands import Command, Pause, Sql, StartRun, TakeSnapshot, Wait
+from orchestrate_kit.engine.api.commands import Pause, Sql, StartRun, TakeSnapshot, Wait
 from orchestrate_kit.engine.api.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
 from orchestrate_kit.engine.define.notebook_names import functions_in_modules
-from orchestrate_kit.engine.session.routes import deliver
-from orchestrate_kit.engine.session.session import Sender, session_for
+from orchestrate_kit.engine.session.routes import Sender, SessionCommand
+from orchestrate_kit.engine.session.session import session_for
 from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
 from orchestrate_kit.launcher import Setup, launch
@@ -50,17 +50,17 @@ class SessionClient:
         self.watchers = self._session.watchers
         self._shape = (0, Shape(()))  # the analyses of the graph are kept for as long as its version is the same
 
-    def send(self, command: Command[T], executor: Any = None) -> T:
+    def send(self, command: SessionCommand[T], executor: Any = None) -> T:
         # Once a run has had other functions than the last detached one had, those must never come back.
         supersedes = isinstance(command, StartRun) and not self.can_detach_as_before()
-        reply = deliver(self._session, command, Sender(self.namespace, self.model_client, executor))
+        reply = command.deliver(self._session, Sender(self.namespace, self.model_client, executor))
         if supersedes:
             keeper.release(self.path)
         return reply
 
     def other_runner(self) -> int | None:
         """The id of the process that is running the plan, unless that is this one or there is none."""
-        activity = None if self._session.is_running else self.send(TakeSnapshot(0, 0)).activity
+        activity = None if self._session.runs.is_running else self.send(TakeSnapshot(0, 0)).activity
         return activity.process if activity else None
 
     def overview(self, snapshot: Snapshot | None = None) -> Overview:
@@ -107,7 +107,7 @@ class SessionClient:
         while now.activity and not self.send(Wait(1)):  # for its attempts under way
             pass
         launch(self.path, options, self._setup(is_resuming))
-        self._session.watch_other_run()
+        self._session.runs.watch_other_run()
         for watcher in list(self.watchers):
             on_engine(watcher.notice)
 
@@ -143,7 +143,7 @@ class SessionClient:
     def interrupt(self, interrupt: KeyboardInterrupt) -> Report:
         """Pauses the run. In a notebook the interrupt goes on, so that it stops the queued cells, and shows as the
         report in place of a traceback. Another process's run is not paused: we only stop watching it."""
-        if self._session.is_running:
+        if self._session.runs.is_running:
             self.send(Pause("Interrupted."))
         report = self.report()
         if getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)() is None:

@@ -12,7 +12,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable, stale_lines
-from orchestrate_kit.engine.api import commands, decisions, overrides, queries, reviews
+from orchestrate_kit.engine.api import commands, decisions, edits, overrides, queries, reviews
 from orchestrate_kit.engine.reuse.exported_inputs import read_export
 from orchestrate_kit.engine.session.home import Home, existing_store, name_for_file, store_path
 from orchestrate_kit.fingerprint.functions import note_result
@@ -113,7 +113,7 @@ class Plan:
         return formats.read(source, Codec(self._session.namespace), self._session.namespace, format)
 
     def _define(self, source: Source, settings: Document | None = None, is_addition: bool = False) -> None:
-        edit = self._session.send(commands.Define(source, settings, is_addition))
+        edit = self._session.send(edits.Define(source, settings, is_addition))
         edited = [*edit.dropped, *edit.changed, *edit.added]
         for warning in (
             *source.warnings,

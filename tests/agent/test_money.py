@@ -34,7 +34,7 @@ def rows(count, prompt="Rate {{ item }}", **keys):
 def crash(plan):
     """Ends the run as a kill would: nothing more is committed."""
     session = session_for(session_of(plan).path)
-    on_engine(lambda: session._loop and session._loop.abandon(StoreError("killed")))
+    on_engine(lambda: session.runs.loop and session.runs.loop.abandon(StoreError("killed")))
 
 
 @settings(max_examples=25)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from orchestrate_kit import Plan
 from orchestrate_kit.engine.api.decisions import Accept
-from orchestrate_kit.engine.session import Receipt, Sender
+from orchestrate_kit.engine.session.routes import Receipt, Sender
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import Reply, ScriptedAPI, ToolCall, Turns
 
@@ -71,9 +71,9 @@ def notebook():
 def add_what_format_2_added(plan):
     """The record of a command from another process, labels, and a bill that changes no amount."""
     session = session_of(plan)._session
-    session.send(Accept(("scope",)), Sender({}, receipt=Receipt("a number", is_resent=False)))
+    Accept(("scope",)).execute(session, Sender({}, receipt=Receipt("a number", is_resent=False)))
     plan.add_labels("rows", notebook()["papers"].text.str.len(), by="a reviewer")
-    session._use(lambda state: state.journal.stage("reconciled", None, '{"share": 0, "usd": 0}'), writing=True)
+    session.use(lambda state: state.journal.stage("reconciled", None, '{"share": 0, "usd": 0}'), writing=True)
 
 
 def add_a_large_plan():

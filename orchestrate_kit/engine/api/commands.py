@@ -1,47 +1,57 @@
 """Commands are the only way in to a session. Each is plain data, and its type says what the reply is.
 
-Those here define a plan and control its runs. `decisions.py` has what a person says about a task, and `queries.py` has
-the commands that only read.
+Most subclass `Command` and give `carry_out`, which is handed the plan's state on the engine's thread. One that must not
+wait for the store, or that does a part of its work on the sender's thread, subclasses `SessionCommand` and gives
+`execute`.
+
+The commands here control runs and look at the session. The other modules of this package hold the rest.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from dataclasses import replace as replace_fields
-from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.lazy import lazy
-from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.task import Definition, Status
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.api.replays import Replays
-from orchestrate_kit.engine.define.written import Edit, apply, define, definitions_of, merged, written_tasks
 from orchestrate_kit.engine.kinds.registry import context_for
-from orchestrate_kit.engine.run.recovery import Recovery
+from orchestrate_kit.engine.run.recovery import Recovery, report_recovery
+from orchestrate_kit.engine.session.replays import Replays
+from orchestrate_kit.engine.session.routes import Holder, Sender, SessionCommand, answer
+from orchestrate_kit.engine.session.session import Session
+from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.readers.native import Source
 from orchestrate_kit.store.database import Stamp
-from orchestrate_kit.store.journal import Journal
-from orchestrate_kit.store.records import PlanRecord
+from orchestrate_kit.store.records import ReceiptRecord, dump
+from orchestrate_kit.store.selecting import select
+from orchestrate_kit.workers.cluster import cluster_for
 
 T = TypeVar("T")
+
+SHORTEST_WAIT = 0.3  # seconds, for another process's run: every `Wait` is a new connection
 
 
 @dataclass
 class CommandContext:
     """What a command may use."""
 
+    session: Session
     state: PlanState
     namespace: Mapping[str, Any]  # of whoever sent the command
     model_client: Any
     replays: Replays
     discard: Callable[[str], None]  # gives up a task's attempt under way, if it has one
-    snapshot: "Callable[[TakeSnapshot], Snapshot]"
+
+    @classmethod
+    def of(cls, session: Session, sender: Sender, state: PlanState) -> Self:
+        replays = sender.replays or session.replays
+        return cls(session, state, sender.namespace, sender.model_client, replays, session.runs.discard)
 
     @lazy
     def tools(self) -> RunContext:
@@ -55,107 +65,101 @@ class CommandContext:
         return task
 
 
-class Command(Record, Generic[T], frozen=True, tag=True):
-    writes: ClassVar[bool] = False  # what it changes is committed. If it raises, it must not have changed anything.
+class Command(SessionCommand[T], frozen=True):
+    """A command that works on the plan's state. If it `writes` and raises, it must not have changed anything."""
+
     reads_journal: ClassVar[bool] = False  # it needs more of the store than the state in memory points to
-    may_be_sent_on: ClassVar[bool] = True  # to another process that is running the plan, and has names of its own
     needs_store_alone: ClassVar[bool] = False  # no run may be under way, and the state is read anew afterwards
 
+    @abstractmethod
     def carry_out(self, context: CommandContext) -> T:
-        """Runs on the engine's thread. The session itself carries out the commands that do not override this."""
-        raise NotImplementedError
+        """Runs on the engine's thread, between two ticks."""
+
+    def execute(self, session: Session, sender: Sender) -> T:
+        act = partial(self._carry_out_once, session, sender)
+        if self.needs_store_alone:
+            return on_engine(lambda: session.use_alone(act))
+        return session.use(act, writing=self.writes, lock=self.reads_journal)
+
+    def _carry_out_once(self, session: Session, sender: Sender, state: PlanState) -> T:
+        receipt = sender.receipt if self.writes else None
+        if receipt and receipt.is_resent and (earlier := state.receipt(receipt.number)):
+            return cast(T, earlier.reply)
+        reply = self.carry_out(CommandContext.of(session, sender, state))
+        if receipt:
+            state.journal.stage("receipt", None, dump(ReceiptRecord(receipt.number, reply)))
+        return reply
 
 
-class Define(Command[Edit], frozen=True):
-    """Defines or updates the plan. That pauses a run. A first definition that is refused leaves no store behind."""
-
-    writes = True
-    source: Source
-    settings: Document | None = None  # plan keys to add to those of `source`
-    is_addition: bool = False  # merge it into the plan as it stands
-
-    def carry_out(self, context: CommandContext) -> Edit:
-        edit = define(context.tools, self._whole(context.state.document))
-        if not self.is_addition:
-            context.replays.start_again()
-        return edit
-
-    def resolved(self, written: "Written", store: Path, namespace: Mapping[str, Any]) -> "ApplyEdit":
-        """The same edit, in a form that a process without our names can apply. It does not open the store."""
-        state, source = PlanState(Journal(store)), self._whole(lambda: written.document)
-        state.plan = written.plan
-        state.machine.dormant = {one.id: (one, Status()) for one in written.dormant}
-        for definition in written.live:
-            state.machine.add(definition)
-        return ApplyEdit(source.document, definitions_of(context_for(state, namespace), source))
-
-    def _whole(self, present: Callable[[], Document]) -> Source:
-        document = self.source.document
-        if self.is_addition:
-            document = merged(present(), document)
-        elif self.source.is_imported:  # reading the file again must not take away what the plan was given
-            document = merged(present().model_copy(update={"tasks": {}, "context": ""}), document)
-        if settings := self.settings:
-            defaults = {"defaults": settings.defaults.over(document.defaults)} if settings.defaults else {}
-            document = merged(document, settings.model_copy(update=defaults))
-        return replace_fields(self.source, document=document)
-
-
-class Written(Record, frozen=True):
-    """What another process has to know of a plan to work out an edit to it."""
-
-    plan: PlanRecord
-    document: Document
-    live: list[Definition]
-    dormant: list[Definition]
-
-
-class ReadWritten(Command[Written], frozen=True):
-    def carry_out(self, context: CommandContext) -> Written:
-        state = context.state
-        dormant = [one for one, _ in state.machine.dormant.values() if not (one.spawned or one.row)]
-        return Written(
-            state.plan, state.document(), [task.definition for task in written_tasks(state.machine)], dormant
-        )
-
-
-class ApplyEdit(Command[Edit], frozen=True):
-    writes = True
-    document: Document
-    definitions: dict[str, Definition]
-
-    def carry_out(self, context: CommandContext) -> Edit:
-        return apply(context.state, self.document, self.definitions)
-
-
-class StartRun(Command[None], frozen=True):
+class StartRun(SessionCommand[None], frozen=True):
     """Starts a run in the background. With no options, it goes on within the limits that the last run was given."""
 
-    writes = True
     options: Options | None = None
     only: tuple[str, ...] = ()  # within those limits: see `Options`
 
+    def execute(self, session: Session, sender: Sender) -> None:
+        runs = session.runs
+        runs.executor = executor = sender.executor if self.options else runs.executor
+        cluster = None if executor is None else cluster_for(executor)
 
-class Pause(Command[None], frozen=True):
+        def start(state: PlanState) -> None:
+            options = (self.options or replace(runs.limits, only=self.only)).resolved(state.find)
+            runs.prepare(state, partial(answer, session, sender), sender.namespace)
+            context = context_for(state, sender.namespace, sender.model_client, cluster)
+            context.connections.is_watched = session.is_watched
+            runs.start(context, options)
+
+        session.use(start, writing=True)
+
+    def send_on(self, holder: Holder) -> None:
+        if (activity := holder.ask(TakeSnapshot(0, 0)).activity) and not activity.stopping:
+            raise PlanError(f"{holder.description} already. Use `%plan wait` or `%plan pause`.")
+        while not Wait(1).deliver(holder.session, holder.sender):  # for its attempts under way
+            pass
+        self.deliver(holder.session, holder.sender)
+
+
+class Pause(SessionCommand[None], frozen=True):
     why: str
     now: bool = False
 
+    def execute(self, session: Session, sender: Sender) -> None:
+        on_engine(lambda: session.runs.pause(self.why, self.now))
 
-class Wait(Command[Snapshot | None], frozen=True):
+
+class Wait(SessionCommand[Snapshot | None], frozen=True):
     """Gives the plan as the latest run left it, or None if that run has not ended within so many seconds."""
 
     seconds: float
 
+    def execute(self, session: Session, sender: Sender) -> Snapshot | None:
+        runs = session.runs
+        if not (run := runs.latest) or runs.has_watched:
+            return session.use(runs.as_it_ended)
+        has_ended = run.wait(self.seconds) and run is runs.latest  # a new run may have taken over
+        return run.result() if has_ended else None
 
-class LookAtFile(Command[Stamp | None], frozen=True):
+    def send_on(self, holder: Holder) -> Snapshot | None:
+        return holder.ask(Wait(max(self.seconds, SHORTEST_WAIT)))
+
+
+class LookAtFile(SessionCommand[Stamp | None], frozen=True):
     """Gives None if the store is as this session left it, and otherwise the stamp of its files. It takes no
     lock, so it never gets in the way of another process."""
+
+    is_for_this_process = True
+
+    def execute(self, session: Session, sender: Sender) -> Stamp | None:
+        return on_engine(session.journal.change_by_others)
 
 
 class TakeSnapshot(Command[Snapshot], frozen=True):
     first: int = 0
     count: int | None = None  # by default, all the tasks from `first` on
     with_all_tallies: bool = False  # also those of the rows that are not made
+
+    def carry_out(self, context: CommandContext) -> Snapshot:
+        return context.session.runs.snapshot(context.state, self.first, self.count, self.with_all_tallies)
 
 
 class TakeRecovery(Command[Recovery], frozen=True):
@@ -164,8 +168,20 @@ class TakeRecovery(Command[Recovery], frozen=True):
     writes = True
     peek: bool = False
 
+    def carry_out(self, context: CommandContext) -> Recovery:
+        session = context.session
+        settled, session.settled = session.settled, session.settled if self.peek else {}
+        return report_recovery(context.state, settled, self.peek)
 
-class Sql(Command[Any], frozen=True):
+    def send_on(self, holder: Holder) -> Recovery:
+        return Recovery()  # a live run has nothing to recover
+
+
+class Sql(SessionCommand[Any], frozen=True):
     """Gives a DataFrame. It runs on the sender's own thread, so that a slow query does not hold up a run."""
 
     query: str
+
+    def execute(self, session: Session, sender: Sender) -> Any:
+        with session.cursor() as cursor:
+            return select(cursor, self.query)

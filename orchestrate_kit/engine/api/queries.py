@@ -221,4 +221,4 @@ class WriteContents(Command[Contents], frozen=True):
                 f"Nothing was exported. {' '.join(stale_lines(stale))} Use `%plan run` to bring them up to date or, "
                 f"if the change does not matter, `{keep}`."
             )
-        return write_contents(context.tools, context.snapshot(TakeSnapshot(with_all_tallies=True)), self.folder)
+        return write_contents(context.tools, TakeSnapshot(with_all_tallies=True).carry_out(context), self.folder)

@@ -9,7 +9,6 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.api.commands import Command, CommandContext
 from orchestrate_kit.engine.api.decisions import Answer, Decision
-from orchestrate_kit.engine.api.replays import Replays
 from orchestrate_kit.engine.run.dry_run import (
     CANNOT_START,
     CHECK,
@@ -21,6 +20,7 @@ from orchestrate_kit.engine.run.dry_run import (
     TooLarge,
     dry_run,
 )
+from orchestrate_kit.engine.session.replays import Replays
 from orchestrate_kit.engine.state.plan_state import PlanState
 
 LEEWAY = 1.25  # by which a cost may pass the one that was announced, since an answer makes its prompt longer

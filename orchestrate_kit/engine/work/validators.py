@@ -13,6 +13,7 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.brief import media_of
+from orchestrate_kit.engine.work.confinement import blame
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job
 from orchestrate_kit.values.calls import apply_check
@@ -56,7 +57,7 @@ async def _by_command(
     try:
         await run_command(script(value), attempt.transcript, job.workspace.folder, confinement)
     except Failure as failure:
-        if confinement and not job.inputs.sandbox and (warning := confinement.blame(failure.detail, confinement)):
+        if confinement and not job.inputs.sandbox and (warning := blame(failure.detail, confinement)):
             job.context.names.warnings[warning] = None
         raise Failure(f"The check failed with {failure.detail}", Reason.VALIDATION) from None
 
