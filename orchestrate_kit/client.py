@@ -27,13 +27,13 @@ from orchestrate_kit.models.apis import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.report import Report
+from orchestrate_kit.store.queries import LOG
 from orchestrate_kit.workers import keeper
 
 if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-LOG = "SELECT * EXCLUDE (serial) FROM attempts"
 
 
 class SessionClient:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
-from orchestrate_kit.client import LOG, SessionClient, options_from, warn
+from orchestrate_kit.client import SessionClient, options_from, warn
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import find_task
@@ -23,6 +23,7 @@ from orchestrate_kit.reports import explain, tables
 from orchestrate_kit.reports.export import staged, write_the_rest
 from orchestrate_kit.reports.preview import Preview
 from orchestrate_kit.reports.report import Report
+from orchestrate_kit.store.queries import LOG
 from orchestrate_kit.store.values import Codec
 
 if TYPE_CHECKING:

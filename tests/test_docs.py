@@ -104,7 +104,7 @@ def test_every_public_member_of_plan_and_report_is_named(make):
 def test_the_views_are_as_described(make):
     plan = make({"a": "Work."})
     described = dict(re.findall(r"(?m)^\| `(\w+)` \| [^|]+ \| ([^|(]+)[^|]*\|$", page("store")))
-    views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal").view_name
+    views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal AND view_name !~ 'all_.*'").view_name
     assert {view: ", ".join(plan.sql(f"FROM {view}")) for view in views} == {
         view: columns.strip() for view, columns in described.items()
     }

@@ -55,7 +55,7 @@ def typed_names():
 
 
 def table_names(plan):
-    views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal").view_name
+    views = plan.sql("SELECT view_name FROM duckdb_views WHERE NOT internal AND view_name !~ 'all_.*'").view_name
     tables = {"plan.tasks": plan.tasks, "plan.log": plan.log, "fan-out": plan["rows"], "preview": plan.preview().tasks}
     labelled = pd.DataFrame({"unit": [0, 0, 1, 1], "a": [0, 1, 1, 1], "task_cost": 1})
     tables |= {

@@ -4,11 +4,13 @@ DuckDB does not give the space of deleted rows back. So what is kept is copied t
 one's place in one step. A kill at any moment leaves one whole store or the other.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrate_kit.store.database import connect, failure_of
 from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.tables import LAST_RECORD, TABLES
 
 
 class Cuts(NamedTuple):
@@ -16,19 +18,58 @@ class Cuts(NamedTuple):
 
     removed: list[int]
     without_verdict: list[int]  # attempts, which also lose their transcripts
-    without_status: list[int]  # attempts whose ending is no task's present status
     without_spans: list[int]  # requests that stay only for the text that others share
+    moves: list[int]  # statuses, which are listed apart because one can have the number of its attempt
+
+
+def _among(seqs: list[int]) -> str:
+    return f"seq IN (SELECT unnest('{seqs}'::JSON::BIGINT[]))"
+
+
+def definition_records(journal: Journal) -> Iterator[tuple[int, str, str, str, bool, bool]]:
+    """The records that a later one of the same kind and task supersedes, in order.
+
+    Yields the seq, kind and task, the data of a `task` or `block`, and whether the record is the newest and the first.
+    """
+    return journal.stream(
+        """SELECT seq, kind, task, CASE WHEN kind IN ('task', 'block') THEN data END,
+               seq = max(seq) OVER alike, seq = min(seq) OVER alike
+           FROM all_others WHERE kind IN ('task', 'rows', 'block', 'plan', 'document', 'receipt')
+           WINDOW alike AS (PARTITION BY kind, task) ORDER BY seq"""
+    )
+
+
+def moves(journal: Journal) -> Iterator[tuple[int, str, bool]]:
+    """The seq and task of every status, and whether it is the task's newest."""
+    return journal.stream("SELECT seq, task, seq = max(seq) OVER (PARTITION BY task) FROM all_moves")
 
 
 def size_of(cuts: Cuts, journal: Journal) -> int:
     """Roughly how many bytes of the file the cuts would free."""
+    records = " UNION ALL ".join(f"SELECT seq, data, blob FROM all_{name}" for name in TABLES if name != "moves")
     [(cut, whole)] = journal.query(
-        """SELECT coalesce(sum(length(data) + size) FILTER (seq IN (SELECT unnest($1::BIGINT[]))), 0)
-               + coalesce(sum(size) FILTER (seq IN (SELECT unnest($2::BIGINT[]))), 0), sum(length(data) + size)
-           FROM (SELECT seq, data, coalesce(octet_length(blob), 0) AS size FROM journal)""",
-        *cuts[:2],
+        f"""SELECT sum(cut), sum(size) FROM (
+                SELECT if({_among(cuts.removed)}, size, if({_among(cuts.without_verdict)}, blob_size, 0)) AS cut, size
+                FROM (SELECT seq, coalesce(octet_length(blob), 0) AS blob_size, strlen(data) + blob_size AS size
+                      FROM ({records}))
+                UNION ALL SELECT if({_among(cuts.moves)}, strlen(status), 0), strlen(status) FROM all_moves)"""
     )
     return int(journal.path.stat().st_size * cut / whole)
+
+
+def _kept_rows(table: str, cuts: Cuts) -> str:
+    """A query for what is kept of a table."""
+    rows = f"FROM all_{table} WHERE NOT {_among(cuts.moves if table == 'moves' else cuts.removed)}"
+    if table == "attempts":
+        emptied = ", ".join(f"if(is_cut, NULL, {name}) AS {name}" for name in ("output", "checks", "passed", "blob"))
+        shortened, patch = cuts.without_verdict, '{"verdict": null}'
+    elif table == "messages":
+        emptied, shortened, patch = "", cuts.without_spans, '{"spans": []}'
+    else:
+        return f"{rows} ORDER BY seq"
+    return f"""SELECT * EXCLUDE (is_cut) REPLACE (if(is_cut, json_merge_patch(data, '{patch}')::VARCHAR, data) AS data,
+                   {emptied})
+               FROM (SELECT *, {_among(shortened)} AS is_cut {rows}) ORDER BY seq"""
 
 
 def compact(journal: Journal, cuts: Cuts) -> None:
@@ -38,26 +79,13 @@ def compact(journal: Journal, cuts: Cuts) -> None:
     try:
         connect(new).close()
         journal.query(f"""ATTACH '{str(new).replace("'", "''")}' AS "the new file" """)
-        journal.query(
-            """INSERT INTO "the new file".journal
-               SELECT seq, time, kind, task,
-                   CASE WHEN is_bare OR is_past OR is_text THEN json_merge_patch(
-                       data,
-                       CASE WHEN is_bare THEN '{"verdict": null}' ELSE '{}' END,
-                       CASE WHEN is_past THEN '{"status": null, "event": null, "source": null}' ELSE '{}' END,
-                       CASE WHEN is_text THEN '{"spans": []}' ELSE '{}' END
-                   )::VARCHAR ELSE data END,
-                   CASE WHEN NOT is_bare THEN blob END
-               FROM (SELECT *, seq IN (SELECT unnest($2::BIGINT[])) AS is_bare,
-                         seq IN (SELECT unnest($3::BIGINT[])) AS is_past,
-                         seq IN (SELECT unnest($4::BIGINT[])) AS is_text
-                     FROM journal WHERE seq NOT IN (SELECT unnest($1::BIGINT[]))) ORDER BY seq""",
-            *cuts,
-        )
+        for table in TABLES:
+            journal.query(f'INSERT INTO "the new file".filed_{table} {_kept_rows(table, cuts)}')
+        journal.query(f'INSERT INTO "the new file".last_filed {LAST_RECORD}')
         journal.query('CHECKPOINT "the new file"; DETACH "the new file"; CHECKPOINT')
         with connect(new):  # its lock keeps others out until the old file, whose log has the same name, is closed
             new.replace(path)
-            journal.close()
+            journal.close(may_file=False)
     except OSError as error:
         raise failure_of(path, error) from error
     finally:
@@ -67,13 +95,13 @@ def compact(journal: Journal, cuts: Cuts) -> None:
 def rename(journal: Journal, new: Path) -> None:
     journal.query("CHECKPOINT")
     journal.path.rename(new)
-    journal.close()
+    journal.close(may_file=False)
 
 
 def delete(journal: Journal) -> None:
     journal.query("CHECKPOINT")
     journal.path.unlink()
-    journal.close()
+    journal.close(may_file=False)
     for suffix in ("log", "cleaning"):
         _remove_all(journal.path.with_name(f"{journal.path.name}.{suffix}"))
 

@@ -1,4 +1,4 @@
-"""An append-only table of records. Records are staged, and one statement commits them all or none."""
+"""Writes and reads a store's records. They are staged, and then committed all or none. `tables.py` has the theory."""
 
 import time
 from collections import OrderedDict
@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 
+from orchestrate_kit.store import tables
 from orchestrate_kit.store.database import Stamp, StoreError, connect, failure_of, leave_untouched, stamp
 
 CACHE_BYTES = 32 * 2**20
@@ -17,6 +18,8 @@ READ_AHEAD = 4096  # records; a query costs as much as hundreds of small rows
 READ_AT_ONCE = 20_000  # records
 READ_AHEAD_BYTES = 4 * 2**20
 MERGED_UP_TO_BYTES = 4 * 2**20
+FILE_AT_BYTES = 10 * 2**20  # DuckDB writes its log into the file at 16 MB, and the journal should be empty by then
+FILE_ON_CLOSING_BYTES = 2**19  # with less than this, filing takes longer than it saves later queries
 
 Row = tuple[str, str | None, str, bytes | None]  # kind, task, data, blob
 
@@ -36,6 +39,8 @@ class Journal:
         self._cached_bytes = 0
         self._passed_bytes = 0  # read or written since DuckDB last freed its cache
         self._size = 0  # roughly, of the file with its log
+        self._unfiled_bytes = 0
+        self._has_written = False  # since the file was opened, and with no failure
         self._last: tuple[int, float] | None = None  # the newest record that we know of
         self._left_as: Stamp | None = None
 
@@ -60,7 +65,11 @@ class Journal:
 
     def catch_up(self) -> bool:
         """Takes the lock, and says whether the store holds anything that we have not seen."""
-        [(seq, when)] = self.query("SELECT coalesce(max(seq), 0), coalesce(max(time), 0) FROM journal")
+        [(seq, when, self._unfiled_bytes)] = self.query(
+            f"""SELECT coalesce(max(seq), 0), coalesce(max(time), 0),
+                    (SELECT coalesce(sum(strlen(data) + coalesce(octet_length(blob), 0)), 0) FROM journal)
+                FROM {tables.LAST_RECORD}"""
+        )
         if (seq, when) == self._last:
             return False
         self.forget()
@@ -73,9 +82,13 @@ class Journal:
         self._cache.clear()
         self._cached_bytes, self._last = 0, None
 
-    def close(self) -> None:
+    def close(self, may_file: bool = True) -> None:
+        """`may_file` must be False if the file has been moved or replaced, since its log still has the old name."""
+        self._has_written &= may_file
         if self._db is not None:
-            db, self._db, self._appender = self._db, None, None
+            with suppress(StoreError):  # the records are safe where they are
+                self.file_if_many()
+            db, self._db, self._appender, self._has_written = self._db, None, None, False
             db.close()
             self._left_as = stamp(self.path)
 
@@ -116,18 +129,36 @@ class Journal:
         now = max(time.time(), self.last_written)
         rows = [(seq, now, *row) for seq, row in self._staged.items()]
         self._grow(size := sum([len(data) + len(blob or "") for _, _, data, blob in self._staged.values()]))
-        try:
-            self._appender = self._appender or self.db.appender("journal")
-            self._appender.append_rows(rows)
-            self._appender.flush()
-        except duckdb.Error as error:
-            raise self._failed(error) from error
+        self._unfiled_bytes += size
+        self._write(rows, is_filing=self._unfiled_bytes > FILE_AT_BYTES)
         self._last = (self.next_seq - 1, now)
         for seq, (kind, _, data, blob) in self._staged.items():
             if blob and kind == "output":
                 self._remember(seq, data, blob)
         self._staged.clear()
         self._passed_through(size)
+
+    def file_if_many(self) -> None:
+        """Files the records that we have committed, if there are enough of them to slow queries down."""
+        if self._has_written and self._unfiled_bytes > FILE_ON_CLOSING_BYTES:
+            self._write([], is_filing=True)
+
+    def _write(self, rows: list[Any], is_filing: bool) -> None:
+        """Appends to the journal and may file it, in one transaction. So a large value is not written twice."""
+        try:
+            self._appender = self._appender or self.db.appender("journal")
+            if is_filing:
+                self.db.begin()
+            self._appender.append_rows(rows)
+            self._appender.flush()
+            if is_filing:
+                self.db.execute(tables.FILE).commit()
+                self._unfiled_bytes = 0
+        except duckdb.Error as error:
+            with suppress(duckdb.Error):  # there is no transaction to roll back
+                self.db.rollback()
+            raise self._failed(error) from error
+        self._has_written = True
 
     def _grow(self, size: int) -> None:
         """Adds `size` to the store's estimated size, and changes two settings once the store is large.
@@ -141,7 +172,7 @@ class Journal:
             self.query("SET max_vacuum_tasks = 0; SET zstd_min_string_length = 64")
 
     def _failed(self, error: duckdb.Error) -> StoreError:
-        self._appender = None
+        self._appender, self._has_written = None, False
         leave_untouched(self.db)
         return failure_of(self.path, error)
 
@@ -165,8 +196,10 @@ class Journal:
 
     def records(self, *kinds: str) -> Iterator[tuple[int, str, str, str]]:
         """The seq, kind, task and data of every record of these kinds, staged ones included, in order."""
-        sql = f"SELECT seq, kind, task, data FROM journal WHERE kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq"
-        yield from self.stream(sql, *kinds)
+        selects = (
+            f"SELECT seq, kind, task, data FROM {view} WHERE kind IN {kinds}" for view in {*map(tables.view_of, kinds)}
+        )
+        yield from self.stream(f"{' UNION ALL '.join(selects)} ORDER BY seq")
         yield from (
             (seq, kind, task or "", data) for seq, (kind, task, data, _) in self._staged.items() if kind in kinds
         )
@@ -183,16 +216,20 @@ class Journal:
         return self._cache[seq]
 
     def read(self, seq: int) -> tuple[str, bytes]:
-        """The data and the blob of any record."""
+        """The data and the blob of a reply or a tool call."""
         if staged := self._staged.get(seq):
             return staged[2], staged[3] or b""
-        [(data, blob)] = self.query("SELECT data, blob FROM journal WHERE seq = ?", seq)
+        [(data, blob)] = self.query("SELECT data, blob FROM all_messages WHERE seq = ?", seq)
         return data, blob or b""
 
-    def read_many(self, seqs: Iterable[int], with_blobs: bool = False) -> Iterator[tuple[str, bytes]]:
+    def read_many(self, seqs: Iterable[int], kind: str) -> Iterator[tuple[str, bytes]]:
         """The data and the blob of each of these records, in the order given."""
-        rest, blob = iter(seqs), "blob" if with_blobs else "NULL"
-        sql = f"""SELECT seq, data, {blob} FROM journal
+        return self.rows_at(seqs, "data, blob", tables.view_of(kind))
+
+    def rows_at(self, seqs: Iterable[int], columns: str, view: str) -> Iterator[Any]:
+        """These columns for each of these record numbers, in the order given."""
+        rest = iter(seqs)
+        sql = f"""SELECT seq, {columns} FROM {view}
                   WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::JSON::BIGINT[]))"""
         while some := list(islice(rest, READ_AT_ONCE)):
             found = {row[0]: row[1:] for row in self.query(sql, min(some), max(some), str(some))}
@@ -202,12 +239,11 @@ class Journal:
         """Reads an output with as many of its neighbours as are cheap to read."""
         [(first, last, size)] = self.query(
             """SELECT min(seq), max(seq), sum(size) FROM (
-                   SELECT seq, length(data) + (data->>'size')::BIGINT AS size FROM journal
-                   WHERE seq BETWEEN $1 - $2 AND $1 + $2 AND kind = 'output'
+                   SELECT seq, size FROM all_outputs WHERE seq BETWEEN $1 - $2 AND $1 + $2
                    QUALIFY seq = $1 OR sum(size) OVER (ORDER BY abs(seq - $1)) < $3)""",
             *(seq, READ_AHEAD, READ_AHEAD_BYTES),
         )
-        outputs = "SELECT seq, data, blob FROM journal WHERE seq BETWEEN ? AND ? AND kind = 'output'"
+        outputs = "SELECT seq, data, blob FROM all_outputs WHERE seq BETWEEN ? AND ?"
         for row in self.query(outputs, first, last):
             self._remember(*row)
         self._passed_through(size or 0)

@@ -62,6 +62,7 @@ class StatusRecord(Record, frozen=True):
     status: Status
     event: Event | None = None
     source: Phase | None = None
+    form: int = 0
 
 
 class Start(Record, frozen=True):

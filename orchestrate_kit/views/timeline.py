@@ -11,6 +11,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.explain import duration
 from orchestrate_kit.reports.overview import DisplayStatus
+from orchestrate_kit.store import queries
 from orchestrate_kit.views.looks import GREY, LOOKS
 from orchestrate_kit.views.short_names import short_names
 from orchestrate_kit.views.svg import Chart
@@ -91,13 +92,9 @@ def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_o
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
     """The bars, and where each run starts."""
-    overview, runs = session_of(plan).overview(), plan.sql("SELECT run, seconds FROM runs")
+    overview, runs = session_of(plan).overview(), plan.sql(queries.RUN_LENGTHS)
     starts = dict(zip(runs["run"], accumulate(runs["seconds"], initial=0.0), strict=False))
-    attempts = plan.sql(
-        f"""SELECT run, task, CASE reason WHEN 'question' THEN reason ELSE status END, attempts.seconds,
-                least(epoch(attempts.started) - epoch(runs.started), CASE WHEN status = 'LOST' THEN runs.seconds END)
-            FROM attempts JOIN runs USING (run) WHERE attempt IS NOT NULL ORDER BY serial DESC LIMIT {MOST_BARS}"""
-    )
+    attempts = plan.sql(queries.latest_timings(MOST_BARS))
     bars = [
         Bar(task, starts[run] + start, starts[run] + start + seconds, ending)
         for run, task, ending, seconds, start in attempts.to_numpy()

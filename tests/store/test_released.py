@@ -13,6 +13,7 @@ from orchestrate_kit import Plan
 from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.migrations import MIGRATIONS
+from orchestrate_kit.store.tables import TABLES
 
 HERE = Path(__file__).parent
 WRITER = runpy.run_path(HERE / "released.py")
@@ -38,7 +39,8 @@ def test_it_holds_every_kind_of_record(plan, version):
     )
     added_since |= {"reads"} if version < 3 else set()
     plans = [plan, Plan.recover("large")] if version > 1 else [plan]
-    assert {kind for one in plans for kind in one.sql("SELECT kind FROM journal").kind} == set(KINDS) - added_since
+    kinds = " UNION ".join(f"SELECT kind FROM all_{name}" for name in TABLES if name != "moves")
+    assert {kind for one in plans for kind in one.sql(kinds).kind} == set(KINDS) - added_since - {"status", "starts"}
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan, version):

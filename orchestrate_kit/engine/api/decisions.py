@@ -18,6 +18,7 @@ from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.readers.native import Source
+from orchestrate_kit.store.queries import was_dropped
 
 T = TypeVar("T")
 
@@ -246,8 +247,7 @@ def refuse_if_skipped(task: Task) -> None:
 
 def _was_dropped(state: PlanState, name: str) -> bool:
     """Whether a spawned task of this name was dropped. One that is written comes back with its `%%plan` cell."""
-    sql = "FROM journal WHERE kind = 'decisions' AND (data->>'$.decisions.dropped') NOTNULL AND suffix(task, ?)"
-    return bool(state.journal.query(sql, f"/{name.rpartition('/')[2]}"))
+    return was_dropped(state.journal, name.rpartition("/")[2])
 
 
 def _without(tasks: Mapping[str, Spec], path: list[str]) -> dict[str, Spec]:

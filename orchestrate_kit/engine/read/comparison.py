@@ -1,4 +1,4 @@
-"""Two runs side by side. The journal is append-only, so the tree at the end of any run can be read back."""
+"""Two runs side by side. Records are never changed, so the tree at the end of any run can be read back."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,7 @@ from orchestrate_kit.core.record import Record
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.loading import load_tree
 from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.store import queries
 
 
 class Comparison(Record, frozen=True):
@@ -53,7 +54,7 @@ def compare(context: RunContext, before: int | None, after: int | None) -> Compa
     for task, *pair in pairs:
         change = "changed" if all(pair) else "added" if pair[1] else "removed"
         rows.append((task, change, *map(value, pair), *(one.cost if one else None for one in pair)))
-    spent = dict(state.journal.query("SELECT run, sum(cost) FROM attempts GROUP BY run"))
+    spent = queries.spent_by_run(state.journal)
     return Comparison(runs, rows, count + len(old), worth, [spent.get(run, 0) for run in runs])
 
 
@@ -67,16 +68,13 @@ def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int
         raise PlanError("Give two run numbers, or none.")
     if len(ended) < 2:
         raise PlanError("There is nothing to compare until the plan has been run twice.")
-    active = [run for (run,) in state.journal.query("SELECT DISTINCT run FROM attempts ORDER BY run") if run in ended]
+    active = [run for run in queries.spent_by_run(state.journal) if run in ended]
     return (active if len(active) > 1 else ended)[-2:]
 
 
 def _results_at(state: PlanState, run: int) -> Iterator[tuple[str, _Held]]:
     """The tasks that have a result of their own, by stable id, so that a row that moved is matched with itself."""
-    [(end,)] = state.journal.query(
-        "SELECT max(seq) FROM journal WHERE kind = 'run' AND (data->>'number') = ?", str(run)
-    )
-    for task in load_tree(state.journal, end).every_task():
+    for task in load_tree(state.journal, queries.end_of_run(state.journal, run)).every_task():
         definition, status = task.definition, task.status
         if status.result and task.has_own_result and not task.children:
             output = status.output.record if status.output else 0

@@ -28,12 +28,9 @@ from orchestrate_kit.engine.state.absent import unused_overrides
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import NO_DECISIONS
+from orchestrate_kit.store import queries
 from orchestrate_kit.tables.files import write_csv, write_lines, write_table
 from orchestrate_kit.values.text import as_any_data, as_text
-
-_TRANSCRIPTS = "SELECT (data->>'serial')::BIGINT, task, blob FROM journal WHERE kind = 'attempt' AND blob NOTNULL"
-_FAILURES = """SELECT task, count(*) FROM attempts
-               WHERE status IN ('BLOCKED', 'TIMEOUT') AND reason IS DISTINCT FROM 'question' GROUP BY task"""
 
 
 class Contents(Record, frozen=True):
@@ -53,11 +50,10 @@ class Contents(Record, frozen=True):
 def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Contents:
     """Raises OSError."""
     state, journal, tasks = context.state, context.state.journal, context.state.machine.in_order()
-    columns = [name for name, *_ in journal.query("DESCRIBE attempts")]
-    write_csv(folder / "attempts.csv", columns, journal.stream("FROM attempts"))
+    write_csv(folder / "attempts.csv", *queries.attempt_log(journal))
     write_lines(
         folder / "transcripts.jsonl",
-        ({"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in journal.stream(_TRANSCRIPTS)),
+        ({"serial": n, "task": task, "transcript": json.loads(blob)} for n, task, blob in queries.transcripts(journal)),
     )
     write_lines(folder / recorded.FILE, calls_made(state))
     write_lines(folder / "results.jsonl", _results(context))
@@ -78,10 +74,10 @@ def write_contents(context: RunContext, snapshot: Snapshot, folder: Path) -> Con
     return Contents(
         snapshot,
         state.document().model_copy(update={"models": state.plan.models | state.settings.models}),
-        [model for (model,) in journal.query("SELECT DISTINCT model FROM calls ORDER BY model")],
+        queries.models_called(journal),
         list(dict.fromkeys(_sources(context, tasks))),
         decisions,
-        dict(journal.query(_FAILURES)),
+        queries.failures_by_task(journal),
         [
             variant
             for task in fan_outs
@@ -158,12 +154,7 @@ def _sources(context: RunContext, tasks: Iterable[Task]) -> Iterator[str]:
 
 def _results(context: RunContext) -> Iterator[dict[str, Any]]:
     state = context.state
-    made_by = dict(
-        state.journal.stream(
-            """SELECT (data->>'$.verdict.output')::BIGINT, min((data->>'serial')::BIGINT) FROM journal
-               WHERE kind = 'attempt' GROUP BY ALL"""
-        )
-    )
+    made_by = queries.first_attempt_by_output(state.journal)
     own = (task for task in state.machine.every_task() if task.has_own_result)
     listed, to_read = tee((task, task.status.output) for task in own if task.status.output)
     values = context.results.of_records(output.record for _, output in to_read)

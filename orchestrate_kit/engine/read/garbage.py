@@ -14,8 +14,7 @@ from functools import cache
 from orchestrate_kit.core.task import Status
 from orchestrate_kit.core.tree import locate_row
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.store.compacting import Cuts
-from orchestrate_kit.store.migrations import HAS_STATUS
+from orchestrate_kit.store import compacting
 from orchestrate_kit.store.records import (
     AttemptRecord,
     BlockRecord,
@@ -31,7 +30,7 @@ from orchestrate_kit.store.records import (
 class Garbage:
     def __init__(self, state: PlanState) -> None:
         self._state, self._journal = state, state.journal
-        self.cuts = Cuts([], [], [], [])
+        self.cuts = compacting.Cuts([], [], [], [])
         self.counts: Counter[str] = Counter()
         self.folders_kept: set[str] = set()  # as they are stored
         self.snapshots_kept: set[str] = set()
@@ -64,12 +63,7 @@ class Garbage:
         """
         machine, stable_ids, specs, carried = self._state.machine, dict[str, str](), set[int](), set[int]()
         self.counts["dropped task"], has_newest_rows = len(machine.dormant), False
-        for seq, kind, task, data, is_newest, is_first in self._journal.stream(
-            """SELECT seq, kind, task, CASE WHEN kind IN ('task', 'block') THEN data END,
-                   seq = max(seq) OVER alike, seq = min(seq) OVER alike
-               FROM journal WHERE kind IN ('task', 'rows', 'block', 'plan', 'document', 'receipt')
-               WINDOW alike AS (PARTITION BY kind, task) ORDER BY seq"""
-        ):
+        for seq, kind, task, data, is_newest, is_first in compacting.definition_records(self._journal):
             is_kept = is_newest and kind != "receipt" and (task is None or task in machine.tasks)
             if kind == "task":
                 is_kept |= is_first and task in machine.tasks
@@ -90,14 +84,11 @@ class Garbage:
         return carried
 
     def _cut_statuses(self, carried: set[int]) -> None:
-        """Keeps each task's newest. Nothing is under way, so no start is one of those."""
+        """Keeps each task's newest."""
         tasks = self._state.machine.tasks
-        self.cuts.removed.extend(seq for (seq,) in self._journal.query("SELECT seq FROM journal WHERE kind = 'starts'"))
-        for seq, kind, task, is_newest in self._journal.stream(
-            f"SELECT seq, kind, task, seq = max(seq) OVER (PARTITION BY task) FROM journal WHERE {HAS_STATUS}"
-        ):
+        for seq, task, is_newest in compacting.moves(self._journal):
             if seq not in carried and not (is_newest and (task in tasks or locate_row(tasks, task))):
-                (self.cuts.removed if kind == "status" else self.cuts.without_status).append(seq)
+                self.cuts.moves.append(seq)
 
     def _outputs_in_use(self, attempts: list[tuple[int, AttemptRecord]]) -> Iterator[int]:
         state = self._state

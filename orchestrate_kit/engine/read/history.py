@@ -1,13 +1,14 @@
 """What the store knows of one task's attempts and result. Reading it runs no stored code."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.store.records import AttemptRecord, Decisions, parse
+from orchestrate_kit.store import queries
+from orchestrate_kit.store.records import AttemptRecord, Decisions
 
 
 @dataclass(frozen=True)
@@ -31,26 +32,18 @@ class History:
 
 def history_of(state: PlanState, task: Task) -> History:
     """Attempts are found by stable id, so a row that has moved keeps its own."""
-    rows = state.journal.query(
-        """SELECT data, blob, coalesce(sum(cost), 0),
-               coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0)
-           FROM (SELECT seq, data, blob FROM journal WHERE kind = 'attempt' AND contains(data, $1))
-           LEFT JOIN calls ON serial = (data->>'serial')::BIGINT
-           WHERE (data->>'lineage') = $1 GROUP BY seq, data, blob ORDER BY seq""",
-        task.definition.stable_id,
-    )
+    undone = {one.serial: one.changes for one in state.checkpoints(task.definition)}
     attempts = [
         PastAttempt(
-            parse(AttemptRecord, data),
-            cost,
-            tokens_in,
-            tokens_out,
-            [tuple(entry) for entry in json.loads(blob or "[]")],
+            record,
+            cost.usd,
+            cost.input_tokens,
+            cost.output_tokens,
+            [tuple(entry) for entry in json.loads(transcript or "[]")],
+            undone.get(record.serial, ()),
         )
-        for data, blob, cost, tokens_in, tokens_out in rows
+        for record, transcript, cost in queries.attempts_of(state.journal, task.definition.stable_id)
     ]
-    undone = {one.serial: one.changes for one in state.checkpoints(task.definition)}
-    attempts = [replace(attempt, discarded=undone.get(attempt.record.serial, ())) for attempt in attempts]
     return History(
         task.id, attempts, state.decisions(task.definition), folder_of(task, state), result_text(state, task.source)
     )

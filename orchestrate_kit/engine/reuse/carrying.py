@@ -15,7 +15,7 @@ from orchestrate_kit.engine.reuse.staleness import why_unusable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.fingerprint.hashes import is_same_data
 from orchestrate_kit.store.database import StoreError
-from orchestrate_kit.store.records import StatusRecord, parse
+from orchestrate_kit.store.tree import statuses_at
 
 
 def carry_over(fan_out: Task, output: Output, rows: Rows, context: RunContext) -> None:
@@ -30,7 +30,7 @@ def carry_over(fan_out: Task, output: Output, rows: Rows, context: RunContext) -
             if context.rechecker.may_be_stale(old.output[there]):
                 continue
             if (form := old.form[there]) not in labels:
-                status = parse(StatusRecord, context.state.journal.read(old.record[there])[0]).status
+                [status] = statuses_at(context.state.journal, [old.record[there]])
                 labels[form] = _labels_if_unchanged(expanded.row(place, status), context)
             if (found := labels[form]) is not None and (rows.names[place] == old.names[there] or "id" not in found):
                 rows.take(place, old, there)

@@ -9,6 +9,7 @@ from orchestrate_kit.core.task import Reason, State
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.index import key_of
 from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.store import queries
 from orchestrate_kit.store.records import AttemptRecord
 
 LOST_RUN = "lost"  # the outcome of a run whose process died
@@ -39,9 +40,8 @@ def recover(state: PlanState) -> dict[str, State]:
     for run in [run for run in state.runs.values() if run.outcome is None]:
         state.set_run(replace(run, seconds=max(0.0, state.journal.last_written - run.started), outcome=LOST_RUN))
     running = [task for task in machine.tasks.values() if task.status.state is State.RUNNING]
-    paid = "SELECT serial, sum(cost) FROM calls WHERE serial IN (SELECT unnest(?)) GROUP BY serial"
     serials = [task.status.attempt for task in running]
-    charged: dict[int, float] = dict(state.journal.query(paid, serials) if running else ())
+    charged = queries.spent_by_attempt(state.journal, serials)
     in_batches = {one.call.number for one in state.batched.values()}  # these are still under way
     for call in [call for call in state.ledger.open.values() if call.number not in in_batches]:
         state.add_call(replace(call, open=False, uncertain=True))
@@ -65,12 +65,7 @@ def report_recovery(state: PlanState, settled: dict[str, State], peek: bool) -> 
     found, run = Recovery(settled=settled), state.runs.get(max(state.runs, default=0))
     if not run or not run.cut_off:
         return found
-    for task, usd, uncertain in state.journal.query(
-        """SELECT attempts.task, coalesce(sum(calls.cost), 0), coalesce(sum(calls.cost) FILTER (calls.uncertain), 0)
-           FROM attempts LEFT JOIN calls USING (serial)
-           WHERE serial IN (SELECT unnest(?)) AND status IN ('LOST', 'CANCELLED') GROUP BY ALL ORDER BY min(serial)""",
-        list(run.cut_off),
-    ):
+    for task, usd, uncertain in queries.spent_by_cut_off(state.journal, list(run.cut_off)):
         found.lost += [task] if task in state.machine.tasks else []
         found.usd += usd
         found.uncertain_usd += uncertain

@@ -21,6 +21,7 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
 from orchestrate_kit.store.database import StoreError
+from orchestrate_kit.store.queries import ends_with_a_run
 from orchestrate_kit.workers.functions import describe
 
 
@@ -130,7 +131,7 @@ class Runs:
         if run.outcome == LOST_RUN:
             self._failure = f"The process that was running it ({run.process}) died. All that was committed is safe."
         else:
-            is_outdated = state.journal.query("SELECT arg_max(kind, seq) FROM journal") != [("run",)]
+            is_outdated = not ends_with_a_run(state.journal)
             self.ended = Ended(Outcome(run.outcome or ""), run.why, run.held, list(run.warnings), is_outdated)
 
     def as_it_ended(self, state: PlanState) -> Snapshot | None:

@@ -11,9 +11,7 @@ from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.plan_state import PlanState
-
-_ATTEMPTS = "SELECT task, data->>'lineage' FROM journal WHERE kind = 'attempt' ORDER BY seq"
-_DECIDED = "SELECT data->>'lineage', arg_max(task, seq) FROM journal WHERE kind = 'decisions' GROUP BY ALL"
+from orchestrate_kit.store import queries
 
 
 class UnusedOverride(NamedTuple):
@@ -27,7 +25,7 @@ def absent_below(parents: list[Task], state: PlanState) -> list[Definition]:
     wanted = {task.definition.stable_id for task in parents}
     is_inside: dict[str, bool] = {}  # by id: whether its latest holder is one of the parents, or lies below one
     found: dict[str, str] = {}
-    for task, stable_id in state.journal.stream(_ATTEMPTS) if wanted else ():
+    for task, stable_id in queries.attempted_tasks(state.journal) if wanted else ():
         is_below = next((is_inside[one] for one in _ids_above(task) if one in is_inside), False)
         if is_below and not state.machine.has_stable_id(stable_id):
             found[stable_id] = task
@@ -43,7 +41,7 @@ def unused_overrides(state: PlanState) -> list[UnusedOverride]:
         said = overrides.pop(task.definition.stable_id)
         if said.override and (why := _why_unused(task, said.override)):
             unused.append(UnusedOverride(task.definition, said.override, why))
-    for stable_id, name in state.journal.query(_DECIDED) if overrides else ():
+    for stable_id, name in queries.decided_tasks(state.journal) if overrides else ():
         output = overrides[stable_id].override if stable_id in overrides else None
         if output and not _may_yet_be_made(name, machine):
             unused.append(UnusedOverride(_stand_in(name, stable_id), output, "is no longer in the plan"))

@@ -6,40 +6,25 @@ from typing import Any
 
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
-
-_CALLS = """
-    SELECT * FROM requests LEFT JOIN (
-        SELECT (data->>'call')::BIGINT AS call, data->>'lineage' AS stable_id FROM journal WHERE kind = 'request'
-    ) USING (call) LEFT JOIN (
-        SELECT (data->>'call')::BIGINT AS call, (data->>'is_scripted') NOTNULL AS scripted
-        FROM journal WHERE kind = 'reply'
-    ) USING (call)
-"""
-_COLUMNS = "task attempt request reply model source error is_judge api url time call serial stable_id scripted"
+from orchestrate_kit.store import queries
 
 
 def calls_made(state: PlanState) -> Iterator[dict[str, Any]]:
     """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into, and
     `original_of` the task whose own result it went into before a person overrode that."""
     ids, results, originals = dict[str, str](), dict[int, str](), dict[int, str]()
-    for task in (
-        state.machine.every_task() if state.journal.query("FROM journal WHERE kind = 'request' LIMIT 1") else ()
-    ):
+    for task in state.machine.every_task() if queries.has_requests(state.journal) else ():
         ids[task.definition.stable_id] = task.id
         results |= dict.fromkeys(_calls_of(task, state), task.id)
         originals |= dict.fromkeys(_overridden_calls_of(task, state), task.id)
-    for row in state.journal.stream(f"{_CALLS} ORDER BY call"):
+    for row in queries.requests(state.journal):
         yield _line(row, ids, results, originals)
 
 
 def latest_call(state: PlanState, task: Task) -> dict[str, Any] | None:
     """The last of the calls that made its result or, if it has none, of all that it has made."""
-    if calls := _calls_of(task, state):
-        rows = state.journal.query(f"{_CALLS} WHERE call = ?", calls[-1])
-    else:
-        rows = state.journal.query(
-            f"{_CALLS} WHERE stable_id = ? ORDER BY is_judge, call DESC LIMIT 1", task.definition.stable_id
-        )
+    calls, journal = _calls_of(task, state), state.journal
+    rows = queries.request(journal, calls[-1]) if calls else queries.latest_request(journal, task.definition.stable_id)
     ids = {task.definition.stable_id: task.id}
     return _line(rows[0], ids, dict.fromkeys(calls, task.id), {}) if rows else None
 
@@ -54,15 +39,14 @@ def _overridden_calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
 
 
 def _line(
-    row: tuple[Any, ...], ids: dict[str, str], results: dict[int, str], originals: dict[int, str]
+    call: dict[str, Any], ids: dict[str, str], results: dict[int, str], originals: dict[int, str]
 ) -> dict[str, Any]:
-    call = dict(zip(_COLUMNS.split(), row, strict=True))
     return {
         "task": ids.get(call["stable_id"], call["task"]),
         **{name: call[name] for name in ("attempt", "serial", "is_judge", "model", "source", "api", "url", "error")},
         "result_of": results.get(call["call"]),
         "original_of": originals.get(call["call"]),
-        "is_scripted": bool(call["scripted"]),
+        "is_scripted": bool(call["is_scripted"]),
         "time": f"{call['time']:%Y-%m-%dT%H:%M:%S.%f}Z",
         "request": json.loads(call["request"]),
         "reply": call["reply"] and json.loads(call["reply"]),

@@ -18,13 +18,14 @@ from orchestrate_kit.core.rows import Rows, can_be_packed
 from orchestrate_kit.core.spec import Budget, Document, Model, Settings
 from orchestrate_kit.core.task import Definition, Output
 from orchestrate_kit.core.tree import Task, find_task, locate_row
-from orchestrate_kit.engine.state import loading
+from orchestrate_kit.engine.state import accounts, loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.engine.state.reads_index import ReadsIndex
 from orchestrate_kit.engine.state.saving import Saver
 from orchestrate_kit.fingerprint.files import file_hash
 from orchestrate_kit.fingerprint.reads import Project
+from orchestrate_kit.store import queries, tree
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     FINGERPRINT_RULES,
@@ -40,7 +41,6 @@ from orchestrate_kit.store.records import (
     ReceiptRecord,
     ResampleRecord,
     RunRecord,
-    StatusRecord,
     Tally,
     dump,
     parse,
@@ -81,10 +81,10 @@ class PlanState:
 
     def _load(self) -> None:
         journal = self.journal
-        self.plan = parse(PlanRecord, loading.newest(journal, "plan") or dump(self.plan))
+        self.plan = parse(PlanRecord, queries.newest(journal, "plan") or dump(self.plan))
         self.machine = loading.load_tree(journal, journal.next_seq)
-        self.ledger, self.tallies, serial = loading.load_accounts(journal)
-        self.ledger.typical = loading.load_typical_costs(journal, self.machine.large)
+        self.ledger, self.tallies, serial = accounts.load_accounts(journal)
+        self.ledger.typical = accounts.load_typical_costs(journal, self.machine.large)
         self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
         for rows in filter(None, (task.rows for task in self.machine.large.values())):
             self.note_spending(rows)
@@ -110,7 +110,7 @@ class PlanState:
     def reuse(self) -> ReuseIndex:
         """The index of stored outputs. Building it reads the whole history, so that is put off until it is needed."""
         if self._reuse is None:
-            self._reuse = loading.load_reuse(self.journal)
+            self._reuse = accounts.load_reuse(self.journal)
         return self._reuse
 
     @lazy
@@ -194,11 +194,7 @@ class PlanState:
 
     def checkpoints(self, definition: Definition) -> list[Checkpoint]:
         """The latest version of each of a task's checkpoints, oldest checkpoint first."""
-        rows = self.journal.query(
-            "SELECT data FROM journal WHERE kind = 'checkpoint' AND contains(data, ?) ORDER BY seq",
-            definition.stable_id,
-        )
-        return list({one.serial: one for one in (parse(Checkpoint, data) for (data,) in rows)}.values())
+        return queries.checkpoints(self.journal, definition.stable_id)
 
     def next_serial(self) -> int:
         self._serial += 1
@@ -235,9 +231,9 @@ class PlanState:
         """Like `Task.row`, but a packed row's whole status is read from the store."""
         assert fan_out.rows
         records = [fan_out.rows.record[place] for place in places]
-        stored = self.journal.read_many(filter(None, records))
+        stored = tree.statuses_at(self.journal, filter(None, records))
         for place, record in zip(places, records, strict=True):
-            yield fan_out.row(place, parse(StatusRecord, next(stored)[0]).status if record else None)
+            yield fan_out.row(place, next(stored) if record else None)
 
     def make_rows(self, fan_out: Task, places: Sequence[int]) -> list[Task]:
         """Brings these rows of a large fan-out into the tree."""
@@ -260,12 +256,12 @@ class PlanState:
             self.journal.stage("plan", None, dump(plan))
 
     def set_document(self, document: Document) -> None:
-        if (data := dump(document)) != loading.newest(self.journal, "document"):
+        if (data := dump(document)) != queries.newest(self.journal, "document"):
             self.journal.stage("document", None, data)
 
     def document(self) -> Document:
         """The plan as it was written."""
-        return parse(Document, loading.newest(self.journal, "document") or "{}")
+        return parse(Document, queries.newest(self.journal, "document") or "{}")
 
     def set_run(self, run: RunRecord) -> None:
         self._take_run(run)
@@ -337,8 +333,7 @@ class PlanState:
         self.conversations.add("resample", definition.id, ResampleRecord(self._serial, definition.stable_id))
 
     def receipt(self, number: str) -> ReceiptRecord | None:
-        rows = self.journal.query("SELECT data FROM journal WHERE kind = 'receipt' AND contains(data, ?)", number)
-        return parse(ReceiptRecord, rows[0][0]) if rows else None
+        return queries.receipt(self.journal, number)
 
     def accept(self, task: str, origin: str) -> None:
         self.machine.accepted.add(origin)
@@ -353,9 +348,8 @@ class PlanState:
 
     def decisions_before(self, definition: Definition, seq: int) -> list[Decisions]:
         """Each version of a person's decisions about a task before record `seq`, from no decisions to the latest."""
-        sql = "SELECT data FROM journal WHERE kind = 'decisions' AND seq < ? AND (data->>'lineage') = ? ORDER BY seq"
-        rows = self.journal.query(sql, seq, definition.stable_id) if definition.stable_id in self._decisions else []
-        return [NO_DECISIONS, *(parse(DecisionsRecord, data).decisions for (data,) in rows)]
+        has_any = definition.stable_id in self._decisions
+        return [NO_DECISIONS, *(queries.decisions_before(self.journal, definition.stable_id, seq) if has_any else ())]
 
     def decide(self, definition: Definition, **decided: Any) -> None:
         """Updates a person's decisions about a task. Even a call that changes no field lets a failed task run again."""

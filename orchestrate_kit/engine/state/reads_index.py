@@ -42,13 +42,11 @@ class ReadsIndex:
     def _load(self) -> None:
         for seq, _, _, data in self._journal.records("reads"):
             self.parts[seq], self._ids[digest(data)] = parse(Reads, data), seq
-        sql = """SELECT seq, kind, data FROM journal
-                 WHERE kind IN ('output', 'attempt') AND contains(data, 'reads":[') ORDER BY seq"""
-        for seq, kind, data in self._journal.stream(sql) if self.parts else ():
+        for seq, kind, _, data in self._journal.records("output", "attempt") if self.parts else ():
             if kind == "output":
                 self.add_output(seq, parse(_WithReads, data).reads)
-            else:
-                self.add_attempt(parse(AttemptRecord, data))
+            elif (attempt := parse(AttemptRecord, data)).reads or attempt.check_reads:
+                self.add_attempt(attempt)
 
     def store(self, reads: Reads) -> int:
         """Stages a record, unless the store has the same one already."""

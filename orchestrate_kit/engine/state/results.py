@@ -53,7 +53,7 @@ class Results:
 
     def of_records(self, records: Iterable[int]) -> Iterator[Any]:
         """Like `stored` for each, and far quicker for many."""
-        for data, blob in self.state.journal.read_many(records, with_blobs=True):
+        for data, blob in self.state.journal.read_many(records, "output"):
             yield self._codec.unpack(Packed(parse(_Encoded, data).codec, blob))
 
     def of_packed(self, rows: Rows) -> Iterator[tuple[str, Any]]:

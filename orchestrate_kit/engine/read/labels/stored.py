@@ -43,7 +43,7 @@ def standing(labels: Iterable[StoredLabel]) -> list[StoredLabel]:
 
 def items_of(state: PlanState, labels: Iterable[StoredLabel]) -> Iterator[dict[str, str] | None]:
     """The text of the cells that each label is for, if that is stored."""
-    blobs = state.journal.read_many((one.seq for one in labels), with_blobs=True)
+    blobs = state.journal.read_many((one.seq for one in labels), "label")
     return (json.loads(blob) if blob else None for _, blob in blobs)
 
 

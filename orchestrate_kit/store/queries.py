@@ -1,0 +1,214 @@
+"""Questions about a plan's records, for its accounts, reports and exports."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrate_kit.core.ledger import Call, Cost
+from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.records import AttemptRecord, Checkpoint, Decisions, DecisionsRecord, ReceiptRecord, parse
+from orchestrate_kit.store.tables import LAST_RECORD
+
+# These are run as a person's query is, and give DataFrames.
+LOG = "SELECT * EXCLUDE (serial) FROM attempts"
+RUN_LENGTHS = "SELECT run, seconds FROM runs"
+
+
+def latest_timings(count: int) -> str:
+    """SQL for the latest attempts that did work: run, task, ending, seconds, and seconds from the run's start."""
+    return f"""SELECT run, task, CASE reason WHEN 'question' THEN reason ELSE status END, attempts.seconds,
+                   least(epoch(attempts.started) - epoch(runs.started), if(status = 'LOST', runs.seconds, NULL))
+               FROM attempts JOIN runs USING (run) WHERE attempt IS NOT NULL ORDER BY serial DESC LIMIT {count}"""
+
+
+# Single records
+
+
+def newest(journal: Journal, kind: str) -> str | None:
+    """The data of the newest `plan` or `document` record."""
+    sql = "SELECT data FROM all_others WHERE kind = ? ORDER BY seq DESC LIMIT 1"
+    return next((data for (data,) in journal.query(sql, kind)), None)
+
+
+def ends_with_a_run(journal: Journal) -> bool:
+    """Whether nothing has been written since the record of a run's start or end."""
+    return journal.query(f"SELECT kind FROM {LAST_RECORD}") == [("run",)]
+
+
+def end_of_run(journal: Journal, run: int) -> int:
+    """The number of the run's last record."""
+    sql = "SELECT max(seq) FROM all_others WHERE kind = 'run' AND (data->>'number') = ?"
+    return int(journal.query(sql, str(run))[0][0])
+
+
+def receipt(journal: Journal, number: str) -> ReceiptRecord | None:
+    sql = "SELECT data FROM all_others WHERE kind = 'receipt' AND contains(data, ?)"
+    return next((parse(ReceiptRecord, data) for (data,) in journal.query(sql, number)), None)
+
+
+def checkpoints(journal: Journal, stable_id: str) -> list[Checkpoint]:
+    """The latest version of each of a task's checkpoints, oldest checkpoint first."""
+    sql = "SELECT data FROM all_others WHERE kind = 'checkpoint' AND contains(data, ?) ORDER BY seq"
+    versions = (parse(Checkpoint, data) for (data,) in journal.query(sql, stable_id))
+    return list({one.serial: one for one in versions}.values())
+
+
+# Decisions
+
+
+def decisions_before(journal: Journal, stable_id: str, seq: int) -> list[Decisions]:
+    sql = "SELECT data FROM all_decisions WHERE seq < ? AND stable_id = ? ORDER BY seq"
+    return [parse(DecisionsRecord, data).decisions for (data,) in journal.query(sql, seq, stable_id)]
+
+
+def decided_tasks(journal: Journal) -> list[tuple[str, str]]:
+    """Each stable id that has decisions, with the id that its task had at the latest of them."""
+    return journal.query("SELECT stable_id, arg_max(task, seq) FROM all_decisions GROUP BY ALL")
+
+
+def was_dropped(journal: Journal, name: str) -> bool:
+    """Whether a person has dropped a spawned task of this name, from any parent."""
+    return bool(journal.query("SELECT 1 FROM all_decisions WHERE dropped NOTNULL AND suffix(task, ?)", f"/{name}"))
+
+
+# Attempts
+
+
+def attempts_of(journal: Journal, stable_id: str) -> list[tuple[AttemptRecord, bytes | None, Cost]]:
+    """A task's attempts, oldest first, each with its transcript and what it was charged."""
+    rows = journal.query(
+        """SELECT data, blob, coalesce(usd, 0), coalesce(tokens_in, 0), coalesce(tokens_out, 0)
+           FROM all_attempts LEFT JOIN (
+               SELECT serial, sum(cost) AS usd, sum(input_tokens) AS tokens_in, sum(output_tokens) AS tokens_out
+               FROM all_charges GROUP BY serial
+           ) USING (serial) WHERE stable_id = ? ORDER BY seq""",
+        stable_id,
+    )
+    return [(parse(AttemptRecord, data), transcript, Cost(*cost)) for data, transcript, *cost in rows]
+
+
+def attempted_tasks(journal: Journal) -> Iterator[tuple[str, str]]:
+    """The task's id and stable id for every attempt, in order."""
+    return journal.stream("SELECT task, stable_id FROM all_attempts ORDER BY seq")
+
+
+def attempt_log(journal: Journal) -> tuple[list[str], Iterator[Any]]:
+    """The columns and the rows of the view `attempts`."""
+    return [name for name, *_ in journal.query("DESCRIBE attempts")], journal.stream("FROM attempts")
+
+
+def transcripts(journal: Journal) -> Iterator[tuple[int, str, bytes]]:
+    """The serial number, task and transcript of each attempt that has one."""
+    return journal.stream("SELECT serial, task, blob FROM all_attempts WHERE blob NOTNULL")
+
+
+def failures_by_task(journal: Journal) -> dict[str, int]:
+    sql = """SELECT task, count(*) FROM all_attempts
+             WHERE ending IN ('BLOCKED', 'TIMEOUT') AND reason IS DISTINCT FROM 'question' GROUP BY task"""
+    return dict(journal.query(sql))
+
+
+def first_attempt_by_output(journal: Journal) -> dict[int, int]:
+    """The serial number of the attempt that made each output."""
+    return dict(journal.stream("SELECT output, min(serial) FROM all_attempts GROUP BY output"))
+
+
+def last_serial(journal: Journal) -> int:
+    return int(journal.query("SELECT coalesce(max(serial), 0) FROM all_attempts")[0][0])
+
+
+# Money
+
+_SCRIPTED_CALLS = """(
+    SELECT call FROM all_calls WHERE is_scripted
+    UNION SELECT call FROM all_messages WHERE kind = 'request' AND source = 'scripted'
+)"""
+
+
+def charges(journal: Journal) -> list[tuple[Cost, bool, bool]]:
+    """Totals, each with whether its calls are uncertain and scripted. The one with the latest call comes last."""
+    rows = journal.query(
+        f"""SELECT uncertain, call IN {_SCRIPTED_CALLS} AS scripted, sum(cost), sum(input_tokens), sum(output_tokens),
+                sum(saved) FROM all_charges GROUP BY uncertain, scripted ORDER BY max(call)"""
+    )
+    return [(Cost(*total), is_uncertain, is_scripted) for is_uncertain, is_scripted, *total in rows]
+
+
+def open_calls(journal: Journal) -> list[Call]:
+    """The reservations that have no charge yet."""
+    sql = """SELECT data FROM all_calls
+             WHERE kind = 'reservation' AND call NOT IN (SELECT call FROM all_calls WHERE kind = 'charge')"""
+    return [parse(Call, data) for (data,) in journal.query(sql)]
+
+
+def costs_of_agents(journal: Journal) -> Iterator[tuple[str, str, bool, float, int]]:
+    """For each task and model: whether the calls were scripted, their cost, and how many attempts succeeded.
+
+    Attempts with an uncertain call are left out.
+    """
+    return journal.stream(
+        f"""SELECT task, model, serial IN (SELECT serial FROM all_calls WHERE call IN {_SCRIPTED_CALLS}) AS is_scripted,
+               sum(cost), count(*) FILTER (status = 'DONE')
+           FROM attempts WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY ALL"""
+    )
+
+
+def spent_by_stable_id(journal: Journal) -> dict[str, float]:
+    return dict(journal.stream("SELECT stable_id, sum(cost) FROM all_charges GROUP BY stable_id"))
+
+
+def spent_by_run(journal: Journal) -> dict[int, float]:
+    """It has each run that made an attempt, in order."""
+    return dict(journal.query("SELECT run, sum(cost) FROM attempts GROUP BY run ORDER BY run"))
+
+
+def spent_by_attempt(journal: Journal, serials: list[int]) -> dict[int, float]:
+    sql = "SELECT serial, sum(cost) FROM all_charges WHERE serial IN (SELECT unnest(?)) GROUP BY serial"
+    return dict(journal.query(sql, serials) if serials else ())
+
+
+def spent_by_cut_off(journal: Journal, serials: list[int]) -> list[tuple[str, float, float]]:
+    """For those of these attempts that were lost or cancelled: the task, its cost, and the uncertain part of that."""
+    return journal.query(
+        """SELECT task, coalesce(sum(cost), 0), coalesce(sum(cost) FILTER (uncertain), 0)
+           FROM all_attempts LEFT JOIN (SELECT serial, cost, uncertain FROM all_charges) USING (serial)
+           WHERE serial IN (SELECT unnest(?)) AND ending IN ('LOST', 'CANCELLED') GROUP BY ALL ORDER BY min(serial)""",
+        serials,
+    )
+
+
+# Requests
+
+_REQUESTS = """
+    SELECT * FROM requests
+    LEFT JOIN (SELECT call, stable_id FROM all_messages WHERE kind = 'request') USING (call)
+    LEFT JOIN (SELECT call, is_scripted FROM all_messages WHERE kind = 'reply') USING (call)
+"""
+_COLUMNS = "task attempt request reply model source error is_judge api url time call serial stable_id is_scripted"
+
+
+def _requests(journal: Journal, clauses: str, *parameters: object) -> Iterator[dict[str, Any]]:
+    rows = journal.stream(f"{_REQUESTS} {clauses}", *parameters)
+    return (dict(zip(_COLUMNS.split(), row, strict=True)) for row in rows)
+
+
+def requests(journal: Journal) -> Iterator[dict[str, Any]]:
+    """The rows of the view `requests`, with `stable_id` and `is_scripted` added."""
+    return _requests(journal, "ORDER BY call")
+
+
+def request(journal: Journal, call: int) -> list[dict[str, Any]]:
+    """The one of `requests` with this number, if it is stored."""
+    return list(_requests(journal, "WHERE call = ?", call))
+
+
+def latest_request(journal: Journal, stable_id: str) -> list[dict[str, Any]]:
+    """A task's last one of `requests`, if it has any. A judge's counts only if there is no other."""
+    return list(_requests(journal, "WHERE stable_id = ? ORDER BY is_judge, call DESC LIMIT 1", stable_id))
+
+
+def has_requests(journal: Journal) -> bool:
+    return bool(journal.query("SELECT 1 FROM all_messages WHERE kind = 'request' LIMIT 1"))
+
+
+def models_called(journal: Journal) -> list[str]:
+    return [model for (model,) in journal.query("SELECT DISTINCT model FROM all_charges ORDER BY model")]
