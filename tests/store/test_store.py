@@ -45,7 +45,7 @@ from orchestrate_kit.store import database
 from orchestrate_kit.store import migrations
 
 def add_notes(db):
-    db.execute("ALTER TABLE journal ADD COLUMN note VARCHAR")
+    db.execute("ALTER TABLE format ADD COLUMN note VARCHAR")
     if {midway}:
         os.kill(os.getpid(), 9)
 
@@ -63,7 +63,7 @@ def test_a_kill_around_a_migration_leaves_one_whole_format_and_no_schema_change_
         assert db.sql("SELECT version, value FROM format, results").fetchall() == [
             (len(migrations.MIGRATIONS) + (not midway), '"kept"')
         ]
-        assert ("note" in db.sql("FROM journal").columns) is not midway
+        assert ("note" in db.sql("FROM format").columns) is not midway
 
 
 def test_a_store_from_a_newer_version_is_named_and_left_untouched(plan):
