@@ -31,7 +31,7 @@ from orchestrate_kit.reports.report import Report
 from orchestrate_kit.store.values import SCRIPT_MODULE
 from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs import table, usage
-from orchestrate_kit.verbs.usage import Arguments, Door, Verb, option, switch
+from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, switch
 from orchestrate_kit.views import detail, terminal
 from orchestrate_kit.views.recovery import recovery_notice
 from orchestrate_kit.views.svg import Chart
@@ -43,8 +43,8 @@ FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
 _FOR_A_RUN = ("format", "workspace", "tools", "python", "executor")  # flags that a suggested `run` repeats
 _USING_NAMES = ("run", "step", "load", "preview", "why", "keep", "export")  # the verbs that run a remembered `--python`
 _COMMON = (
-    option("--python", "a Python file with the plan's functions and variables; it is remembered", metavar="FILE.py"),
-    option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),
+    Option("--python", "a Python file with the plan's functions and variables; it is remembered", metavar="FILE.py"),
+    Option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),
     switch("--json", "print the report or the table as JSON"),
 )
 
@@ -179,25 +179,16 @@ def _recover(door: Door, given: Arguments) -> str:
 
 
 def _for_a_terminal(verb: Verb) -> Verb:
-    named = option(
+    named = Option(
         "name", "a plan file, or a stored plan; by default the one last used", metavar="FILE|NAME", nargs="?"
     )
     kept = [named if one is table.NAME else one for one in verb.options if one.name not in ("--background", "--client")]
     return replace(verb, options=[*kept, *(table.FILE_OPTIONS if table.NAME in verb.options else ()), *_COMMON])
 
 
-VERBS = {
-    verb.name: _for_a_terminal(verb)
-    for verb in (
-        *table.VERBS.values(),
-        Verb(
-            "recover",
-            "Put stored plans right after their process died.",
-            _recover,
-            [option("name", "the plan; by default all", nargs="?")],
-        ),
-    )
-}
+_ANY_PLAN = Option("name", "the plan; by default all", nargs="?")
+_RECOVER = Verb("recover", "Put stored plans right after their process died.", [_ANY_PLAN], _recover)
+VERBS = {verb.name: _for_a_terminal(verb) for verb in (*table.VERBS.values(), _RECOVER)}
 
 _HELP = f"""\
 usage: {PROGRAM} VERB [ARGUMENTS]
@@ -253,12 +244,10 @@ def _present(shown: Any, door: Terminal, as_json: bool) -> int:
     if isinstance(shown, str):
         text = printable(shown) if isinstance(shown, table.Verbatim) else door.reworded(shown)
         print(json.dumps({"message": text}) if as_json else text)
+    elif shown is not None and as_json:
+        print(json.dumps(as_data(shown), indent=2))
     elif shown is not None:
-        print(
-            json.dumps(as_data(shown), indent=2)
-            if as_json
-            else printable(shown.to_string(index=bool(shown.index.name), max_colwidth=100))
-        )
+        print(printable(shown.to_string(index=bool(shown.index.name), max_colwidth=100)))
     return FINISHED
 
 

@@ -20,7 +20,7 @@ from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
 from orchestrate_kit.verbs import completion, table, usage
 from orchestrate_kit.verbs.table import VERBS
-from orchestrate_kit.verbs.usage import Verb, option, switch
+from orchestrate_kit.verbs.usage import Option, Verb, switch
 from orchestrate_kit.views import terminal
 from orchestrate_kit.views.recovery import recovery_notice
 
@@ -32,9 +32,8 @@ _RUN = switch("--run", "run it as well")
 _DEFINE = Verb(
     "%%plan",
     "Define or update a plan from the cell's text, and bind it to the variable NAME. It spends nothing.",
-    lambda door, given: None,
     [
-        option("name", "the plan and its variable", nargs="?"),
+        Option("name", "the plan and its variable", nargs="?"),
         switch("--add", "merge the cell's tasks into the plan"),
         _RUN,
         table.CLIENT,
@@ -43,8 +42,7 @@ _DEFINE = Verb(
 _RECOVER = Verb(
     "%recover",
     "Open stored plans after a restart, and bind each to its variable. It spends nothing.",
-    lambda door, given: None,
-    [option("name", "the plan; by default every stored plan", nargs="?"), _RUN, table.CLIENT],
+    [Option("name", "the plan; by default every stored plan", nargs="?"), _RUN, table.CLIENT],
 )
 _WITH_VALUES = ("-p", "--plan", "--client")  # the flags that may come before free text
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")

@@ -73,8 +73,7 @@ class Plan:
         format: by default it is recognised from the content.
         settings: plan keys such as `budget` and `defaults`, to add to those of the file.
         """
-        plan = cls.__new__(cls)
-        plan._session = SessionClient(store_path(name or name_for_file(Path(path)), home), namespace, client)
+        plan = cls._at(store_path(name or name_for_file(Path(path)), home), namespace, client)
         plan._define(plan._read(read_text(Path(path)), format), plan._read(settings).document if settings else None)
         return plan
 
@@ -95,9 +94,15 @@ class Plan:
     @classmethod
     def recover(cls, name: str, namespace: Namespace = None, home: Home = None, client: Any = None) -> Self:
         """Opens a stored plan. Attempts that were under way when its process died are queued again."""
-        plan = cls.__new__(cls)
-        plan._session = SessionClient(existing_store(name, home), namespace, client)
+        plan = cls._at(existing_store(name, home), namespace, client)
         plan._session.send(commands.TakeRecovery(peek=True))
+        return plan
+
+    @classmethod
+    def _at(cls, store: Path, namespace: Namespace, client: Any = None) -> Self:
+        """A plan whose store has not been opened yet."""
+        plan = cls.__new__(cls)
+        plan._session = SessionClient(store, namespace, client)
         return plan
 
     @property
@@ -362,16 +367,10 @@ class Plan:
 
     def _in_another_process(self, namespace: object) -> tuple[Any, ...]:
         """How a detached run gets the plans that its functions read, in the form of `__reduce__`."""
-        return _unopened, (self._session.path, namespace)
+        return Plan._at, (self._session.path, namespace)
 
     def __repr__(self) -> str:
         return f"<Plan {explain.headline(self._session.overview())}>"
-
-
-def _unopened(store: Path, namespace: Namespace) -> Plan:
-    plan = Plan.__new__(Plan)
-    plan._session = SessionClient(store, namespace, None)
-    return plan
 
 
 def _say(message: str | None) -> None:

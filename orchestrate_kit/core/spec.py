@@ -324,6 +324,12 @@ class Spec(Keys):
             return int(rows * float(self.tolerate[:-1]) / 100 + 1e-9)
         return int(self.tolerate)
 
+    def subtree(self) -> Iterator["Spec"]:
+        """This task and all that are written below it, parents first."""
+        yield self
+        for child in (self.tasks or {}).values():
+            yield from child.subtree()
+
     def pick(self, *keys: str) -> dict[str, Any]:
         """Those of `keys` that were written, with their values."""
         written = self.model_fields_set

@@ -83,19 +83,13 @@ def _recognise(text: str) -> str:
                 return "beads"
         is_native = re.search(r'"tasks"\s*:\s*\{', start) and '"title"' not in start
         return "taskmaster" if not is_native and re.search(r'"\s*:\s*\[\s*\{', start) and '"id"' in start else "native"
-    margin = re.match(r"(?:[ \t]*(?:#.*)?\r?\n)*+( *)", text)
-    top = rf"^{margin[1] if margin else ''}"
-    if re.match(
-        top + r"(tasks|budget|defaults|models|prices):(?!\s*[-*] \[)", text[margin.start(1) :] if margin else text
-    ):
+    if re.match(r"(?:[ \t]*(?:#.*)?\r?\n)*+ *(tasks|budget|defaults|models|prices):(?!\s*[-*] \[)", text):
         return "native"
     lines = markdown.scan(textwrap.dedent(text))
     prose = "\n".join(line.text for line in lines if not line.is_code)
     if re.search(r"^tasks:(?!\s*[-*] \[)", prose, re.MULTILINE):
         return "native"
-    if re.search(r"^[ \t]+expected_output:", prose, re.MULTILINE) and re.search(
-        r"^[ \t]+description:", prose, re.MULTILINE
-    ):
+    if all(re.search(rf"^[ \t]+{key}:", prose, re.MULTILINE) for key in ("expected_output", "description")):
         return "crewai"
     return _recognise_markdown(lines)
 

@@ -79,9 +79,8 @@ def translate(imported: Imported) -> tuple[dict[str, Any], dict[str, int]]:
         return {"prompt": above + text, "literal": not item.is_template or None} | keys | item.keys
 
     tasks = {item.name: spec(item, "") for item in imported.items}
-    return {"context": escaped(imported.context.strip()) or None, "tasks": tasks}, {
-        ids[item]: item.line for item in ids
-    }
+    lines = {task: item.line for item, task in ids.items()}
+    return {"context": escaped(imported.context.strip()) or None, "tasks": tasks}, lines
 
 
 def _walk(items: list[Item], prefix: str) -> Iterator[tuple[Item, str]]:

@@ -98,11 +98,8 @@ def below(lines: list[Line], head: Line, is_task: set[int]) -> Iterator[Line]:
         line = lines[number]
         is_outside = line.level <= head.level and line.level if head.level else line.level
         is_beside = not head.level and not line.is_code and line.text.strip() and line.indent <= head.indent
-        if (
-            line.number in is_task
-            or is_outside
-            or (is_beside and (line.box is not None or not lines[number - 1].text.strip()))
-        ):
+        starts_anew = line.box is not None or not lines[number - 1].text.strip()
+        if line.number in is_task or is_outside or (is_beside and starts_anew):
             return
         yield line
 

@@ -26,11 +26,8 @@ def read(lines: list[Line]) -> Imported:
     heads = tasks_in(lines)
     numbers = {head.number for head in heads}
     imported = Imported([], in_order=True, canonical=markdown.number_of)
-    phases = [
-        line
-        for line in lines
-        if line.level and line.number not in numbers and re.search(r"\bphase\b", line.label, re.IGNORECASE)
-    ]
+    headings = (line for line in lines if line.level and line.number not in numbers)
+    phases = [line for line in headings if re.search(r"\bphase\b", line.label, re.IGNORECASE)]
     phase_level = min((line.level for line in phases if line.level > 1), default=2)
     items, owned, phase = dict[str, Item](), set(numbers), None
     phase_numbers = count(1)
@@ -54,11 +51,8 @@ def read(lines: list[Line]) -> Imported:
 
 def _task(head: Line, body: list[Line]) -> Item:
     boxes = [line.ticked for line in body if line.box is not None]
-    done = (
-        head.ticked
-        if head.box is not None
-        else (bool(boxes) and all(boxes)) or bool(re.search(r"\[x\]|✅", head.label, re.IGNORECASE))
-    )
+    looks_done = (bool(boxes) and all(boxes)) or bool(re.search(r"\[x\]|✅", head.label, re.IGNORECASE))
+    done = looks_done if head.box is None else head.ticked
     text = f"{head.label}\n{markdown.joined(body)}"
     return Item(markdown.id_in(head, _TASK), text, head.number, done, parallel="[p]" in head.label.lower())
 
@@ -113,8 +107,6 @@ def _clauses(text: str) -> Iterator[tuple[str, str, str]]:
             if not re.search(r"\b(no|not|without)\W*$", subject[-20:], re.IGNORECASE):
                 stated = re.sub(r"\([^()]*\)", "", after).partition(")")[0]
                 # A word such as "after" counts only where an id follows it at once.
-                is_plain = verb.lower().startswith(("depend", "blocked")) or re.match(
-                    rf"[\s*:]*+{ID}", stated, re.IGNORECASE
-                )
-                if is_plain:
+                is_before_an_id = re.match(rf"[\s*:]*+{ID}", stated, re.IGNORECASE)
+                if verb.lower().startswith(("depend", "blocked")) or is_before_an_id:
                     yield subject, verb.lower(), stated

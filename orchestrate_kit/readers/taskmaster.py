@@ -12,16 +12,10 @@ from orchestrate_kit.readers.limits import too_deep
 
 def tags_in(data: Any) -> dict[str, list[Any]]:
     """The lists of tasks by tag. The oldest layout has one, under `tasks`."""
-    found = (
-        {tag: one.get("tasks") if isinstance(one, dict) else one for tag, one in data.items()}
-        if isinstance(data, dict)
-        else {}
-    )
-    return {
-        tag: tasks
-        for tag, tasks in found.items()
-        if isinstance(tasks, list) and all(isinstance(one, dict) for one in tasks)
-    }
+    entries = data.items() if isinstance(data, dict) else ()
+    found = {tag: entry.get("tasks") if isinstance(entry, dict) else entry for tag, entry in entries}
+    lists = {tag: tasks for tag, tasks in found.items() if isinstance(tasks, list)}
+    return {tag: tasks for tag, tasks in lists.items() if all(isinstance(task, dict) for task in tasks)}
 
 
 def read(text: str, tag: str = "") -> Imported:
@@ -47,11 +41,8 @@ def _items(tasks: list[Any], parent: str) -> list[Item]:
         item = Item(name, records.prose(task, "title", "description", "details"), done=records.is_done(task))
         for other in (str(one).strip() for one in records.listed(task, "dependencies")):
             # On a subtask a plain number is a sibling, if there is one and it is not the subtask itself.
-            other = (
-                full(other)
-                if "." not in other and full(other) in siblings and (full(other) != name or not parent)
-                else other
-            )
+            if "." not in other and full(other) in siblings and (full(other) != name or not parent):
+                other = full(other)
             if other != parent:  # a subtask starts after its parent does anyway
                 item.need((other, other))
         item.keys = {"success": records.prose(task, "testStrategy") or None}

@@ -45,15 +45,9 @@ def kept_or_new_draft(goal: str, namespace: Mapping[str, Any], client: Any, home
 
 
 def draft(goal: str, namespace: Mapping[str, Any], client: Any) -> tuple[str, float]:
-    task = {
-        "prompt": prompts.DRAFT.format(
-            goal=goal, notebook="\n".join(list(_offered(namespace))[:MOST_NAMES]) or "(nothing)"
-        ),
-        "check": "valid",
-        "retries": RETRIES,
-        "decompose": False,
-        "literal": True,
-    }
+    notebook = "\n".join(list(_offered(namespace))[:MOST_NAMES]) or "(nothing)"
+    prompt = prompts.DRAFT.format(goal=goal, notebook=notebook)
+    task = {"prompt": prompt, "check": "valid", "retries": RETRIES, "decompose": False, "literal": True}
     with tempfile.TemporaryDirectory(prefix="orchestrate-") as home:
         plan = Plan({"budget": BUDGET, "tasks": {"draft": task}}, "draft", {"valid": _Valid(namespace)}, home, client)
         report = plan.run()

@@ -24,7 +24,7 @@ from orchestrate_kit.reports.report import Report
 from orchestrate_kit.values.names import Names
 from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs.drafts import kept_or_new_draft
-from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, option, switch
+from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, switch
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.graph_chart import graph_chart
 from orchestrate_kit.views.svg import Chart
@@ -33,13 +33,13 @@ from orchestrate_kit.views.timeline import timeline
 VERBS: dict[str, Verb] = {}
 TEXT = "text"  # a positional of this name takes the rest of the line, as it was typed
 
-NAME = option("name", "the plan; by default the one last used", nargs="?")
-TASK = option("task", "a task's id, or the end of it")
-UNTIL = option("--until", "only this task and what it needs", metavar="TASK")
-SAMPLE = option("--sample", "only N rows of each fan-out", metavar="N", type=int)
+NAME = Option("name", "the plan; by default the one last used", nargs="?")
+TASK = Option("task", "a task's id, or the end of it")
+UNTIL = Option("--until", "only this task and what it needs", metavar="TASK")
+SAMPLE = Option("--sample", "only N rows of each fan-out", metavar="N", type=int)
 THROUGH = switch("--through", "also run what follows from the sample, as a pilot")
-CLIENT = option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
-ANY_TASK = option("task", "a task's id, or the end of it", nargs="?")
+CLIENT = Option("--client", "a variable that holds an async Anthropic client", metavar="VARIABLE")
+ANY_TASK = Option("task", "a task's id, or the end of it", nargs="?")
 
 
 def verb(*options: Option) -> Callable[[Callable[[Door, Arguments], object]], Verb]:
@@ -47,7 +47,7 @@ def verb(*options: Option) -> Callable[[Callable[[Door, Arguments], object]], Ve
 
     def add(act: Callable[[Door, Arguments], object]) -> Verb:
         name = act.__name__.removeprefix("_")
-        VERBS[name] = Verb(name, act.__doc__ or "", act, options)
+        VERBS[name] = Verb(name, act.__doc__ or "", options, act)
         return VERBS[name]
 
     return add
@@ -73,10 +73,10 @@ def _plan(door: Door, given: Arguments) -> Plan:
     UNTIL,
     SAMPLE,
     THROUGH,
-    option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
-    option("--concurrency", "attempts at once", metavar="N", type=int),
+    Option("--budget", "set the plan's total: dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    Option("--concurrency", "attempts at once", metavar="N", type=int),
     switch("--keep-going", "do not abort when most of the critical path is blocked"),
-    option(
+    Option(
         "--executor",
         "a variable that holds an executor or a Dask client, for Python and shell tasks",
         metavar="VARIABLE",
@@ -88,13 +88,9 @@ def _plan(door: Door, given: Arguments) -> Plan:
 def _run(door: Door, given: Arguments) -> Report | str | None:
     """Run to the end. An interrupt pauses."""
     plan = _plan(door, given)
-    asked = {
-        name: getattr(given, name)
-        for name in ("until", "sample", "through", "budget", "concurrency", "keep_going", "offline", "detach")
-    }
-    session_of(plan).start(
-        **asked, executor=value_of(given.executor, door.namespace, "--executor") if given.executor else None
-    )
+    passed_on = ("until", "sample", "through", "budget", "concurrency", "keep_going", "offline", "detach")
+    executor = value_of(given.executor, door.namespace, "--executor") if given.executor else None
+    session_of(plan).start(executor, **{name: getattr(given, name) for name in passed_on})
     if given.background or given.detach:
         door.show_tree(plan)
         return "The run is detached. Use `%plan status --follow` or `%plan pause`." if given.detach else None
@@ -108,7 +104,7 @@ def waited(door: Door, plan: Plan) -> Report:
         return session_of(plan).interrupt(interrupt)
 
 
-@verb(option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
+@verb(Option("passes", "how many passes; by default 1", metavar="N", nargs="?"), NAME)
 def _step(door: Door, given: Arguments) -> Report:
     """Make one attempt of each task that is runnable now, N times over."""
     passes = given.passes or "1"
@@ -199,7 +195,7 @@ def _why(door: Door, given: Arguments) -> str:
     return _plan(door, given).why(given.task)
 
 
-@verb(option("task", "the tasks to accept", nargs="*"), switch("--all", "every task that is ready"))
+@verb(Option("task", "the tasks to accept", nargs="*"), switch("--all", "every task that is ready"))
 def _accept(door: Door, given: Arguments) -> str:
     """Accept results, which releases what waits behind a gate."""
     if not given.task and not given.all:
@@ -209,14 +205,14 @@ def _accept(door: Door, given: Arguments) -> str:
     return _and_then(plan, f"Accepted {listing(accepted)}." if accepted else "Nothing was awaiting an accept.")
 
 
-@verb(TASK, option(TEXT, "what is wrong with it", metavar="NOTE", nargs="+"))
+@verb(TASK, Option(TEXT, "what is wrong with it", metavar="NOTE", nargs="+"))
 def _reject(door: Door, given: Arguments) -> str:
     """Have a task done again, with your note as feedback."""
     plan = _plan(door, given)
     return session_of(plan).send(Reject(given.task, _text(given))) or _and_then(plan, f"Rejected `{given.task}`.")
 
 
-@verb(TASK, option(TEXT, "your answer", nargs="+"))
+@verb(TASK, Option(TEXT, "your answer", nargs="+"))
 def _answer(door: Door, given: Arguments) -> str:
     """Answer the question that a task asked."""
     plan = _plan(door, given)
@@ -232,18 +228,16 @@ def _retry(door: Door, given: Arguments) -> str:
     return "Nothing there has failed. To redo tasks that succeeded, add `--all`."
 
 
-@verb(option("task", "the tasks whose results to keep", nargs="*"), switch("--all", "every stale result"))
+@verb(Option("task", "the tasks whose results to keep", nargs="*"), switch("--all", "every stale result"))
 def _keep(door: Door, given: Arguments) -> str:
     """Take stale results as current, because you know that what changed does not matter."""
     if not given.task and not given.all:
         raise PlanError("Say what to keep: `%plan keep TASK`, or `%plan keep --all`.")
     kept = _plan(door, given).keep(*given.task)
     changes = "; ".join(first_few(list(dict.fromkeys(kept.values())), 3, "and {:,} more changes"))
-    return (
-        f"Kept {listing(kept, 3)}, although {changes}."
-        if kept
-        else "There was no stale result to keep. See `%plan why`."
-    )
+    if not kept:
+        return "There was no stale result to keep. See `%plan why`."
+    return f"Kept {listing(kept, 3)}, although {changes}."
 
 
 @verb(TASK)
@@ -254,7 +248,7 @@ def _drop(door: Door, given: Arguments) -> str:
 
 
 @verb(
-    option(TEXT, "a SELECT over tasks, attempts, results, calls, requests, events or runs", metavar="QUERY", nargs="+")
+    Option(TEXT, "a SELECT over tasks, attempts, results, calls, requests, events or runs", metavar="QUERY", nargs="+")
 )
 def _sql(door: Door, given: Arguments) -> object:
     """Query the plan's store."""
@@ -262,9 +256,9 @@ def _sql(door: Door, given: Arguments) -> object:
 
 
 FILE_OPTIONS = (
-    option("--format", f"{', '.join(FORMATS)}; by default it is recognised", metavar="FORMAT"),
-    option("--workspace", "the folder that the tasks work in", metavar="DIR"),
-    option("--tools", "what its agents may use, such as read,write,edit", metavar="TOOLS"),
+    Option("--format", f"{', '.join(FORMATS)}; by default it is recognised", metavar="FORMAT"),
+    Option("--workspace", "the folder that the tasks work in", metavar="DIR"),
+    Option("--tools", "what its agents may use, such as read,write,edit", metavar="TOOLS"),
 )
 
 
@@ -277,9 +271,9 @@ def from_file(door: Door, file: str, given: Arguments, budget: str | None = None
 
 
 @verb(
-    option("file", "a plan in any format"),
+    Option("file", "a plan in any format"),
     *FILE_OPTIONS,
-    option("--budget", "dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
+    Option("--budget", "dollars, or usd=10,tokens=500000,time=1h", metavar="X"),
     CLIENT,
     switch("--edit", "also give it as the plan language, to edit"),
 )
@@ -299,7 +293,7 @@ def _restore(door: Door, given: Arguments) -> str:
     return _plan(door, given).restore(given.task)
 
 
-@verb(option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"), CLIENT)
+@verb(Option(TEXT, "what the plan should achieve", metavar="GOAL", nargs="+"), CLIENT)
 def _draft(door: Door, given: Arguments) -> None:
     """Have Claude write a plan for you to edit. Nothing of it is run."""
     client = door.client(getattr(given, "client", None), given.plan)
@@ -317,7 +311,7 @@ def _preview(door: Door, given: Arguments) -> object:
     return _plan(door, given).preview(given.until, given.sample, given.through)
 
 
-@verb(option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))
+@verb(Option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))
 def _compare(door: Door, given: Arguments) -> object:
     """Show the results that differ between two runs, and what each run cost."""
     numbers = [int(run) for run in given.runs if run.isdecimal()]
@@ -329,7 +323,7 @@ def _compare(door: Door, given: Arguments) -> object:
     return table if len(table) else None
 
 
-@verb(option("folder", "a new or empty folder, or that of an earlier export", metavar="DIR"))
+@verb(Option("folder", "a new or empty folder, or that of an earlier export", metavar="DIR"))
 def _export(door: Door, given: Arguments) -> str:
     """Write the plan, prompts, models, results, decisions and costs to a folder that a paper can cite."""
     return f"Exported to {_plan(door, given).export(given.folder)}. Its README.md says what each file holds."
@@ -339,14 +333,14 @@ NEEDS_A_NOTEBOOK = "A review is a table in a notebook. Elsewhere, give labels to
 
 
 @verb(
-    option("task", "a task with `for_each`"),
-    option("--sample", "N rows drawn at random, with the model's labels hidden", metavar="N", type=int),
-    option("--disputed", "the N rows on which repeats or variants disagree most", metavar="N", type=int),
-    option("--as", "who is labelling; by default your user name", metavar="PERSON", dest="person"),
-    option("--field", "the field of the output to label; by default the first with choices", metavar="FIELD"),
-    option("--seed", "for another random sample", metavar="N", type=int, default=0),
-    option("--show", "also show this column, which an earlier task made", metavar="COLUMN", action="append"),
-    option("--hide", "do not show this column", metavar="COLUMN", action="append"),
+    Option("task", "a task with `for_each`"),
+    Option("--sample", "N rows drawn at random, with the model's labels hidden", metavar="N", type=int),
+    Option("--disputed", "the N rows on which repeats or variants disagree most", metavar="N", type=int),
+    Option("--as", "who is labelling; by default your user name", metavar="PERSON", dest="person"),
+    Option("--field", "the field of the output to label; by default the first with choices", metavar="FIELD"),
+    Option("--seed", "for another random sample", metavar="N", type=int, default=0),
+    Option("--show", "also show this column, which an earlier task made", metavar="COLUMN", action="append"),
+    Option("--hide", "do not show this column", metavar="COLUMN", action="append"),
 )
 def _review(door: Door, given: Arguments) -> None:
     """Label a fan-out's rows yourself, by keyboard."""
@@ -365,7 +359,7 @@ def _clean(door: Door, given: Arguments) -> str:
     return explain.cleaning(session_of(_plan(door, given)).send(Clean(given.yes)), given.yes)
 
 
-@verb(option("old", "the plan", metavar="OLD"), option("new", "its new name", metavar="NEW"))
+@verb(Option("old", "the plan", metavar="OLD"), Option("new", "its new name", metavar="NEW"))
 def _rename(door: Door, given: Arguments) -> str:
     """Give a stored plan another name."""
     client = door.client(None, given.old)
@@ -376,7 +370,7 @@ def _rename(door: Door, given: Arguments) -> str:
     return f"Renamed it. Define it as `{given.new}` from now on, since `{given.old}` would start afresh."
 
 
-@verb(option("stored", "the plan", metavar="NAME"), _YES)
+@verb(Option("stored", "the plan", metavar="NAME"), _YES)
 def _delete(door: Door, given: Arguments) -> str:
     """Delete a stored plan, with all its results."""
     session = session_of(Plan.recover(given.stored, {}, door.home))
@@ -388,7 +382,7 @@ def _delete(door: Door, given: Arguments) -> str:
     return f"Deleted {what}"
 
 
-@verb(option("usd", "what the calls whose cost is uncertain were really billed, in dollars", metavar="USD"))
+@verb(Option("usd", "what the calls whose cost is uncertain were really billed, in dollars", metavar="USD"))
 def _reconcile(door: Door, given: Arguments) -> str:
     """Replace the uncertain spend with what the provider's bill shows."""
     plan, usd = _plan(door, given), read_budget(given.usd).usd
@@ -400,7 +394,7 @@ def _reconcile(door: Door, given: Arguments) -> str:
     return done
 
 
-_OUT = option("--out", "also write the picture to this SVG file", metavar="FILE")
+_OUT = Option("--out", "also write the picture to this SVG file", metavar="FILE")
 
 
 @verb(NAME, _OUT)

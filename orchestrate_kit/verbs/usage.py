@@ -54,29 +54,23 @@ class Door(Protocol):
         """Calls `run`, and shows the plan's progress until it returns."""
 
 
-@dataclass(frozen=True)
 class Option:
     """The arguments of argparse's `add_argument`."""
 
-    name: str
-    help: str
-    settings: dict[str, Any]
-
-
-def option(name: str, help: str, **settings: Any) -> Option:
-    return Option(name, help, settings)
+    def __init__(self, name: str, help: str, **settings: Any) -> None:
+        self.name, self.help, self.settings = name, help, settings
 
 
 def switch(name: str, help: str) -> Option:
-    return option(name, help, action="store_true")
+    return Option(name, help, action="store_true")
 
 
 @dataclass(frozen=True)
 class Verb:
     name: str
     summary: str
-    act: Callable[[Door, Arguments], object]  # returns text to print, a value to show, or None
-    options: Sequence[Option] = ()
+    options: Sequence[Option]
+    act: Callable[[Door, Arguments], object] = lambda door, given: None  # gives text to print, or a value to show
 
     @property
     def positionals(self) -> list[str]:
@@ -120,13 +114,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parser_for(chosen: Verb, program: str) -> Parser:
-    parser = Parser(
-        prog=program,
-        usage=f"{program} {chosen.usage}".strip(),
-        description=chosen.summary,
-        add_help=False,
-        allow_abbrev=False,
-    )
+    parser = Parser(program, f"{program} {chosen.usage}".strip(), add_help=False, allow_abbrev=False)
     for one in chosen.options:
         parser.add_argument(one.name, help=one.help, **one.settings)
     parser.add_argument("-p", "--plan", metavar="NAME", help="the plan; by default the one last used")

@@ -50,8 +50,8 @@ class Accept(Decision[list[str]], frozen=True):
 
 
 class Reject(Decision[str | None], frozen=True):
-    """Gives words for the person if the note was given before, and so changes nothing, if it will not be sent, or if
-    an override is removed."""
+    """Queues a finished task again, with a note as feedback. Gives a message if the note was given before and so
+    changes nothing, if it will not be sent, or if an override is removed."""
 
     task: str
     note: str
@@ -67,22 +67,21 @@ class Reject(Decision[str | None], frozen=True):
         refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
-        if self.seen and (
-            below := [one.id for one in task.subtree() if one is not task and state.override(one.definition)]
-        ):
+        overridden = (one.id for one in task.subtree() if one is not task and state.override(one.definition))
+        if self.seen and (below := list(overridden)):
             raise PlanError(  # the tree has nowhere to say this afterwards
                 f"Nothing was done, because that would remove your override of {listing(below)}. "
                 "If you mean to, use `%plan reject` in a cell."
             )
-        said = [_redo(state, [task], context.discard, everything=True)]
+        remarks = [_redo(state, [task], context.discard, everything=True)]
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
         if any(one.spec.bare and one.spec.work.calls_model for one in task.subtree()):
-            said.append("A `bare` task is not sent your note, so `%plan run` takes a new sample.")
-        return " ".join([f"Rejected `{task.id}`.", *filter(None, said)]) if any(said) else None
+            remarks.append("A `bare` task is not sent your note, so `%plan run` takes a new sample.")
+        return " ".join([f"Rejected `{task.id}`.", *filter(None, remarks)]) if any(remarks) else None
 
 
 class Answer(Decision[str | None], frozen=True):
-    """Gives words for the person if the answer was given before, and so changes nothing."""
+    """Answers a task's question. Gives a message if that answer was given before, and so changes nothing."""
 
     task: str
     text: str
@@ -110,7 +109,7 @@ class Answer(Decision[str | None], frozen=True):
 class Retry(Decision[tuple[list[str], str | None]], frozen=True):
     """On a parent, or with no task, touches only the failed tasks below it, unless `everything`.
 
-    Gives the tasks that it queued, and words for the person if that removed any of their overrides.
+    Gives the tasks that it queued, and a message if that removed any of their overrides.
     """
 
     task: str | None
@@ -118,10 +117,7 @@ class Retry(Decision[tuple[list[str], str | None]], frozen=True):
 
     def carry_out(self, context: CommandContext) -> tuple[list[str], str | None]:
         state, name = context.state, self.task
-        machine = state.machine
-        roots = (
-            [context.task(name, self.seen)] if name else [task for task in machine.tasks.values() if not task.parent]
-        )
+        roots = [context.task(name, self.seen)] if name else _top_level(state)
         if self.everything or (name and not roots[0].children):
             chosen = [task for task in roots if name or not task.status.given]
         else:
@@ -174,17 +170,14 @@ def _start_afresh(state: PlanState, definition: Definition, resample: bool) -> N
 
 
 class Keep(Decision[tuple[dict[str, str], dict[str, str]]], frozen=True):
-    """With no tasks, it is for the whole plan. Gives the tasks that were kept, and those that could not be."""
+    """Takes stale results as current, by default all. Gives the tasks that were kept, and those that could not be."""
 
     needs_store_alone = True  # it moves tasks on, as only one scheduler at a time may
     may_be_sent_on = False
     tasks: tuple[str, ...]
 
     def carry_out(self, context: CommandContext) -> tuple[dict[str, str], dict[str, str]]:
-        chosen = [context.task(name) for name in self.tasks]
-        keeper = Keeper(
-            chosen or [task for task in context.state.machine.tasks.values() if not task.parent], context.tools
-        )
+        keeper = Keeper([context.task(name) for name in self.tasks] or _top_level(context.state), context.tools)
         keeper.keep()
         return keeper.kept, keeper.refused
 
@@ -207,20 +200,15 @@ class Drop(Decision[None], frozen=True):
             raise PlanError(
                 f"`{task.id}` follows from its parent's definition. Edit that, or use `tolerate` or `override`."
             )
-        siblings = task.parent.parts() if task.parent else [one for one in machine.tasks.values() if not one.parent]
-        if sum(one.definition.is_named for one in siblings) == 1 and not (
-            task.parent and task.parent.spec.has_work and not task.definition.spawned
-        ):
-            raise PlanError(
-                f"`{task.id}` is the only task "
-                + (f"of `{task.parent.id}`. Drop that instead." if task.parent else "of the plan.")
-            )
+        siblings = task.parent.parts() if task.parent else _top_level(context.state)
+        leaves_work = task.parent and task.parent.spec.has_work and not task.definition.spawned
+        if sum(one.definition.is_named for one in siblings) == 1 and not leaves_work:
+            whole = f"`{task.parent.id}`. Drop that instead." if task.parent else "the plan."
+            raise PlanError(f"`{task.id}` is the only task of {whole}")
         if task in set(written_tasks(machine)):
             document = context.state.document()
-            define(
-                context.tools,
-                Source(document.model_copy(update={"tasks": _without(document.tasks, task.id.split("/"))})),
-            )
+            others = _without(document.tasks, task.id.split("/"))
+            define(context.tools, Source(document.model_copy(update={"tasks": others})))
         elif task.parent and task.parent.status.output:
             context.state.decide(task.definition, dropped=task.parent.status.output.record)
             machine.remove(task)
@@ -238,6 +226,10 @@ class Restore(Decision[str], frozen=True):
 
     def carry_out(self, context: CommandContext) -> str:
         return workspaces.restore(context.task(self.task), context.state)
+
+
+def _top_level(state: PlanState) -> list[Task]:
+    return [task for task in state.machine.tasks.values() if not task.parent]
 
 
 def refuse_if_skipped(task: Task) -> None:

@@ -26,7 +26,7 @@ from orchestrate_kit.values.text import is_missing
 class Override(Decision[str | None], frozen=True):
     """For a fan-out, `value` is a Series or a DataFrame, and either all of its rows are set or none is.
 
-    Gives words for the person about the tasks where it would undo their rejection of the same value, and so does not.
+    A task whose result was rejected while it had this very value is left as it is, and the reply then says so.
     """
 
     task: str
@@ -47,11 +47,8 @@ class Override(Decision[str | None], frozen=True):
         for one in (one for one in outputs if one not in rejected):
             _set(one, outputs[one], context)
         unchanged = f"{listing(one.id for one in rejected)} {'are' if rejected[1:] else 'is'} unchanged"
-        return (
-            f"That value was set and then rejected, so {unchanged}. To set it anyway, do so again."
-            if rejected
-            else None
-        )
+        message = f"That value was set and then rejected, so {unchanged}. To set it anyway, do so again."
+        return message if rejected else None
 
 
 def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tuple[Task, Any]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
-from orchestrate_kit.core.spec import Document, Model, Spec
+from orchestrate_kit.core.spec import Document, Model
 from orchestrate_kit.core.tree import task_or_row
 from orchestrate_kit.core.wording import stale_lines
 from orchestrate_kit.engine.api.commands import Command, CommandContext, TakeSnapshot
@@ -154,18 +154,11 @@ class FindNamesUsed(Command[set[str]], frozen=True):
     def carry_out(self, context: CommandContext) -> set[str]:
         state = context.state
         tasks = (task for task in state.machine.tasks.values() if not task.definition.template_id)
-        in_context = (
-            templates.split(state.settings.context)[1] if not (state.settings.defaults or Spec()).literal else ()
-        )
-        return {
-            *names_used(tasks, state, context.namespace),
-            *(
-                one.client.partition(".")[0]
-                for one in state.settings.models.values()
-                if isinstance(one, Model) and one.client
-            ),
-            *(name for one in in_context for name in templates.slot(one, ()).variables),
-        }
+        settings, is_literal = state.settings, state.settings.defaults and state.settings.defaults.literal
+        clients = (model.client for model in settings.models.values() if isinstance(model, Model) and model.client)
+        slots = (templates.slot(one, ()) for one in (() if is_literal else templates.split(settings.context)[1]))
+        used = {*names_used(tasks, state, context.namespace), *(client.partition(".")[0] for client in clients)}
+        return used.union(*(slot.variables for slot in slots))
 
 
 class ReadDocument(Command[Document], frozen=True):

@@ -21,13 +21,10 @@ def check_types(slot: Slot, spec_of: Callable[[str], Spec | None], names: Names)
         name = written.get(used.name, "")
         if not (spec := spec_of(name)) or spec.tasks or spec.is_fan_out:
             continue
-        if (
-            spec.output
-            and isinstance(user, nodes.Getattr)
-            and (output := OutputType(spec.output, names)).lacks(user.attr)
-        ):
-            hint = suggest(user.attr, output.fields) or f" It has {listing(output.fields, 12)}."
-            raise PlanError(f"the result of `{name}` has no `{user.attr}`.{hint}")
+        field = user.attr if isinstance(user, nodes.Getattr) else None
+        if spec.output and field and (output := OutputType(spec.output, names)).lacks(field):
+            hint = suggest(field, output.fields) or f" It has {listing(output.fields, 12)}."
+            raise PlanError(f"the result of `{name}` has no `{field}`.{hint}")
         if not spec.output and spec.work.gives_text and (problem := _misuse_of_text(user, name, spec)):
             raise PlanError(f"the result of `{name}` is text, {problem}")
 

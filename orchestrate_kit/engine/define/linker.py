@@ -138,15 +138,8 @@ class _Scope:
     def _undefined(self, key: str, name: str, what: str) -> None:
         """Raises Mistake for an unknown name, unless the task was linked before and the name was not a task then."""
         if self._before is None or name in self._before.reads or name in self._before.tests:
-            hint = self._names.suggest(
-                name,
-                [
-                    *self._visible(),
-                    *(self._definition.spec.tasks or ()),
-                    *self._row_names,
-                    *BUILT_IN_TOOLS * (key == "tools"),
-                ],
-            )
+            steps, tools = self._definition.spec.tasks or (), BUILT_IN_TOOLS if key == "tools" else ()
+            hint = self._names.suggest(name, [*self._visible(), *steps, *self._row_names, *tools])
             raise self._mistake(key, f"`{name}` is not {what}.{hint or ' Define it first.'}")
 
     def _read_expression(self, key: str, expression: str) -> None:

@@ -24,7 +24,7 @@ from orchestrate_kit.values.outputs import BUILT_IN_TYPES
 def note_globals(state: PlanState, namespace: Mapping[str, Any]) -> None:
     """Stores which globals the plan's functions and classes read, since they cannot be inspected after a restart."""
     specs = {id(task.spec): task.spec for task in state.machine.tasks.values() if not task.definition.template_id}
-    names = {name for spec in specs.values() for name in _code_in(spec)}
+    names = {name for spec in specs.values() for step in spec.subtree() for name in _code_in(step)}
     state.set_plan(replace(state.plan, globals_read=_globals_read(sorted(names), namespace, state.plan.globals_read)))
 
 
@@ -44,9 +44,7 @@ def names_used(tasks: Iterable[Task], state: PlanState, namespace: Mapping[str, 
 
 def functions_in_modules(spec: Spec) -> Iterator[str]:
     """The functions that a task, or a task written below it, names as `module:function`."""
-    yield from (one for one in spec.functions if isinstance(one, str) and ":" in one)
-    for child in (spec.tasks or {}).values():
-        yield from functions_in_modules(child)
+    return (one for step in spec.subtree() for one in step.functions if isinstance(one, str) and ":" in one)
 
 
 def _globals_read(
@@ -87,13 +85,11 @@ def _bound_in(task: Task) -> set[str]:
 
 
 def _code_in(spec: Spec) -> Iterator[str]:
-    """The notebook's functions and classes that a task, or a task written below it, names."""
+    """The notebook's functions and classes that a task names."""
     yield from (one.partition(".")[0] for one in spec.functions if isinstance(one, str) and ":" not in one)
     if isinstance(spec.output, str) and ":" not in spec.output:
         unquoted = re.sub(r"""(["']).*?\1""", "", spec.output)
         yield from sorted(set(re.findall(r"(?<![.\w])[^\W\d]\w*", unquoted)) - BUILT_IN_TYPES.keys() - {"None"})
-    for child in (spec.tasks or {}).values():
-        yield from _code_in(child)
 
 
 def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:

@@ -40,9 +40,8 @@ def with_identities(declared: Mapping[str, Definition], known: Mapping[str, Defi
         parent = found[definition.parent].stable_id if definition.parent else ""
         if task in was:
             before = known[was[task]]
-            names = (
-                _first_names(before.spec, definition.spec, before.first_names) if definition.kind.is_template else {}
-            )
+            has_steps = definition.kind.is_template
+            names = _first_names(before.spec, definition.spec, before.first_names) if has_steps else {}
             found[task] = replace(definition, stable_id=before.stable_id, first_names=names)
             continue
         options = (digest(parent, definition.name, *[number] * bool(number)) for number in count())

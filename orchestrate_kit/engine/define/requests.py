@@ -51,7 +51,6 @@ def _check_models(task: str, spec: Spec, document: Document, context: RunContext
     with suppress(PlanError):  # its class may not have been defined again since a restart
         schema = context.output_type(spec.output).schema if spec.output else None
     for name in spec.model or [spec.complexity]:
-        for key, problem in objections_to(
-            spec, document.model(name, context.state.plan.models or DEFAULT_MODELS), schema
-        ):
+        model = document.model(name, context.state.plan.models or DEFAULT_MODELS)
+        for key, problem in objections_to(spec, model, schema):
             raise Mistake(task, key, problem)

@@ -1,13 +1,11 @@
 """Stores the JSON Schema of each fan-out's `output`, so that a review needs none of the notebook's classes."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.key_types import Reference
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.state.context import RunContext
 
@@ -15,9 +13,9 @@ from orchestrate_kit.engine.state.context import RunContext
 def note_schemas(context: RunContext) -> None:
     state = context.state
     written = (task.spec for task in state.machine.tasks.values() if not task.definition.template_id)
-    outputs = (one for spec in written if spec.for_each is not None for one in _outputs(spec, state.settings.defaults))
+    steps = (step for spec in written if spec.for_each is not None for step in spec.subtree())
     schemas = {}
-    for output in outputs:
+    for output in filter(None, (step.over(state.settings.defaults).output for step in steps)):
         with suppress(PlanError):  # a function may return a type that has no schema
             schemas[digest(str(output))] = schema_of(output, context)
     state.set_plan(replace(state.plan, schemas=schemas))
@@ -31,10 +29,3 @@ def schema_of(output: Reference, context: RunContext) -> dict[str, Any] | None:
         if (key := digest(str(output))) not in context.state.plan.schemas:
             raise
         return context.state.plan.schemas[key]
-
-
-def _outputs(spec: Spec, defaults: Spec | None) -> Iterator[Reference]:
-    if output := spec.over(defaults).output:
-        yield output
-    for step in (spec.tasks or {}).values():
-        yield from _outputs(step, defaults)

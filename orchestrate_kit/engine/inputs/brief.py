@@ -41,13 +41,12 @@ class Briefing:
     def _decisions(self) -> list[Decisions]:
         """A person's decisions about the task and its ancestors, outermost first."""
         state, task = self._context.state, self._task
-        return (
-            [state.decisions(one.definition) for one in (task, *task.ancestors())][::-1] if state.has_decisions else []
-        )
+        lineage = [task, *task.ancestors()] if state.has_decisions else []
+        return [state.decisions(one.definition) for one in reversed(lineage)]
 
     @lazy
     def feedback(self) -> list[str]:
-        rejections = [REJECTED + note for said in self._decisions for note in said.rejections]
+        rejections = [REJECTED + note for decided in self._decisions for note in decided.rejections]
         return [*rejections, *self._task.status.feedback]
 
     @lazy
@@ -78,7 +77,7 @@ class Briefing:
             schema=self._context.output_type(spec.output).schema if spec.output else None,
             success=inputs.success,
             lookups=[(request, found.text) for request, found in lookups],
-            answers=[answer for said in self._decisions for answer in said.answers],
+            answers=[answer for decided in self._decisions for answer in decided.answers],
             feedback=list(map(self._anonymous, self.feedback)),
             last_output=task.status.last_try.output if task.status.last_try else "",
             keeps_files=bool(task.status.last_try and task.status.last_try.after),
@@ -112,9 +111,8 @@ class Briefing:
         if not fan_out or not has_peers or not self._task.definition.has_own_keys:
             return {}
         outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
-        own = {task for task, _ in inputs.goals if f"{task}/".startswith(path_of_row(self._task))} | (
-            inputs.attached.keys() - outside
-        )
+        own = {task for task, _ in inputs.goals if f"{task}/".startswith(path_of_row(self._task))}
+        own |= inputs.attached.keys() - outside
         if any("{{" in pattern for pattern in inputs.spec.files):
             own |= self._named_files().keys()
         return {"has_siblings": True, "pieces": inputs.scope.prompt_pieces, "own": own | inputs.scope.images.keys()}
@@ -162,12 +160,8 @@ class Briefing:
         readable = [*self._inputs.readable_files.values(), *self.dependencies_files] if "read" in written else []
 
         def made(transcript: Transcript) -> list[Tool]:
-            wanted = [name for name in FILE_TOOLS if name in written]
-            for_files = (
-                [Folder(folder, readable, state.home, confinement).tool(name, transcript) for name in wanted]
-                if folder
-                else []
-            )
+            files = Folder(folder, readable, state.home, confinement) if folder else None
+            for_files = [files.tool(name, transcript) for name in FILE_TOOLS if files and name in written]
             return [*for_files, *(function_tool(function, _tool_result, transcript) for function in functions)]
 
         return made

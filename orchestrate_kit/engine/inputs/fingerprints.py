@@ -37,12 +37,8 @@ def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[
     return parts
 
 
-def of_sandbox(inputs: Inputs) -> dict[str, str]:
-    """A command may give another answer when it can reach less."""
-    return sandbox_part(inputs.sandbox)
-
-
 def sandbox_part(sandbox: Sandbox | None) -> dict[str, str]:
+    """A command may give another answer when it can reach less."""
     return {_SANDBOX: digest(sandbox.network, sandbox.read)} if sandbox else {}
 
 
@@ -51,7 +47,7 @@ def keeping_unconfined_result(confined: Fingerprint, inputs: Inputs) -> Fingerpr
 
     That sandbox is a precaution that the plan did not ask for, so it is no reason to pay for a result again.
     """
-    if inputs.sandbox or _SANDBOX not in confined.work | confined.checks:
+    if not (_SANDBOX in confined.work or _SANDBOX in confined.checks) or inputs.sandbox:
         return confined
     work, checks = (
         {label: part for label, part in parts.items() if label != _SANDBOX}

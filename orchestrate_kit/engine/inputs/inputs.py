@@ -3,7 +3,7 @@
 import copy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.kinds import Kind
@@ -108,9 +108,8 @@ class Inputs:
         for ancestor in () if self.spec.bare else self.scope.owner.contributing_ancestors():
             if ancestor.definition.kind.delegates and ancestor.definition.has_own_keys:
                 key = (ancestor.id, ancestor.status.attempt)
-                goals.append(
-                    (ancestor.id, context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images))
-                )
+                prompt = context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images)
+                goals.append((ancestor.id, prompt))
         return goals[::-1]
 
     def _prompt_of(self, other: Task, images: Images) -> str:
@@ -139,10 +138,15 @@ class Inputs:
         return WorkspaceSpec(private=True) if needs_one else NOWHERE
 
     @lazy
+    def sandboxes_written(self) -> list[Sandbox | Literal[False] | None]:
+        """The `sandbox` key of the task and of each task above it, nearest first."""
+        own = self.scope.owner.spec.over(self.context.state.settings.defaults)  # a group's checks have no defaults yet
+        return [own.sandbox, *(task.spec.sandbox for task in self.task.ancestors())]
+
+    @property
     def sandbox(self) -> Sandbox | None:
         """The nearest one on the task or above it, so that no subtask can leave its parent's."""
-        own = self.scope.owner.spec.over(self.context.state.settings.defaults)  # a group's checks have no defaults yet
-        return next((one.sandbox for one in (own, *(task.spec for task in self.task.ancestors())) if one.sandbox), None)
+        return next((sandbox for sandbox in self.sandboxes_written if sandbox), None)
 
     @property
     def produces(self) -> list[str]:
@@ -218,10 +222,8 @@ class Inputs:
         attached, definition, parent, scope = self.needed(), self.task.definition, self.task.parent, self.scope
         has_output = parent and parent.status.output and not parent.definition.kind.holds_tasks
         if parent and has_output and parent.id not in definition.reads.values():
-            attached = {
-                "output of the task that this is part of": scope.result("its parent's output", parent.id),
-                **attached,
-            }
+            parents = scope.result("its parent's output", parent.id)
+            attached = {"output of the task that this is part of": parents, **attached}
         while parent and parent.definition.kind.has_rounds:
             parent = parent.parent
         if parent and parent.spec.for_each is not None and self.prompt and not self._mentions_row_of(parent):

@@ -37,6 +37,4 @@ def _can_write(spec: Spec) -> bool:
 
 
 def _default(inputs: Inputs) -> Sandbox | None:
-    own = inputs.scope.owner.spec.over(inputs.context.state.settings.defaults)
-    specs = (own, *(task.spec for task in inputs.task.ancestors()))
-    return None if any(spec.sandbox is False for spec in specs) else _DEFAULT
+    return None if False in inputs.sandboxes_written else _DEFAULT

@@ -14,10 +14,9 @@ from orchestrate_kit.core.attempt import Failure, PermanentFailure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.fan_outs import around
 from orchestrate_kit.core.key_traits import Is
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Decompose, Model, Spec, is_frozen, keys_with
-from orchestrate_kit.core.task import Definition, Fingerprint, Reason, digest
+from orchestrate_kit.core.task import Definition, Reason, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs import fingerprints, sandboxes
@@ -34,14 +33,10 @@ from orchestrate_kit.values.calls import UnvalidatedOutput, output_from
 
 
 class AgentKind(TaskKind):
-    kind = Kind.AGENT
     default_timeout = 600.0
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         return Sources(expressions=definition.spec.expressions("examples"))
-
-    def fingerprint(self, inputs: Inputs) -> Fingerprint:
-        return fingerprints.keeping_unconfined_result(super().fingerprint(inputs), inputs)
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         spec, context = inputs.settings, inputs.context
@@ -179,9 +174,8 @@ class _Spawner:
         try:
             job.services.vet(job.task, {**job.spawns, name: spec}, job.context)
         except PlanError as error:
-            raise PlanError(
-                re.sub(rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])", "(your task)", str(error))
-            ) from None
+            own_id = rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])"
+            raise PlanError(re.sub(own_id, "(your task)", str(error))) from None
         job.spawns[name] = spec
 
 

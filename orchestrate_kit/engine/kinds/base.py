@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 from orchestrate_kit.core import children
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.key_traits import Is
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import TEMPLATED, Spec, keys_with
 from orchestrate_kit.core.task import Definition, Fingerprint, Output, digest
 from orchestrate_kit.core.tree import Task
@@ -37,7 +36,6 @@ class Sources(NamedTuple):
 
 
 class TaskKind:
-    kind: ClassVar[Kind]
     default_timeout: ClassVar[float | None] = None
 
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
@@ -52,13 +50,10 @@ class TaskKind:
     def why_skipped(self, inputs: Inputs) -> str | None:
         """Why the task is not to run, if it is not. That is worked out anew each time, and is in no fingerprint."""
         task, when = inputs.task, inputs.task.definition.condition
-        if (
-            not when
-            or inputs.context.is_in_doubt(task)
-            or holds(when, task.definition.tests, inputs.scope.tested_value)
-        ):
+        if not when or inputs.context.is_in_doubt(task):
             return None
-        return f"`{source_expression(when)}` is false"
+        is_true = holds(when, task.definition.tests, inputs.scope.tested_value)
+        return None if is_true else f"`{source_expression(when)}` is false"
 
     def fingerprint(self, inputs: Inputs) -> Fingerprint:
         """All that the result depends on. It is made from the very inputs that the attempt is given."""
@@ -70,9 +65,9 @@ class TaskKind:
             checks = fingerprints.of_checks(inputs)
         if spec.output:
             output = inputs.context.output_type(spec.output)
-            work |= {"output type": digest(output.schema)} if self.kind.gives_text else output.fingerprint
-            checks |= output.fingerprint if self.kind.gives_text else {}
-        return Fingerprint(work, checks, inputs.scope.sources)
+            work |= {"output type": digest(output.schema)} if inputs.kind.gives_text else output.fingerprint
+            checks |= output.fingerprint if inputs.kind.gives_text else {}
+        return fingerprints.keeping_unconfined_result(Fingerprint(work, checks, inputs.scope.sources), inputs)
 
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         """A hash of each thing that says what the work is, under a label that `why` can show: "the LABEL changed".
@@ -159,9 +154,8 @@ class Holder(TaskKind):
         state = inputs.context.state
         if stored := state.reuse.newest(key):
             return state.output(stored)
-        return state.add_output(
-            inputs.task.id, OutputRecord(key, NOTHING.value.codec, NOTHING.digest, ""), NOTHING.value
-        )
+        record = OutputRecord(key, NOTHING.value.codec, NOTHING.digest, "")
+        return state.add_output(inputs.task.id, record, NOTHING.value)
 
 
 def _not_dropped(subtree: Iterator[Definition], context: RunContext, stored: int | None) -> Iterator[Definition]:

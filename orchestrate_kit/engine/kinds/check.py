@@ -2,21 +2,12 @@
 
 import asyncio
 
-from orchestrate_kit.core.kinds import Kind
-from orchestrate_kit.core.task import Fingerprint
-from orchestrate_kit.engine.inputs import fingerprints
-from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.kinds.base import TaskKind
 from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.values.calls import NOTHING
 
 
 class CheckKind(TaskKind):
-    kind = Kind.CHECK
-
-    def fingerprint(self, inputs: Inputs) -> Fingerprint:
-        return fingerprints.keeping_unconfined_result(super().fingerprint(inputs), inputs)
-
     def start(self, job: Job) -> Work:
         assert job.task.parent
         assembled, output = job.context.results.of(job.task.parent), job.output_type

@@ -1,6 +1,5 @@
 """A task with `shell`."""
 
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -11,11 +10,9 @@ from orchestrate_kit.values.calls import UnvalidatedOutput
 
 
 class CommandKind(TaskKind):
-    kind = Kind.SHELL
-
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         command = inputs.scope.pieces(inputs.spec.shell or "", missing="", portable=True)
-        return {"command": digest(command), **fingerprints.of_sandbox(inputs)}
+        return {"command": digest(command), **fingerprints.sandbox_part(inputs.sandbox)}
 
     def start(self, job: Job) -> Work:
         run = job.runner(job.inputs.scope.command(job.spec.shell or "")(""))

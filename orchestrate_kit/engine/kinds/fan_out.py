@@ -9,7 +9,6 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import Mistake, PlanError
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.sampling import sample_places
 from orchestrate_kit.core.spec import COMBINE, MAX_TASKS, Spec
 from orchestrate_kit.core.task import Definition, Fingerprint, Output, digest
@@ -34,8 +33,6 @@ TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for 
 
 
 class FanOutKind(TaskKind):
-    kind = Kind.FAN_OUT
-
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         any_row = fan_outs.declare_rows(definition, [(ANY_ROW, ANY_ROW)], defaults)
         return Sources((), definition.spec.expressions("for_each"), any_row)

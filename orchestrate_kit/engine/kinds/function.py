@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -17,8 +16,6 @@ from orchestrate_kit.workers.threads import in_thread
 
 
 class FunctionKind(TaskKind):
-    kind = Kind.PYTHON
-
     def work_parts(self, inputs: Inputs) -> dict[str, str]:
         return fingerprints.of_call(inputs, inputs.context.names.function(inputs.spec.python or ""))
 
@@ -28,9 +25,7 @@ class FunctionKind(TaskKind):
 
     def differs_only_by_row(self, spec: Spec) -> bool:
         """A file can change for one row alone, and a `{{ }}` or a condition can read one."""
-        return spec.when is None and not any(
-            spec.templates(key) for key in spec.model_fields_set.intersection(TEMPLATED)
-        )
+        return spec.when is None and not any(map(spec.templates, spec.pick(*TEMPLATED)))
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type

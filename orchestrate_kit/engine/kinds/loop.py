@@ -6,7 +6,6 @@ from typing import Any
 
 from orchestrate_kit.core import rounds
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import PREVIOUS, ROUND, Spec
 from orchestrate_kit.core.task import Definition, Fingerprint
 from orchestrate_kit.core.tree import Task
@@ -20,8 +19,6 @@ from orchestrate_kit.values import templates
 
 
 class LoopKind(Holder):
-    kind = Kind.LOOP
-
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         return Sources((), children=rounds.declare_round(definition, None, defaults))
 

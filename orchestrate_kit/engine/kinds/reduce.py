@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from orchestrate_kit.core import rounds
 from orchestrate_kit.core.errors import Mistake
-from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import ITEMS, Spec
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
@@ -12,23 +11,19 @@ from orchestrate_kit.engine.inputs import levels, trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.rows import evaluated
 from orchestrate_kit.engine.kinds.base import Holder, Sources
-from orchestrate_kit.engine.kinds.fan_out import FanOutKind
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.values.names import Names
 
 
 class ReduceKind(Holder):
-    kind = Kind.REDUCE
-
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
         return Sources((), definition.spec.expressions("reduce"), rounds.declare_round(definition, None, defaults))
 
     def try_out(self, definition: Definition, names: Names, room: int) -> int:
         spec = definition.spec
         with trial.blaming(definition, "reduce"):
-            levels.values_in(
-                evaluated(spec.reduce, trial.known_values(definition, names), definition.reads, names.codec)
-            )
+            known = trial.known_values(definition, names)
+            levels.values_in(evaluated(spec.reduce, known, definition.reads, names.codec))
         if spec.python and ITEMS not in names.function(spec.python).parameters:
             raise Mistake(definition.id, "python", f"to be given the values, its function needs a parameter `{ITEMS}`.")
         is_shown_items = spec.work.calls_model and not spec.bare
@@ -51,9 +46,3 @@ class ReduceKind(Holder):
         if task.children and len(task.parts()[-1].children) <= 1:
             return []
         return rounds.declare_round(task.definition, len(task.children) + 1, context.state.settings.defaults)
-
-
-class LevelKind(FanOutKind):
-    """`inputs/levels.py` makes its rows."""
-
-    kind = Kind.LEVEL

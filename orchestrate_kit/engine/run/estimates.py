@@ -52,20 +52,10 @@ class Costing:
 
 
 def _characters(inputs: Inputs) -> int:
+    """About how many characters the task's first request holds."""
     with suppress(Exception):  # its inputs may be stand-ins, which a template cannot use
         attached = (as_text(given.load()) for given in inputs.attached.values())
         files = sum(path.stat().st_size // (10 if is_media(path) else 1) for path in inputs.files.values())
-        return files + sum(
-            map(
-                len,
-                (
-                    inputs.prompt,
-                    inputs.plan_context,
-                    inputs.system or "",
-                    *chain(*inputs.examples),
-                    *attached,
-                    *(goal for _, goal in inputs.goals),
-                ),
-            )
-        )
+        texts = [inputs.prompt, inputs.plan_context, inputs.system or "", *chain(*inputs.examples), *attached]
+        return files + sum(map(len, texts)) + sum(len(goal) for _, goal in inputs.goals)
     return len(inputs.spec.prompt or "")

@@ -14,10 +14,10 @@ class Replays:
     we start counting. Words are a replay until they have been said as often as the store has them."""
 
     def __init__(self) -> None:
-        self._said: Counter[tuple[str, str]] | None = None  # None until this process defines the plan
+        self._counts: Counter[tuple[str, str]] | None = None  # None until this process defines the plan
 
     def start_again(self) -> None:
-        self._said = Counter()
+        self._counts = Counter()
 
     def is_old_answer(self, state: PlanState, task: Task, text: str) -> bool:
         earlier = [answer for _, answer in _behind(state, task).answers]
@@ -44,11 +44,11 @@ class Replays:
         return self._is_replay(None, str(usd), list(map(str, earlier)))
 
     def _is_replay(self, task: Task | None, words: str, earlier: Sequence[str]) -> bool:
-        if self._said is None:
+        if self._counts is None:
             return False
         key = (task.definition.stable_id if task else "", words)
-        self._said[key] = min(self._said[key], earlier.count(words)) + 1
-        return self._said[key] <= earlier.count(words)
+        self._counts[key] = min(self._counts[key], earlier.count(words)) + 1
+        return self._counts[key] <= earlier.count(words)
 
 
 def _behind(state: PlanState, task: Task) -> Decisions:

@@ -116,14 +116,8 @@ class Job:
 
         def for_attempt(attempt: AttemptContext) -> Caller:
             memory.attempt = attempt
-            return Caller(
-                connection,
-                pricing,
-                attempt,
-                memory,
-                needs_price,
-                self.task.definition.template_id or str(attempt.serial),
-            )
+            group = self.task.definition.template_id or str(attempt.serial)
+            return Caller(connection, pricing, attempt, memory, needs_price, group)
 
         return for_attempt
 

@@ -172,13 +172,9 @@ class Workspace:
             for name, (old, new) in changes.items()
             if (old and old.blob) or (new and new.blob)
         }
+        absent = "It was to produce `{pattern}`, but there is no such file."
         try:
-            declared = matching(
-                self._produces if must_produce else (),
-                folder,
-                self._state,
-                "It was to produce `{pattern}`, but there is no such file.",
-            )
+            declared = matching(self._produces if must_produce else (), folder, self._state, absent)
         except PlanError as error:
             raise Failure(str(error), Reason.VALIDATION) from None
         hashes |= {name: self._state.file_hash(folder / name) for name in declared}
