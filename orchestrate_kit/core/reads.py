@@ -5,7 +5,7 @@ from typing import NamedTuple
 from orchestrate_kit.core.record import Record
 
 Accesses = dict[tuple[str, str], str]
-"""What one function call or command was seen to do: see `fingerprint/recording.py`."""
+"""What one function call or command was seen to do: see `fingerprint/accesses.py`."""
 
 ReadIds = tuple[int, ...]
 """The records of all the `Reads` of an attempt."""

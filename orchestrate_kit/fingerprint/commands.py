@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrate_kit.core.reads import Accesses
-from orchestrate_kit.fingerprint.libraries import reads_unseen
-from orchestrate_kit.fingerprint.recording import (
+from orchestrate_kit.fingerprint.accesses import (
     HANDED,
     LIBRARY,
     READ,
@@ -24,6 +23,7 @@ from orchestrate_kit.fingerprint.recording import (
     variable_hash,
     with_outcome,
 )
+from orchestrate_kit.fingerprint.libraries import reads_unseen
 from orchestrate_kit.fingerprint.scripts import ScriptReader, imports_in, text_of
 
 STARTUP_FOLDER = Path(__file__).parent / "startup"

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from orchestrate_kit.fingerprint.recording import database_log, is_a_database, is_secret
+from orchestrate_kit.fingerprint.accesses import database_log, is_a_database, is_secret
 
 COARSEST_CLOCK = 2_000_000_000  # nanoseconds, as on FAT
 REMEMBERED_FROM = 100_000  # bytes. A smaller file is read about as quickly as a note of its hash.

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.fingerprint import hooks
+from orchestrate_kit.fingerprint.accesses import LIBRARY, PROBED, RESULT, VARIABLE, Recording, with_outcome
 from orchestrate_kit.fingerprint.libraries import reads_unseen
 from orchestrate_kit.fingerprint.mentions import MOST_TEXTS, note_mentioned
-from orchestrate_kit.fingerprint.recording import LIBRARY, PROBED, RESULT, VARIABLE, Recording, with_outcome
 from orchestrate_kit.fingerprint.scripts import ScriptReader
 
 

@@ -33,6 +33,14 @@ _LARGE = 1000  # containers and objects
 _DEEPEST_SETS = 4
 _LONGEST_TEXT = 5000
 _READING_DOCSTRINGS = frozenset({"__doc__", "getdoc", "model_json_schema", "json_schema"})
+# A library's function is hashed by its module's name, and stored fingerprints have these names for our own.
+_HASHED_AS = {
+    "orchestrate_kit.study.alpha": "orchestrate_kit.study.agreeing",
+    "orchestrate_kit.study.estimates": "orchestrate_kit.study.estimating",
+    "orchestrate_kit.study.plots": "orchestrate_kit.study.plotting",
+    "orchestrate_kit.study.scores": "orchestrate_kit.study.scoring",
+    "orchestrate_kit.study.votes": "orchestrate_kit.study.voting",
+}
 
 
 @dataclass
@@ -202,7 +210,7 @@ class _Hasher:
         reading = bytecode.read(code)
         self._note_module(scope.get("__name__"))
         if reach.is_library(scope.get("__name__")):
-            self.say(scope["__name__"], code.co_qualname)
+            self.say(_HASHED_AS.get(scope["__name__"], scope["__name__"]), code.co_qualname)
             if "<locals>" not in code.co_qualname:
                 return
             self._feed_detail([function.__defaults__, function.__kwdefaults__])

@@ -4,7 +4,7 @@ Python's audit hooks report opening, listing, renaming and removing. Three thing
 reading `os.environ`, `os.stat`, through which code asks whether a path exists, and `os.path.expanduser`, through which
 polars, pyarrow and pandas pass a path on its way to their compiled readers.
 
-This file and `recording.py` are also loaded into the Python programs that commands start, which may be
+This file and `accesses.py` are also loaded into the Python programs that commands start, which may be
 other interpreters. So they import only the standard library, and keep to the syntax of Python 3.8.
 """
 
@@ -21,7 +21,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from .recording import (
+from .accesses import (
     ALTERED,
     HANDED,
     MEASURED,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from orchestrate_kit.fingerprint.recording import Recording, kind_of, real_expanduser
+from orchestrate_kit.fingerprint.accesses import Recording, kind_of, real_expanduser
 
 MOST_TEXTS = 200
 _QUOTED = re.compile(r"""(?=(?:'([^'\n]{1,400})'|"([^"\n]{1,400})"))""")

@@ -10,8 +10,7 @@ from urllib.parse import quote, unquote
 from orchestrate_kit.core.reads import Accesses, Change, Reads
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.fingerprint import libraries
-from orchestrate_kit.fingerprint.files import content_hash
-from orchestrate_kit.fingerprint.recording import (
+from orchestrate_kit.fingerprint.accesses import (
     ALTERED,
     CHANGED,
     HANDED,
@@ -30,6 +29,7 @@ from orchestrate_kit.fingerprint.recording import (
     size_of,
     variable_hash,
 )
+from orchestrate_kit.fingerprint.files import content_hash
 
 THIS_PYTHON = "."  # in place of the folders where this interpreter's libraries are installed
 

@@ -13,8 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrate_kit.fingerprint.mentions import note_mentioned, quoted_in
-from orchestrate_kit.fingerprint.recording import (
+from orchestrate_kit.fingerprint.accesses import (
     ALTERED,
     EVERYTHING,
     HANDED,
@@ -30,6 +29,7 @@ from orchestrate_kit.fingerprint.recording import (
     signature,
     split_pattern,
 )
+from orchestrate_kit.fingerprint.mentions import note_mentioned, quoted_in
 
 LARGEST_SCRIPT = 1_000_000  # bytes
 

@@ -7,11 +7,11 @@ classes that really are only among the predictions or only among the gold labels
 """
 
 try:
-    from orchestrate_kit.study.agreeing import agreement
-    from orchestrate_kit.study.estimating import estimate
-    from orchestrate_kit.study.plotting import plot
-    from orchestrate_kit.study.scoring import score
-    from orchestrate_kit.study.voting import vote
+    from orchestrate_kit.study.alpha import agreement
+    from orchestrate_kit.study.estimates import estimate
+    from orchestrate_kit.study.plots import plot
+    from orchestrate_kit.study.scores import score
+    from orchestrate_kit.study.votes import vote
 except ModuleNotFoundError as missing:
     raise ImportError(f"orchestrate_kit.study needs {missing.name}: install `orchestrate-kit[study]`.") from missing
 

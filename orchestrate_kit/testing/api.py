@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import anthropic
 import httpx2
 
-from orchestrate_kit.testing import billing, chat, rules, wire
+from orchestrate_kit.testing import chat, costs, rules, wire
 from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, prompt_tokens
 from orchestrate_kit.testing.server import serving
 
@@ -45,7 +45,7 @@ class ScriptedAPI:
         """The results of each batch that was submitted, by its id."""
         self.hold_batches = False
         """While this is true, no batch ends."""
-        self._cache = billing.Cache()
+        self._cache = costs.Cache()
 
     @property
     def client(self) -> anthropic.AsyncAnthropic:
@@ -70,7 +70,7 @@ class ScriptedAPI:
     @property
     def billed(self) -> float:
         """Dollars so far, at the list prices of the current Haiku, Sonnet and Opus."""
-        return sum(billing.dollars(request.model, request.usage) for request in self.requests)
+        return sum(costs.dollars(request.model, request.usage) for request in self.requests)
 
     async def _handle(self, http: httpx2.Request) -> httpx2.Response:
         if not (http.headers.get("authorization") or http.headers.get("x-api-key")):
@@ -137,7 +137,7 @@ class ScriptedAPI:
             answer if isinstance(answer, Reply) else Reply("Half of a scripted reply"),
             input_usage | usage,
         )
-        request.usage = {} if billing.is_free(message) else message["usage"]
+        request.usage = {} if costs.is_free(message) else message["usage"]
         return message, answer
 
     async def _accept_batch(self, requests: list[dict[str, Any]]) -> httpx2.Response:

@@ -20,7 +20,7 @@ from orchestrate_kit.fingerprint.hashes import Hash, hash_value
 from orchestrate_kit.fingerprint.modules import require_up_to_date
 from orchestrate_kit.fingerprint.parts import is_library_class
 from orchestrate_kit.fingerprint.reach import Global
-from orchestrate_kit.workers import sending
+from orchestrate_kit.workers import pickler
 
 _PLAIN = (str, int, float, bool, list, tuple, dict, set)
 _adopted: dict[tuple[str, str], str] = {}  # the digest that each variable was last given here, by module and path
@@ -42,7 +42,7 @@ def variables_among(reached: Iterable[tuple[Global, Hash]]) -> list[Variable]:
             for path, value, digest in _variables_of(found.name, found.scope[found.name], hashed):
                 with suppress(Exception):
                     module = found.scope["__name__"]
-                    variables[module, path] = Variable(module, path, digest, sending.pickled(value))
+                    variables[module, path] = Variable(module, path, digest, pickler.pickled(value))
     return list(variables.values())
 
 

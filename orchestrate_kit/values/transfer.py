@@ -20,7 +20,7 @@ from orchestrate_kit.models import access
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 from orchestrate_kit.values import module_state
 from orchestrate_kit.values.names import Names
-from orchestrate_kit.workers import sending
+from orchestrate_kit.workers import pickler
 
 Fingerprints = dict[str, dict[str, str]]  # by name
 
@@ -42,7 +42,7 @@ def pack(used: Collection[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fi
     roots = [*values.values(), *_imported(used, names)]
     variables = module_state.variables_among(chain.from_iterable(map(names.globals_of, roots)))
     try:
-        return _pickled((_Notebook(namespace), values, variables, sending.notebook_cells()), namespace), fingerprints
+        return _pickled((_Notebook(namespace), values, variables, pickler.notebook_cells()), namespace), fingerprints
     except Exception as error:
         problems = {name: problem for name, value in values.items() if (problem := _problem(value, namespace))}
         causes = [name for name in problems if not isinstance(values[name], FunctionType)] or list(problems)
@@ -65,7 +65,7 @@ def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
     """The namespace. Raises PlanError rather than let a changed value pass for an edit."""
     namespace, values, variables, cells = pickle.loads(data)
     namespace.update(values)
-    sending.stand_in_for_notebook(cells)
+    pickler.stand_in_for_notebook(cells)
     module_state.adopt(variables)
     found = fingerprints_of(values, namespace)
     if changed := [name for name in values if found[name] != expected[name]]:
@@ -138,7 +138,7 @@ def _namespace_of(module: str | None) -> dict[str, Any]:
     return vars(sys.modules.setdefault(module, ModuleType(module))) if module else {}
 
 
-class _Pickler(sending.Pickler):
+class _Pickler(pickler.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if access.is_sdk_client(value):
             return access.remade(value), ()

@@ -1,7 +1,7 @@
 """The kernel's side of the live tree's conversation with browsers. `tree.js` is the other side.
 
 A tree can be on several screens at once, and each of these views has an id. Its messages are numbered, because one may
-reach us twice (see `listening.py`). A view says what it `Wants` to show, and from then on is sent each section of that
+reach us twice (see `comms.py`). A view says what it `Wants` to show, and from then on is sent each section of that
 whenever it changes. A `Click` carries all that the command needs, and is answered when it has been carried out or
 refused.
 

@@ -23,11 +23,11 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.report import Report
-from orchestrate_kit.views import listening
+from orchestrate_kit.views import comms
 from orchestrate_kit.views.board import Board, Scene
 from orchestrate_kit.views.freshness import NotebookEdits, OtherProcesses
 from orchestrate_kit.views.outline import Outline
-from orchestrate_kit.views.pacing import Pacer
+from orchestrate_kit.views.pacer import Pacer
 from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT, StaticCopy
 
 STATIC_EVERY = 2.0  # seconds, while a run is under way
@@ -60,8 +60,8 @@ class LiveTree:
         self._board = Board(self._session, self._scene, self._widget.send, self._after_click)
         self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
         self._comm_id = self._widget.model_id
-        listening.listeners[self._comm_id] = self._inbox.put
-        listening.listen_in(kernel)
+        comms.listeners[self._comm_id] = self._inbox.put
+        comms.listen_in(kernel)
 
         self._static = StaticCopy(self._session, self._widget.mark)
         self._static.renew(self._scene)
@@ -84,7 +84,7 @@ class LiveTree:
         self._due.set()
 
     def keep_up(self) -> None:
-        listening.read_stream(self._kernel)
+        comms.read_stream(self._kernel)
 
     def paint(self, report: Report | None = None) -> None:
         """`report` is one that has just been made, so its overview need not be worked out again."""
@@ -163,7 +163,7 @@ class LiveTree:
         with self._painting:
             self._is_retired = True
         self._session.watchers.discard(self)
-        del listening.listeners[self._comm_id]
+        del comms.listeners[self._comm_id]
         self._inbox.put(None)
         self.notice()
         self._widget_output.update(NO_OUTPUT, raw=True)

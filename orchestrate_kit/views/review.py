@@ -22,7 +22,7 @@ from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.api.reviews import SetLabel, Sheet, SheetRow
 from orchestrate_kit.engine.read.labels.questions import Value
 from orchestrate_kit.values.text import as_text
-from orchestrate_kit.views import listening
+from orchestrate_kit.views import comms
 from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT
 
 _MARK = "ok-closed-review"
@@ -31,7 +31,7 @@ SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest whe
 
 class _Message(Record, frozen=True):
     view: str
-    number: int  # counts a view's messages, because one may reach us twice: see `listening.py`
+    number: int  # counts a view's messages, because one may reach us twice: see `comms.py`
     row: int
     text: str | None  # the label, which is empty to take one back. None asks for the row's whole text.
 
@@ -49,8 +49,8 @@ class Review:
         self._widget = _Widget(sheet=_as_shown(sheet), labels=[_text(one.label) for one in sheet.rows])
         self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
         self._comm_id = self._widget.model_id
-        listening.listeners[self._comm_id] = self._inbox.put
-        listening.listen_in(kernel)
+        comms.listeners[self._comm_id] = self._inbox.put
+        comms.listen_in(kernel)
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
         self._output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
         words = printable(f"A review of {sheet.task}. Run this cell to open it.")  # hidden while the widget is there
@@ -88,7 +88,7 @@ class Review:
 
     def close(self) -> None:
         """For when the same review is opened again, since this one would not show that one's labels."""
-        del listening.listeners[self._comm_id]
+        del comms.listeners[self._comm_id]
         self._inbox.put(None)
         self._output.update(NO_OUTPUT, raw=True)
         self._widget.close()

@@ -12,7 +12,7 @@ from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views.outline import Outline
-from orchestrate_kit.views.pacing import Pacer
+from orchestrate_kit.views.pacer import Pacer
 from orchestrate_kit.views.text import TextTree
 
 _NEWS = (

@@ -12,7 +12,7 @@ from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers import processes
 from orchestrate_kit.workers.functions import describe
-from orchestrate_kit.workers.sending import notebook_cells, pickled, stand_in_for_notebook
+from orchestrate_kit.workers.pickler import notebook_cells, pickled, stand_in_for_notebook
 from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")

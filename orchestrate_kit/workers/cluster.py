@@ -18,8 +18,8 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import sentence, shorten
 from orchestrate_kit.workers import remote
+from orchestrate_kit.workers.pickler import notebook_cells, pickled
 from orchestrate_kit.workers.remote import Answer, Parcel
-from orchestrate_kit.workers.sending import notebook_cells, pickled
 from orchestrate_kit.workers.threads import in_thread
 from orchestrate_kit.workers.work_items import WorkItem
 

@@ -13,7 +13,7 @@ from orchestrate_kit.core.attempt import Ending, Failure, Stop, Transcript
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.fingerprint.functions import recorded
-from orchestrate_kit.workers.printing import printing_to
+from orchestrate_kit.workers.stdout import printing_to
 from orchestrate_kit.workers.threads import in_thread
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.workers.functions import describe, interrupted
-from orchestrate_kit.workers.sending import stand_in_for_notebook
+from orchestrate_kit.workers.pickler import stand_in_for_notebook
 from orchestrate_kit.workers.work_items import WorkItem
 
 KEPT_BYTES = 512 * 2**20

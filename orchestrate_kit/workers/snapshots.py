@@ -24,8 +24,8 @@ from typing import IO, Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
+from orchestrate_kit.fingerprint.accesses import ENVIRONMENT_OR_CACHE_MARKERS
 from orchestrate_kit.fingerprint.files import settled_signature
-from orchestrate_kit.fingerprint.recording import ENVIRONMENT_OR_CACHE_MARKERS
 
 UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
 _LEFT_OUT = ""  # the key of the folders that a stored listing leaves out, which no file can have

@@ -12,9 +12,9 @@ from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers.child import run_in_child
 from orchestrate_kit.workers.clock import Clock
 from orchestrate_kit.workers.functions import run_in_thread
-from orchestrate_kit.workers.printing import printing_to
 from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell import run_command
+from orchestrate_kit.workers.stdout import printing_to
 
 
 class WorkItem(Record, frozen=True):

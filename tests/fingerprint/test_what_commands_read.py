@@ -10,7 +10,7 @@ from helpers import Latch, called, worked
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrate_kit.fingerprint.recording import Recording, with_outcome
+from orchestrate_kit.fingerprint.accesses import Recording, with_outcome
 from orchestrate_kit.fingerprint.scripts import ScriptReader
 from orchestrate_kit.testing import ToolCall, Turns
 

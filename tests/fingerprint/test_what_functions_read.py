@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from helpers import few_are_many, restarted, until, worked
 
 from orchestrate_kit import Plan
-from orchestrate_kit.fingerprint import files, recording
+from orchestrate_kit.fingerprint import accesses, files
 
 F = {"t": {"python": "f", "retries": 0}}
 IMPORTS = "import glob, os, shutil, sqlite3, subprocess, duckdb, numpy as np, pandas as pd, polars as pl\n"
@@ -266,11 +266,11 @@ def test_what_is_no_change(make, names, write, monkeypatch, change):
 
 
 def test_the_functions_that_are_hooked_are_the_same_to_a_fingerprint_a_class_and_a_pickle(make, names):
-    names |= {"stat": recording.real_stat, "expanduser": recording.real_expanduser}  # as imported before any run
+    names |= {"stat": accesses.real_stat, "expanduser": accesses.real_expanduser}  # as imported before any run
     exec("def f(): return stat(expanduser('/')).st_mode", names)
     (plan := make({"t": {"python": "f", "timeout": 60}, "u": {"python": "f"}})).run()
     exec("from os import stat\nfrom os.path import expanduser", names)
-    assert names["stat"] is not recording.real_stat
+    assert names["stat"] is not accesses.real_stat
     assert plan.why() == "Every task is finished and up to date."
     assert type("Holder", (), {"stat": os.stat})().stat(".") == os.stat(".")
     assert pickle.loads(pickle.dumps([os.stat, os.path.expanduser])) == [os.stat, os.path.expanduser]

@@ -20,7 +20,7 @@ from orchestrate_kit.values import templates
 from orchestrate_kit.values.chance import Draws
 from orchestrate_kit.values.templates import Lookup, Slot
 from orchestrate_kit.values.text import MISSING, Images, as_text
-from orchestrate_kit.workers import quoting
+from orchestrate_kit.workers import shell_values
 
 
 class LazyInput(Record, frozen=True):
@@ -226,7 +226,7 @@ class Scope:
         if any(name in value for name in self.images for value in values):
             raise PlanError("An image cannot be put in a command. Save it to a file, and insert the file's path.")
         holes = [is_check and one == templates.RESULT for one in templates.split(template)[1]] if values else []
-        return lambda result: quoting.fill(
+        return lambda result: shell_values.fill(
             texts, [as_text(result, "") if hole else value for hole, value in zip(holes, values, strict=True)]
         )
 

@@ -22,7 +22,7 @@ from orchestrate_kit.engine.state.index import checks_of
 from orchestrate_kit.engine.state.plan_state import NO_DECISIONS
 from orchestrate_kit.engine.work.job import Unavailable
 from orchestrate_kit.fingerprint.hashes import hash_value
-from orchestrate_kit.models.recording import RecordedDecision
+from orchestrate_kit.models.recorded_calls import RecordedDecision
 from orchestrate_kit.store.records import OutputRecord
 from orchestrate_kit.values.calls import output_from
 from orchestrate_kit.values.text import as_any_data, as_text

@@ -13,7 +13,7 @@ from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.rechecker import Rechecker
 from orchestrate_kit.engine.state.results import Assembler, Results
 from orchestrate_kit.models.connection import Connections
-from orchestrate_kit.models.recording import Recording
+from orchestrate_kit.models.recorded_calls import Recording
 from orchestrate_kit.values.chance import Draws
 from orchestrate_kit.values.names import Names
 from orchestrate_kit.values.outputs import OutputType

@@ -20,7 +20,7 @@ from orchestrate_kit.core.reads import Change, ReadIds
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.state.reads_index import Writer
-from orchestrate_kit.fingerprint.recording import REMOVED, WROTE
+from orchestrate_kit.fingerprint.accesses import REMOVED, WROTE
 
 
 class Rechecker:

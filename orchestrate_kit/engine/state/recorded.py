@@ -10,7 +10,7 @@ from msgspec import MsgspecError, convert, json
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.engine.state.calls_made import calls_made
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.models.recording import RecordedCall, RecordedDecision
+from orchestrate_kit.models.recorded_calls import RecordedCall, RecordedDecision
 from orchestrate_kit.store.database import SUFFIX
 from orchestrate_kit.store.journal import Journal
 

@@ -21,7 +21,7 @@ from orchestrate_kit.models.apis import Sent, is_cut_off
 from orchestrate_kit.models.calls import cost_of
 from orchestrate_kit.models.messages import Fault, Finish, Media, Reply, Request, Text, ToolCall, ToolResult
 from orchestrate_kit.models.prices import Pricing
-from orchestrate_kit.models.recording import RecordedCall
+from orchestrate_kit.models.recorded_calls import RecordedCall
 from orchestrate_kit.store.records import ReplyRecord, RequestRecord, ToolRecord, parse
 from orchestrate_kit.store.spans import Spanned
 

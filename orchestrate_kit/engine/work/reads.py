@@ -9,7 +9,7 @@ from orchestrate_kit.core.attempt import Transcript
 from orchestrate_kit.core.reads import Accesses, ReadIds, Reads
 from orchestrate_kit.core.task import Files
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.fingerprint.recording import (
+from orchestrate_kit.fingerprint.accesses import (
     ALTERED,
     LIBRARY,
     REMOVED,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import listing
-from orchestrate_kit.study.scoring import METRICS
+from orchestrate_kit.study.scores import METRICS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
