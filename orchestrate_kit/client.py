@@ -23,7 +23,7 @@ from orchestrate_kit.engine.session.session import session_for
 from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.engine.snapshots import Snapshot, states_of
 from orchestrate_kit.launcher import Setup, launch
-from orchestrate_kit.models.apis import is_async_client
+from orchestrate_kit.models.clients import is_async_client
 from orchestrate_kit.readers.native import read_budget
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.report import Report

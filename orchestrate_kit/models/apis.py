@@ -1,27 +1,27 @@
-"""The APIs that we speak, and what none of them may be asked."""
+"""The APIs that we support: which provider serves a model, and which requests are refused for all of them."""
 
-import inspect
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.models import access
+from orchestrate_kit.models import scripted
 from orchestrate_kit.models.anthropic import wire as messages_wire
 from orchestrate_kit.models.anthropic.provider import AnthropicProvider
+from orchestrate_kit.models.clients import api_of, is_async_client
 from orchestrate_kit.models.messages import Request
 from orchestrate_kit.models.openai import wire as chat_wire
-from orchestrate_kit.models.openai.provider import OpenAIProvider, twin_of
+from orchestrate_kit.models.openai.provider import OpenAIProvider, client_like
 from orchestrate_kit.models.provider import Body, Provider, Wire
 
 
 class Api(NamedTuple):
     wire: Wire
-    provider: Callable[[Model, Any], Provider]
+    provider: type[Provider]
     client_class: str  # for messages
 
 
@@ -30,7 +30,7 @@ APIS = {
     "openai": Api(chat_wire, OpenAIProvider, "openai.AsyncOpenAI"),
 }
 LIMITS = ("max_tokens", "max_completion_tokens")
-_NO_BEARING = (*LIMITS, "cache_control")  # on what a complete reply says
+_NOT_HASHED = (*LIMITS, "cache_control")  # they have no effect on what a complete reply says
 _NOT_PARAMS = {
     **dict.fromkeys(LIMITS, "Use the key `max_tokens`."),
     **{name: f"Use the key `{name}`." for name in ("model", "system", "tools", "temperature")},
@@ -59,8 +59,8 @@ class Sent:
 
     @cached_property
     def hash(self) -> str:
-        """It is the same for requests that differ only in their limit on tokens, which the budget may have lowered."""
-        return digest(json.dumps(sorted(item for item in self.body.items() if item[0] not in _NO_BEARING)))
+        """A hash of the request, without its limit on tokens, which the budget may have lowered."""
+        return digest(json.dumps(sorted(item for item in self.body.items() if item[0] not in _NOT_HASHED)))
 
 
 def as_sent(request: Request, model: Model) -> Sent:
@@ -68,7 +68,7 @@ def as_sent(request: Request, model: Model) -> Sent:
 
 
 def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
-    """What cannot be honoured: the plan's key that is at fault, and why."""
+    """Yields (plan key, reason) for each part of the request that cannot be honoured."""
     for name in (name for name in request.params if name in _NOT_PARAMS):
         yield "params", f"`{name}` cannot be in `params`. {_NOT_PARAMS[name]}"
     if request.params.get("service_tier") not in _USUAL_TIERS:
@@ -86,27 +86,27 @@ def is_cut_off(original: dict[str, Any]) -> bool:
     return False
 
 
-def api_of(client: Any) -> str:
-    return "openai" if hasattr(client, "chat") else "anthropic"
-
-
 def provider_for(model: Model, named: Any, default: Any) -> Provider:
-    """`named` is the value of the model's own `client`, and `default` is the plan's. Raises PlanError.
+    """Makes a model's provider. `named` is the client that the model names, and `default` is the plan's client.
 
-    A plan's scripted client stands in for both APIs, so that a rehearsal never reaches a provider's own server.
+    Raises PlanError if the client is of the wrong kind, or if there is none and no key to make one with.
     """
     api = APIS[model.api]
     if model.client and not (is_async_client(named) and api_of(named) == model.api):
         raise PlanError(
             f"`{model.client}` must be a client such as `{api.client_class}()`, to suit `api: {model.api}`."
         )
-    if model.client or model.url or default is None:
-        return api.provider(model, named)
-    if model.api == "openai" != api_of(default) and access.is_scripted(default) and "OPENAI_BASE_URL" not in os.environ:
-        default = twin_of(default)
-    is_suited = api_of(default) == model.api and (not model.key_env or access.is_scripted(default))
-    return api.provider(model, default if is_suited else None)
+    given = named if model.client or model.url or default is None else _if_suited(default, model)
+    client = given or api.provider.new_client(model)
+    return api.provider(model, client, owns_client=not given, is_scripted=scripted.answers(client))
 
 
-def is_async_client(client: Any) -> bool:
-    return inspect.iscoroutinefunction(getattr(client, "close", None))
+def _if_suited(default: Any, model: Model) -> Any:
+    """Returns the plan's client if this model can use it, or else None.
+
+    A scripted client stands in for both APIs and for any key, so that a rehearsal never reaches a real server.
+    """
+    if api_of(default) == model.api:
+        return default if not model.key_env or scripted.answers(default) else None
+    stands_in = model.api == "openai" and scripted.answers(default) and "OPENAI_BASE_URL" not in os.environ
+    return client_like(default) if stands_in else None

@@ -44,10 +44,10 @@ class Account(Protocol):
         """Returns once the reservation is committed, with what `also` writes. Raises StopRun if that is refused."""
 
     def charge(self, call: Call, cost: Cost | None) -> None:
-        """None leaves the call charged at its reservation, as uncertain."""
+        """Replaces a call's reservation with its cost. With no `cost`, all of it is charged, as uncertain."""
 
     def off_the_clock(self) -> AbstractContextManager[None]:
-        """Time spent inside does not count towards the task's timeout."""
+        """A context whose time does not count towards the task's timeout."""
 
 
 class Memory(Protocol):
@@ -73,7 +73,7 @@ class Caller:
     account: Account
     memory: Memory
     needs_price: bool
-    kin: str  # the same for this task and its counterparts in other rows
+    step: str  # the same for this task and its counterparts in other rows
     by_batch: ByBatch | None = None  # for the first call only: a batch may take a day
     _sizer: Sizer = field(default_factory=Sizer)
 
@@ -82,13 +82,14 @@ class Caller:
         return self.pricing.model
 
     async def ask(self, request: Request, label: str) -> Reply:
-        """A complete reply that was neither refused nor cut off. Its text streams into the transcript."""
+        """Returns a complete reply, or raises Stop. The reply's text streams into the transcript under `label`."""
         by_batch, self.by_batch = self.by_batch, None
         sent = as_sent(request, self.model)
         return self._recalled(request, sent, label) or await self._buy(request, sent, label, by_batch)
 
     def _recalled(self, request: Request, sent: Sent, label: str) -> Reply | None:
-        """The stored call may have been made without its schema, after the API had refused that."""
+        """Looks for a stored reply to the request, and then to the request without its schema, which the API may
+        have refused."""
         if not (found := self.memory.recall(request, sent, self.model)) and request.schema and not request.is_bare:
             request = replace(request, schema=None)
             found = self.memory.recall(request, as_sent(request, self.model), self.model)
@@ -116,7 +117,7 @@ class Caller:
         request = self._sendable(wanted)
         size = await self._sizer.most_tokens(provider, request, sent, self.pricing.window)
         pricing = self.pricing.in_a_batch() if by_batch else self.pricing
-        quote = replace(pricing.quote(size, request.max_tokens, request.searches), scripted=provider.is_scripted)
+        quote = replace(pricing.quote(request, size), scripted=provider.is_scripted)
         repeats, replies = count(), connection.replies
         while True:
             sent = sent if request is wanted else as_sent(request, self.model)
@@ -179,13 +180,13 @@ class Caller:
         shared = _cached_part(request) if self.model.api == "anthropic" else None
         async with connection.warm(shared, account.off_the_clock) as on_begin, connection.turn(account.off_the_clock):
             (call, sent), cost = await reserve(), None  # if we are cancelled, the cost stays unknown
-            kin, began = (self.kin, request.model, request.asker.is_judge), time.monotonic()
+            series, began = (self.step, request.model, request.asker.is_judge), time.monotonic()
             try:
-                on_text, streams = account.transcript.add(label).append, connection.should_stream(kin, shared)
+                on_text, streams = account.transcript.add(label).append, connection.should_stream(series, shared)
                 reply = await connection.provider().send(request, sent.body, on_begin, on_text, streams)
                 if isinstance(reply, Reply) or reply.billed:
-                    connection.note_time(kin, time.monotonic() - began if isinstance(reply, Reply) else math.inf)
-                cost = cost_of(reply, self.pricing)
+                    connection.note_time(series, time.monotonic() - began if isinstance(reply, Reply) else math.inf)
+                cost = self.pricing.cost(reply)
                 return call, reply
             finally:
                 account.charge(call, cost)
@@ -200,13 +201,6 @@ class Caller:
             patience = UNREACHABLE_SECONDS if never_answered else OUTAGE_SECONDS
             if self.connection.cool_down(fault.message, fault.retry_after) > patience:
                 raise StopRun(Outcome.PAUSED, f"The API is not available: {fault.message}.")
-
-
-def cost_of(reply: Reply | Fault, pricing: Pricing) -> Cost | None:
-    """None if it is not known."""
-    if isinstance(reply, Fault):
-        return None if reply.billed else Cost()
-    return pricing.cost(reply.usage) if reply.usage else None
 
 
 def _cached_part(request: Request) -> str | None:

@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
 
@@ -31,7 +31,7 @@ class Connections:
     def __init__(self, client: Any, resolve: Callable[[str], Any]) -> None:
         self._client, self._resolve = client, resolve
         self._made: dict[object, Connection] = {}
-        self.limit = float("inf")  # on each one's calls under way
+        self.limit = float("inf")  # the most calls that each connection may have under way
         self.is_offline = False
         self.is_watched: Callable[[], bool] = lambda: False  # whether anybody could see a reply as it arrives
 
@@ -47,21 +47,22 @@ class Connections:
 
     def is_real(self, model: Model) -> bool:
         """Whether a call could be made, and would be answered by a model rather than by a script."""
-        try:
-            return not self[model].provider().is_scripted
-        except PlanError:
-            return False
+        return self._is_scripted(model) is False
 
-    def is_scripted(self, model: Model) -> bool:
-        """Whether a call could be made, and would be answered by the scripted API."""
+    def is_rehearsal(self, models: Iterable[Model]) -> bool:
+        """Whether calls to these models can reach the scripted API, and no real model."""
+        return set(map(self._is_scripted, models)) - {None} == {True}
+
+    def _is_scripted(self, model: Model) -> bool | None:
+        """None if the model cannot be called at all."""
         try:
             return self[model].provider().is_scripted
         except PlanError:
-            return False
+            return None
 
     @property
     def trouble(self) -> str:
-        return "; ".join(one.trouble for one in self._made.values() if one.trouble)
+        return "; ".join(connection.trouble for connection in self._made.values() if connection.trouble)
 
     async def close(self) -> None:
         for connection in self._made.values():
@@ -69,12 +70,14 @@ class Connections:
 
 
 class Connection:
+    """Paces the calls to one server."""
+
     def __init__(self, make_provider: Callable[[], Provider], limit: float, is_watched: Callable[[], bool]) -> None:
         self._make_provider, self._is_watched = make_provider, is_watched
         self._short_replies: dict[Hashable, int] = {}
         self._provider: Provider | None = None
         self._problem = ""
-        self.limit = limit  # on calls under way, whatever the cool-down allows
+        self.limit = limit  # the most calls under way, whatever the cool-down allows
         self.replies = 0
         self.refused_schemas: set[str] = set()  # output schemas that the API has said it cannot enforce
         self.trouble = ""  # what the cool-down is about, for views
@@ -86,10 +89,10 @@ class Connection:
         self._starting, self._starts = asyncio.Lock(), deque[float](maxlen=STARTS_TOGETHER)
         self._warming: dict[str | None, asyncio.Event] = {}
         self._cached_until: dict[str | None, float] = {}
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._call_ended = asyncio.Event()
 
     def provider(self) -> Provider:
-        """Made when it is first needed. Raises PlanError if there are no credentials."""
+        """Returns the provider, which is made on first use. Raises PlanError if there are no credentials."""
         if self._provider is None and not self._problem:
             try:
                 self._provider = self._make_provider()
@@ -109,23 +112,17 @@ class Connection:
         with waiting():
             await self._stagger()
             while (delay := self._resume_at - time.monotonic()) > 0 or self._calls + 1 > min(self._width, self.limit):
-                if delay > 0:
-                    await asyncio.sleep(delay)
-                else:
-                    self._waiting.append(woken := asyncio.get_running_loop().create_future())
-                    await woken
+                await (asyncio.sleep(delay) if delay > 0 else self._call_ended.wait())
         self._calls += 1
         try:
             yield
         finally:
             self._calls -= 1
-            while self._waiting:
-                if not (woken := self._waiting.popleft()).done():
-                    woken.set_result(None)
+            self._call_ended.set()
+            self._call_ended.clear()
 
     async def _stagger(self) -> None:
-        """Calls that start together also end together, and our work for all of them then falls between their replies
-        and the next requests. Spread out, it is done while others are waiting."""
+        """Spreads out the starts of calls, so that we can work on one reply while others are still awaited."""
         async with self._starting:
             if len(self._starts) == STARTS_TOGETHER and (delay := self._starts[0] + STAGGER - time.monotonic()) > 0:
                 await asyncio.sleep(delay)
@@ -135,8 +132,10 @@ class Connection:
     async def warm(
         self, prefix: str | None, waiting: Callable[[], AbstractContextManager[None]]
     ) -> AsyncIterator[Callable[[], None]]:
-        """Calls that start together would each pay to cache what they share. So one goes first, and the others
-        wait until it calls the function that it is given, as its reply begins."""
+        """Lets one call with this prompt prefix go first, so that the others need not each pay to cache it.
+
+        Yields a function to call when the reply begins, which releases the others.
+        """
         while prefix in self._warming:
             with waiting():
                 await self._warming[prefix].wait()
@@ -158,13 +157,16 @@ class Connection:
         finally:
             release()
 
-    def should_stream(self, kin: Hashable, prefix: str | None) -> bool:
-        """Reading a stream takes several times the work. But a long silence can get a connection dropped, with its
-        reply paid for, and other calls may be waiting for this one's reply to begin. `kin` is what like calls share."""
-        return self._short_replies.get(kin, 0) < SHORT_REPLIES or prefix in self._warming or self._is_watched()
+    def should_stream(self, series: Hashable, prefix: str | None) -> bool:
+        """Whether to stream a call, which takes several times the work. Calls in one `series` are alike.
 
-    def note_time(self, kin: Hashable, seconds: float) -> None:
-        self._short_replies[kin] = self._short_replies.get(kin, 0) + 1 if seconds < SHORT_REPLY_SECONDS else 0
+        We stream if the reply may be slow, since a silent connection can be dropped with its reply paid for. We also do
+        if other calls are waiting for the reply to begin, or if somebody is watching.
+        """
+        return self._short_replies.get(series, 0) < SHORT_REPLIES or prefix in self._warming or self._is_watched()
+
+    def note_time(self, series: Hashable, seconds: float) -> None:
+        self._short_replies[series] = self._short_replies.get(series, 0) + 1 if seconds < SHORT_REPLY_SECONDS else 0
 
     def answered(self) -> None:
         self.replies += 1

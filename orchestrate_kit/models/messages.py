@@ -49,6 +49,7 @@ class Usage(Record, frozen=True):
     cache_read: int = 0
     searches: int = 0
     is_us_only: bool = False
+    cache_written_1h: int = 0  # the part of `cache_written` that is kept for an hour, and costs more
 
 
 class Finish(Enum):
@@ -69,7 +70,7 @@ class Passage(Record, frozen=True):
 
 class Reply(Record, frozen=True):
     finish: Finish
-    problem: str  # in words, if it was refused or is unusable
+    problem: str  # why it was refused or is unusable; otherwise empty
     passages: list[Passage]  # what it wrote after its last web search; anything before is a note of what it will do
     calls: list[ToolCall]
     usage: Usage | None  # None if the server did not say
@@ -87,7 +88,7 @@ class Example(Record, frozen=True):
 
 
 class Asker(Record, frozen=True):
-    """Who makes a call. Only the scripted API is told, and never a model."""
+    """Which task makes a call. This is never sent to a model."""
 
     task: str = ""
     is_judge: bool = False
@@ -109,7 +110,7 @@ class Request(Record, frozen=True):
     cache_turns: bool = False  # the conversation is long enough to be worth caching
     temperature: float | None = None
     params: dict[str, Any] = {}  # more fields for the body, in the API's own terms
-    is_bare: bool = False  # nothing of it may be adapted
+    is_bare: bool = False  # send it exactly as the user wrote it
     asker: Asker = Asker()
 
 
@@ -126,6 +127,6 @@ class Fault(Record, frozen=True):
 
     remedy: Remedy
     message: str
-    billed: bool = False  # it may have been
+    billed: bool = False  # the call may have been billed
     retry_after: float | None = None
     unreachable: bool = False

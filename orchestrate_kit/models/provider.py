@@ -1,13 +1,14 @@
 """What we need of an API that serves models: its wire format, and a way to reach it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models import scripted
 from orchestrate_kit.models.messages import Fault, Reply, Request
 
-BatchResults = dict[int, Reply | Fault]  # by the number that each request was submitted under
-Body = dict[str, Any]  # a request as JSON's types
+Body = dict[str, Any]  # a request in JSON's types
 
 
 class Wire(Protocol):
@@ -18,30 +19,47 @@ class Wire(Protocol):
     def reply_from(self, original: dict[str, Any], request: Request) -> Reply: ...
 
     def objections(self, request: Request, model: Model) -> Iterator[tuple[str, str]]:
-        """What the API would refuse or could not honour: the plan's key that is at fault, and why."""
+        """Yields (plan key, reason) for each part of the request that the API would refuse or could not honour."""
 
 
-class Provider(Protocol):
-    """It makes each call exactly once. Waiting, repeating and paying are the business of `Caller`."""
+class Provider(ABC):
+    """Sends each request exactly once, through an SDK's client. `Caller` does the waiting, repeating and paying."""
 
-    is_scripted: bool
-    caches_turns: bool  # whether it takes a request with `cache_turns`
+    def __init__(self, model: Model, client: Any, owns_client: bool, is_scripted: bool) -> None:
+        self.is_scripted = is_scripted
+        self._model, self._owns_client = model, owns_client
+        self._client = client.with_options(max_retries=0)  # the SDK's own retries could be billed without our knowing
 
+    @property
+    def caches_turns(self) -> bool:
+        """Whether the API takes a request with `cache_turns`."""
+        return True
+
+    @staticmethod
+    @abstractmethod
+    def new_client(model: Model) -> Any:
+        """Makes a client from the model's settings and the environment. Raises PlanError if there is no key."""
+
+    @abstractmethod
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
-        """Calls `on_begin` as the reply starts to arrive, and `on_text` with each piece of its text. Unless it is asked
-        to stream, and can, it calls both when the whole reply is there."""
+        """Makes one call. `on_begin` is called as the reply starts to arrive, and `on_text` with each piece of its
+        text. If the reply is not streamed, both are called when all of it is there."""
 
     async def count_tokens(self, request: Request) -> int | None:
-        """None if this provider cannot count."""
+        """Asks the API how many tokens the request has. Returns None if it cannot count them."""
+        return None
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        if self._owns_client:
+            await self._client.close()
 
+    def _headers(self, request: Request) -> dict[str, str]:
+        return scripted.headers_for(request.asker) if self.is_scripted else {}
 
-class BatchProvider(Provider, Protocol):
-    async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
-        """Returns the batch's id, or a fault if the server has no batches."""
-
-    async def collect_batch(self, batch: str) -> BatchResults | Fault | None:
-        """None while it is still being processed. A batch that the API no longer has gives no results."""
+    def _without_key(self, text: str) -> str:
+        """Removes the client's key from an error's text. A server may quote the key, and errors are stored."""
+        for secret in (getattr(self._client, name, None) for name in ("api_key", "auth_token")):
+            text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
+        return text

@@ -11,13 +11,22 @@ CHOICES = ("anyOf", "oneOf", "allOf")
 _TOOL_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
+def target_of(reference: str, root: dict[str, Any]) -> dict[str, Any]:
+    """The part of the schema `root` that a `$ref` refers to, or `{}` if there is none. Nothing is ever fetched."""
+    from referencing import Registry, exceptions, jsonschema
+
+    try:
+        target = Registry().resolver_with_root(jsonschema.DRAFT202012.create_resource(root)).lookup(reference).contents
+    except (exceptions.Unresolvable, AttributeError, TypeError, ValueError):  # an MCP server's may be malformed
+        return {}
+    return target if isinstance(target, dict) else {}
+
+
 def resolved(node: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+    """A part of the schema `root`, with its `$ref` replaced by what that refers to."""
     if not isinstance(reference := node.get("$ref"), str):
         return node
-    target: Any = root
-    for key in reference.split("/")[1:]:
-        target = target.get(key, {}) if isinstance(target, dict) else {}
-    return {key: item for key, item in {**target, **node}.items() if key != "$ref"}
+    return {key: item for key, item in {**target_of(reference, root), **node}.items() if key != "$ref"}
 
 
 def nodes_of(value: Any) -> Iterator[dict[str, Any]]:
@@ -28,7 +37,7 @@ def nodes_of(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _alternatives(node: Any, root: dict[str, Any], depth: int = 0) -> Iterator[dict[str, Any]]:
-    """A schema, and those that it combines."""
+    """Yields a schema, and then those that it combines with `anyOf`, `oneOf` or `allOf`."""
     if isinstance(node, dict) and depth < 20:
         yield (node := resolved(node, root))
         for branch in (branch for key in CHOICES for branch in node.get(key, ())):
@@ -36,19 +45,14 @@ def _alternatives(node: Any, root: dict[str, Any], depth: int = 0) -> Iterator[d
 
 
 def with_capitals_mended(value: Any, schema: dict[str, Any]) -> Any:
-    """A model may change the capitals of an enum's value. Where only one value can be meant, this gives that one."""
+    """Restores the capitals of enum values, which a model may change, wherever only one value can be meant."""
 
     def mend(value: Any, schemas: list[Any]) -> Any:
         nodes = [node for one in schemas for node in _alternatives(one, schema)]
         if isinstance(value, list):
             return [mend(item, [_item_schema(node, place) for node in nodes]) for place, item in enumerate(value)]
         if isinstance(value, dict):
-            return {
-                key: mend(
-                    item, [node.get("properties", {}).get(key, node.get("additionalProperties")) for node in nodes]
-                )
-                for key, item in value.items()
-            }
+            return {key: mend(item, [_field_schema(node, key) for node in nodes]) for key, item in value.items()}
         if not isinstance(value, str):
             return value
         allowed = [one for node in nodes for one in node.get("enum", [node.get("const")]) if isinstance(one, str)]
@@ -57,6 +61,10 @@ def with_capitals_mended(value: Any, schema: dict[str, Any]) -> Any:
         return alike.pop() if len(alike) == 1 and not is_free_text else value
 
     return mend(value, [schema])
+
+
+def _field_schema(record: dict[str, Any], key: str) -> Any:
+    return record.get("properties", {}).get(key, record.get("additionalProperties"))
 
 
 def _item_schema(array: dict[str, Any], place: int) -> Any:

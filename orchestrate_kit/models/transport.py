@@ -6,7 +6,7 @@ from orchestrate_kit.models.messages import Fault, Remedy
 
 
 def no_response(error: Any) -> Fault:
-    """For either SDK's `APIConnectionError`."""
+    """Turns either SDK's `APIConnectionError` into a Fault. A request that never left cannot have been billed."""
     import httpx2
 
     if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout):

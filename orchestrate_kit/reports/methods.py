@@ -12,7 +12,6 @@ from typing import Any
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.wording import counted, listing, printable, shorten
 from orchestrate_kit.engine.read.contents import Contents
-from orchestrate_kit.models.prices import PRICES_DATE
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import Overview
 from orchestrate_kit.reports.requests import as_readable, shortened
@@ -37,8 +36,7 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         *([unclaimed] if contents.unclaimed_labels else ()),
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
         f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
-        f"counts and the plan's `prices`, or else from list prices: Claude's of {PRICES_DATE}, and others' from "
-        "genai-prices.",
+        f"counts and the plan's `prices`, or else from the list prices in genai-prices {version('genai-prices')}.",
         f"Any random draws in its templates come from `seed: {contents.document.seed}` and the identity of each task "
         "or row. Each draw is independent of the others, so the sizes of groups are not balanced.",
         *_replay(contents),

@@ -16,7 +16,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.core.wording import first_few, listing, shorten
 from orchestrate_kit.fingerprint import bytecode
-from orchestrate_kit.models import access
+from orchestrate_kit.models import clients
 from orchestrate_kit.store.values import NOTEBOOK_MODULES
 from orchestrate_kit.values import module_state
 from orchestrate_kit.values.names import Names
@@ -140,8 +140,8 @@ def _namespace_of(module: str | None) -> dict[str, Any]:
 
 class _Pickler(pickler.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if access.is_sdk_client(value):
-            return access.remade(value), ()
+        if clients.is_sdk_client(value):
+            return clients.remade(value), ()
         if hasattr(type(value), "_in_another_process"):  # a Plan
             return value._in_another_process(self.notebook)
         recipe = super().reducer_override(value)

@@ -113,4 +113,4 @@ def note_rehearsal(context: RunContext) -> None:
     if not names or any("{{" in name for name in names):  # its models are not known yet
         names |= {*state.plan.models, *state.settings.models}
     models = [state.model(name) for name in names]
-    state.ledger.set_rehearsal(any(map(connections.is_scripted, models)) and not any(map(connections.is_real, models)))
+    state.ledger.set_rehearsal(connections.is_rehearsal(models))

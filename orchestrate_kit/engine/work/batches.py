@@ -16,11 +16,11 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext, Inbox
+from orchestrate_kit.models.anthropic.provider import AnthropicProvider, BatchResults
 from orchestrate_kit.models.apis import Sent
-from orchestrate_kit.models.calls import Reserve, cost_of
+from orchestrate_kit.models.calls import Reserve
 from orchestrate_kit.models.messages import Fault, Finish, Remedy, Reply, Request
 from orchestrate_kit.models.prices import Pricing
-from orchestrate_kit.models.provider import BatchProvider, BatchResults
 from orchestrate_kit.store.records import Batched
 
 MOST_REQUESTS = 10_000
@@ -48,17 +48,18 @@ class Batching:
         self._collectors: dict[str, asyncio.Task[BatchResults | Fault]] = {}
         self._waiting: dict[int, AttemptContext] = {}  # by reservation
         self._submissions: set[asyncio.Task[Any]] = set()
-        self._unasked: set[str] = set()  # batches of earlier runs that have not been polled yet
-        for batch in {one.batch for one in self._state.batched.values() if one.call.number in self._state.ledger.open}:
-            self._unasked.add(batch)
-            self._collector(batch)
+        self._not_yet_polled: set[str] = set()  # batches of earlier runs
+        for entry in self._state.batched.values():
+            if entry.call.number in self._state.ledger.open:
+                self._not_yet_polled.add(entry.batch)
+                self._collector(entry.batch)
 
     @property
     def is_busy(self) -> bool:
         """Whether the loop must keep running: a new batch's id is not stored yet, or an earlier run's batch has not
         been polled and may have ended.
         """
-        return bool(self._submissions or self._unasked)
+        return bool(self._submissions or self._not_yet_polled)
 
     def close(self) -> None:
         for task in (*self._submissions, *self._collectors.values()):
@@ -67,7 +68,7 @@ class Batching:
     async def exchange(
         self, attempt: AttemptContext, key: str, quote: Quote, request: Request, reserve: Reserve
     ) -> tuple[Call, Reply | Fault]:
-        """The reply to a request, which is submitted unless one with this `key` already has been."""
+        """Waits for the reply to a request, which is added to a batch unless one with this `key` is already in item."""
         if key not in self._state.batched:
             call, sent = await reserve()
             gathered = _Gathered(key, call, request, sent, len(sent.text.encode(errors="replace")))
@@ -93,9 +94,9 @@ class Batching:
             await self._commit(lambda: self._state.set_batched(key, None))
         return batched.call, reply
 
-    def _provider(self) -> BatchProvider:
-        """Only the plan's own Anthropic client takes batches, so a stored batch need not say which server has it."""
-        return cast(BatchProvider, self._context().connections[Model(id="any")].provider())
+    def _provider(self) -> AnthropicProvider:
+        """The provider of the plan's own client. Only it takes batches, so a stored batch need not name its server."""
+        return cast(AnthropicProvider, self._context().connections[Model(id="any")].provider())
 
     def _run(self, submission: Coroutine[Any, Any, None]) -> None:
         self._submissions.add(task := asyncio.create_task(submission))
@@ -116,21 +117,23 @@ class Batching:
             await self._submit(part)
 
     async def _submit(self, requests: list[_Gathered]) -> None:
-        wanted = {one.call.number: (one.request, one.sent.body) for one in requests if not one.submitted.cancelled()}
+        wanted = {
+            item.call.number: (item.request, item.sent.body) for item in requests if not item.submitted.cancelled()
+        }
         answer = await self._provider().submit_batch(wanted) if wanted else ""
         fault = answer if isinstance(answer, Fault) else None
 
         def record() -> None:
-            for one in requests:
-                if one.call.number not in wanted or fault:
-                    self._close(one.call, None if fault and fault.billed and one.call.number in wanted else Cost())
+            for item in requests:
+                if item.call.number not in wanted or fault:
+                    self._close(item.call, None if fault and fault.billed and item.call.number in wanted else Cost())
                 else:
-                    self._state.set_batched(one.key, Batched(str(answer), one.call))
+                    self._state.set_batched(item.key, Batched(str(answer), item.call))
 
         await self._commit(record)
-        for one in requests:
-            if not one.submitted.cancelled():
-                one.submitted.set_result(fault)
+        for item in requests:
+            if not item.submitted.cancelled():
+                item.submitted.set_result(fault)
 
     def _collector(self, batch: str) -> "asyncio.Task[BatchResults | Fault]":
         if batch not in self._collectors:
@@ -145,12 +148,12 @@ class Batching:
                     self.trouble = found.message
                     del self._collectors[batch]
                     return replace(found, remedy=Remedy.PAUSE)
-                self._asked(batch)
+                self._note_polled(batch)
                 await asyncio.sleep(delay := min(delay * 1.3, POLL_SECONDS[1]))
             await self._commit(lambda: self._charge(batch, found))
             return found
         finally:
-            self._asked(batch)
+            self._note_polled(batch)
 
     async def _poll(self, batch: str) -> BatchResults | Fault | None:
         try:
@@ -158,17 +161,16 @@ class Batching:
         except PlanError as error:
             return Fault(Remedy.PAUSE, str(error))
 
-    def _asked(self, batch: str) -> None:
-        self._unasked.discard(batch)
+    def _note_polled(self, batch: str) -> None:
+        self._not_yet_polled.discard(batch)
         self._wake()
 
     def _charge(self, batch: str, found: BatchResults) -> None:
         state = self._state
-        for call in [
-            one.call for one in state.batched.values() if one.batch == batch and one.call.number in state.ledger.open
-        ]:
-            reply = found.get(call.number, _MISSING)
-            self._close(call, cost_of(reply, Pricing(Model(id=call.model), state.settings, batched=True)))
+        for call in [entry.call for entry in state.batched.values() if entry.batch == batch]:
+            if call.number in state.ledger.open:
+                pricing = Pricing(Model(id=call.model), state.settings, batched=True)
+                self._close(call, pricing.cost(found.get(call.number, _MISSING)))
 
     def _close(self, call: Call, cost: Cost | None) -> None:
         """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""

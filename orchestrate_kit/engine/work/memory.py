@@ -16,9 +16,8 @@ from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
-from orchestrate_kit.models.access import SCRIPTED_REPLY
+from orchestrate_kit.models import scripted
 from orchestrate_kit.models.apis import Sent, is_cut_off
-from orchestrate_kit.models.calls import cost_of
 from orchestrate_kit.models.messages import Fault, Finish, Media, Reply, Request, Text, ToolCall, ToolResult
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.recorded_calls import RecordedCall
@@ -34,7 +33,7 @@ class _Answer(Record, frozen=True):
 
 
 class AttemptMemory:
-    """It is made with the job, and raises PlanError if the plan's `recorded` cannot be read."""
+    """Finds and stores one attempt's replies and tool results. Raises PlanError if `recorded` cannot be read."""
 
     attempt: AttemptContext  # set when the attempt starts
 
@@ -45,8 +44,8 @@ class AttemptMemory:
         self._earlier: dict[bool, Spanned] = {}  # the latest request of the agent, and of the judge
         self._conversation, self._answers = "", dict[str, int]()
         self.replies: list[ReplyRecord] = []  # those of the agent that the attempt has used, in order
-        self.scripted: set[str] = set()  # see `AttemptRecord`
-        self.paid_earlier = 0.0  # for replies that were part of an earlier result
+        self.scripted: set[str] = set()  # which of "reply" and "judge" came from the scripted API
+        self.paid_earlier = 0.0  # the cost of reused replies that were part of an earlier result
 
     @property
     def may_have_replies(self) -> bool:
@@ -72,19 +71,17 @@ class AttemptMemory:
         return found.reply, found.limit
 
     def _copy(self, found: RecordedCall, request: Request, sent: Sent, model: Model) -> None:
-        """A call that cost nothing has no reservation to take its number from, so it takes one that no record has."""
-        number = self._state.journal.skip_seq()
-        key = "" if is_cut_off(found.reply or {}) else digest(model.identity, sent.hash)
-        record = self._reply_record(number, RECORDED, found.reply or {})
-        record = replace(record, key=key, copy_of=found.id, is_scripted=found.is_scripted or record.is_scripted)
+        """Stores a call from the plan's `recorded` as one of this attempt's, at no cost."""
+        number, original = self._state.journal.skip_seq(), found.reply or {}  # it has no reservation to number it
+        key = "" if is_cut_off(original) else digest(model.identity, sent.hash)
+        is_scripted = found.is_scripted or scripted.wrote(original)
         self.attempt.inbox.write(lambda: self._add_request(number, request, Sent(found.request), model, RECORDED))
-        self._add_reply(record, found.reply)
+        record = self._add_reply(number, RECORDED, original, key=key, copy_of=found.id, is_scripted=is_scripted)
         self._use(record, request)
 
     def note_request(self, call: Call, request: Request, sent: Sent, model: Model) -> None:
-        """Called by the loop, in a tick."""
-        source = model.api if self._context.connections.is_real(model) else SCRIPTED
-        self._add_request(call.number, request, sent, model, source)
+        """Stores a request that is about to be sent. The loop calls this, in the tick that reserves its cost."""
+        self._add_request(call.number, request, sent, model, SCRIPTED if call.scripted else model.api)
 
     def _add_request(self, call: int, request: Request, sent: Sent, model: Model, source: str) -> None:
         attempt, is_judge = self.attempt, request.asker.is_judge
@@ -92,47 +89,35 @@ class AttemptMemory:
         record = RequestRecord(
             call, attempt.serial, attempt.number, attempt.stable_id, source, model.api, [], text, model.url, is_judge
         )
-        kin = (self._definition.shared_id, is_judge, model.id)
+        series = (self._definition.shared_id, is_judge, model.id)
         self._earlier[is_judge] = self._state.conversations.add_request(
-            attempt.task, record, kin, self._earlier.get(is_judge)
+            attempt.task, record, series, self._earlier.get(is_judge)
         )
 
     def note_reply(self, call: Call, request: Request, sent: Sent, model: Model, reply: Reply | Fault) -> None:
-        source = model.api if self._context.connections.is_real(model) else SCRIPTED
+        is_scripted = call.scripted or (isinstance(reply, Reply) and scripted.wrote(reply.original))
+        source = SCRIPTED if is_scripted else model.api
         if isinstance(reply, Fault):
-            self._add_reply(replace(self._reply_record(call.number, source, {}), error=reply.message), None)
+            self._add_reply(call.number, source, {}, error=reply.message, is_scripted=is_scripted)
             return
-        record, cost = (
-            self._reply_record(call.number, source, reply.original),
-            cost_of(reply, Pricing(model, self._state.settings, call.batched)),
-        )
+        cost = Pricing(model, self._state.settings, call.batched).cost(reply) or call.cost
         key = "" if reply.finish is Finish.CUT_OFF else digest(model.identity, sent.hash)
-        record = replace(
-            record, key=key, usd=(cost or call.cost).usd, source=SCRIPTED if record.is_scripted else source
-        )
-        self._add_reply(record, reply.original)
+        record = self._add_reply(call.number, source, reply.original, key=key, usd=cost.usd, is_scripted=is_scripted)
         self._use(record, request)
 
-    def _reply_record(self, call: int, source: str, original: dict[str, Any]) -> ReplyRecord:
-        is_scripted, model = source == SCRIPTED or SCRIPTED_REPLY in str(original.get("id")), original.get("model")
-        return ReplyRecord(
-            call,
-            self.attempt.serial,
-            self.attempt.stable_id,
-            source,
-            model=model and printable(str(model)),
-            is_scripted=is_scripted,
-        )
-
-    def _add_reply(self, record: ReplyRecord, original: dict[str, Any] | None) -> None:
-        task, batched, state = self.attempt.task, self.attempt.batched, self._state
+    def _add_reply(self, call: int, source: str, original: dict[str, Any], **fields: Any) -> ReplyRecord:
+        """Stores a reply, and returns its record. `original` is empty for a call that failed."""
+        attempt, state, model = self.attempt, self._state, original.get("model")
+        task, batched, model = attempt.task, attempt.batched, model and printable(str(model))
+        record = ReplyRecord(call, attempt.serial, attempt.stable_id, source, model=model, **fields)
 
         def write() -> None:
             state.conversations.add("reply", task, record, json.dumps(original).encode() if original else None)
             if original and batched in state.batched:  # the store has the reply now, so its batch is not asked again
                 state.set_batched(batched, None)
 
-        self.attempt.inbox.write(write)
+        attempt.inbox.write(write)
+        return record
 
     def _use(self, record: ReplyRecord, request: Request) -> None:
         self.replies += [] if request.asker.is_judge else [record]
@@ -149,13 +134,13 @@ class AttemptMemory:
         """Takes up the tool calls of interrupted attempts that had the same `conversation`, a hash of their inputs,
         unless something that those calls read has changed."""
         self._conversation, self._workspace = conversation, workspace
-        kept = {seq: one for seq, one in self._kept.tools.items() if one.conversation == conversation}
+        kept = {seq: tool for seq, tool in self._kept.tools.items() if tool.conversation == conversation}
         reads = kept[max(kept)].reads if kept else ()
         if self._context.rechecker.is_as_it_left_them(reads):
             self._reads.add(self._state.reads.each(reads))
         else:
             kept = {}
-        self._answers = {one.key: seq for seq, one in kept.items()}
+        self._answers = {tool.key: seq for seq, tool in kept.items()}
         if kept and (last := kept[max(kept)]).folder:
             workspace.take_over(last.folder, last.before)
 

@@ -38,14 +38,14 @@ _ADVICE = {
 
 
 def classify(error: Exception, started: bool, key_env: str | None = None) -> Fault:
-    """`started` says whether the API had begun to reply."""
+    """Turns an exception from the SDK into a Fault. `started` says whether the API had begun to reply."""
     import anthropic
 
     if isinstance(error, anthropic.APIStatusError):
         in_a_stream = error.status_code == 200
         status = status_of(error.type) if in_a_stream else error.status_code
-        said, wait = str(error.api_message or error.message), transport.retry_after(error.response)
-        fault = from_error(status, error.type, error.error_code, said, wait)
+        reason, wait = str(error.api_message or error.message), transport.retry_after(error.response)
+        fault = from_error(status, error.type, error.error_code, reason, wait)
         return replace(fault, message=fault.message.replace(_KEY_ENV, key_env or _KEY_ENV), billed=in_a_stream)
     if started:
         return Fault(Remedy.REPEAT, f"the reply broke off ({error})", billed=True)
@@ -61,20 +61,20 @@ def status_of(kind: str | None) -> int:
     return _STATUSES.get(kind or "", 500)
 
 
-def from_error(status: int, kind: str | None, code: str | None, said: str, retry_after: float | None = None) -> Fault:
-    """An error in the API's own terms, whether it came as a response, inside a stream or as a batch's result."""
-    said = said.rstrip(".")
-    message = f"the API said: {said} ({kind or status})"
-    if status == 400 and "usage limits" in said:
+def from_error(status: int, kind: str | None, code: str | None, reason: str, wait: float | None = None) -> Fault:
+    """Turns an error of the API into a Fault, whether it came as a response, in a stream or as a batch's result."""
+    reason = reason.rstrip(".")
+    message = f"the API said: {reason} ({kind or status})"
+    if status == 400 and "usage limits" in reason:
         code = "enforced_spend_limit_reached"
     if code in _ACCOUNT_ADVICE:
-        return Fault(Remedy.PAUSE, f"The API said: {said}. {_ACCOUNT_ADVICE[code]}")
-    if status == 400 and "credit balance" in said:
+        return Fault(Remedy.PAUSE, f"The API said: {reason}. {_ACCOUNT_ADVICE[code]}")
+    if status == 400 and "credit balance" in reason:
         status = 402
-    if status == 400 and "retention" in said:
-        return Fault(Remedy.PAUSE, f"The API said: {said}. Choose another model under `models:`.")
-    if status == 400 and re.search(r"output_config\.format|grammar|schema is too", said, re.IGNORECASE):
+    if status == 400 and "retention" in reason:
+        return Fault(Remedy.PAUSE, f"The API said: {reason}. Choose another model under `models:`.")
+    if status == 400 and re.search(r"output_config\.format|grammar|schema is too", reason, re.IGNORECASE):
         return Fault(Remedy.DROP_SCHEMA, message)
     if status in _ADVICE:
-        return Fault(Remedy.PAUSE, f"The API said: {said}. {_ADVICE[status]}")
-    return transport.by_status(status, message, retry_after)
+        return Fault(Remedy.PAUSE, f"The API said: {reason}. {_ADVICE[status]}")
+    return transport.by_status(status, message, wait)

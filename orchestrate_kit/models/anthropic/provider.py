@@ -6,39 +6,55 @@ from typing import Any, cast
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models import access
+from orchestrate_kit.models import clients
 from orchestrate_kit.models.anthropic import faults, wire
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
-from orchestrate_kit.models.provider import BatchResults, Body
+from orchestrate_kit.models.provider import Body, Provider
+
+BatchResults = dict[int, Reply | Fault]  # by the number that each request was submitted under
 
 _NO_BATCHES = Fault(Remedy.PAUSE, "This client has no Message Batches API. Remove `batch: true`.")
 _ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
 _BY_NAME = ("model", "max_tokens", "messages")  # other fields go as `extra_body`, so that the SDK need not know them
 
 
-class AnthropicProvider:
-    """Uses the given client, or else makes one. Raises PlanError if that has no credentials."""
+class AnthropicProvider(Provider):
+    @staticmethod
+    def new_client(model: Model) -> Any:
+        import anthropic
 
-    def __init__(self, model: Model, given: Any = None) -> None:
-        client, self._model, self._is_ours = given or _client_for(model), model, not given
-        self._client = client.with_options(max_retries=0)  # the SDK's own retries could be billed without our knowing
-        self.is_scripted = access.is_scripted(client)
-        self.caches_turns = type(client).__name__ == "AsyncAnthropic"  # cloud providers do not
+        if key := clients.own_key(model):
+            private = clients.headers_set_by("ANTHROPIC_CUSTOM_HEADERS") if model.url else ()
+            own = {"x-api-key": key, "authorization": f"Bearer {key}"}
+            headers: Any = {name: own.get(name.lower(), anthropic.omit) for name in private}
+            return anthropic.AsyncAnthropic(api_key=key, base_url=model.url, default_headers=headers)
+        try:
+            client = anthropic.AsyncAnthropic()
+        except anthropic.AnthropicError as error:
+            raise PlanError(f"The Anthropic credentials cannot be loaded: {error}") from None
+        headers = map(str.lower, {**client.default_headers, **client.auth_headers})
+        if not client.credentials and {"authorization", "x-api-key"}.isdisjoint(headers):
+            raise PlanError(faults.NO_CREDENTIALS)
+        return client
+
+    @property
+    def caches_turns(self) -> bool:
+        return type(self._client).__name__ == "AsyncAnthropic"  # cloud providers do not
 
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
-        started, headers = False, access.asker_of(request) if self.is_scripted else None
+        started, headers = False, self._headers(request)
         others = {key: value for key, value in body.items() if key not in _BY_NAME}
-        asked = {key: body[key] for key in _BY_NAME} | {"extra_body": others, "extra_headers": headers}
+        arguments = {key: body[key] for key in _BY_NAME} | {"extra_body": others, "extra_headers": headers}
         try:
             if not streams:  # with a timeout of ours, the SDK does not insist on streaming
-                answer = await self._client.messages.with_raw_response.create(**asked, timeout=self._client.timeout)
+                answer = await self._client.messages.with_raw_response.create(**arguments, timeout=self._client.timeout)
                 started = True
                 on_begin()
                 on_text((reply := wire.reply_from(answer.http_response.json())).text)
                 return reply
-            async with self._client.messages.stream(**asked) as stream:
+            async with self._client.messages.stream(**arguments) as stream:
                 started = True
                 async for event in cast(AsyncIterator[Any], stream):
                     if event.type == "message_start":
@@ -49,10 +65,10 @@ class AnthropicProvider:
             return _reply(message) if message.stop_reason else _ENDED_EARLY
         except Exception as error:
             fault = faults.classify(error, started, self._model.key_env)
-            return replace(fault, message=access.without_key(fault.message, self._client))
+            return replace(fault, message=self._without_key(fault.message))
 
     async def count_tokens(self, request: Request) -> int | None:
-        """The API refuses to count a request with web search. A search's allowance covers what that tool adds."""
+        """Counts without web search, since the API refuses to count with it. `SEARCH_TOKENS` allows for it."""
         countable = replace(request, searches=0, schema=None) if request.searches else request
         body = wire.body(replace(countable, temperature=None, params={}), self._model)
         del body["max_tokens"]
@@ -62,8 +78,9 @@ class AnthropicProvider:
             return None
 
     async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
+        """Submits numbered requests as one batch, and returns its id."""
         listed: Any = [
-            {"custom_id": f"call-{number}", "params": body, **(access.asker_of(request) if self.is_scripted else {})}
+            {"custom_id": f"call-{number}", "params": body, **self._headers(request)}
             for number, (request, body) in requests.items()
         ]
         if not hasattr(self._client.messages, "batches"):
@@ -75,6 +92,7 @@ class AnthropicProvider:
             return _NO_BATCHES if unsupported else faults.classify(error, started=False)
 
     async def collect_batch(self, batch: str) -> BatchResults | Fault | None:
+        """Returns a batch's results, or None while it is being processed. One that the API has lost has no results."""
         try:
             if (await self._client.messages.batches.retrieve(batch)).processing_status != "ended":
                 return None
@@ -83,31 +101,9 @@ class AnthropicProvider:
         except Exception as error:
             return {} if _is_not_found(error) else faults.classify(error, started=False)
 
-    async def close(self) -> None:
-        if self._is_ours:
-            await self._client.close()
-
-
-def _client_for(model: Model) -> Any:
-    import anthropic
-
-    if key := access.own_key(model):
-        private = access.headers_set_by("ANTHROPIC_CUSTOM_HEADERS") if model.url else ()
-        own = {"x-api-key": key, "authorization": f"Bearer {key}"}
-        headers: Any = {name: own.get(name.lower(), anthropic.omit) for name in private}
-        return anthropic.AsyncAnthropic(api_key=key, base_url=model.url, default_headers=headers)
-    try:
-        client = anthropic.AsyncAnthropic()
-    except anthropic.AnthropicError as error:
-        raise PlanError(f"The Anthropic credentials cannot be loaded: {error}") from None
-    headers = map(str.lower, {**client.default_headers, **client.auth_headers})
-    if not client.credentials and {"authorization", "x-api-key"}.isdisjoint(headers):
-        raise PlanError(faults.NO_CREDENTIALS)
-    return client
-
 
 def _reply(message: Any) -> Reply:
-    """The SDK adds `parsed_output` to text blocks, and the API would refuse to have that sent back."""
+    """Converts the SDK's message. The SDK's own `parsed_output` is dropped, since the API would refuse it later."""
     fields = message.model_dump(
         mode="json",
         by_alias=True,
@@ -123,7 +119,7 @@ def _is_not_found(error: Exception) -> bool:
 
 
 def _outcome(result: Any) -> Reply | Fault:
-    """Of one request in a batch. Only one that succeeded is billed."""
+    """Converts the result of one request in a batch. Only a request that succeeded is billed."""
     if result.type == "succeeded":
         return _reply(result.message)
     if result.type != "errored":

@@ -38,7 +38,7 @@ _TAKES_NO_SAMPLING = re.compile(r"claude-[a-z]+-([5-9](?!\d)|4-[7-9](?!\d))")
 
 
 def body(request: Request, model: Model) -> Body:
-    tools = [{"name": one.name, "description": one.description, "input_schema": one.schema} for one in request.tools]
+    tools = [{"name": fn.name, "description": fn.description, "input_schema": fn.schema} for fn in request.tools]
     search = {"type": "web_search_20250305", "name": "web_search", "max_uses": request.searches}
     config = {"effort": request.effort, "format": _format(request)}
     fields = {
@@ -57,7 +57,7 @@ def body(request: Request, model: Model) -> Body:
 
 
 def _format(request: Request) -> dict[str, Any] | None:
-    """Search results come with citations, which the API does not allow together with a format."""
+    """The output format to ask for. There is none with web search, since the API allows no format with citations."""
     return None if request.searches else output_format(request.schema, may_reorder=not request.is_bare)
 
 
@@ -112,7 +112,7 @@ def reply_from(original: dict[str, Any], request: Request | None = None) -> Repl
 
 
 def _cited(block: dict[str, Any]) -> dict[str, str]:
-    return {one["url"]: one.get("title") or "" for one in block.get("citations") or () if one["type"] == _WEB_PAGE}
+    return {page["url"]: page.get("title") or "" for page in block.get("citations") or () if page["type"] == _WEB_PAGE}
 
 
 def _problem(message: dict[str, Any]) -> str:
@@ -137,4 +137,5 @@ def _usage(message: dict[str, Any]) -> Usage:
         usage.get("cache_read_input_tokens") or 0,
         (usage.get("server_tool_use") or {}).get("web_search_requests", 0),
         usage.get("inference_geo") == "us",
+        (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
     )

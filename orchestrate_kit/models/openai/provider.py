@@ -8,59 +8,54 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models import access, transport
+from orchestrate_kit.models import clients, transport
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
 from orchestrate_kit.models.openai import wire
-from orchestrate_kit.models.provider import Body
+from orchestrate_kit.models.provider import Body, Provider
 
 _KEY_ENV = "OPENAI_API_KEY"
 _NO_MONEY = re.compile(r"insufficient_quota|billing|spend_limit|usage_limit|credit_balance")
 
 
-class OpenAIProvider:
-    """Uses the given client, or else makes one. Raises PlanError if that has no credentials."""
-
-    caches_turns = True  # the API does so unasked
-
-    def __init__(self, model: Model, given: Any = None) -> None:
-        client, self._model, self._is_ours = given or _client_for(model), model, not given
-        # The SDK's own retries could be billed without our knowing, and the task has its own timeout.
-        self._client = client.with_options(max_retries=0, timeout=_sdk().Timeout(None, connect=10))
-        self.is_scripted = access.is_scripted(client)
+class OpenAIProvider(Provider):
+    @staticmethod
+    def new_client(model: Model) -> Any:
+        if not (key := clients.own_key(model) or os.environ.get(_KEY_ENV)):
+            raise PlanError(f"No key was found for `{model.id}`. Set {_KEY_ENV} in the environment, or give its `url`.")
+        private = ["OpenAI-Organization", "OpenAI-Project", *clients.headers_set_by("OPENAI_CUSTOM_HEADERS")]
+        headers = {name: f"Bearer {key}" if name.lower() == "authorization" else _sdk().omit for name in private}
+        return _sdk().AsyncOpenAI(api_key=key, base_url=model.url, default_headers=headers if model.url else None)
 
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
         named = {key: body[key] for key in ("model", "messages")}
         others = {key: value for key, value in body.items() if key not in named}
+        timeout = _sdk().Timeout(None, connect=10)  # the task has a timeout of its own
         try:
             response = await self._client.chat.completions.with_raw_response.create(
-                **named, extra_body=others, extra_headers=access.asker_of(request) if self.is_scripted else None
+                **named, extra_body=others, extra_headers=self._headers(request), timeout=timeout
             )
         except Exception as error:
             fault = self._classify(error)
-            return replace(fault, message=access.without_key(fault.message, self._client))
+            return replace(fault, message=self._without_key(fault.message))
         on_begin()
         try:
             reply = wire.reply_from(response.http_response.json(), request)
         except (ValueError, LookupError, TypeError, AttributeError):
-            start = access.without_key(response.http_response.text, self._client)[:200]
-            return Fault(
-                Remedy.PAUSE,
-                f"The server's answer is not a chat completion. Check its `url`. It began: {start}",
-                billed=True,
-            )
+            start = self._without_key(response.http_response.text)[:200]
+            problem = f"The server's answer is not a chat completion. Check its `url`. It began: {start}"
+            return Fault(Remedy.PAUSE, problem, billed=True)
         on_text(reply.text)
         return reply
 
-    def _classify(self, error: Exception) -> Fault:
+    def _classify(self, error: Any) -> Fault:
         if isinstance(error, _sdk().APIConnectionError):
             return transport.no_response(error)
         if not isinstance(error, _sdk().APIStatusError):
             return Fault(Remedy.PAUSE, f"The client could not send the request: {type(error).__name__}: {error}")
-        refusal: Any = error
-        details = refusal.body if isinstance(refusal.body, dict) else {}
-        said, status = str(details.get("message") or refusal.message).rstrip("."), refusal.status_code
+        details = error.body if isinstance(error.body, dict) else {}
+        reason, status = str(details.get("message") or error.message).rstrip("."), error.status_code
         key = self._model.key_env or ("`key_env`" if self._model.url else _KEY_ENV)
         advice = {
             401: f"Check {key}, or the credentials of the client that you passed.",
@@ -68,22 +63,15 @@ class OpenAIProvider:
             403: "Check what this key is allowed to use.",
             404: "Check the model's `id` and its `url`, which usually ends in /v1.",
         }
-        status = 402 if _NO_MONEY.search(f"{refusal.code} {refusal.type}") else status
+        status = 402 if _NO_MONEY.search(f"{error.code} {error.type}") else status
         if status in advice:
-            return Fault(Remedy.PAUSE, f"The API said: {said}. {advice[status]}")
-        message = f"the API said: {said} ({refusal.code or status})"
-        if status == 400 and re.search(r"response_format|json_schema|grammar", f"{said} {refusal.param}"):
+            return Fault(Remedy.PAUSE, f"The API said: {reason}. {advice[status]}")
+        message = f"the API said: {reason} ({error.code or status})"
+        if status == 400 and re.search(r"response_format|json_schema|grammar", f"{reason} {error.param}"):
             return Fault(Remedy.DROP_SCHEMA, message)
-        if status == 429 and said.startswith("Request too large"):  # for any minute's allowance, so waiting is no use
+        if status == 429 and reason.startswith("Request too large"):  # for any minute's allowance, so waiting is no use
             return Fault(Remedy.FAIL, message)
-        return transport.by_status(status, message, transport.retry_after(refusal.response))
-
-    async def count_tokens(self, request: Request) -> int | None:
-        return None
-
-    async def close(self) -> None:
-        if self._is_ours:
-            await self._client.close()
+        return transport.by_status(status, message, transport.retry_after(error.response))
 
 
 def _sdk() -> Any:
@@ -94,14 +82,6 @@ def _sdk() -> Any:
     return openai
 
 
-def _client_for(model: Model) -> Any:
-    if not (key := access.own_key(model) or os.environ.get(_KEY_ENV)):
-        raise PlanError(f"No key was found for `{model.id}`. Set {_KEY_ENV} in the environment, or give its `url`.")
-    private = ["OpenAI-Organization", "OpenAI-Project", *access.headers_set_by("OPENAI_CUSTOM_HEADERS")]
-    headers = {name: f"Bearer {key}" if name.lower() == "authorization" else _sdk().omit for name in private}
-    return _sdk().AsyncOpenAI(api_key=key, base_url=model.url, default_headers=headers if model.url else None)
-
-
-def twin_of(scripted: Any) -> Any:
-    """An OpenAI client for the scripted API that an Anthropic client talks to."""
-    return _sdk().AsyncOpenAI(api_key="dummy", base_url=f"{scripted.base_url}v1", http_client=scripted._client)
+def client_like(other: Any) -> Any:
+    """Makes an OpenAI client, with a dummy key, that shares the server and the transport of an Anthropic client."""
+    return _sdk().AsyncOpenAI(api_key="dummy", base_url=f"{other.base_url}v1", http_client=other._client)

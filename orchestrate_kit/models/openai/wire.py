@@ -27,10 +27,10 @@ _FINISHES = {"stop": Finish.DONE, "tool_calls": Finish.DONE, "length": Finish.CU
 
 
 def body(request: Request, model: Model) -> Body:
-    """OpenAI's reasoning models refuse `max_tokens`. Some servers ignore its successor, which would lift the cap."""
+    # OpenAI's reasoning models refuse `max_tokens`. Some other servers ignore its successor, which would lift the cap.
     limit = "max_completion_tokens" if _OPENAIS_OWN.match(model.id) else "max_tokens"
     system = [{"role": "system", "content": request.system}] if request.system else []
-    functions = ({"name": one.name, "description": one.description, "parameters": one.schema} for one in request.tools)
+    functions = [{"name": fn.name, "description": fn.description, "parameters": fn.schema} for fn in request.tools]
     fields = {
         "model": request.model,
         limit: request.max_tokens,
@@ -54,8 +54,8 @@ def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
         yield {"role": "assistant", "content": turn.text}
     elif isinstance(turn, Reply):
         message = turn.original["choices"][0]["message"]
-        thoughts_and_calls = {key: message[key] for key in ("reasoning_content", "tool_calls") if message.get(key)}
-        yield {"role": "assistant", "content": message.get("content") or "", **thoughts_and_calls}
+        carried_fields = {key: message[key] for key in ("reasoning_content", "tool_calls") if message.get(key)}
+        yield {"role": "assistant", "content": message.get("content") or "", **carried_fields}
     elif isinstance(turn, str):
         yield {"role": "user", "content": turn}
     else:
@@ -63,20 +63,20 @@ def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
 
 
 def _from_blocks(blocks: Sequence[Text | Media | ToolResult]) -> Iterator[dict[str, Any]]:
-    """A tool's message can hold only text, so its images follow in a message from the user."""
+    """Yields the messages for a user's turn. A tool's message holds only text, so its images follow in another."""
     shown: list[Text | Media] = []
     for block in blocks:
         if isinstance(block, ToolResult):
             parts = [Text(block.content)] if isinstance(block.content, str) else block.content
-            text = "".join(one.text for one in parts if isinstance(one, Text)) or "(see below)"
+            text = "".join(part.text for part in parts if isinstance(part, Text)) or "(see below)"
             yield {"role": "tool", "tool_call_id": block.call, "content": f"Error: {text}" if block.failed else text}
-            shown += (one for one in parts if isinstance(one, Media))
+            shown += (part for part in parts if isinstance(part, Media))
         else:
             shown.append(block)
-    if any(isinstance(one, Media) for one in shown):
+    if any(isinstance(part, Media) for part in shown):
         yield {"role": "user", "content": list(map(_part, shown))}
     elif shown:  # as one string, which every server takes
-        yield {"role": "user", "content": "".join(one.text for one in shown if isinstance(one, Text))}
+        yield {"role": "user", "content": "".join(part.text for part in shown if isinstance(part, Text))}
 
 
 def _part(block: Text | Media) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _part(block: Text | Media) -> dict[str, Any]:
 
 def reply_from(original: dict[str, Any], request: Request) -> Reply:
     message, reason = original["choices"][0]["message"], original["choices"][0].get("finish_reason")
-    calls = [_call(one) for one in message.get("tool_calls") or ()]
+    calls = [_call(call) for call in message.get("tool_calls") or ()]
     finish = Finish.REFUSED if message.get("refusal") else _FINISHES.get(reason, Finish.UNUSABLE)
     problem = {
         Finish.REFUSED: f"The model refused ({message.get('refusal') or reason}).",
@@ -111,7 +111,7 @@ def _call(call: dict[str, Any]) -> ToolCall:
 
 
 def _usage(original: dict[str, Any]) -> Usage | None:
-    """Some servers count a model's thinking in the total only."""
+    """Reads the token counts. The output is checked against the total, where some servers put a model's thinking."""
     if not (usage := original.get("usage")) or not (prompt := usage.get("prompt_tokens")):
         return None
     details = usage.get("prompt_tokens_details") or {}

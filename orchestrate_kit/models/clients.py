@@ -1,24 +1,15 @@
-"""What both SDKs' clients need: the right key, and a way to tell the scripted API from a real one."""
+"""Anthropic's and OpenAI's SDK clients: recognising one, choosing its key, and making it again elsewhere."""
 
-import json
 import os
 from collections.abc import Callable
 from functools import partial
-from inspect import signature
+from inspect import iscoroutinefunction, signature
 from typing import Any
-
-from msgspec import to_builtins
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models.messages import Request
 
 NO_KEY = "none"  # for a server that needs no key, since the SDKs insist on one
-
-# `orchestrate_kit.testing` keeps to these three.
-SCRIPTED_PATH = "/scripted"
-SCRIPTED_REPLY = "_scripted_"  # in a reply's id
-ASKER = "x-scripted-asker"
 
 
 def own_key(model: Model) -> str | None:
@@ -33,20 +24,12 @@ def headers_set_by(variable: str) -> list[str]:
     return [line.partition(":")[0].strip() for line in os.environ.get(variable, "").splitlines() if ":" in line]
 
 
-def is_scripted(client: Any) -> bool:
-    return bool(client.base_url.host == "127.0.0.1" and client.base_url.path.startswith(f"{SCRIPTED_PATH}/"))
+def api_of(client: Any) -> str:
+    return "openai" if hasattr(client, "chat") else "anthropic"
 
 
-def asker_of(request: Request) -> dict[str, str]:
-    """The header that tells the scripted API which task is calling."""
-    return {ASKER: json.dumps(to_builtins(request.asker))}
-
-
-def without_key(text: str, client: Any) -> str:
-    """A server may quote the key in an error, and errors are stored."""
-    for secret in (getattr(client, name, None) for name in ("api_key", "auth_token")):
-        text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
-    return text
+def is_async_client(client: Any) -> bool:
+    return iscoroutinefunction(getattr(client, "close", None))
 
 
 def is_sdk_client(value: object) -> bool:
