@@ -39,7 +39,7 @@ def block(path: Path) -> Media:
 
 
 def block_of(data: bytes, name: str) -> Media:
-    """Raises PlanError for what the API would refuse. Nothing is ever scaled down or cut without being asked."""
+    """Wraps a PDF or an image for a request. Raises PlanError if the API would refuse it: we never scale or cut."""
     if not (kind := media_type(data)):
         raise PlanError(f"{name} does not hold a PDF, or a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
     if kind.startswith("image"):

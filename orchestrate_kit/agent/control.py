@@ -42,9 +42,8 @@ def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[d
                 raise PlanError(f"`{key}` is required, as text.")
         return run(arguments)
 
-    return Tool(
-        name, prompts.TOOLS[name], {"type": "object", "properties": keys, "required": required}, checked, steers=True
-    )
+    schema = {"type": "object", "properties": keys, "required": required}
+    return Tool(name, prompts.TOOLS[name], schema, checked, steers=True)
 
 
 def _ending_tool(name: str, key: str, ending: Ending, reason: Reason) -> Tool:

@@ -86,11 +86,9 @@ class Folder:
         for path in self._files(top) if top.is_dir() else [top]:
             with suppress(PlanError, OSError):  # what cannot be read as text holds no lines
                 lines = attachments.text(path).splitlines() if self._find(str(path)).is_file() else []
-                yield from (
-                    f"{self._shown(path)}:{n}: {line[:300]}"
-                    for n, line in enumerate(lines, 1)
-                    if wanted.casefold() in line.casefold()
-                )
+                for number, line in enumerate(lines, 1):
+                    if wanted.casefold() in line.casefold():
+                        yield f"{self._shown(path)}:{number}: {line[:300]}"
 
     def write(self, path: str, content: str) -> str:
         """Create or replace a text file in your folder.
@@ -127,8 +125,7 @@ class Folder:
         if not isinstance(arguments.get("command"), str):
             raise PlanError("`command` is required, as text.")
         output: list[str] = []
-        if status := await execute(
-            arguments["command"], output, output, transcript.accesses, self._root, without_secrets(), self._confinement
-        ):
+        command, accesses = arguments["command"], transcript.accesses
+        if status := await execute(command, output, output, accesses, self._root, without_secrets(), self._confinement):
             raise PlanError(f"{''.join(output)}\n[exit status {status}]")
         return "".join(output)

@@ -19,12 +19,12 @@ Described = tuple[ToolSpec, Callable[[dict[str, Any]], Any]]  # what a model is 
 
 
 def described(function: Callable[..., Any], name: str) -> Described:
-    """Raises PlanError if the function cannot be a tool."""
+    """Works out a tool's schema from a function. Raises PlanError if the function cannot be a tool."""
     with suppress(TypeError, ValueError):
-        for one in inspect.signature(function).parameters.values():
-            if one.kind in (one.VAR_POSITIONAL, one.POSITIONAL_ONLY):
+        for param in inspect.signature(function).parameters.values():
+            if param.kind in (param.VAR_POSITIONAL, param.POSITIONAL_ONLY):
                 raise PlanError(
-                    f"`{name}` cannot be a tool, since a model gives every argument by name and `{one}` takes none. "
+                    f"`{name}` cannot be a tool, since a model gives every argument by name and `{param}` takes none. "
                     "Make it an ordinary parameter, such as `numbers: list[float]`."
                 )
     try:

@@ -25,14 +25,13 @@ async def judge(caller: Caller, brief: prompts.Brief, result: str, files: Mappin
     `max_tokens` is the task's own limit.
     """
     content, room = prompts.judge_content(brief, result, files), max(max_tokens, FEWEST_TOKENS)
+    asker = Asker(brief.task, is_judge=True)
+    request = Request(caller.model.id, prompts.JUDGE, [content], room, schema=_VERDICT, asker=asker)
     try:
-        request = Request(
-            caller.model.id, prompts.JUDGE, [content], room, schema=_VERDICT, asker=Asker(brief.task, is_judge=True)
-        )
         text = (await caller.ask(request, "judge")).text
     except Failure as failure:
         raise Failure(f"The judge gave no verdict. {failure.detail}") from None
-    match [one for one in map(json.loads, json_in(text)) if isinstance(one, dict) and "passed" in one]:
+    match [value for value in map(json.loads, json_in(text)) if isinstance(value, dict) and "passed" in value]:
         case [{"passed": True}]:
             return
         case [{"passed": False} as verdict]:

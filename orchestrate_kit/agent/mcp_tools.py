@@ -41,9 +41,8 @@ async def served_by(command: str) -> AsyncIterator[list[Tool]]:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not ready.done():
                 errors.seek(0)
-                raise Failure(
-                    f"The MCP server `{command}` did not start: {errors.read()[-2000:].strip() or session.exception()}"
-                )
+                cause = errors.read()[-2000:].strip() or session.exception()
+                raise Failure(f"The MCP server `{command}` did not start: {cause}")
             yield ready.result()
         finally:
             session.cancel()
@@ -86,13 +85,8 @@ def _tool(session: Any, listed: Any) -> Tool:
         return with_media("\n".join(texts), [part for part in parts if not isinstance(part, str)])
 
     only_reads = bool(listed.annotations and listed.annotations.read_only_hint)
-    return Tool(
-        re.sub(r"[^\w-]", "_", listed.name, flags=re.ASCII)[:64],
-        listed.description or listed.name,
-        listed.input_schema,
-        run,
-        only_reads,
-    )
+    name = re.sub(r"[^\w-]", "_", listed.name, flags=re.ASCII)[:64]
+    return Tool(name, listed.description or listed.name, listed.input_schema, run, only_reads)
 
 
 def _readable(part: Any) -> str | Media:

@@ -164,20 +164,16 @@ def bare_content(brief: Brief) -> str | list[Text | Media]:
     text, media = text.encode(errors="replace").decode(), dict(brief.media)
     if not media:
         return text
-    inserted = {name: one for name, one in media.items() if name.startswith("[image ") and name in text}
+    inserted = {name: block for name, block in media.items() if name.startswith("[image ") and name in text}
     pieces = re.split(f"({'|'.join(map(re.escape, inserted))})", text) if inserted else [text]
-    attached = [one for name, one in media.items() if name not in inserted]
+    attached = [block for name, block in media.items() if name not in inserted]
     return [*attached, *(inserted.get(piece) or Text(piece) for piece in pieces if piece.strip())]
 
 
 def judge_content(brief: Brief, result: str, files: Mapping[str, str]) -> list[Text | Media]:
-    """`files` has the text of what the task wrote."""
-    sections = [
-        *_learned(brief),
-        _tag("result", result),
-        *(_tag("result", text, file=name) for name, text in files.items()),
-    ]
-    return _content(brief, [*sections, _tag("criterion", brief.success)])
+    """Builds the message for the judge. `files` has the text of each file that the task wrote."""
+    written = [_tag("result", text, file=name) for name, text in files.items()]
+    return _content(brief, [*_learned(brief), _tag("result", result), *written, _tag("criterion", brief.success)])
 
 
 def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
@@ -189,16 +185,13 @@ def _content(brief: Brief, sections: list[str]) -> list[Text | Media]:
     context = [_tag("plan_context", brief.context)] if brief.context.strip() else []
     start, rest, values = _task_text(brief)
     shared_media, own_media = list[Text | Media](), list[Text | Media]()
-    for name, one in brief.media:
-        (own_media if name in brief.own else shared_media).extend([Text(f"The file {name}, which is data:\n"), one])
+    for name, block in brief.media:
+        (own_media if name in brief.own else shared_media).extend([Text(f"The file {name}, which is data:\n"), block])
     background = "".join(f"{section}\n\n" for section in [*context, *_background(brief, own=False)])
     ending = "\n\n".join([rest, *values, *_background(brief, own=True), *sections])
     whole = background + start + ending
-    shared = (
-        len(background + start)
-        if brief.has_siblings
-        else sum(len(text) for text in context if len(text) > WORTH_CACHING)
-    )
+    long_context = sum(len(text) for text in context if len(text) > WORTH_CACHING)
+    shared = len(background + start) if brief.has_siblings else long_context
     if not shared:
         return [*shared_media, *own_media, Text(whole)]
     return [*shared_media, Text(whole[:shared], cached=True), *own_media, Text(whole[shared:])]

@@ -52,7 +52,7 @@ def json_in(text: str) -> list[str]:
 
 
 def _among_sentences(text: str) -> Iterator[str]:
-    """Only outermost brackets count, so that a part of a broken or unfinished value is not taken for the whole."""
+    """Yields the parts of some prose that may be JSON. Inner brackets are skipped, since the whole may be broken."""
     position, prose = 0, []
     while opening := re.compile(r"[\[{]").search(text, position):
         prose.append(text[position : opening.start()])

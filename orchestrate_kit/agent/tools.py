@@ -54,7 +54,7 @@ Answerer = Callable[[ToolCall, int, Callable[[], Awaitable[ToolResult]]], Awaita
 
 
 class Toolbox:
-    """`once` is given each call, its place in its turn and a way to run it. It skips one that was made before."""
+    """Runs an agent's tool calls. Each goes through `once`, which gives the stored result of one made before."""
 
     def __init__(self, tools: Sequence[Tool], transcript: Transcript, once: Answerer) -> None:
         self._once = once
@@ -68,32 +68,31 @@ class Toolbox:
     async def answer(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
         """Runs a turn's tool calls in order, except that neighbouring calls to `concurrent` tools run together."""
         results = []
-        for concurrent, group in groupby(
-            enumerate(calls), lambda one: one[1].name in self._tools and self._tools[one[1].name].concurrent
-        ):
+        for concurrent, group in groupby(enumerate(calls), lambda numbered: self._is_concurrent(numbered[1])):
             if concurrent:
-                results += await _all([asyncio.create_task(self._answer(*one)) for one in group])
+                results += await _all([asyncio.create_task(self._answer(place, call)) for place, call in group])
             else:
-                results += [await self._answer(*one) for one in group]
+                results += [await self._answer(place, call) for place, call in group]
         return results
+
+    def _is_concurrent(self, call: ToolCall) -> bool:
+        return call.name in self._tools and self._tools[call.name].concurrent
 
     async def _answer(self, place: int, call: ToolCall) -> ToolResult:
         shown, tool = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}", self._tools.get(call.name)
         self._transcript.add("tool call", shown)
-        result = await (
-            self._once(call, place, partial(self._run, call)) if tool and not tool.steers else self._run(call)
-        )
+        run = partial(self._run, call)
+        result = await (self._once(call, place, run) if tool and not tool.steers else run())
         text = result.content if isinstance(result.content, str) else "(an image or a document)"
         self._transcript.add("tool error" if result.failed else "tool result", text)
         if result.failed:
             self._mistakes[shown] += 1
         else:  # something has changed, so a call that failed may now be worth making again
-            self._mistakes = self._mistakes if self._tools[call.name].concurrent else Counter()
+            self._mistakes = self._mistakes if self._is_concurrent(call) else Counter()
             self.used.add(call.name)
         if self._mistakes[shown] >= MAX_SAME_MISTAKE:
-            raise Failure(
-                f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}", Reason.AGENT
-            )
+            problem = f"The agent made the same failing call {MAX_SAME_MISTAKE} times: {shown[:200]}\n{text}"
+            raise Failure(problem, Reason.AGENT)
         return result
 
     async def _run(self, call: ToolCall) -> ToolResult:

@@ -19,7 +19,7 @@ WEB_SEARCHES = 5  # for each call
 def first_request(
     base: Request, brief: prompts.Brief, examples: Sequence[tuple[str, str]], tools: Sequence[Tool]
 ) -> Request:
-    """`base` has the model and its settings."""
+    """Adds the examples, the prompt and the tools to `base`, which has the model and its settings."""
     shown = [turn for prompt, reply in examples for turn in list[Turn]([prompt, Example(reply)])]
     content = prompts.bare_content(brief) if base.is_bare else prompts.worker_content(brief)
     declared, asker = [tool.declaration() for tool in tools], Asker(brief.task, examples=len(examples))
@@ -47,23 +47,18 @@ def text_of(turn: Turn) -> str:
 
 
 async def work(caller: Caller, request: Request, toolbox: Toolbox) -> str:
-    """Returns the final message. Raises Stop for every other ending."""
+    """Holds the conversation, and returns its final message. Raises Stop for every other ending."""
     turns = request.turns
     caller.account.transcript.add("prompt", text_of(turns[-1]))
     for turn in range(MAX_TURNS):
         reply = await caller.ask(request, "reply")
+        may_ask_again = turn > 0 and turns[-1] != prompts.EMPTY_REPLY and not request.is_bare  # if the reply is empty
         if reply.finish is Finish.PAUSED:
             turns.append(reply)
         elif reply.finish is Finish.CALLS_TOOLS and reply.calls:
             turns += [reply, await toolbox.answer(reply.calls)]
             request = replace(request, cache_turns=turn > 0 and not request.is_bare)
-        elif (
-            reply.text.strip()
-            or not turn
-            or turns[-1] == prompts.EMPTY_REPLY
-            or "spawn_subtask" in toolbox.used
-            or request.is_bare
-        ):
+        elif reply.text.strip() or not may_ask_again or "spawn_subtask" in toolbox.used:
             return with_sources(reply, numbered=not request.schema)
         else:
             turns.append(prompts.EMPTY_REPLY)

@@ -112,7 +112,7 @@ def is_secret(name: str, value: str = "") -> bool:
 
 
 def variable_hash(name: str, value: str | None) -> str:
-    """Empty if the variable is not set. A password inside a URL does not count."""
+    """Hashes an environment variable, less any password in a URL. Returns "" if it is not set."""
     if value is None:
         return ""
     value = re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1@", value)
@@ -171,11 +171,11 @@ class Recording:
             self.note(VARIABLE, name, variable_hash(name, value))
 
     def note_command(self, words: list[str] | str, folder: str) -> None:
-        """The work is about to start another program."""
+        """Called when the work is about to start another program."""
 
 
 def is_open_to_change(kind: str, before: str | None) -> bool:
-    """The first sight of a path is the one that counts, except for work that waits for a file to come or go."""
+    """Whether to note a path again. Its first state counts, unless the work is waiting for it to come or go."""
     return before is None or kind == PROBED or (kind == READ and not before)
 
 
@@ -211,12 +211,12 @@ def split_pattern(pattern: str, base: str) -> tuple[str, str]:
 
 
 def absolute(path: Any) -> str:
-    """A `..` stays in it, so that we can tell later that it was given relative to the project."""
+    """Makes a path absolute. A `..` stays in it, to show that it was given relative to the project."""
     return os.path.join(os.getcwd(), os.fsdecode(path))
 
 
 def may_be_an_input(folder: str) -> bool:
-    """Nobody reads a whole disk or home folder as an input, nor the system's own folders."""
+    """Whether a folder could be an input. A whole disk, a home folder or one of the system's own cannot."""
     whole, here = os.path.join(os.path.normpath(folder), ""), os.path.join(os.getcwd(), "")
     is_too_wide = (here.startswith(whole) and here != whole) or real_expanduser("~/").startswith(whole)
     return not (is_too_wide or is_a_setting(folder) or re.match(r"/(proc/|sys/|dev/|(tmp|usr|var)/$)", whole))

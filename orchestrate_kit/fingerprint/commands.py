@@ -30,7 +30,7 @@ STARTUP_FOLDER = Path(__file__).parent / "startup"
 
 
 class WatchedCommand:
-    """Make one just before the command starts. `log` is a file that its Python programs can add to.
+    """Records one command's accesses. Make it just before the command starts. Python programs report to `log`.
 
     A command in a sandbox is given `within`, the paths that it can reach. It sees none of our variables.
     """
@@ -47,7 +47,7 @@ class WatchedCommand:
         self.environment = {**environment, "PYTHONPATH": path, "ORCHESTRATE_ACCESS_LOG": str(log)}
 
     def accesses(self) -> Accesses:
-        """Call this when the command has ended."""
+        """Returns what the command accessed. Call this when it has ended."""
         reported = dict[tuple[str, str], str]()
         for line in self._log.read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # the program was killed while it wrote this line
@@ -70,7 +70,7 @@ class WatchedCommand:
         return with_outcome({key: value for key, value in found.items() if self._saw_as_we_do(*key, value)})
 
     def _saw_as_we_do(self, kind: str, name: str, value: str) -> bool:
-        """Not so for a variable that the command sets for itself, nor for what its sandbox keeps from it."""
+        """Whether the command saw what we see. It did not if it set a variable itself, or its sandbox hid a path."""
         if kind == VARIABLE:
             return self._within is None and value == variable_hash(name, self._inherited.get(name))
         path = os.path.join(os.path.normpath(name.partition("\0")[0]), "")

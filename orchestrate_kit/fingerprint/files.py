@@ -60,9 +60,14 @@ def _remembered(path: Path, signature: str, memory: Path | None) -> str:
     found = _read_and_hash(path)
     with suppress(OSError):  # a store that cannot be written to can still be read
         memory.mkdir(parents=True, exist_ok=True)
-        (draft := memory / uuid.uuid4().hex).write_text(f"{signature} {found}")
-        draft.replace(note)
+        write_at_once(note, f"{signature} {found}".encode())
     return found
+
+
+def write_at_once(path: Path, data: bytes) -> None:
+    """Writes a file so that no reader can see it half written."""
+    (draft := path.with_name(uuid.uuid4().hex)).write_bytes(data)
+    draft.replace(path)
 
 
 def _read_and_hash(path: Path) -> str:

@@ -48,7 +48,7 @@ class recorded:
 
 @functools.cache
 def _listen() -> None:
-    """Also makes a thread pool's jobs count for whoever submitted them, since its threads may have begun long ago."""
+    """Installs the hooks, and makes the accesses of a thread pool's job count for the work that submitted it."""
     hooks.listen()
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
@@ -70,7 +70,7 @@ def _recording_to(recording: Recording) -> Iterator[None]:
 
 
 def note_looked_for(path: PurePath) -> None:
-    """For this package's own tools. Hooks take a library's questions about paths for its own business."""
+    """Notes that one of our own tools looked for a path. The hooks would ignore that, as a library's housekeeping."""
     if recording := hooks.current():
         recording.note_file(PROBED, str(path))
 

@@ -217,9 +217,7 @@ class _Hasher:
             if hasattr(function, "dispatch") and hasattr(function, "registry"):  # from `functools.singledispatch`
                 self.feed(function.registry)
                 return
-            if raw := getattr(
-                function, "raw_function", None
-            ):  # from `pydantic.validate_call`, which keeps the notebook
+            if raw := getattr(function, "raw_function", None):  # `pydantic.validate_call` would keep the notebook
                 self.feed([raw, hints_of(raw)])
                 return
         else:

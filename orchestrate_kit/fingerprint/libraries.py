@@ -51,7 +51,7 @@ def _imported(library: str) -> str:
 
 
 def _installed(library: str, folders: str) -> str:
-    """Installing or removing a package changes the time of its folder, and so empties the cache."""
+    """A library's installed version. It is cached until a package's folder changes, as it does on any install."""
     path = tuple(folders.split(os.pathsep) if folders else own_folders())
     return _installed_in(library, path, tuple(os.stat(one).st_mtime_ns for one in path if os.path.isdir(one)))
 
@@ -65,7 +65,7 @@ def _installed_in(library: str, path: tuple[str, ...], _: object) -> str:
 
 
 def _provides(distribution: metadata.Distribution, library: str) -> bool:
-    """As scikit-learn provides `sklearn`."""
+    """Whether a distribution has this top-level module, as scikit-learn has `sklearn`."""
     files = "\n" + (distribution.read_text("RECORD") or "")
     declared = (distribution.read_text("top_level.txt") or "").split()
     return library in declared or f"\n{library}/" in files or f"\n{library}." in files

@@ -43,7 +43,7 @@ def quoted_in(text: str) -> list[str]:
 
 
 def note_mentioned(recording: Recording, texts: tuple[str, ...], given: Sequence[str], folder: str) -> None:
-    """`texts` are those of the code, and `given` those among its arguments. Paths are relative to `folder`."""
+    """Notes the files in or relative to `folder` that are named by some code's `texts` and its `given` arguments."""
     pieces = _pieces(texts)
     given = [one for text in given for one in (text, *quoted_in(text)) if "\n" not in one and len(one) < 400]
     middles = [one for one in given if len(one) < 100]

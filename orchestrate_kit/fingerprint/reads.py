@@ -81,7 +81,7 @@ class Project:
     # Recording
 
     def reads_of(self, accesses: Accesses, writer: str, own: Container[str]) -> list[Reads]:
-        """Reads the files, to hash them. `own` are the stored paths that the same attempt has written before.
+        """Turns accesses into `Reads`, hashing the files. `own` has the paths that this attempt has written before.
 
         What this process cannot see at all, such as a file or a variable that only a worker has, counts as absent.
         """
@@ -92,9 +92,8 @@ class Project:
             elif kind == LIBRARY:
                 around.libraries[name] = (self._where(value), libraries.version_used(name, value))
             elif kind in (WROTE, ALTERED, REMOVED) and (path := self._counts(name)):
-                files.wrote[path] = (
-                    REMOVED if not kind_of(name) else files.wrote.get(path, kind).replace(REMOVED, WROTE)
-                )
+                how = files.wrote.get(path, kind).replace(REMOVED, WROTE)
+                files.wrote[path] = how if kind_of(name) else REMOVED
         for (kind, name), value in accesses.items():
             folder, _, pattern = name.partition("\0")
             if kind not in (READ, HANDED, PROBED, MEASURED, LISTED) or not (path := self._counts(folder)):

@@ -76,7 +76,7 @@ class ScriptReader:
         return self._assigned.get(name, self._environment.get(name, ""))
 
     def _command(self, words: list[str], folder: str) -> str:
-        """Returns the folder that the next command runs in."""
+        """Notes what one command names, and returns the folder that the next command runs in."""
         for inner in (one for word in words for one in re.findall(r"\$\(([^()]*)\)|`([^`]*)`", word)):
             self.script("".join(inner), folder)
         words = self._without_redirections([_VARIABLE.sub(self._value, word) for word in words], folder)
@@ -169,7 +169,7 @@ class ScriptReader:
                 self._named.note_handed(path)
 
     def _note_input(self, path: str) -> None:
-        """An earlier line that writes the file may turn out not to run, as in `test -f x || make_it > x; cat x`."""
+        """Notes a file as read, even if an earlier line writes it: in `test -f x || make > x`, that may not run."""
         if (WROTE, path) in self._named.accesses:
             self._named.note(READ_UNLESS_WRITTEN, path, signature(path))
         self._named.note_file(HANDED, path)
@@ -234,7 +234,7 @@ def imports_in(code: str) -> Iterator[str]:
 
 
 def text_of(path: str) -> str:
-    """Empty for a file that is too large to be a script, or that is a store or a database, whose lock would be lost."""
+    """A script's text, or "" for any other file. Opening a database, for one, would drop our locks on it."""
     is_a_script = os.path.splitext(os.path.realpath(path))[1].lower() in ("", ".py", ".sh", ".bash", *_SCRIPT_SUFFIXES)
     with suppress(OSError):
         if is_a_script and os.path.isfile(path) and os.path.getsize(path) <= LARGEST_SCRIPT:

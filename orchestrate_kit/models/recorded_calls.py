@@ -30,7 +30,7 @@ class RecordedCall(Record, frozen=True):
 
     @property
     def id(self) -> str:
-        """It is the same wherever the reply has been copied to."""
+        """An identity for the reply, which is the same wherever it has been copied to."""
         return digest(json.dumps(self.reply), "" if self.reply and self.reply.get("id") else (self.task, self.time))
 
     @property
@@ -64,8 +64,10 @@ class RecordedDecision(Record, frozen=True):
 
 
 class Recording:
-    """A request that was made several times has several replies. A task gets the one that made its own result, and so
-    not one that was thrown away. Failing that, it gets the first that no task has had."""
+    """The calls and decisions that a plan's `recorded` names.
+
+    If a request has several replies, a task gets the one that made its own result, or else the first unused one.
+    """
 
     def __init__(self, lines: Iterable[RecordedCall | RecordedDecision]) -> None:
         self.decisions: dict[str, list[RecordedDecision]] = {}  # by task
@@ -77,27 +79,27 @@ class Recording:
             elif line.reply:
                 alike[Sent(line.request).hash].append(line)
                 self._of_task[line.used_by or line.task].append(line)
-        self._own: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
-        self._anyones: dict[str, deque[RecordedCall]] = {}
+        self._by_request_and_task: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
+        self._by_request: dict[str, deque[RecordedCall]] = {}
         for request, same in alike.items():
             kept = [call for call in same if call.used_by]
             owners = {call.used_by for call in kept}
             for call in (call for call in same if call.used_by or call.task not in owners):
-                self._own[request, call.used_by or call.task].append(call)
-            self._anyones[request] = deque(kept or same)
+                self._by_request_and_task[request, call.used_by or call.task].append(call)
+            self._by_request[request] = deque(kept or same)
 
     def find(self, request: Request, sent: Sent, taken: Container[str]) -> RecordedCall | None:
-        """A reply that was cut off answers only a request with the same limit."""
-        others = self._anyones.get(sent.hash, deque())
+        """Finds a reply that is not `taken`. One that was cut off answers only a request with the same token limit."""
+        others = self._by_request.get(sent.hash, deque())
         while others and others[0].id in taken:
             others.popleft()
-        for call in chain(self._own.get((sent.hash, request.asker.task), ()), others):
+        for call in chain(self._by_request_and_task.get((sent.hash, request.asker.task), ()), others):
             if call.id not in taken and (call.limit == request.max_tokens or not is_cut_off(call.reply or {})):
                 return call
         return None
 
     def nearest(self, sent: Sent, task: str) -> str:
-        if sent.hash in self._anyones:
+        if sent.hash in self._by_request:
             return "Its request is on record, but each reply to it has been used or was cut off."
         everyones = (call for calls in self._of_task.values() for call in calls)
         near = [*self._of_task.get(task, ())[-MOST_COMPARED:], *islice(everyones, MOST_COMPARED)]
@@ -122,7 +124,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _distance(ours: dict[str, str], theirs: dict[str, str]) -> int:
-    """The words that are in only one of them, field by field."""
+    """Counts the words that are in only one of two requests, field by field."""
     pairs = ((ours.get(path, ""), theirs.get(path, "")) for path in ours | theirs)
     return sum(1 + len({*one.split()} ^ {*other.split()}) for one, other in pairs if one != other)
 
@@ -132,10 +134,8 @@ def _difference(path: str, ours: str | None, theirs: str | None) -> str:
     start = max(0, next(place for place, (one, other) in pairs if one != other) - _SHOWN // 3)
 
     def shown(text: str | None) -> str:
-        return (
-            "absent"
-            if text is None
-            else f"{'…' * bool(start)}{text[start : start + _SHOWN]}{'…' * bool(text[start + _SHOWN :])}"
-        )
+        if text is None:
+            return "absent"
+        return f"{'…' * bool(start)}{text[start : start + _SHOWN]}{'…' * bool(text[start + _SHOWN :])}"
 
     return f"`{path}` is {shown(ours)} here and {shown(theirs)} there"

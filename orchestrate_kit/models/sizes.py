@@ -21,7 +21,7 @@ _REMEDY = (
 
 
 class Sizer:
-    """Follows one conversation, which only ever grows."""
+    """Bounds the size of each request in one conversation, building on what the API counted for the last one."""
 
     def __init__(self) -> None:
         self._known = (0, HIDDEN_TOKENS)  # bytes that the API has counted, and their tokens
@@ -29,11 +29,13 @@ class Sizer:
         self._bytes = 0
 
     async def most_tokens(self, provider: Provider, request: Request, sent: Sent, window: int) -> int:
-        """No token is shorter than a byte. That says nothing of PDFs and images, so we have those counted. Where the
-        API cannot count, an image has an allowance in place of its bytes."""
+        """Returns an upper bound on a request's tokens. Raises PermanentFailure if it cannot fit the model's window.
+
+        Text has at most a token for each byte. PDFs and images are counted by the API, if it can count.
+        """
         self._bytes, blocks = len(sent.text.encode(errors="replace")), list(_media_in(request))
         media = len(blocks)
-        images = [len(one.base64) for one in blocks[self._media :] if one.media_type.startswith("image")]
+        images = [len(block.base64) for block in blocks[self._media :] if block.media_type.startswith("image")]
         if self._bytes > MAX_REQUEST_BYTES:
             raise PermanentFailure(f"Its inputs are {self._bytes / 1e6:.0f} MB, and a request can hold 32. {_REMEDY}")
         unknown = max(0, self._bytes - self._known[0])
@@ -58,4 +60,4 @@ class Sizer:
 def _media_in(request: Request) -> Iterator[Media]:
     for block in (block for turn in request.turns if isinstance(turn, list) for block in turn):
         parts = block.content if isinstance(block, ToolResult) else [block]
-        yield from () if isinstance(parts, str) else (one for one in parts if isinstance(one, Media))
+        yield from () if isinstance(parts, str) else (part for part in parts if isinstance(part, Media))

@@ -64,7 +64,7 @@ class Classes:
                 break
 
     def require_same_spelling(self, by: Columns, one_sided: OneSided) -> None:
-        """For classes that were made from the gold labels and then the predictions.
+        """Raises PlanError if the first column (gold) and the second (predictions) seem to spell a class differently.
 
         A class in one column alone is normal: a sample can miss a rare class, and a model may never give one. It is
         refused if it looks like another class, or if the other column also has a class of its own.

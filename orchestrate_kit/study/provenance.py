@@ -81,7 +81,7 @@ def drawn_at_random(frame: pd.DataFrame) -> tuple[Numbers, Numbers]:
 
 
 def _require_with_labels(frame: pd.DataFrame, name: str, says: str) -> None:
-    """For a table that has some of the columns of `plan.labels`."""
+    """Raises PlanError if a table has some of the columns of `plan.labels`, but lacks this one."""
     if name not in frame.columns and (GOLD_UNIT in frame.columns or GOLD_BY in frame.columns):
         raise PlanError(f"Keep the column `{name}` of `plan.labels` in the table, since it says {says}.")
 
@@ -96,8 +96,8 @@ def row_weights(frame: pd.DataFrame, rows: Numbers) -> Numbers:
 
 
 def each_label_once(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns) -> pd.DataFrame:
-    """Joining `plan.labels` to a grid copies a person's label to every variant, and a model's to every person. Such
-    copies would agree with each other."""
+    """Drops the copies of each label, which would agree with each other. Joining `plan.labels` to a grid copies a
+    person's label to every variant, and a model's label to every person."""
     if GOLD_BY not in frame.columns:
         _require_with_labels(frame, GOLD_BY, "which labels are copies of one person's")
         return frame
@@ -124,7 +124,7 @@ def is_overridden(frame: pd.DataFrame) -> Numbers:
 
 
 def refuse_overrides(frame: pd.DataFrame, rows: Numbers) -> None:
-    """Leaving them out would not do, since the rows that a person corrects are those that the model got wrong."""
+    """Raises PlanError if a row was overridden. Dropping such rows would drop just those that the model got wrong."""
     if len(overridden := rows[is_overridden(frame)[rows]]):
         raise PlanError(
             f"{counted(round(row_weights(frame, overridden).sum()), 'result')} in this table came from `override`, and "

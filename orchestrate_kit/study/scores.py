@@ -98,9 +98,8 @@ def _figures(scored: _Rows, gaps: _Rows | None, level: float, seed: int) -> dict
         for place, name in enumerate(METRICS)
         for ending, figures in (("", values), ("_low", lows), ("_high", highs))
     }
-    return found | (
-        {} if gaps is None else {"accuracy_low_known": lows_known[0], "accuracy_high_known": highs_known[0]}
-    )
+    known = {"accuracy_low_known": lows_known[0], "accuracy_high_known": highs_known[0]}
+    return found if gaps is None else found | known
 
 
 def _with_gaps(scored: _Rows, gaps: _Rows, is_right: bool) -> _Rows:
@@ -115,10 +114,8 @@ def _with_gaps(scored: _Rows, gaps: _Rows, is_right: bool) -> _Rows:
 def _bound(rows: _Rows, level: float, seed: int, is_upper: bool) -> Numbers:
     """One end of each metric's interval."""
     sums, units = _sums(rows), pd.factorize(rows.units)[0]
-    unit_right, unit_sizes = (
-        np.bincount(units, rows.weights * (rows.truth == rows.guess)),
-        np.bincount(units, rows.weights),
-    )
+    unit_right = np.bincount(units, rows.weights * (rows.truth == rows.guess))
+    unit_sizes = np.bincount(units, rows.weights)
     accuracy = unit_right.sum() / unit_sizes.sum()
     each_unit = accuracy + (unit_right - accuracy * unit_sizes) / unit_sizes.mean()  # a larger unit counts for more
     of_accuracy = np.clip(intervals.mean_interval(each_unit, (0, 1), level)[is_upper], 0, 1)

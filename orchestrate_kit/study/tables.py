@@ -20,7 +20,7 @@ MISSING = -1  # the code of a cell that has no label
 
 
 def column_names(frame: pd.DataFrame, given: Columns) -> list[Hashable]:
-    """Raises PlanError for one that is neither a column nor a level of the index."""
+    """The given names as a list. Raises PlanError for one that is neither a column nor a level of the index."""
     names: list[Hashable] = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     known = [*frame.columns, *(name for name in frame.index.names if name is not None)]
     for name in names:
@@ -74,7 +74,7 @@ def require_unit_if_repeated(frame: pd.DataFrame, rows: Numbers) -> None:
 def for_each_group(
     frame: pd.DataFrame, by: Columns, measure: Callable[[Numbers], pd.DataFrame | dict[str, Any]]
 ) -> pd.DataFrame:
-    """`measure` gets the positions of a group's rows. It gives one row, or a table whose index is then added."""
+    """Calls `measure` with the positions of each group's rows, and joins the rows or tables that it returns."""
     if frame.empty:
         raise PlanError("The table has no rows.")
     names, keys, parts = column_names(frame, by), [], []

@@ -6,19 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrate_kit.core.columns import (
-    CANNOT_TELL,
-    COST_COLUMN,
-    GOLD,
-    GOLD_GAPS,
-    GOLD_IS_RANDOM,
-    GOLD_STATUS,
-    LABELLED,
-    OVERRIDE,
-    SKIPPED,
-    SOURCE_COLUMN,
-    STATE_COLUMN,
-)
+from orchestrate_kit.core import columns
+from orchestrate_kit.core.columns import COST_COLUMN, GOLD, GOLD_GAPS, GOLD_IS_RANDOM, GOLD_STATUS, STATE_COLUMN
 from orchestrate_kit.core.task import State
 from orchestrate_kit.study import provenance, tables
 from orchestrate_kit.study.classes import Classes, is_ordered
@@ -42,7 +31,8 @@ def vote(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns = Non
         ending = np.where(votes.n > 0, str(State.COMPLETED), str(State.BLOCKED))
         votes[STATE_COLUMN] = np.where(has_run, ending, str(State.QUEUED))
     if (is_overridden := provenance.is_overridden(once)).any():
-        votes[SOURCE_COLUMN] = _by_unit(once, is_overridden, votes).any().map({True: OVERRIDE, False: None})
+        has_override = _by_unit(once, is_overridden, votes).any()
+        votes[columns.SOURCE_COLUMN] = has_override.map({True: columns.OVERRIDE, False: None})
     return _with_gold(votes, frame, unit, by) if GOLD in frame.columns else votes
 
 
@@ -64,9 +54,9 @@ def _with_gold(votes: pd.DataFrame, frame: pd.DataFrame, unit: Columns, by: Colu
     majority = _votes(people, GOLD, unit, by).majority
     votes[GOLD] = majority.reindex(votes.index)
     if GOLD_STATUS in frame.columns:  # if people are evenly split, then together they cannot tell
-        is_skipped = _by_unit(people, tables.is_one_of(people, GOLD_STATUS, SKIPPED), votes).all()
-        status = majority.isna().map({True: CANNOT_TELL, False: LABELLED})
-        votes[GOLD_STATUS] = status.mask(is_skipped.reindex(status.index), SKIPPED).reindex(votes.index)
+        is_skipped = _by_unit(people, tables.is_one_of(people, GOLD_STATUS, columns.SKIPPED), votes).all()
+        status = majority.isna().map({True: columns.CANNOT_TELL, False: columns.LABELLED})
+        votes[GOLD_STATUS] = status.mask(is_skipped.reindex(status.index), columns.SKIPPED).reindex(votes.index)
     if GOLD_GAPS in frame.columns:
         votes[GOLD_GAPS] = frame[GOLD_GAPS].max()
     return votes
@@ -79,8 +69,8 @@ def _votes(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns) ->
     labels = tables.cells(frame, column)
 
     def measure(rows: Numbers) -> pd.DataFrame:
-        own, is_given = pd.factorize(units[rows])[0], codes[rows] != MISSING
-        counts = tables.counts_by_unit(own, codes[rows] * is_given, len(classes.labels) or 1, is_given)
+        unit_codes, is_given = pd.factorize(units[rows])[0], codes[rows] != MISSING
+        counts = tables.counts_by_unit(unit_codes, codes[rows] * is_given, len(classes.labels) or 1, is_given)
         most, total = counts.max(axis=1).toarray().ravel(), counts.sum(axis=1)
         each = counts.tocoo()
         winners = np.bincount(each.row[each.data == most[each.row]], minlength=len(most))
@@ -89,7 +79,7 @@ def _votes(frame: pd.DataFrame, column: Hashable, unit: Columns, by: Columns) ->
         share = most / np.where(total, total, np.nan)
         majority = majority.astype(labels.dtype) if is_ordered(labels) else majority.convert_dtypes()
         found = pd.DataFrame({"majority": majority, "share": share, "n": total.astype(int)})
-        firsts = keys.iloc[rows[np.unique(own, return_index=True)[1]]]
+        firsts = keys.iloc[rows[np.unique(unit_codes, return_index=True)[1]]]
         return found.set_axis(firsts.set_index(names).index)
 
     return tables.for_each_group(frame, by, measure)

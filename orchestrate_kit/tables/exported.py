@@ -11,7 +11,7 @@ from orchestrate_kit.values.text import as_data
 
 
 def encoded(value: Any) -> dict[str, Any] | None:
-    """None for a value that would not come back the same. A tuple or a range comes back as a list."""
+    """A value as JSON, or None if it would not come back the same. A tuple or a range comes back as a list."""
     plain = list(value) if type(value) in (tuple, range) else value
     if is_json(plain):
         return {"json": plain}
@@ -20,9 +20,10 @@ def encoded(value: Any) -> dict[str, Any] | None:
         with suppress(PlanError, TypeError, ValueError):
             levels = (value.index.get_level_values(level) for level in range(value.index.nlevels))
             data: dict[str, Any] = {"index": list(map(_column, levels))}
-            data |= (
-                {"series": _column(value)} if value.ndim == 1 else {"columns": [_column(c) for _, c in value.items()]}
-            )
+            if value.ndim == 1:
+                data["series"] = _column(value)
+            else:
+                data["columns"] = [_column(column) for _, column in value.items()]
             if value.equals(decoded(json.loads(json.dumps(data)))):
                 return data
     return None
@@ -36,7 +37,7 @@ def _column(column: Any) -> dict[str, Any]:
 
 
 def decoded(data: dict[str, Any]) -> Any:
-    """Raises KeyError, TypeError or ValueError if `data` is not what `encoded` gives."""
+    """The reverse of `encoded`. Raises KeyError, TypeError or ValueError for any other data."""
     if "json" in data:
         return data["json"]
     import pandas as pd
@@ -48,7 +49,6 @@ def decoded(data: dict[str, Any]) -> Any:
 
     levels = list(map(series, data["index"]))
     index = pd.MultiIndex.from_arrays(levels) if levels[1:] else pd.Index(levels[0])
-    table = (
-        series(data["series"]) if "series" in data else pd.DataFrame({c["name"]: series(c) for c in data["columns"]})
-    )
-    return table.set_axis(index)
+    if "series" in data:
+        return series(data["series"]).set_axis(index)
+    return pd.DataFrame({column["name"]: series(column) for column in data["columns"]}).set_axis(index)

@@ -34,7 +34,7 @@ def write_csv(path: Path, columns: Iterable[Any], rows: Iterable[Sequence[Any]])
 
 
 def write_table(stem: Path, table: "pd.DataFrame") -> None:
-    """As CSV and as Parquet. An index that only counts the rows is left out."""
+    """Writes a table as CSV and as Parquet. An index that only counts the rows is left out."""
     import pandas as pd
 
     if table.index.names != [None] or not table.index.equals(pd.RangeIndex(len(table))):

@@ -8,7 +8,7 @@ from orchestrate_kit.values.table import Table
 
 
 def repeated(table: Table, times: int) -> Table:
-    """Each row of a named table so many times. The first keeps the row's identity, so adding `repeat` keeps it too."""
+    """Repeats each row of a table. The first copy keeps the row's identity, so adding `repeat` keeps its result."""
     places, numbers = [place for place in range(len(table.names)) for _ in range(times)], range(1, times + 1)
 
     def taken(cells: Any) -> Any:

@@ -17,7 +17,7 @@ FULLEST = 0.4  # of its limit: a group is made at least this full where it can b
 
 
 def groups(hashes: Sequence[str], sizes: Sequence[int], most_values: float, most_size: float) -> list[slice]:
-    """Every value is in one group, in order. Only a group of one value can be over `most_size`."""
+    """Cuts the values into groups, in order. Only a group of one value can be larger than `most_size`."""
     before, cuts = [0, *accumulate(sizes)], [0, len(hashes)]
 
     def fullness(start: int, end: int) -> float:
@@ -28,9 +28,7 @@ def groups(hashes: Sequence[str], sizes: Sequence[int], most_values: float, most
         for gap in gaps:
             place = bisect_left(cuts, gap)
             start, end = cuts[place - 1], cuts[place]
-            is_even = (
-                min(gap - start, end - gap) >= fewest and min(fullness(start, gap), fullness(gap, end)) >= least_full
-            )
-            if is_even and fullness(start, end) > 1:
+            has_enough = min(gap - start, end - gap) >= fewest
+            if has_enough and min(fullness(start, gap), fullness(gap, end)) >= least_full and fullness(start, end) > 1:
                 cuts.insert(place, gap)
     return [slice(start, end) for start, end in pairwise(cuts) if end > start]

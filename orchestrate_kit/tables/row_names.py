@@ -67,14 +67,17 @@ def keyed_axes(table: Table, columns: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _refuse_axes_without_a_key(table: Table, columns: Sequence[str]) -> None:
-    """An axis that `key` leaves out is taken for a list of variants, such as prompts, and one label serves them all.
-    That would be wrong for an axis that holds data, such as the second essay of a pair."""
+    """Raises PlanError if `key` leaves out an axis that holds data, such as the second essay of a pair.
+
+    An axis that is left out is taken for a list of variants, such as prompts, and one label would serve them all.
+    """
     first, keyed = table.source[0], keyed_axes(table, columns)
     named = [column for some in keyed.values() for column in some]
     for axis in (axis for axis in first if axis not in keyed and axis not in table.labels):
         has = [str(name) for name in fields_of(first[axis]) or ()]
         shared = [column for column in named if column in has]
-        is_a_twin = any(not own and _values_of(table, axis) == _values_of(table, one) for one, own in keyed.items())
+        whole = (other for other, key_parts in keyed.items() if not key_parts)
+        is_a_twin = any(_values_of(table, axis) == _values_of(table, other) for other in whole)
         if shared or is_a_twin or isinstance(first[axis], Row):
             missing = f"{axis}.{next(iter(shared), 'COLUMN')}" if has else axis
             raise PlanError(
@@ -105,7 +108,7 @@ def _labels(table: Table) -> Iterable[str]:
 
 
 def _combinations(table: Table, keyed: dict[str, list[str]], stand_ins: StandIns) -> list[str]:
-    """`keyed` has the labels of the axes that `key` names columns of."""
+    """Names each row of a grid by its value on every axis. `keyed` has ready labels for the axes in `key`."""
     axes = [keyed.get(axis) or _factor_labels(axis, _shown(table, axis), stand_ins) for axis in table.source[0]]
     return [",".join(labels[place] for labels in axes) for place in range(len(table.source))]
 
@@ -120,9 +123,9 @@ def _keyed_combinations(table: Table, columns: Sequence[str], stand_ins: StandIn
         if len(set(keys)) == len(keys):
             return keys
     labels = {
-        axis: [f"{axis}={_key(item[axis], own, '', place)}" for place, item in enumerate(table.source)]
-        for axis, own in keyed_axes(table, columns).items()
-        if own
+        axis: [f"{axis}={_key(item[axis], key_parts, '', place)}" for place, item in enumerate(table.source)]
+        for axis, key_parts in keyed_axes(table, columns).items()
+        if key_parts
     }
     return _combinations(table, labels, stand_ins)
 

@@ -21,7 +21,7 @@ from orchestrate_kit.testing.server import serving
 if TYPE_CHECKING:
     import openai
 
-# The engine knows a scripted client by this path, and tells only such a one which task is calling, in this header.
+# `models/scripted.py` recognises this API by its path, and names the calling task in this header.
 _PATH, _ASKER = "/scripted", "x-scripted-asker"
 
 Script = Mapping[str, Any] | Callable[[Request], Any] | str | None
@@ -55,7 +55,7 @@ class ScriptedAPI:
 
     @property
     def openai_client(self) -> "openai.AsyncOpenAI":
-        """The same, for OpenAI's SDK."""
+        """A real client of OpenAI's SDK whose transport is this API."""
         import openai
 
         transport = httpx2.AsyncClient(transport=httpx2.MockTransport(self._handle))
@@ -123,7 +123,7 @@ class ScriptedAPI:
         return chat.stream(completion) if request.body.get("stream") else httpx2.Response(200, json=completion)
 
     async def _bill(self, request: Request, **usage: Any) -> tuple[dict[str, Any], Reply | Fault] | Fault:
-        """The message and the answer that it was made from, or the refusal."""
+        """Answers and bills a request. Returns the message with the script's answer, or else the HTTP error."""
         self.requests.append(request)
         if objection := next(rules.objections(request.body), None):
             return Fault(400, objection)
@@ -132,30 +132,21 @@ class ScriptedAPI:
         if isinstance(answer, Fault) and not answer.stream:
             return answer
         self._cache.write(entries)
-        message = wire.message(
-            request.body,
-            answer if isinstance(answer, Reply) else Reply("Half of a scripted reply"),
-            input_usage | usage,
-        )
+        reply = answer if isinstance(answer, Reply) else Reply("Half of a scripted reply")
+        message = wire.message(request.body, reply, input_usage | usage)
         request.usage = {} if costs.is_free(message) else message["usage"]
         return message, answer
 
     async def _accept_batch(self, requests: list[dict[str, Any]]) -> httpx2.Response:
-        if len({one["custom_id"] for one in requests if re.fullmatch(r"[\w-]{1,64}", one["custom_id"])}) != len(
-            requests
-        ):
+        ids = {entry["custom_id"] for entry in requests if re.fullmatch(r"[\w-]{1,64}", entry["custom_id"])}
+        if len(ids) != len(requests):
             return wire.error(Fault(400, "each request needs a custom_id of its own"))
         lines = []
-        for one in requests:
-            answer = await self._bill(
-                Request(one["params"], _asker=json.loads(one.get(_ASKER, "{}"))), service_tier="batch"
-            )
-            lines.append(
-                {
-                    "custom_id": one["custom_id"],
-                    "result": wire.batch_result(answer if isinstance(answer, Fault) else answer[0]),
-                }
-            )
+        for entry in requests:
+            request = Request(entry["params"], _asker=json.loads(entry.get(_ASKER, "{}")))
+            answer = await self._bill(request, service_tier="batch")
+            result = wire.batch_result(answer if isinstance(answer, Fault) else answer[0])
+            lines.append({"custom_id": entry["custom_id"], "result": result})
         batch = f"msgbatch_{uuid.uuid4().hex}"  # a store may still hold ids from an earlier ScriptedAPI
         self.batches[batch] = lines[::-1]  # the API keeps no order
         return httpx2.Response(200, json=wire.batch(batch, ended=False))

@@ -10,6 +10,7 @@ from typing import Any
 
 import httpx2
 
+from orchestrate_kit.testing import wire
 from orchestrate_kit.testing.script import Fault, Reply, prompt_tokens, tokens_in
 
 
@@ -36,9 +37,8 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
 
 def _not_strict(node: dict[str, Any]) -> Iterator[str]:
     fields = node.get("properties", {})
-    if node.get("type") == "object" and (
-        node.get("additionalProperties") is not False or {*fields} != {*node.get("required", ())}
-    ):
+    is_closed = node.get("additionalProperties") is False and {*fields} == {*node.get("required", ())}
+    if node.get("type") == "object" and not is_closed:
         yield "Invalid schema for response_format: an object must be closed, and must require every property."
     if "$ref" in node and len(node) > 1:
         yield "Invalid schema for response_format: $ref cannot have other keywords."
@@ -48,21 +48,17 @@ def _not_strict(node: dict[str, Any]) -> Iterator[str]:
 
 def completion(body: dict[str, Any], reply: Reply) -> dict[str, Any]:
     functions = [{"name": call.tool, "arguments": json.dumps(call.arguments)} for call in reply.calls]
-    calls = [{"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": one} for one in functions]
+    calls = [{"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": fn} for fn in functions]
     text, finish = _as_enforced(reply.text, body), "tool_calls" if calls else "stop"
-    tokens = (
-        1 + tokens_in(text) + sum(map(tokens_in, functions)) if reply.output_tokens is None else reply.output_tokens
-    )
+    tokens = reply.output_tokens
+    if tokens is None:
+        tokens = 1 + tokens_in(text) + sum(map(tokens_in, functions))
     if tokens > (most := body.get("max_completion_tokens") or body.get("max_tokens") or tokens):
         text, tokens, finish = text[: len(text) * most // tokens], most, "length"
     refusal = reply.refusal or ("I cannot help with that." if reply.stop_reason == "refusal" else None)
     finish = "length" if reply.stop_reason == "max_tokens" else finish
-    message = {
-        "role": "assistant",
-        "content": text or None,
-        "refusal": refusal,
-        **({"tool_calls": calls} if calls else {}),
-    }
+    message: dict[str, Any] = {"role": "assistant", "content": text or None, "refusal": refusal}
+    message |= {"tool_calls": calls} if calls else {}
     prompt = prompt_tokens(body)
     return {
         "id": f"chatcmpl_scripted_{uuid.uuid4().hex}",
@@ -98,6 +94,5 @@ def stream(whole: dict[str, Any]) -> httpx2.Response:
 def error(fault: Fault) -> httpx2.Response:
     if fault.stream:
         raise httpx2.RemoteProtocolError("the connection was closed before the reply was complete")
-    headers = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
     details = {"message": fault.message, "type": "api_error", "param": None, "code": fault.error_code}
-    return httpx2.Response(fault.status, json={"error": details}, headers=headers)
+    return wire.error(fault, {"error": details})

@@ -5,7 +5,7 @@ import json
 import time
 from typing import Any
 
-from orchestrate_kit.testing.script import blocks_in, prompt_tokens
+from orchestrate_kit.testing.script import blocks_in, prompt_tokens, without_cache_mark
 
 CACHE_SECONDS = 300
 FEWEST_CACHED_TOKENS = 512
@@ -21,18 +21,17 @@ _FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cach
 
 
 def dollars(model: str, usage: dict[str, Any]) -> float:
-    """For the three current Claude models and GPT-5.5. Any other is free."""
+    """What a call costs. Only the three current Claude models and GPT-5.5 have prices, and any other is free."""
     prices = next((prices for name, prices in _PRICES.items() if name in model), (0, 0, 0, 0))
     counts = [usage.get(field, 0) for field in _FIELDS]
-    scale = (5 if "haiku" in model and sum(counts) - counts[1] > 100_000 else 1) / (
-        2 if usage.get("service_tier") == "batch" else 1
-    )
+    scale = 5.0 if "haiku" in model and sum(counts) - counts[1] > 100_000 else 1.0
+    scale /= 2 if usage.get("service_tier") == "batch" else 1
     searches = usage.get("server_tool_use", {}).get("web_search_requests", 0)
     return float(sum(count * price for count, price in zip(counts, prices, strict=True)) * scale / 1e6 + searches / 100)
 
 
 def is_free(message: dict[str, Any]) -> bool:
-    """Only a refusal that comes before any output, and only in some categories."""
+    """Whether a reply is free, as a refusal is in some categories if it comes before any output."""
     category = (message["stop_details"] or {}).get("category")
     is_empty = message["stop_reason"] == "refusal" and not message["usage"]["output_tokens"]
     return is_empty and category in (None, "cyber", "cryptanalysis", "general_harms")
@@ -45,30 +44,22 @@ class Cache:
     def usage(self, body: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """A request's input tokens as the cache now stands, and the entries that it writes."""
         blocks = [block for message in body["messages"] for block in blocks_in(message["content"])]
-        marks = [
-            end
-            for end, block in enumerate(blocks, 1)
-            if "cache_control" in block or (end == len(blocks) and "cache_control" in body)
-        ]
+        marks = [end for end, block in enumerate(blocks, 1) if "cache_control" in block]
+        marks += [len(blocks)] if "cache_control" in body else []
         total = prompt_tokens(body)
 
         def prefix(end: int) -> tuple[str, int]:
-            kept = [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks[:end]]
-            same = [body.get(key) for key in ("model", "tools", "system", "output_config")]
-            return hashlib.sha256(json.dumps([same, kept]).encode()).hexdigest(), min(
-                total, prompt_tokens({**body, "messages": kept})
-            )
+            kept = list(map(without_cache_mark, blocks[:end]))
+            settings = [body.get(key) for key in ("model", "tools", "system", "output_config")]
+            key = hashlib.sha256(json.dumps([settings, kept]).encode()).hexdigest()
+            return key, min(total, prompt_tokens({**body, "messages": kept}))
 
         written = [entry for entry in map(prefix, marks) if entry[1] >= FEWEST_CACHED_TOKENS]
         earlier = (prefix(end) for mark in marks for end in range(max(1, mark - LOOK_BACK), mark + 1))
         read = max((size for key, size in earlier if self._expiry.get(key, 0) > time.monotonic()), default=0)
         cached = max((size for _, size in written), default=0)
-        usage = {
-            "input_tokens": total - cached,
-            "cache_creation_input_tokens": cached - read,
-            "cache_read_input_tokens": read,
-        }
-        return usage if marks else {"input_tokens": total}, [key for key, _ in written]
+        of_cache = {"cache_creation_input_tokens": cached - read, "cache_read_input_tokens": read} if marks else {}
+        return {"input_tokens": total - cached, **of_cache}, [key for key, _ in written]
 
     def write(self, entries: list[str]) -> None:
         self._expiry |= dict.fromkeys(entries, time.monotonic() + CACHE_SECONDS)

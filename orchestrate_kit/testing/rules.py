@@ -8,37 +8,22 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrate_kit.testing.script import blocks_in, prompt_tokens
+from orchestrate_kit.testing.script import blocks_in, prompt_tokens, without_cache_mark
 
 CONTEXT_TOKENS = 1_000_000
 MAX_OUTPUT_TOKENS = 128_000
 GRAMMAR_SIZE = 1000  # properties and enum values; the real limit is not documented
 _IMAGE_STARTS = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8", "image/gif": b"GIF8", "image/webp": b"RIFF"}
-_UNSUPPORTED = {
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "minLength",
-    "maxLength",
-    "maxItems",
-    "nullable",
-}
+_NUMERIC_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_UNSUPPORTED = {*_NUMERIC_BOUNDS, "minLength", "maxLength", "maxItems", "nullable"}
 
 
 def signature(body: dict[str, Any], messages: int) -> str:
     """Ties a thinking block to the model and to all that came before it."""
-    history = [
-        (message["role"], [_uncached(block) for block in blocks_in(message["content"])])
-        for message in body["messages"][:messages]
-    ]
+    earlier = body["messages"][:messages]
+    history = [(turn["role"], list(map(without_cache_mark, blocks_in(turn["content"])))) for turn in earlier]
     before = [body["model"], body.get("system"), body.get("tools"), history]
     return hashlib.sha256(json.dumps(before, sort_keys=True).encode()).hexdigest()
-
-
-def _uncached(block: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def objections(body: dict[str, Any]) -> Iterator[str]:
@@ -116,7 +101,7 @@ def _tool_schema(schema: dict[str, Any]) -> Iterator[str]:
 
 
 def _images(blocks: list[dict[str, Any]]) -> Iterator[str]:
-    """In these messages or blocks, and in the tool results among them. Only a PNG's pixels are counted."""
+    """Yields objections to the images in these messages or blocks. Only a PNG's size in pixels is checked."""
     for block in blocks:
         if isinstance(block.get("content"), list):
             yield from _images(block["content"])

@@ -19,7 +19,7 @@ class Request:
 
     body: dict[str, Any]
     usage: dict[str, Any] = field(default_factory=dict)
-    """What it was billed, in the Messages API's terms. Empty if it was refused."""
+    """The tokens that it was billed for, in the Messages API's terms. Empty if it was refused."""
     _asker: dict[str, Any] = field(default_factory=dict, repr=False)  # it comes in a header, since no model may see it
 
     @property
@@ -58,12 +58,17 @@ class Request:
     def tool_results(self) -> list[str]:
         """The answers to the tool calls of the previous turn."""
         latest = [*takewhile(lambda message: message["role"] != "assistant", reversed(self._messages))][::-1]
-        blocks = (block for one in latest for block in blocks_in(one["content"]) if block["type"] == "tool_result")
-        return [text_in(one.get("content", "")) for one in (*blocks, *(one for one in latest if one["role"] == "tool"))]
+        blocks = (block for turn in latest for block in blocks_in(turn["content"]) if block["type"] == "tool_result")
+        results = [*blocks, *(turn for turn in latest if turn["role"] == "tool")]
+        return [text_in(result.get("content", "")) for result in results]
 
 
 def blocks_in(content: Any) -> list[dict[str, Any]]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+
+
+def without_cache_mark(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if key != "cache_control"}
 
 
 def text_in(content: Any) -> str:

@@ -41,12 +41,9 @@ async def _converse(handle: Handler, reader: asyncio.StreamReader, writer: async
         method, path, _ = first.decode().split()
         headers = parse_headers(BytesIO(rest))
         body = await reader.readexactly(int(headers.get("content-length", 0)))
-        response = await handle(
-            httpx2.Request(method, f"http://127.0.0.1{path}", headers=headers.items(), content=body)
-        )
-        kept = [
-            f"{name}: {value}" for name, value in response.headers.items() if name in ("content-type", "retry-after")
-        ]
+        request = httpx2.Request(method, f"http://127.0.0.1{path}", headers=headers.items(), content=body)
+        response = await handle(request)
+        kept = [f"{name}: {text}" for name, text in response.headers.items() if name in ("content-type", "retry-after")]
         head = [f"HTTP/1.1 {response.status_code} -", *kept, "transfer-encoding: chunked", "connection: close"]
         writer.write("\r\n".join([*head, "", ""]).encode())
         async for chunk in response.aiter_bytes():

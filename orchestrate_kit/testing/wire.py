@@ -25,7 +25,7 @@ _ERROR_TYPES = {
 
 
 def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, Any]) -> dict[str, Any]:
-    """Like a current model's, it starts with a thinking block that has no text."""
+    """Builds a message. Like that of a current model, it starts with a thinking block that has no text."""
     calls = [
         {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": call.tool, "input": call.arguments}
         for call in reply.calls
@@ -60,20 +60,13 @@ def message(body: dict[str, Any], reply: Reply, input_usage: dict[str, Any]) -> 
 
 def error_body(fault: Fault) -> dict[str, Any]:
     details = {"details": {"error_code": fault.error_code}} if fault.error_code else {}
-    return {
-        "type": "error",
-        "error": {"type": _ERROR_TYPES.get(fault.status, "api_error"), "message": fault.message, **details},
-    }
+    kind = _ERROR_TYPES.get(fault.status, "api_error")
+    return {"type": "error", "error": {"type": kind, "message": fault.message, **details}}
 
 
 def batch(name: str, ended: bool) -> dict[str, Any]:
-    results = f"/v1/messages/batches/{name}/results" if ended else None
-    return {
-        "id": name,
-        "type": "message_batch",
-        "processing_status": "ended" if ended else "in_progress",
-        "results_url": results,
-    }
+    status, results = ("ended", f"/v1/messages/batches/{name}/results") if ended else ("in_progress", None)
+    return {"id": name, "type": "message_batch", "processing_status": status, "results_url": results}
 
 
 def batch_result(answer: dict[str, Any] | Fault) -> dict[str, Any]:
@@ -82,9 +75,9 @@ def batch_result(answer: dict[str, Any] | Fault) -> dict[str, Any]:
     return {"type": "expired"} if answer.status == 408 else {"type": "errored", "error": error_body(answer)}
 
 
-def error(fault: Fault) -> httpx2.Response:
+def error(fault: Fault, body: dict[str, Any] | None = None) -> httpx2.Response:
     headers = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
-    return httpx2.Response(fault.status, json=error_body(fault), headers=headers)
+    return httpx2.Response(fault.status, json=body or error_body(fault), headers=headers)
 
 
 def stream(whole: dict[str, Any], seconds: float, fault: Fault | None) -> httpx2.Response:
@@ -109,20 +102,15 @@ def _encoded(event: dict[str, Any]) -> bytes:
 
 def _events(whole: dict[str, Any], pieces: int) -> Iterator[dict[str, Any]]:
     usage = whole["usage"]
-    yield {
-        "type": "message_start",
-        "message": {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}},
-    }
+    start = {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    yield {"type": "message_start", "message": start}
     for index, block in enumerate(whole["content"]):
         empty, deltas = _taken_apart(block, pieces)
         yield {"type": "content_block_start", "index": index, "content_block": {**block, **empty}}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
-    yield {
-        "type": "message_delta",
-        "delta": {key: whole[key] for key in ("stop_reason", "stop_sequence", "stop_details")},
-        "usage": usage,
-    }
+    ending = {key: whole[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
+    yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
 
 
@@ -132,6 +120,5 @@ def _taken_apart(block: dict[str, Any], pieces: int) -> tuple[dict[str, Any], li
     if block["type"] == "tool_use":
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
     text, size = block["text"], len(block["text"]) // pieces + 1
-    return {"text": ""}, [
-        {"type": "text_delta", "text": text[start : start + size]} for start in range(0, len(text), size)
-    ]
+    starts = range(0, len(text), size)
+    return {"text": ""}, [{"type": "text_delta", "text": text[start : start + size]} for start in starts]

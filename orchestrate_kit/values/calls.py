@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ class UnvalidatedOutput(Record, frozen=True):
     files: Files | None = None
     text: str | None = None  # what the value was parsed from
     holds_code: bool = False  # if so, `Names.with_code` has yet to add what that code reads to `digest`
-    seconds: float = 0.0  # that its function took
+    seconds: float = 0.0  # how long its function took
 
     @property
     def is_none(self) -> bool:
@@ -58,6 +59,7 @@ def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = No
 NOTHING = output_from(None, Codec({}))
 
 
+@dataclass(eq=False)
 class TaskHandle:
     """What a function's `task` parameter receives.
 
@@ -65,24 +67,14 @@ class TaskHandle:
     inputs: its dependencies' results by name. folders: where the files that they produced are.
     """
 
-    def __init__(
-        self,
-        id: str,
-        attempt: int,
-        feedback: str,
-        inputs: dict[str, Any],
-        folders: dict[str, Path],
-        codec: Codec,
-        taken: Collection[str] | None,
-    ) -> None:
-        self.id = id
-        self.attempt = attempt
-        self.feedback = feedback
-        self.inputs = inputs
-        self.folders = folders
-        self._codec = codec
-        self._taken = taken
-        self._spawns: dict[str, Spec] = {}
+    id: str
+    attempt: int
+    feedback: str
+    inputs: dict[str, Any]
+    folders: dict[str, Path]
+    _codec: Codec
+    _taken: Collection[str] | None  # the names of its subtasks so far; None in a check, which cannot spawn
+    _spawns: dict[str, Spec] = field(default_factory=dict)
 
     def spawn(self, name: str, /, **keys: Any) -> str:
         """Adds a subtask, with any task keys, and returns its id. It starts after this function returns."""

@@ -65,7 +65,7 @@ class Draws:
 
 
 def refuse_if_varying(value: Any, again: Callable[[], Any]) -> None:
-    """`again` evaluates the expression that gave `value`, with the same draws."""
+    """Raises PlanError if `again`, which evaluates an expression with the same draws, does not give `value`."""
 
     def comparable(one: Any) -> Any:
         return list(islice(one, ITEMS_COMPARED)) if isinstance(one, Iterator) else one

@@ -35,7 +35,7 @@ class Variable(NamedTuple):
 
 
 def variables_among(reached: Iterable[tuple[Global, Hash]]) -> list[Variable]:
-    """What cannot be pickled, such as a lock, is left out: the receiver's own module has made one."""
+    """Pickles the modules' variables among these globals. A lock, say, is skipped: the receiver has made its own."""
     variables = {}
     for found, hashed in reached:
         if found.is_in_a_module and found.scope.get("__spec__"):
@@ -56,7 +56,7 @@ def _variables_of(name: str, value: Any, hashed: Hash) -> Iterator[tuple[str, An
 
 
 def adopt(variables: Iterable[Variable]) -> None:
-    """Raises PlanError if this process has imported one of the modules before its file was edited."""
+    """Sets the variables in this process. Raises PlanError if it imported a module before its file was edited."""
     with _adopting:
         for module, path, digest, pickled in variables:
             holder: Any = sys.modules.get(module) or _imported(module)

@@ -33,7 +33,7 @@ BUILT_IN_TYPES: dict[str, Any] = {
 
 
 class OutputType:
-    """Raises PlanError for a type that cannot be understood, and MissingName for one that is not defined."""
+    """Parses and validates results. Raises PlanError for a bad type, and MissingName for one that is not defined."""
 
     def __init__(self, written: Reference, names: Names) -> None:
         self._names, self._written = names, str(written)
@@ -130,13 +130,13 @@ class OutputType:
         if self._adapter is not None:
             return _validated(self._adapter.validate_python, value)
         import jsonschema
+        from referencing import Registry
 
         schema = self._schema or {}
-        validator = jsonschema.validators.validator_for(schema)(schema, registry=_no_fetching())
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())  # it fetches nothing
         if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
-            raise Failure(
-                f"The output does not fit its schema: {error.json_path}: {error.message[:500]}", Reason.VALIDATION
-            )
+            problem = f"{error.json_path}: {error.message[:500]}"
+            raise Failure(f"The output does not fit its schema: {problem}", Reason.VALIDATION)
         return value
 
 
@@ -169,12 +169,6 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())
     return list(enumerate(value)) if isinstance(value, list | tuple | set | frozenset | deque) else []
-
-
-def _no_fetching() -> Any:
-    from referencing import Registry
-
-    return Registry()
 
 
 def _check_schema(schema: dict[str, Any]) -> None:

@@ -1,8 +1,8 @@
 """The rows of a fan-out, and how they are read from the value of `for_each`."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, product
 from typing import Any
@@ -16,25 +16,21 @@ from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.values.row import Row
 from orchestrate_kit.values.text import BOOKKEEPING, as_text
 
-_STORED_AS = {"row_ids": "samples"}
 
-
-@dataclasses.dataclass
+@dataclass
 class Table:
     """A fan-out's own output. It is stored as the dict of these fields."""
 
     source: Any  # a DataFrame or a list
-    names: list[str] = dataclasses.field(default_factory=list)
-    row_ids: list[str] = dataclasses.field(default_factory=list)  # each row's lasting identity
+    names: list[str] = field(default_factory=list)
+    row_ids: list[str] = field(default_factory=list)  # each row's lasting identity
     key: Key | None = None
     combinations: bool = False
-    fields: list[str] = dataclasses.field(default_factory=list)  # the output type's; used if no row has a result
+    fields: list[str] = field(default_factory=list)  # the output type's; used if no row has a result
     index: Any = None  # if the rows came from a Series: its index (its values are in `source`)
-    shape: list[int] = dataclasses.field(default_factory=list)  # the length of each axis of a grid, `repeat` last
-    labels: dict[str, list[Any]] = dataclasses.field(
-        default_factory=dict
-    )  # for an axis that is a dict: each row's name
-    repeats: list[int] = dataclasses.field(default_factory=list)  # with `repeat`: each row's number, from 1
+    shape: list[int] = field(default_factory=list)  # the length of each axis of a grid, `repeat` last
+    labels: dict[str, list[Any]] = field(default_factory=dict)  # for an axis that is a dict: each row's name
+    repeats: list[int] = field(default_factory=list)  # with `repeat`: each row's number, from 1
 
     @cached_property
     def columns(self) -> dict[Any, list[Any]]:
@@ -59,17 +55,18 @@ class Table:
         index = None if self.index is None else self.index[rows]
         lists = {name: getattr(self, name)[rows] for name in ("names", "row_ids", "repeats")}
         labels = {axis: cells[rows] for axis, cells in self.labels.items()}
-        return dataclasses.replace(self, source=source, index=index, labels=labels, **lists)
+        return replace(self, source=source, index=index, labels=labels, **lists)
 
     def stored(self) -> dict[str, Any]:
-        fields = {_STORED_AS.get(one.name, one.name): getattr(self, one.name) for one in dataclasses.fields(self)}
-        unused = {name for name in ("shape", "labels", "repeats") if not fields[name]}
+        """The dict that is stored. In it `row_ids` is called `samples`, and unused optional fields are left out."""
+        stored = {"samples" if name == "row_ids" else name: getattr(self, name) for name in self.__dataclass_fields__}
+        unused = {name for name in ("shape", "labels", "repeats") if not stored[name]}
         unused |= {"index"} if self.index is None else set()
-        return {name: value for name, value in fields.items() if name not in unused}
+        return {name: value for name, value in stored.items() if name not in unused}
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Table":
-        return cls(row_ids=stored.pop(_STORED_AS["row_ids"]), **stored)
+        return cls(row_ids=stored.pop("samples"), **stored)
 
 
 def _cells(column: Any) -> list[Any]:

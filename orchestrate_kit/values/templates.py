@@ -69,7 +69,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._field(obj, argument, super().getitem)
 
     def call(self, context: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-        """The notebook's functions know nothing of ABSENT, so they get None."""
+        """Calls a function from a template, with its chance seeded. The notebook's functions get None for ABSENT."""
         if not any(function is builtin for builtin in BUILTINS.values()):
             args = tuple(None if one is ABSENT else one for one in args)
         if function is list:
@@ -129,7 +129,7 @@ class Slot:
     wants_folder: bool = False  # `{{ task | folder }}`: where that task's files are, rather than its result
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
-        """Unless `value_of` is a Lookup, any draws are arbitrary. That is only for trying a template out."""
+        """Returns the expression's value. Draws are arbitrary unless `value_of` is a Lookup, as when trying it out."""
         variables = {variable: value_of(name) for name, variable in self.variables.items()}
         draws = value_of.draws if isinstance(value_of, Lookup) else Draws()
         try:

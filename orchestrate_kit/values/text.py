@@ -89,9 +89,8 @@ class _Writer:
         """An object of some library as text, as a number, or as a container whose items have yet to be written."""
         foreign.refuse_if_unread(value)
         if foreign.is_image(value) or (isinstance(value, bytes) and (media_type(value) or "").startswith("image")):
-            content = (
-                value if isinstance(value, bytes) else (value.mode, value.size, value.getpalette(), value.tobytes())
-            )
+            is_file = isinstance(value, bytes)
+            content = value if is_file else (value.mode, value.size, value.getpalette(), value.tobytes())
             self._images[name := f"[image {digest(content)[:12]}]"] = value
             return name
         if (table := _as_pandas(value)) is not None:

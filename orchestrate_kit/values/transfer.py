@@ -28,16 +28,15 @@ _NOT_VALUES = ("In", "Out", "exit", "quit", "open", "get_ipython")  # which IPyt
 
 
 def pack(used: Collection[str], namespace: Mapping[str, Any]) -> tuple[bytes, Fingerprints]:
-    """Takes the `used` names, and the variables that each `module:function` among them reads.
+    """Pickles the `used` names, and the variables that each `module:function` among them reads.
 
     Raises PlanError, which names all that cannot be taken. The bytes may hold a key, so never write them to disk.
     """
     needed = _with_all_they_reach(used, namespace)
     guessed = _with_all_they_reach(_named_in_strings(needed, namespace), namespace)
     values = {name: namespace[name] for name in needed}
-    values |= {
-        name: namespace[name] for name in guessed if name not in needed and not _problem(namespace[name], namespace)
-    }
+    extra = (name for name in guessed if name not in needed)
+    values |= {name: namespace[name] for name in extra if not _problem(namespace[name], namespace)}
     fingerprints, names = fingerprints_of(values, namespace), Names(namespace)
     roots = [*values.values(), *_imported(used, names)]
     variables = module_state.variables_among(chain.from_iterable(map(names.globals_of, roots)))
@@ -62,7 +61,7 @@ def _refusal(lines: list[str]) -> PlanError:
 
 
 def unpack(data: bytes, expected: Fingerprints) -> dict[str, Any]:
-    """The namespace. Raises PlanError rather than let a changed value pass for an edit."""
+    """Rebuilds the namespace that `pack` took. Raises PlanError if a value's fingerprint has changed on the way."""
     namespace, values, variables, cells = pickle.loads(data)
     namespace.update(values)
     pickler.stand_in_for_notebook(cells)
@@ -91,7 +90,7 @@ def _imported(used: Iterable[str], names: Names) -> Iterator[object]:
 
 
 def _named_in_strings(functions: list[str], namespace: Mapping[str, Any]) -> Iterator[str]:
-    """A function may spawn tasks that name other functions and values, as in `task.spawn("a", python="clean")`."""
+    """Yields the variables that these functions name when they spawn, as in `task.spawn("a", python="clean")`."""
     seen, waiting = {*functions, *_NOT_VALUES}, list(functions)
     for name in waiting:  # grows while we read it
         value = namespace[name]
@@ -104,7 +103,7 @@ def _named_in_strings(functions: list[str], namespace: Mapping[str, Any]) -> Ite
 
 
 def fingerprints_of(values: Mapping[str, Any], namespace: Mapping[str, Any]) -> Fingerprints:
-    """A function's docstring counts too, since a model is shown that of a tool."""
+    """Fingerprints each value. A function's docstring counts too, since a model is shown that of a tool."""
     names, found = Names(namespace), Fingerprints()
     for name, value in values.items():
         try:
@@ -184,9 +183,9 @@ def _fill_function(function: Any, state: tuple[dict[str, Any], dict[int, Any]]) 
 
 
 def _pickled(value: object, namespace: Mapping[str, Any]) -> bytes:
-    pickler = _Pickler(buffer := io.BytesIO())
-    pickler.notebook = _Notebook(namespace)
+    writer = _Pickler(buffer := io.BytesIO())
+    writer.notebook = _Notebook(namespace)
     if namespace.get("__name__") in NOTEBOOK_MODULES:
-        pickler.globals_ref[id(namespace)] = pickler.notebook  # the functions' globals, which would else be a copy
-    pickler.dump(value)
+        writer.globals_ref[id(namespace)] = writer.notebook  # the functions' globals, which would else be a copy
+    writer.dump(value)
     return buffer.getvalue()

@@ -1,9 +1,8 @@
 """The kernel's side of the live tree's conversation with browsers. `tree.js` is the other side.
 
-A tree can be on several screens at once, and each of these views has an id. Its messages are numbered, because one may
-reach us twice (see `comms.py`). A view says what it `Wants` to show, and from then on is sent each section of that
-whenever it changes. A `Click` carries all that the command needs, and is answered when it has been carried out or
-refused.
+A tree can be on several screens at once, and each of these views has an id. A view says what it `Wants` to show, and
+from then on is sent each section of that whenever it changes. A `Click` carries all that the command needs, and is
+answered when it has been carried out or refused.
 
 A page that is closed or reloaded does not say so. So when a new view appears we forget the others, and call the roll.
 """
@@ -50,7 +49,7 @@ class _View:
 
 
 class Board:
-    """`refresh` is called after a click, and must call `show` with the plan as it then is."""
+    """Keeps each view of one tree up to date. `refresh` is called after a click, and must call `show` again."""
 
     def __init__(
         self, session: SessionClient, scene: Scene, send: Callable[[dict[str, Any]], None], refresh: Callable[[], None]
@@ -59,7 +58,7 @@ class Board:
         self._clicks = Clicks(session)
         self._header: tuple[Scene, dict[str, Any]] | None = None
         self._views: dict[str, _View] = {}
-        self._heard: dict[str, int] = {}  # by view: the number of its latest message
+        self._heard: set[str] = set()  # every view that has sent a message
         self._sending = threading.Lock()
 
     def show(self, scene: Scene) -> None:
@@ -78,11 +77,9 @@ class Board:
     def receive(self, content: object) -> None:
         message: Wants | Click = convert(content, Wants | Click)
         name, is_new = message.view, message.view not in self._heard
-        if message.number <= self._heard.get(name, 0):
-            return
-        self._heard[name] = message.number
+        self._heard.add(name)
         if isinstance(message, Click):
-            refusal = self._carry_out(message)
+            refusal = printable(self._clicks.carry_out(message))
             self._refresh()
             is_saved = not refusal or refusal.startswith(NOT_RESUMED)
             self._send({"view": name, "answers": message.number, "refusal": refusal, "isSaved": is_saved})
@@ -96,9 +93,6 @@ class Board:
             self._views[name].panel.wanted = message.wanted
             self._update(name, answers=message.number)
 
-    def _carry_out(self, click: Click) -> str:
-        return printable(self._clicks.carry_out(click))
-
     def _header_of(self, scene: Scene) -> dict[str, Any]:
         if not (made := self._header) or made[0] is not scene:
             overview = scene.outline.overview
@@ -108,14 +102,11 @@ class Board:
 
     def _update(self, name: str, answers: int = 0) -> None:
         view, scene = self._views[name], self._scene
+        outputs = {"saved": scene.saved, "reportIsOld": scene.report_is_old, "wasInterrupted": scene.was_interrupted}
         sections = {
             "looks": {status: look._asdict() for status, look in LOOKS.items()},
             "header": self._header_of(scene),
-            "outputs": {
-                "saved": scene.saved,
-                "reportIsOld": scene.report_is_old,
-                "wasInterrupted": scene.was_interrupted,
-            },
+            "outputs": outputs,
             **view.panel.sections(scene.outline, can_read=not scene.doubt),
         }
         changed = {key: value for key, value in sections.items() if view.sent.get(key, ...) != value}

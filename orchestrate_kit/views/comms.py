@@ -1,4 +1,4 @@
-"""Lets a widget hear its browser while a cell is busy.
+"""A widget's messages from its browsers, which are heard even while a cell is busy.
 
 A kernel queues a widget's messages behind the running cell, so Pause would do nothing until the run had ended. A cell
 that awaits lets them through, but only in the newest kernels, and it changes how the rest of that cell is interrupted
@@ -11,16 +11,54 @@ left to wait for the cell: we pass it straight to the kernel's handler.
 ipykernel 7 reads that stream on a thread of its own, so we hear a click during any cell. ipykernel 6 reads it on the
 thread that runs cells, so we hear one only while that thread calls `read_stream`. With any other kernel nothing here
 has an effect, and the tree says that its clicks are waiting.
+
+Neither pyzmq nor ipykernel has a public way to listen in. A stream's `on_recv` replaces the kernel's callback, cannot
+give it back, and that callback is built differently by each version of ipykernel. So we wrap `_recv_callback`.
 """
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
+
+from anywidget import AnyWidget
+from IPython.display import display
+
+from orchestrate_kit.views.saved import NO_OUTPUT
 
 _POLLIN = 1  # as in zmq, which is not a dependency
 _ALL_WIDGETS, _ASKS_FOR_STATES = "jupyter.widget.control", {"method": "request_states"}  # as in ipywidgets
-listeners: dict[str, Callable[[Any], None]] = {}  # by comm id. Each must return at once.
+_inboxes: dict[str, SimpleQueue[Any]] = {}  # by comm id
+
+
+class ShownWidget:
+    """Displays a widget. A thread of its own passes each message from a browser to `receive`, once and in order.
+
+    Each message has the id of the `view` that sent it, and a `number` that counts that view's messages.
+    """
+
+    def __init__(self, widget: AnyWidget, kernel: Any, receive: Callable[[Any], None]) -> None:
+        self._widget, self._comm_id, self._inbox = widget, widget.model_id, SimpleQueue[Any]()
+        _inboxes[self._comm_id] = self._inbox
+        widget.on_msg(lambda _, content, __: self._inbox.put(content))
+        _listen_in(kernel)
+        data, metadata = widget._repr_mimebundle_() or ({}, {})
+        self._output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
+        threading.Thread(target=self._deliver, args=[receive], name="orchestrate_kit clicks", daemon=True).start()
+
+    def _deliver(self, receive: Callable[[Any], None]) -> None:
+        latest: dict[str, int] = {}
+        while (message := self._inbox.get()) is not None:
+            if message["number"] > latest.get(message["view"], 0):
+                latest[message["view"]] = message["number"]
+                receive(message)
+
+    def close(self) -> None:
+        _inboxes.pop(self._comm_id).put(None)
+        self._output.update(NO_OUTPUT, raw=True)
+        self._widget.layout.close()
+        self._widget.close()
 
 
 class _Tap:
@@ -31,17 +69,17 @@ class _Tap:
         with suppress(Exception):  # the kernel itself reports a bad message
             _, signed = self._session.feed_identities(frames, copy=False)
             message = self._session.deserialize(signed, content=False, copy=False)  # this checks the signature
-            if listeners and (kind := message["msg_type"]) in ("comm_open", "comm_msg"):
+            if _inboxes and (kind := message["msg_type"]) in ("comm_open", "comm_msg"):
                 content = message["content"] = self._session.unpack(message["content"])
                 if content.get("target_name") == _ALL_WIDGETS or content["data"] == _ASKS_FOR_STATES:
                     return self._kernel.shell_handlers[kind](None, None, message)
-                listeners[content["comm_id"]](content["data"]["content"])
+                _inboxes[content["comm_id"]].put(content["data"]["content"])
         return self._usual(frames)
 
 
-def listen_in(kernel: Any) -> None:
+def _listen_in(kernel: Any) -> None:
     stream: Any = getattr(kernel, "shell_stream", None)
-    usual = getattr(stream, "_recv_callback", None)  # pyzmq has no public way to read it
+    usual = getattr(stream, "_recv_callback", None)
     if usual and not isinstance(usual, _Tap):
         stream._recv_callback = _Tap(kernel, usual)
 

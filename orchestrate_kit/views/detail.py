@@ -44,9 +44,8 @@ def settled_parts(task: Task, history: History, with_result: bool = True) -> lis
     spec, status = task.spec, task.status
     now = [("error", status.detail)] if status.reason in FAILURES else []
     now += [("skipped because", status.detail)] if status.skipped and status.detail else []
-    now += (
-        [("result", _result(task, history))] if with_result and history.result is not None and status.finished else []
-    )
+    if with_result and history.result is not None and status.finished:
+        now.append(("result", _result(task, history)))
     if (files := status.output.files if status.output else None) and files.hashes:
         now.append(("files", "\n".join([f"in {history.folder}", *(files.changes or files.hashes)])))
     if not history.attempts and status.state is not State.RUNNING:
@@ -60,7 +59,7 @@ def settled_parts(task: Task, history: History, with_result: bool = True) -> lis
 
 
 def _result(task: Task, history: History) -> str:
-    """A value that is not JSON is given by its preview, in which the columns of a table have yet to be lined up."""
+    """A task's result as text. A value that is not JSON is shown by its preview, with a table's columns lined up."""
     output, text = task.source.status.output, history.result or ""
     return layout.as_plain(layout.lines_of_preview(text)) if output and text == output.preview else text
 
@@ -107,7 +106,7 @@ def conclusion(plan: Plan) -> str:
 
 def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
     """What `as_text` says, as fields for a program to read. Nothing is shortened."""
-    status, said = task.status, history.decisions
+    status, decisions = task.status, history.decisions
     return {
         "id": task.id,
         "kind": task.definition.kind,
@@ -117,8 +116,8 @@ def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
         "needs": task.definition.dependencies,
         "cost": sum(map(overview.own_cost, task.subtree())),
         "folder": history.folder and str(history.folder),
-        "answers": [{"question": question, "answer": answer} for question, answer in said.answers],
-        "rejections": list(said.rejections),
+        "answers": [{"question": question, "answer": answer} for question, answer in decisions.answers],
+        "rejections": list(decisions.rejections),
         "attempts": [
             {
                 "attempt": attempt.record.number,

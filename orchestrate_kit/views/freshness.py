@@ -13,7 +13,7 @@ MOST_CHECKED = 5000  # finished tasks. Checking more would hold up the cell that
 
 
 class OtherProcesses:
-    """Reading the store locks it, so we wait until whoever has changed it has finished with it."""
+    """Notices that another process has changed the store. It waits for that to finish, since reading takes a lock."""
 
     def __init__(self, session: SessionClient) -> None:
         self._session = session
@@ -47,7 +47,7 @@ class NotebookEdits:
         return {name: id(value) for name, value in list(self._session.namespace.items()) if name[:1] != "_"}
 
     def check(self, overview: Overview, has_cause: bool = False) -> bool:
-        """Says whether it has found anything new. With `has_cause`, it looks even if no name was bound again."""
+        """Looks for stale results, if a name was bound again or `has_cause` is set. Returns whether there is news."""
         before, self._bound = self._bound, self._bindings()
         rebound = {name for name, _ in self._bound.items() - before.items()}
         is_due, self._is_checked = has_cause or not self._is_checked, True

@@ -52,9 +52,9 @@ def graph_chart(overview: Overview) -> Chart:
 
     present = {overview.statuses[task] for task in shown}
     legend = {LOOKS[one].words: LOOKS[one].colour for one in DisplayStatus if one in present}
-    legend |= {"critical path": CRITICAL} | (
-        {f"{counted(left_out, 'more task')} not drawn": "none"} if left_out else {}
-    )
+    legend["critical path"] = CRITICAL
+    if left_out:
+        legend[f"{counted(left_out, 'more task')} not drawn"] = "none"
     drawing.chart.legend(legend, drawing.chart.height - 12)
     return drawing.chart
 
@@ -99,7 +99,7 @@ class _Drawing:
         self.chart = Chart(width, height + 24, words)
 
     def _turned(self, point: Point) -> Point:
-        """Between (along, beside) and (x, y), either way."""
+        """Converts (along, beside) to (x, y), or back."""
         return point if self._is_across else (point[1], point[0])
 
     def _at(self, *points: Point) -> str:

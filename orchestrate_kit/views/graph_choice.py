@@ -32,9 +32,8 @@ def choose_tasks(overview: Overview, cycles: list[Edge]) -> tuple[dict[str, Task
     level = [task for task in overview.tasks.values() if not task.parent]
     if len(level) > MOST_NODES:
         critical, urgency = set(overview.schedule.critical_path), list(DisplayStatus).index
-        level = sorted(level, key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))[
-            :MOST_NODES
-        ]
+        level.sort(key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))
+        del level[MOST_NODES:]
     chosen = set(level)
     while level:
         parents = (task for task in level if not task.definition.kind.is_template and len(task.children) <= LARGE)
@@ -69,15 +68,13 @@ def graph_of(overview: Overview, shown: dict[str, Task], cycles: list[Edge]) -> 
 
     def ends(task: str) -> list[str]:
         children = [child for child in shown[task].children if child in shown]
-        return [
-            end for child in [one for one in children if one not in leading] or children for end in ends(child)
-        ] or [task]
+        last = [child for child in children if child not in leading] or children
+        return [end for child in last for end in ends(child)] or [task]
 
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(shown)
-    graph.add_edges_from(
-        ((task.parent.id, task.id) for task in shown.values() if task.parent and task.id not in following), nested=True
-    )
+    to_children = [(task.parent.id, task.id) for task in shown.values() if task.parent and task.id not in following]
+    graph.add_edges_from(to_children, nested=True)
     graph.add_edges_from(((end, other) for one, other in sorted(needs - {*cycles}) for end in ends(one)), nested=False)
     graph.add_edges_from((one, other, {"nested": (one, other) not in needs}) for one, other in cycles)
     return graph

@@ -35,8 +35,11 @@ _COLOURED_LIKE = {
 
 
 def header(overview: Overview, doubt: str = "", rest: Workload | None = None) -> dict[str, Any]:
-    """`doubt` says why the overview may no longer be true. Nothing is then claimed about the plan's run. `rest` is what
-    going on would run, if that has been estimated."""
+    """Returns what the browser draws at the top of the tree.
+
+    `doubt` says why the overview may be out of date, in which case nothing is claimed about the run. `rest` is the
+    estimated work that resuming would start.
+    """
     counts, (done, total) = overview.counts, explain.progress(overview)
     word, colour = ("out of date", GREY) if doubt else _standing(overview)
     return {
@@ -44,8 +47,8 @@ def header(overview: Overview, doubt: str = "", rest: Workload | None = None) ->
         "pill": {"word": word, "colour": colour},
         "progress": f"{done:,} of {counted(total, 'task')} done",
         "spend": explain.spending(overview),
-        "bar": [[one, counts[one]] for one in dict.fromkeys((*_BAR_ORDER, *DisplayStatus)) if counts[one]],
-        "counts": [[one, f"{counts[one]:,} {LOOKS[one].words}"] for one in DisplayStatus if counts[one]],
+        "bar": [[status, counts[status]] for status in dict.fromkeys((*_BAR_ORDER, *DisplayStatus)) if counts[status]],
+        "counts": [[status, f"{counts[status]:,} {LOOKS[status].words}"] for status in DisplayStatus if counts[status]],
         "hasCriticalPath": bool(overview.unfinished),
         "left": _time_left(overview),
         "errors": [text for text in dict.fromkeys((overview.failure, doubt)) if text],
@@ -133,7 +136,7 @@ def _what_would_run(overview: Overview, rest: Workload | None) -> str:
 
 
 def amount_of(work: Workload, after_count: str = "") -> str:
-    """As in "300 tasks, about $0.20 to $0.35 (297 stale: `cfg` changed)"."""
+    """Describes some work, as in "300 tasks, about $0.20 to $0.35 (297 stale: `cfg` changed)"."""
     words = f"{counted(work.tasks, 'task')}{after_count}"
     if work.high:
         words += f", about {' to '.join(dict.fromkeys(map(explain.dollars, (work.low, work.high))))}"

@@ -21,7 +21,7 @@ class Layers:
 
 
 def arrange(graph: nx.DiGraph[str], apart: Container[Edge]) -> Layers:
-    """The edges in `apart` share no waypoint with another edge."""
+    """Puts the nodes in layers and routes the edges. Those in `apart` share no waypoint with another edge."""
     rank = {node: place for place, node in enumerate(graph)}
     knot = {node: place for place, nodes in enumerate(nx.strongly_connected_components(graph)) for node in nodes}
     backward = [(one, other) for one, other in graph.edges if knot[one] == knot[other] and rank[one] >= rank[other]]

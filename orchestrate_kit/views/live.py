@@ -12,7 +12,6 @@ import time
 import uuid
 from contextlib import suppress
 from importlib.resources import files
-from queue import SimpleQueue
 from typing import Any
 
 from anywidget import AnyWidget
@@ -28,7 +27,7 @@ from orchestrate_kit.views.board import Board, Scene
 from orchestrate_kit.views.freshness import NotebookEdits, OtherProcesses
 from orchestrate_kit.views.outline import Outline
 from orchestrate_kit.views.pacer import Pacer
-from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT, StaticCopy
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, StaticCopy
 
 STATIC_EVERY = 2.0  # seconds, while a run is under way
 LOOK_EVERY = 1.0  # seconds, for changes by other processes
@@ -42,12 +41,11 @@ class TreeWidget(AnyWidget):
 
 
 class LiveTree:
-    """It has two threads. One follows the plan, and the other answers browsers, so that scrolling never waits for a
-    snapshot."""
+    """One thread follows the plan and another answers browsers, so that scrolling never waits for a snapshot."""
 
     def __init__(self, plan: Plan, kernel: Any) -> None:
         self._session, self._kernel = session_of(plan), kernel
-        self._painting, self._due, self._inbox = threading.Lock(), threading.Event(), SimpleQueue[object]()
+        self._painting, self._due = threading.Lock(), threading.Event()
         self._is_retired = False
         self._report: Report | None = None
         self._was_interrupted = False
@@ -58,20 +56,13 @@ class LiveTree:
 
         self._widget = TreeWidget(mark=f"ok-{uuid.uuid4().hex[:8]}")
         self._board = Board(self._session, self._scene, self._widget.send, self._after_click)
-        self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
-        self._comm_id = self._widget.model_id
-        comms.listeners[self._comm_id] = self._inbox.put
-        comms.listen_in(kernel)
-
         self._static = StaticCopy(self._session, self._widget.mark)
         self._static.renew(self._scene)
         self._static_at = time.monotonic()
-        self._own, self._shows_own_run = self._static.bundle, self._is_running
-        data, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._widget_output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
+        self._copy_at_cell_end, self._shows_own_run = self._static.bundle, self._is_running
+        self._shown = comms.ShownWidget(self._widget, kernel, self._board.receive)
         self._static_output = display(self._as_output(self._static.bundle), raw=True, display_id=True)
         threading.Thread(target=self._follow, args=[pacer], name="orchestrate_kit tree", daemon=True).start()
-        threading.Thread(target=self._answer, name="orchestrate_kit clicks", daemon=True).start()
 
     @property
     def _is_running(self) -> bool:
@@ -87,7 +78,7 @@ class LiveTree:
         comms.read_stream(self._kernel)
 
     def paint(self, report: Report | None = None) -> None:
-        """`report` is one that has just been made, so its overview need not be worked out again."""
+        """Draws the plan as it is now. Pass a `report` that has just been made, to save working out its overview."""
         with self._painting:
             if self._is_retired:
                 return
@@ -98,7 +89,7 @@ class LiveTree:
                     self._static_output.update(self._as_output(self._static.bundle), raw=True)
             self._scene = replace(scene, saved=self._static.version)
             if self._shows_own_run:
-                self._own, self._shows_own_run = self._static.bundle, self._is_running
+                self._copy_at_cell_end, self._shows_own_run = self._static.bundle, self._is_running
             self._board.show(self._scene)
 
     def _look(self, report: Report | None) -> Scene:
@@ -106,22 +97,19 @@ class LiveTree:
             overview = self._edits.marked(report._overview if report else self._session.overview())
         except PlanError as error:
             return replace(self._scene, doubt=str(error))
-        printed = self._report._overview if self._report else overview
-        is_old = printed is not overview and (printed.outcome, printed.statuses) != (
-            overview.outcome,
-            overview.statuses,
-        )
+        shown = self._report._overview if self._report else overview
+        is_old = shown is not overview and (shown.outcome != overview.outcome or shown.statuses != overview.statuses)
         return Scene(
             Outline(overview), notices=self._edits.notices, report_is_old=is_old, was_interrupted=self._was_interrupted
         )
 
     def end_of_run(self, report: Report | None, was_interrupted: bool) -> None:
-        """The cell that was waiting for a run has stopped waiting, and is about to print this report."""
+        """Called when a cell has stopped waiting for a run, and is about to print this report."""
         self._report, self._was_interrupted, self._shows_own_run = report, was_interrupted, True
         self.paint(report)
 
     def report_as_html(self, report: Report) -> str | None:
-        """The report below the tree has a mark too, so that the widget can hide it once the plan has moved on."""
+        """Gives the report below the tree a CSS class, so that the widget can hide it once the plan has moved on."""
         if report is not self._report:
             return None
         return f'<div class="{self._widget.mark}-report">{report._repr_html_()}</div>'
@@ -131,7 +119,7 @@ class LiveTree:
             self.paint()
 
     def _after_click(self) -> None:
-        """A click that has started nothing may have met stale results, which the rows should then show."""
+        """Draws the plan again. If the click started nothing, it first looks for stale results to show."""
         with suppress(PlanError):
             if not (overview := self._session.overview()).activity:
                 self._edits.check(overview, has_cause=True)
@@ -154,21 +142,13 @@ class LiveTree:
                     self.paint()
                 painted = time.monotonic()
 
-    def _answer(self) -> None:
-        while (content := self._inbox.get()) is not None:
-            self._board.receive(content)
-
     def retire(self) -> None:
         """Leaves the static copy in the widget's place."""
         with self._painting:
             self._is_retired = True
         self._session.watchers.discard(self)
-        del comms.listeners[self._comm_id]
-        self._inbox.put(None)
         self.notice()
-        self._widget_output.update(NO_OUTPUT, raw=True)
-        if self._own != self._static.bundle:
-            self._static_output.update(self._as_output(self._own), raw=True)
+        if self._copy_at_cell_end != self._static.bundle:
+            self._static_output.update(self._as_output(self._copy_at_cell_end), raw=True)
         self._widget.send({"isRetired": True})
-        self._widget.layout.close()
-        self._widget.close()
+        self._shown.close()

@@ -3,10 +3,8 @@
 The browser sends each label as it is given, and shows it as saved only when we answer that it is committed.
 """
 
-import threading
 from html import escape
 from importlib.resources import files
-from queue import SimpleQueue
 from typing import Any
 
 from anywidget import AnyWidget
@@ -22,8 +20,8 @@ from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.api.reviews import SetLabel, Sheet, SheetRow
 from orchestrate_kit.engine.read.labels.questions import Value
 from orchestrate_kit.values.text import as_text
-from orchestrate_kit.views import comms
-from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET, NO_OUTPUT
+from orchestrate_kit.views.comms import ShownWidget
+from orchestrate_kit.views.saved import HIDE_MISSING_WIDGET
 
 _MARK = "ok-closed-review"
 SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest when it comes to the row.
@@ -31,7 +29,7 @@ SENT_AT_ONCE = 20_000  # characters of a cell. The browser asks for the rest whe
 
 class _Message(Record, frozen=True):
     view: str
-    number: int  # counts a view's messages, because one may reach us twice: see `comms.py`
+    number: int
     row: int
     text: str | None  # the label, which is empty to take one back. None asks for the row's whole text.
 
@@ -45,39 +43,28 @@ class _Widget(AnyWidget):
 
 class Review:
     def __init__(self, session: SessionClient, sheet: Sheet, kernel: Any) -> None:
-        self._session, self._sheet, self._inbox = session, sheet, SimpleQueue[object]()
-        self._widget = _Widget(sheet=_as_shown(sheet), labels=[_text(one.label) for one in sheet.rows])
-        self._widget.on_msg(lambda _, content, __: self._inbox.put(content))
-        self._comm_id = self._widget.model_id
-        comms.listeners[self._comm_id] = self._inbox.put
-        comms.listen_in(kernel)
-        data, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._output = display(data | NO_OUTPUT, metadata=metadata, raw=True, display_id=True)
+        self._session, self._sheet = session, sheet
+        self._widget = _Widget(sheet=_as_shown(sheet), labels=[_text(row.label) for row in sheet.rows])
+        self._shown = ShownWidget(self._widget, kernel, self._answer)
         words = printable(f"A review of {sheet.task}. Run this cell to open it.")  # hidden while the widget is there
         html = f'<p class="{_MARK}">{escape(words)}</p>{HIDE_MISSING_WIDGET.format(mark=_MARK)}'
         display({"text/plain": words, "text/html": html}, raw=True)
-        threading.Thread(target=self._answer, name="orchestrate_kit review", daemon=True).start()
 
-    def _answer(self) -> None:
-        heard: dict[str, int] = {}
-        while (content := self._inbox.get()) is not None:
-            message = convert(content, _Message)
-            if message.number > heard.get(message.view, 0):
-                heard[message.view] = message.number
-                self._widget.send({"view": message.view, **self._reply(message)})
-
-    def _reply(self, message: _Message) -> dict[str, Any]:
+    def _answer(self, content: object) -> None:
+        message = convert(content, _Message)
         if message.text is None:
-            return {"row": message.row, "whole": _as_shown_row(self._sheet.rows[message.row])}
-        return {"answers": message.number, "refusal": self._save(message.row, message.text)}
+            reply = {"row": message.row, "whole": _as_shown_row(self._sheet.rows[message.row])}
+        else:
+            reply = {"answers": message.number, "refusal": self._save(message.row, message.text)}
+        self._widget.send({"view": message.view, **reply})
 
     def _save(self, place: int, text: str) -> str:
-        """Returns the reason if it is refused."""
+        """Stores a row's label. Returns why it was refused, or "" if it was stored."""
         sheet, labels = self._sheet, list(self._widget.labels)
         try:
             value, cannot_tell = sheet.question.checked(text), sheet.question.is_cannot_tell(text)
             labels[place] = CANNOT_TELL if cannot_tell else _text(value)
-            skipped = [sheet.rows[one].row for one in passed_over(labels, place)] if sheet.is_random else []
+            skipped = [sheet.rows[at].row for at in passed_over(labels, place)] if sheet.is_random else []
             about = (sheet.stable_id, sheet.rows[place].row, sheet.question.part, value, sheet.by)
             how = (sheet.units * sheet.is_random, cannot_tell, skipped, sheet.rows[place].fields)
             self._session.send(SetLabel(*about, *how))
@@ -87,11 +74,8 @@ class Review:
         return ""
 
     def close(self) -> None:
-        """For when the same review is opened again, since this one would not show that one's labels."""
-        del comms.listeners[self._comm_id]
-        self._inbox.put(None)
-        self._output.update(NO_OUTPUT, raw=True)
-        self._widget.close()
+        """Call this when the same review is opened again, since this widget would not show the new one's labels."""
+        self._shown.close()
 
 
 def passed_over(labels: list[str], place: int) -> list[int]:
@@ -102,7 +86,7 @@ def passed_over(labels: list[str], place: int) -> list[int]:
     if not any(labels[place:]):
         return []
     start = next((before + 1 for before in reversed(range(place)) if labels[before]), 0)
-    return [one for one in range(start, place + 1) if not labels[one]]
+    return [at for at in range(start, place + 1) if not labels[at]]
 
 
 def _text(value: Value | None) -> str:
@@ -126,6 +110,6 @@ def _as_shown(sheet: Sheet) -> dict[str, Any]:
         "choices": list(map(_text, sheet.question.choices)),
         "cannotTell": CANNOT_TELL if sheet.question.is_cannot_tell(CANNOT_TELL) else None,
         "hidden": list(map(printable, sheet.hidden)),
-        "warnings": [printable(one).replace("`", "") for one in sheet.warnings],
-        "rows": [_as_shown_row(one, SENT_AT_ONCE) for one in sheet.rows],
+        "warnings": [printable(warning).replace("`", "") for warning in sheet.warnings],
+        "rows": [_as_shown_row(row, SENT_AT_ONCE) for row in sheet.rows],
     }

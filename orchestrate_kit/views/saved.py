@@ -24,7 +24,7 @@ HIDE_MISSING_WIDGET = (
 
 
 class StaticCopy:
-    """`mark` is the CSS class by which the widget finds it on the page."""
+    """A tree as plain text and HTML. `mark` is the CSS class by which the widget finds it on the page."""
 
     def __init__(self, session: SessionClient, mark: str) -> None:
         self.version = 0
@@ -33,7 +33,7 @@ class StaticCopy:
         self._results: dict[int, str] = {}  # by output record
 
     def renew(self, scene: Scene) -> bool:
-        """Says whether it has changed."""
+        """Draws the copy again, and returns whether it has changed."""
         overview = scene.outline.overview
         remarks = {
             "This copy was made in mid-run. After a restart, %recover draws the plan as it is.": overview.activity,
@@ -56,7 +56,7 @@ class StaticCopy:
         return True
 
     def _whole_result(self, task: Task, can_read: bool) -> list[Line]:
-        """Nothing for a task whose result is made from those of its children, which have lines of their own."""
+        """The lines that show a task's result. A parent has none if its result is made from its children's."""
         source = task.source
         output = source.status.output
         if not (output and task.has_result and source.has_own_result) or source.children:

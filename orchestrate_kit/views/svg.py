@@ -28,7 +28,7 @@ class Chart:
         self.add("text", text, **{"x": x, "y": y, "fill": GREY, **attributes})
 
     def legend(self, entries: dict[str, str], y: float) -> None:
-        """`entries` maps words to their colour."""
+        """Draws a legend in one line. `entries` maps each label to its colour."""
         x = 8.0
         for words, colour in entries.items():
             self.add("rect", x=x, y=y - 9, width=10, height=10, rx=2, fill=colour)

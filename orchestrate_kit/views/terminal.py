@@ -41,16 +41,14 @@ def watching(plan: Plan, console: Console) -> Iterator[None]:
             yield
         log.update(session_of(plan).overview())
         return
-    with Live(
-        console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-    ) as live:
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
 
-        def paint() -> None:
-            tree = TextTree(Outline(session_of(plan).overview()), max(5, console.height - 3))
-            live.update(tree.as_rich(console.width), refresh=True)
+    def paint() -> None:
+        tree = TextTree(Outline(session_of(plan).overview()), max(5, console.height - 3))
+        live.update(tree.as_rich(console.width), refresh=True)
 
-        with _repeating(paint):
-            yield
+    with live, _repeating(paint):
+        yield
     print_tree(plan, console)
 
 

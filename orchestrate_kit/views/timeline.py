@@ -59,16 +59,12 @@ def timeline(plan: Plan) -> Chart:
     for tick in (place * step for place in range(int(span / step) + 1)):
         x = x_of(first + tick)
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_opacity=0.25)
-        chart.label(
-            f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s"), x, top + 14, text_anchor="middle"
-        )
+        label = f"{tick:g} s" if tick < 60 else duration(tick).removesuffix(" 00 s")
+        chart.label(label, x, top + 14, text_anchor="middle")
     for x in (x_of(start) for start in runs if first < start < last):
         chart.add("line", x1=x, x2=x, y1=4, y2=top, stroke=GREY, stroke_dasharray="3 3")
-    legend = {
-        words: LOOKS[status].colour
-        for ending, (words, status) in _LOOKS.items()
-        if any(bar.ending == ending for bar in bars)
-    }
+    endings = {bar.ending for bar in bars}
+    legend = {words: LOOKS[status].colour for ending, (words, status) in _LOOKS.items() if ending in endings}
     if len(runs) > 1:
         legend["a dashed line starts a run"] = "none"
     if len(bars) >= MOST_BARS:
@@ -91,7 +87,7 @@ def _draw_lane(chart: Chart, name: str, tracks: list[list[Bar]], top: float, x_o
 
 
 def _bars(plan: Plan) -> tuple[list[Bar], list[float]]:
-    """The bars, and where each run starts."""
+    """Returns a bar for each attempt, and the time at which each run starts."""
     overview, runs = session_of(plan).overview(), plan.sql(queries.RUN_LENGTHS)
     starts = dict(zip(runs["run"], accumulate(runs["seconds"], initial=0.0), strict=False))
     attempts = plan.sql(queries.latest_timings(MOST_BARS))
@@ -132,8 +128,7 @@ def _in_words(lanes: dict[str, list[Bar]], first: float, span: float) -> str:
         cells = [" "] * COLUMNS
         for bar in lane:
             start, end = (min(COLUMNS - 1, int((time - first) / span * COLUMNS)) for time in (bar.start, bar.end))
-            cells[start : end + 1] = ("█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph) * (
-                end + 1 - start
-            )
+            glyph = "█" if bar.ending == Ending.DONE else LOOKS[_LOOKS[bar.ending][1]].glyph
+            cells[start : end + 1] = glyph * (end + 1 - start)
         lines.append(f"{set_cell_size(labels[name], width)} |{''.join(cells)}|")
     return "\n".join([*lines, f"{'':{width}}  0{duration(span):>{COLUMNS - 1}}"])

@@ -19,13 +19,13 @@ from orchestrate_kit.core.task import digest
 from orchestrate_kit.store.values import Codec, Packed
 
 PATIENCE = 8.0  # seconds without a sign of life
-_SOURCES = sorted(Path(__file__).parents[2].rglob("*.py"))
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 VERSION = hashlib.blake2b(b"".join(map(Path.read_bytes, _SOURCES)), digest_size=6).hexdigest()
 """Commands are pickled, so both ends must have the very same code. It is read on import, before any upgrade."""
 
 
 class Greeting(Record, frozen=True):
-    """Every version has to be able to read this."""
+    """The holder's first message. Every version has to be able to read it."""
 
     version: str
     process: int
@@ -39,12 +39,12 @@ class Unanswered(Exception):
 
 
 def socket_folder() -> Path:
-    """Not under $TMPDIR, which may differ between one user's processes."""
+    """The folder of this user's sockets. It is not under $TMPDIR, which may differ between their processes."""
     return Path("/tmp", f"orchestrate-kit-{os.getuid()}")
 
 
 def address_of(store: Path) -> Path:
-    """Raises OSError unless the socket's folder is one that only this user can enter."""
+    """The path of a store's socket. Raises OSError unless only this user can enter its folder."""
     if not hasattr(socket, "AF_UNIX"):
         raise OSError("this system has no local sockets")
     (folder := socket_folder()).mkdir(0o700, exist_ok=True)
@@ -55,7 +55,7 @@ def address_of(store: Path) -> Path:
 
 
 def connect(store: Path) -> Connection:
-    """Raises Unanswered."""
+    """Connects to the process that holds a store. Raises Unanswered if there is none."""
     try:
         address = address_of(store)
         with socket.socket(socket.AF_UNIX) as line:
@@ -79,7 +79,7 @@ def receive(connection: Connection) -> bytes:
 
 
 def packed(message: tuple[Any, ...], namespace: Mapping[str, Any]) -> bytes:
-    """As in the store, a notebook's classes go by name, so the other end gets instances of its own."""
+    """Pickles a message. A notebook's classes go by name, so the other end gets instances of its own classes."""
     return Codec(namespace).pack(message).data
 
 

@@ -5,22 +5,20 @@ import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-from orchestrate_kit.core.attempt import Failure, Stop, Transcript
-from orchestrate_kit.core.reads import Accesses
+from orchestrate_kit.core.attempt import Failure, Transcript
+from orchestrate_kit.fingerprint.files import write_at_once
 from orchestrate_kit.fingerprint.functions import recorded
 from orchestrate_kit.workers import processes
-from orchestrate_kit.workers.functions import describe
+from orchestrate_kit.workers.functions import Answer
 from orchestrate_kit.workers.pickler import notebook_cells, pickled, stand_in_for_notebook
 from orchestrate_kit.workers.threads import in_thread
 
-T = TypeVar("T")
-
 
 async def run_in_child(
-    work: Callable[[], T], transcript: Transcript, on_start: Callable[[], object], cwd: Path | None
-) -> T:
+    work: Callable[[], Any], transcript: Transcript, on_start: Callable[[], object], cwd: Path | None
+) -> Any:
     """Runs `work` in a new Python process. `on_start` is called once its imports are done and the work has begun."""
     printed = transcript.add("printed").append
     with processes.scratch_folder() as folder:
@@ -36,12 +34,7 @@ async def run_in_child(
         )
         if not (folder / "answer").exists():
             raise Failure(f"The function's process ended with status {status} before it returned.")
-        stop, value, accesses = pickle.loads((folder / "answer").read_bytes())
-    transcript.accesses += accesses
-    if stop is not None:
-        raise stop
-    answer: T = value
-    return answer
+        return pickle.loads((folder / "answer").read_bytes()).unpack(transcript)
 
 
 def _pickled(work: Callable[[], object]) -> bytes:
@@ -55,20 +48,14 @@ def _pickled(work: Callable[[], object]) -> bytes:
 
 
 def _serve(folder: Path) -> None:
-    answer: tuple[Stop | None, object]
-    accesses: list[Accesses] = []
-    try:
+    def load_and_run(transcript: Transcript) -> Any:
         work, cells = pickle.load(sys.stdin.buffer)
         stand_in_for_notebook(cells)
         (folder / "started").touch()
-        with recorded(accesses):
-            answer = (None, work())
-    except Stop as stop:
-        answer = (stop, None)
-    except Exception as error:
-        answer = (Failure(describe(error)), None)
-    (folder / "draft").write_bytes(pickle.dumps((*answer, accesses)))
-    (folder / "draft").replace(folder / "answer")
+        with recorded(transcript.accesses):
+            return work()
+
+    write_at_once(folder / "answer", pickle.dumps(Answer.of(load_and_run)))
 
 
 if __name__ == "__main__":

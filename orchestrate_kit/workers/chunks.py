@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Failure, Stop, Transcript
 from orchestrate_kit.workers.cluster import Cluster
-from orchestrate_kit.workers.remote import Answer, Parcel, serve
+from orchestrate_kit.workers.functions import Answer
+from orchestrate_kit.workers.remote import Parcel, serve
 from orchestrate_kit.workers.threads import in_thread
 from orchestrate_kit.workers.work_items import WorkItem
 
@@ -49,7 +50,7 @@ class Chunks:
             return (await call.answer).unpack(transcript)
         except asyncio.CancelledError:
             for chunk, calls in self._under_way.items():
-                if all(one.answer.done() for one in calls):
+                if all(member.answer.done() for member in calls):
                     chunk.cancel()
             raise
 

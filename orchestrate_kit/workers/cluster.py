@@ -18,8 +18,9 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.wording import sentence, shorten
 from orchestrate_kit.workers import remote
+from orchestrate_kit.workers.functions import Answer
 from orchestrate_kit.workers.pickler import notebook_cells, pickled
-from orchestrate_kit.workers.remote import Answer, Parcel
+from orchestrate_kit.workers.remote import Parcel
 from orchestrate_kit.workers.threads import in_thread
 from orchestrate_kit.workers.work_items import WorkItem
 
@@ -31,7 +32,7 @@ POLL_SECONDS = 1.0
 
 
 def cluster_for(executor: Any) -> "Cluster":
-    """Raises PlanError for anything that cannot run tasks."""
+    """Wraps an executor or a Dask client. Raises PlanError for anything else."""
     distributed = if_imported("distributed")
     if distributed and isinstance(executor, distributed.Client):
         return _DaskCluster(executor)
@@ -65,7 +66,7 @@ class Cluster:
         if parcel.digest:
             into.append(parcel)
             self._parcels[key] = parcel
-            while len(self._parcels) > 1 and sum(len(one.data) for one in self._parcels.values()) > KEPT_BYTES:
+            while len(self._parcels) > 1 and sum(len(kept.data) for kept in self._parcels.values()) > KEPT_BYTES:
                 self._forget(self._parcels.popitem(last=False)[1])
         return parcel
 
@@ -98,7 +99,7 @@ class Cluster:
         try:
             future = await in_thread(submit)
         except Exception as refusal:
-            raise StopRun(Outcome.PAUSED, f"The executor takes no more work: {_said(refusal)}") from None
+            raise StopRun(Outcome.PAUSED, f"The executor takes no more work: {_as_sentence(refusal)}") from None
         try:
             await asyncio.wait([waited := asyncio.wrap_future(future)])
         finally:
@@ -108,7 +109,7 @@ class Cluster:
         if error:
             raise StopRun(
                 Outcome.PAUSED,
-                f"The executor cannot run tasks: {_said(error)} "
+                f"The executor cannot run tasks: {_as_sentence(error)} "
                 "Its workers need the same versions of Python and orchestrate_kit as this process.",
             )
         return waited.result()
@@ -179,5 +180,5 @@ def _pickled(value: object) -> bytes:
         ) from None
 
 
-def _said(error: BaseException) -> str:
+def _as_sentence(error: BaseException) -> str:
     return sentence(shorten(f"{type(error).__name__}: {error}", 300))

@@ -34,7 +34,7 @@ def keep(store: Path, data: bytes) -> None:
 
 
 def fetch(store: Path, first_line_only: bool = False) -> bytes:
-    """Empty if the store has no keeper."""
+    """Returns what the store's keeper holds, or b"" if it has no keeper."""
     with suppress(OSError):
         address = _address_of(store)
         with socket.socket(socket.AF_UNIX) as line, line.makefile("rb") as received:

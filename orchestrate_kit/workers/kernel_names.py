@@ -12,13 +12,13 @@ _starting = threading.Lock()
 
 
 def provide() -> None:
-    """A pool's forked worker has the kernel's `display`, but cannot send anything with it."""
+    """Installs our `display`. A pool's forked worker needs it too, since it cannot send with the kernel's."""
     if multiprocessing.parent_process() or not hasattr(builtins, "display"):
         vars(builtins)["display"] = display
 
 
 def display(*values: object, **_: object) -> None:
-    """There is no page to draw on, so the values are printed."""
+    """Prints the values, since there is no page to draw them on."""
     for value in values:
         print(value)
 
@@ -33,6 +33,6 @@ def get_ipython() -> Any:
         return InteractiveShell.instance(config=settings, user_module=sys.modules["__main__"])
 
 
-def is_kernels_get_ipython(value: object) -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return shell is not None and value == shell.get_ipython
+def notebook_shell() -> Any:
+    """The IPython shell that is running in this process, or None."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

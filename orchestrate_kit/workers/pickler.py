@@ -31,7 +31,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is CodeType:  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(value),)
-        if kind is MethodType and kernel_names.is_kernels_get_ipython(value):
+        if kind is MethodType and value == getattr(kernel_names.notebook_shell(), "get_ipython", None):
             return getattr, (kernel_names, "get_ipython")
         if value is dataclasses.MISSING:  # a copy would count as a field's default
             return getattr, (dataclasses, "MISSING")
@@ -40,15 +40,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _CACHED_FUNCTION and not is_importable(value):
             return _cached, (value.__wrapped__, value.cache_parameters()), _attributes(value, but="cache_parameters")
         if kind is FunctionType and value.__code__ is _DISPATCHING_CODE and not is_importable(value):
-            described = {name: getattr(value, name) for name in functools.WRAPPER_ASSIGNMENTS if hasattr(value, name)}
-            return (
-                functools.singledispatch,
-                (value.__wrapped__,),
-                (described, {**value.registry}),
-                None,
-                None,
-                _register,
-            )
+            names = {name: getattr(value, name) for name in functools.WRAPPER_ASSIGNMENTS if hasattr(value, name)}
+            return functools.singledispatch, (value.__wrapped__,), (names, {**value.registry}), None, None, _register
         if kind is typing.NewType and not is_importable(value):
             return kind, (value.__name__, value.__supertype__), vars(value)
         if kind in (typing.ParamSpec, typing.TypeVarTuple) and not is_importable(value):
@@ -68,7 +61,7 @@ def is_importable(value: Any) -> bool:
 
 
 def _attributes(value: object, but: str) -> dict[str, Any]:
-    return {name: one for name, one in vars(value).items() if name != but}
+    return {name: item for name, item in vars(value).items() if name != but}
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -76,8 +69,8 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 
 def _register(dispatching: Any, state: tuple[dict[str, Any], dict[type, Any]]) -> None:
-    described, registry = state
-    for name, value in described.items():
+    names, registry = state
+    for name, value in names.items():
         setattr(dispatching, name, value)
     for kind, function in registry.items():
         dispatching.register(kind, function)

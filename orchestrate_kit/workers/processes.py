@@ -71,7 +71,7 @@ def _end_programs() -> None:
 
 @contextmanager
 def marked() -> Iterator[dict[str, str]]:
-    """Environment for a program that a library starts. Whatever carries it is killed when the block ends."""
+    """Yields variables to give a program that a library starts. All that has them is killed when the block ends."""
     try:
         yield {reaper.MARK: (mark := _reaper().new_mark())}
     finally:
@@ -107,8 +107,8 @@ async def run(
     on_poll: Callable[[], object] = lambda: None,
     piped: bytes | None = None,
 ) -> int:
-    """Returns the exit status. If we are cancelled, the program and all that it started are killed. `piped` is its
-    standard input.
+    """Runs a program, with `piped` as its standard input, and returns its exit status. If we are cancelled, the program
+    and all that it started are killed.
 
     Raises Stop if this process is exiting, since the program may then have been cut off and its status means nothing.
     The same goes for a program that an interrupt ended. Interrupt and Restart Kernel signal the kernel's whole process

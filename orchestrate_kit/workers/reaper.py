@@ -47,7 +47,7 @@ def kill(prefix: str, groups: Collection[int] = ()) -> None:
 
 
 def _signal(group: int, number: int) -> bool:
-    """Says whether the group still has members."""
+    """Signals a process group, and returns whether it still has members."""
     try:
         os.killpg(group, number)
     except OSError:

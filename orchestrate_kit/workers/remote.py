@@ -3,13 +3,12 @@
 import pickle
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrate_kit.core.attempt import Failure, Stop, Transcript
-from orchestrate_kit.core.reads import Accesses
-from orchestrate_kit.workers.functions import describe, interrupted
+from orchestrate_kit.core.attempt import Failure
+from orchestrate_kit.workers.functions import Answer, describe
 from orchestrate_kit.workers.pickler import stand_in_for_notebook
 from orchestrate_kit.workers.work_items import WorkItem
 
@@ -17,22 +16,7 @@ KEPT_BYTES = 512 * 2**20
 
 _kept: OrderedDict[str, bytes] = OrderedDict()
 _keeping = threading.Lock()
-_at_hand = threading.local()
-
-
-class Answer(NamedTuple):
-    value: Any
-    stop: Stop | None
-    transcript: list[tuple[str, str]]
-    accesses: Sequence[Accesses] = ()
-
-    def unpack(self, into: Transcript) -> Any:
-        for label, text in self.transcript:
-            into.add(label, text)
-        into.accesses += self.accesses
-        if self.stop:
-            raise self.stop
-        return self.value
+_current = threading.local()
 
 
 class Parcel(NamedTuple):
@@ -46,20 +30,11 @@ class Parcel(NamedTuple):
 
 
 def _open(digest: str) -> Any:
-    return pickle.loads(_at_hand.parcels[digest])
+    return pickle.loads(_current.parcels[digest])
 
 
 def serve(item: WorkItem, notebook_folder: Path) -> Answer:
-    transcript, value, stop = Transcript(), None, None
-    try:
-        value = item.run_on_worker(transcript, notebook_folder)
-    except Stop as stopped:
-        stop = stopped
-    except KeyboardInterrupt:
-        stop = interrupted()
-    except Exception as error:
-        stop = Failure(describe(error))
-    return Answer(value, stop, transcript.read(), transcript.accesses)
+    return Answer.of(lambda transcript: item.run_on_worker(transcript, notebook_folder))
 
 
 def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_folder: Path) -> Answer | None:
@@ -68,15 +43,15 @@ def serve_pickled(data: bytes, parcels: Mapping[str, bytes | None], notebook_fol
     `parcels` maps each digest to its bytes, or to None if this worker may have them already. If it does not, nothing is
     run and None is returned, so that the caller can send the bytes.
     """
-    _at_hand.parcels = {digest: _keep(digest, sent) for digest, sent in parcels.items()}
+    _current.parcels = {digest: _keep(digest, sent) for digest, sent in parcels.items()}
     try:
-        if None in _at_hand.parcels.values():
+        if None in _current.parcels.values():
             return None
         item, cells = pickle.loads(data)
     except Exception as error:
         return Answer(None, Failure(f"The worker cannot load the function or its inputs. {describe(error)}"), [])
     finally:
-        del _at_hand.parcels
+        del _current.parcels
     stand_in_for_notebook(cells)
     return serve(item, notebook_folder)
 

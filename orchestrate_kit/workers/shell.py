@@ -19,6 +19,7 @@ from orchestrate_kit.workers.shell_syntax import HOLE, Quotes, holes_in
 from orchestrate_kit.workers.threads import in_thread
 
 SHOWN_LINES = 40
+_SETS_PYTHONPATH = re.compile(r"(?m)((?:^|[;&|(])\s*(?:export +|env +|\w+=\S* +)*PYTHONPATH=)")
 
 
 def find_shell(windows: bool = sys.platform == "win32") -> str:
@@ -29,7 +30,8 @@ def find_shell(windows: bool = sys.platform == "win32") -> str:
     """
     folders = os.get_exec_path()
     if windows:
-        folders = [one for one in folders if Path(one).name.lower() not in ("system32", "sysnative", "windowsapps")]
+        wsl = ("system32", "sysnative", "windowsapps")
+        folders = [folder for folder in folders if Path(folder).name.lower() not in wsl]
         folders += [str(Path(git).parent.parent / "bin")] if (git := shutil.which("git")) else []
     for name in ("bash", "sh"):
         if shell := shutil.which(name, path=os.pathsep.join(folders)):
@@ -76,9 +78,7 @@ async def execute(
 
 def _keeping_our_startup(script: str) -> str:
     """Adds our folder to each PYTHONPATH that the script sets, so that its Python programs still report to us."""
-    first, *rest = re.sub(r"(?m)((?:^|[;&|(])\s*(?:export +|env +|\w+=\S* +)*PYTHONPATH=)", rf"\1{HOLE}", script).split(
-        HOLE
-    )
+    first, *rest = _SETS_PYTHONPATH.sub(rf"\1{HOLE}", script).split(HOLE)
     if not rest or HOLE in script:
         return script
     ours, holes = shlex.quote(f"{STARTUP_FOLDER}{os.pathsep}"), holes_in(HOLE.join([first, *rest]))

@@ -25,7 +25,7 @@ from typing import IO, Any, NamedTuple
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.fingerprint.accesses import ENVIRONMENT_OR_CACHE_MARKERS
-from orchestrate_kit.fingerprint.files import settled_signature
+from orchestrate_kit.fingerprint.files import settled_signature, write_at_once
 
 UNTOUCHED = (".git", ".orchestrate", ".ipynb_checkpoints")
 _LEFT_OUT = ""  # the key of the folders that a stored listing leaves out, which no file can have
@@ -41,13 +41,12 @@ Changes = dict[str, tuple[Entry | None, Entry | None]]
 
 
 def is_environment_or_cache(folder: Path) -> bool:
-    return folder.name == "node_modules" or any(
-        os.path.exists(f"{folder}/{marker}") for marker in ENVIRONMENT_OR_CACHE_MARKERS
-    )
+    markers = (f"{folder}/{marker}" for marker in ENVIRONMENT_OR_CACHE_MARKERS)
+    return folder.name == "node_modules" or any(map(os.path.exists, markers))
 
 
 def is_untouched(name: str) -> bool:
-    """Notebooks and version control are never snapshotted, rolled back or written by an agent."""
+    """Whether this is a notebook or version control, which is never snapshotted, rolled back or written by agents."""
     return name.lower() in UNTOUCHED or name.lower().endswith(".ipynb")
 
 
@@ -79,7 +78,7 @@ class Snapshots:
             paths = b"".join(_quoted(folder / name) for name in fresh)
             stored = self._git("hash-object", "-w", "--no-filters", "--stdin-paths", data=paths)
             blobs |= zip(fresh, stored.decode().split(), strict=True)
-            _replace(memory, json.dumps({name: (now, blobs[name]) for name, now in signatures.items()}).encode())
+            write_at_once(memory, json.dumps({name: (now, blobs[name]) for name, now in signatures.items()}).encode())
         links = (name for name, info in found.items() if stat.S_ISLNK(info.st_mode))
         blobs |= {name: self._store(os.fsencode(os.readlink(folder / name))) for name in links}
         entries = {name: (found[name].st_mode, blobs.get(name, "")) for name in sorted(found)}
@@ -171,16 +170,10 @@ class Snapshots:
 
 
 def described(changes: Changes) -> tuple[str, ...]:
-    """`+ added`, `- removed` and `~ changed`, for files only."""
+    """Lists the changed files, but no folders, as `+ added`, `- removed` and `~ changed`."""
     files = ((name, old, new) for name, (old, new) in changes.items() if (old and old.blob) or (new and new.blob))
     return tuple(printable(f"{'~' if old and new else '+' if new else '-'} {name}") for name, old, new in files)
 
 
 def _quoted(path: Path) -> bytes:
     return b'"%b"\n' % re.sub(rb'[\\"\n\r]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(uuid.uuid4().hex)
-    draft.write_bytes(data)
-    draft.replace(path)

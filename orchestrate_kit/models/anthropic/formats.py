@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from orchestrate_kit.models.schemas import CHOICES, nodes_of, resolved
@@ -47,15 +48,17 @@ def _expressible(schema: dict[str, Any]) -> bool:
 
 
 def _recursive(schema: dict[str, Any]) -> bool:
-    import networkx as nx
-
+    """Whether a schema's references form a cycle, or point to anything but its root and its `$defs`."""
     parts = {"#": schema, **{f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}}
-    uses = [(name, str(node["$ref"])) for name, part in parts.items() for node in nodes_of(part) if "$ref" in node]
-    return any(used not in parts for _, used in uses) or not nx.is_directed_acyclic_graph(nx.DiGraph(uses))
+    uses = {name: {str(node["$ref"]) for node in nodes_of(part) if "$ref" in node} for name, part in parts.items()}
+    try:
+        return not parts.keys() >= set(TopologicalSorter(uses).static_order())
+    except CycleError:
+        return True
 
 
 def _reordered(value: Any) -> Any:
-    """Required properties first, since a model may skip an optional one that is listed before them."""
+    """Puts required properties first, since a model may skip an optional one that is listed before them."""
     if isinstance(value, list):
         return list(map(_reordered, value))
     if not isinstance(value, dict):
@@ -67,7 +70,7 @@ def _reordered(value: Any) -> Any:
 
 
 def _inlined(value: Any, root: dict[str, Any]) -> Any:
-    """With each `$ref` replaced by what it refers to. The schema must not be recursive."""
+    """Replaces each `$ref` by what it refers to. The schema must not be recursive."""
     if isinstance(value, list):
         return [_inlined(item, root) for item in value]
     if not isinstance(value, dict):

@@ -104,13 +104,8 @@ class AnthropicProvider(Provider):
 
 def _reply(message: Any) -> Reply:
     """Converts the SDK's message. The SDK's own `parsed_output` is dropped, since the API would refuse it later."""
-    fields = message.model_dump(
-        mode="json",
-        by_alias=True,
-        exclude_unset=True,
-        exclude={"content": {"__all__": {"parsed_output"}}},
-        warnings=False,
-    )
+    added = {"content": {"__all__": {"parsed_output"}}}
+    fields = message.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False)
     return wire.reply_from(fields)
 
 

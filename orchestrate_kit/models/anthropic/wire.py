@@ -70,11 +70,8 @@ def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
     if not isinstance(request.params.get("output_config", {}), dict):
         yield "params", "`output_config` must be a mapping."
     if request.is_bare and request.schema and not _format(request):
-        cause = (
-            "together with `web_search`"
-            if request.searches
-            else "since it is recursive, too large or has a free-form part"
-        )
+        too_complex = "since it is recursive, too large or has a free-form part"
+        cause = "together with `web_search`" if request.searches else too_complex
         yield "output", f"the API cannot enforce this `output`, {cause}, and a `bare` prompt cannot describe it."
 
 
@@ -94,12 +91,8 @@ def _block(block: Text | Media | ToolResult) -> dict[str, Any]:
     if isinstance(block, Media):
         source = {"type": "base64", "media_type": block.media_type, "data": block.base64}
         return {"type": "image" if block.media_type.startswith("image") else "document", "source": source}
-    return {
-        "type": "tool_result",
-        "tool_use_id": block.call,
-        "content": _content(block.content),
-        "is_error": block.failed,
-    }
+    content = _content(block.content)
+    return {"type": "tool_result", "tool_use_id": block.call, "content": content, "is_error": block.failed}
 
 
 def reply_from(original: dict[str, Any], request: Request | None = None) -> Reply:
