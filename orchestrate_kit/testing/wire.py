@@ -102,7 +102,7 @@ def _encoded(event: dict[str, Any]) -> bytes:
 
 def _events(whole: dict[str, Any], pieces: int) -> Iterator[dict[str, Any]]:
     usage = whole["usage"]
-    start = {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    start: dict[str, Any] = {**whole, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     yield {"type": "message_start", "message": start}
     for index, block in enumerate(whole["content"]):
         empty, deltas = _taken_apart(block, pieces)
