@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 
 import pytest
+import quick_stores
 from hypothesis import HealthCheck, settings
 from kernels import Kernel
 
 import orchestrate_kit
 from orchestrate_kit import Plan
 from orchestrate_kit.models import connection
+from orchestrate_kit.store import database
 from orchestrate_kit.testing import ScriptedAPI
 from orchestrate_kit.workers import keeper
 
@@ -43,6 +45,19 @@ def isolated(tmp_path, monkeypatch):
         keeper.release(store.resolve())
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    database.connect(path := tmp_path_factory.mktemp("empty") / "p.duckdb").close()
+    return path
+
+
+@pytest.fixture(autouse=True)
+def quick(request, monkeypatch, empty_store):
+    """Outside the store's own tests, stores are made and opened as quick_stores.py describes."""
+    if request.path.parent.name != "store":
+        monkeypatch.setattr(database, "duckdb", quick_stores.DuckDB(empty_store))
+
+
 @pytest.fixture
 def api():
     return ScriptedAPI()
@@ -74,8 +89,8 @@ def kernel():
     """Starts real IPython kernels, with the extension loaded."""
     kernels = []
 
-    def start(**environment):
-        kernels.append(Kernel(environment))
+    def start(forked=True, **environment):
+        kernels.append(Kernel(environment, forked))
         kernels[-1].run("%load_ext orchestrate_kit")
         return kernels[-1]
 

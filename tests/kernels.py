@@ -4,8 +4,12 @@ import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import patch
 
+import forks
+from jupyter_client import launcher
 from jupyter_client.manager import start_new_kernel
+from jupyter_client.provisioning import local_provisioner
 
 # IPython, ipykernel and ipywidgets in the versions that Google Colab pins. `.ci/run` installs them here.
 OLD_PACKAGES = Path(sys.prefix, "old-kernel")
@@ -20,9 +24,12 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, environment):
+    def __init__(self, environment, forked=True):
+        """A forked kernel starts several times sooner. One that is not has imported nothing, and the system knows
+        `environment` as the one that it began with."""
         merged = {name: value for name, value in {**os.environ, **environment}.items() if value is not None}
-        self.manager, self.client = start_new_kernel(env=merged, cwd=os.getcwd())
+        with patch.object(local_provisioner, "launch_kernel", (forks if forked else launcher).launch_kernel):
+            self.manager, self.client = start_new_kernel(env=merged, cwd=os.getcwd())
         self.pid = self.manager.provisioner.pid
 
     def start(self, code):

@@ -8,8 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -25,6 +24,13 @@ SETTINGS = {
 }
 LAUNCH = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
 KERNELS = {"old": {"PYTHONPATH": str(OLD_PACKAGES)}}
+FORKING = f"""
+import sys
+from jupyter_client.provisioning import local_provisioner
+sys.path.append({str(Path(__file__).parent)!r})
+import forks
+local_provisioner.launch_kernel = forks.launch_kernel
+"""
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
 
 
@@ -80,7 +86,9 @@ def served(root, environment):
     for name, variables in KERNELS.items():
         (spec := state / "kernels" / name).mkdir(parents=True)
         (spec / "kernel.json").write_text(json.dumps({"argv": LAUNCH, "display_name": name, "env": variables}))
+    (state / "jupyter_server_config.py").write_text(FORKING)
     folders = {
+        "JUPYTER_CONFIG_DIR": ".",
         "JUPYTER_PATH": ".",
         "JUPYTER_RUNTIME_DIR": "run",
         "JUPYTERLAB_SETTINGS_DIR": "settings",
@@ -102,28 +110,64 @@ def served(root, environment):
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
             expect.set_options(timeout=30_000)
-            yield partial(_opened, browser, f"http://127.0.0.1:{json.loads(info)['port']}", token, root)
+            yield Browser(browser.new_context(), f"http://127.0.0.1:{json.loads(info)['port']}", token, root).opened
     finally:
-        for process in psutil.Process(server.pid).children():
-            process.kill()
+        for process in psutil.Process(server.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         server.kill()
         server.wait()
 
 
-@contextmanager
-def _opened(browser, server, token, root, cells, front_end="lab/tree", kernel="python3", width=1200, height=1400):
-    """Each notebook is in a new folder, which is its kernel's working folder."""
-    notebook = Path(tempfile.mkdtemp(dir=root), "work.ipynb")
-    spec = {"kernelspec": {"name": kernel, "display_name": kernel}}
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=spec), notebook)
-    with browser.new_context(viewport={"width": width, "height": height}) as context:
-        page, errors = context.new_page(), []
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", lambda error: errors.append(error.stack) if "blob:" in (error.stack or "") else None)
-        page.goto(f"{server}/{front_end}/{notebook.parent.name}/work.ipynb?token={token}&reset")
-        (lab := Lab(page, notebook)).ready()
+class Browser:
+    """Loading JupyterLab takes longer than most tests do, so one page opens and closes their notebooks in turn."""
+
+    def __init__(self, context, server, token, root):
+        self._context, self._server, self._token, self._root = context, server, token, root
+        self._idle_page, self._errors = None, []
+
+    @contextmanager
+    def opened(self, cells, front_end="lab/tree", kernel="python3", width=1200, height=1400):
+        """Each notebook is in a new folder, which is its kernel's working folder."""
+        notebook = Path(tempfile.mkdtemp(dir=self._root), "work.ipynb")
+        cells = list(map(nbformat.v4.new_code_cell, cells))
+        spec = {"kernelspec": {"name": kernel, "display_name": kernel}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=spec), notebook)
+        path, size, is_lab = (
+            f"{notebook.parent.name}/work.ipynb",
+            {"width": width, "height": height},
+            "lab" in front_end,
+        )
+        self._errors.clear()
+        if is_lab and self._idle_page:
+            lab, self._idle_page = Lab(self._idle_page, notebook), None
+            lab.page.set_viewport_size(size)
+            lab.command("docmanager:open", path=path)
+        else:
+            lab = Lab(self._new_page(), notebook)
+            lab.page.set_viewport_size(size)
+            lab.page.goto(f"{self._server}/{front_end}/{path}?token={self._token}&reset")
         try:
-            yield lab
+            lab.ready()
+            try:
+                yield lab
+            finally:
+                lab.shut_down()
+            assert not self._errors
+            if is_lab:
+                lab.page.evaluate("window.jupyterapp.shell.currentWidget.dispose()")
+                self._idle_page = lab.page
         finally:
-            lab.shut_down()
-        assert not errors  # raised by the widget's module
+            for page in self._context.pages:
+                if page is not self._idle_page:
+                    page.close()
+
+    def _new_page(self):
+        page = self._context.new_page()
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("pageerror", self._note)
+        return page
+
+    def _note(self, error):
+        if "blob:" in (error.stack or ""):  # raised by the widget's module
+            self._errors.append(error.stack)

@@ -98,7 +98,7 @@ def point():
 
 def test_a_fresh_notebook_answers_and_the_run_starts_again_as_it_was(kernel, api, url, tmp_path):  # noqa: F811
     api.script = {"scope": iter([ToolCall("ask_user", question="Which ages?"), "Adults."])}
-    old = kernel(ANTHROPIC_API_KEY=None, SPLIT="dev")
+    old = kernel(forked=False, ANTHROPIC_API_KEY=None, SPLIT="dev")
     old.run("""
 import dataclasses, os
 os.environ.update(ANTHROPIC_API_KEY="hunter2" + "-key", SPLIT="test")
@@ -118,7 +118,7 @@ def save(first, scope):
     old.close()
     assert subprocess.run(["grep", "-rE", "hunter2-(key|word)", tmp_path]).returncode == 1
 
-    new = kernel(ANTHROPIC_API_KEY=None, SPLIT="dev")
+    new = kernel(forked=False, ANTHROPIC_API_KEY=None, SPLIT="dev")
     assert "start it again with the functions that it had" in new.run("%recover")
     [held] = keepers()
     assert new.run(CLICK) == ""
