@@ -3,6 +3,7 @@ import gc
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 import quick_stores
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,19 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests also wait: for the disk, for kernels and for time limits."""
+    return psutil.cpu_count() + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that use the browser go to one process, so that it starts once. xdist hands such groups out first."""
+    for item in items:
+        if "jupyter" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.xdist_group("browser"))
 
 
 def pytest_collection_finish():

@@ -133,11 +133,8 @@ class Browser:
         cells = list(map(nbformat.v4.new_code_cell, cells))
         spec = {"kernelspec": {"name": kernel, "display_name": kernel}}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=spec), notebook)
-        path, size, is_lab = (
-            f"{notebook.parent.name}/work.ipynb",
-            {"width": width, "height": height},
-            "lab" in front_end,
-        )
+        path, size = f"{notebook.parent.name}/work.ipynb", {"width": width, "height": height}
+        is_lab = front_end == "lab/tree"
         self._errors.clear()
         if is_lab and self._idle_page:
             lab, self._idle_page = Lab(self._idle_page, notebook), None

@@ -9,10 +9,10 @@ import nbformat
 import pytest
 from helpers import Latch, called, until
 from kernels import OLD_PACKAGES
-from lab import CHROMIUM, served
+from lab import CHROMIUM
 from playwright.sync_api import expect
 
-from orchestrate_kit.testing import ScriptedAPI, ToolCall
+from orchestrate_kit.testing import ToolCall
 
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
 needs_old = pytest.mark.skipif(not OLD_PACKAGES.exists() and not os.environ.get("CI"), reason="see .ci/run")
@@ -28,25 +28,9 @@ tasks:
 """
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    root, api = tmp_path_factory.mktemp("lab"), ScriptedAPI()
-    with api.serve() as url:
-        ours = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy", "HOME": str(root), "IPYTHONDIR": str(root)}
-        with served(root, ours) as opened:
-            yield api, opened
-
-
 @pytest.fixture
-def api(server):
-    server[0].script = {"*": "ok"}
-    server[0].requests.clear()
-    return server[0]
-
-
-@pytest.fixture
-def opened(server, api):
-    return server[1]
+def api(lab_api):
+    return lab_api
 
 
 def asking(question):

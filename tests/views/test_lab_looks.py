@@ -5,7 +5,7 @@ import re
 
 import nbformat
 import pytest
-from lab import CHROMIUM, served
+from lab import CHROMIUM
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
@@ -24,13 +24,6 @@ LETTERS = """element => {
   });
   return found;
 }"""
-
-
-@pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    root = tmp_path_factory.mktemp("lab")
-    with served(root, {"HOME": str(root), "IPYTHONDIR": str(root)}) as opened:
-        yield opened
 
 
 def row(cell, name):

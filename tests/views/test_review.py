@@ -4,7 +4,7 @@ import os
 
 import pytest
 from helpers import until
-from lab import CHROMIUM, served
+from lab import CHROMIUM
 from playwright.sync_api import expect
 
 from orchestrate_kit import Plan
@@ -22,19 +22,6 @@ tasks:
   lengths: {for_each: texts, key: id, python: length, output: int}
 """
 CHOICES = {"1": "polite", "2": "rude", "3": "unclear"}
-
-
-@pytest.fixture(scope="module")
-def opened(tmp_path_factory):
-    root = tmp_path_factory.mktemp("lab")
-    ours = {
-        "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
-        "ANTHROPIC_API_KEY": "dummy",
-        "HOME": str(root),
-        "IPYTHONDIR": str(root),
-    }
-    with served(root, ours) as opened:
-        yield opened
 
 
 def stored(lab, task):

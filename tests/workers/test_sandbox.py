@@ -15,6 +15,7 @@ import pytest
 from helpers import few_are_many, restarted, until, worked
 
 from orchestrate_kit import PlanWarning
+from orchestrate_kit.engine.work import confinement
 from orchestrate_kit.testing import ToolCall, Turns
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="It needs bubblewrap.")
@@ -45,12 +46,14 @@ def test_what_works_unconfined_fails_confined(succeeds, command, workspace):
     assert succeeds(command + " > /dev/null", workspace=workspace, sandbox=False)
 
 
-def test_the_store_its_socket_and_git_are_protected_even_inside_the_folder(succeeds):
+def test_the_store_its_socket_and_git_are_protected_even_inside_the_folder(succeeds, monkeypatch, tmp_path):
+    """The sockets are moved, since all that a command may read is hashed, and /tmp may hold a great deal."""
     Path(".git").mkdir()
-    sockets = f"/tmp/orchestrate-kit-{os.getuid()}"
-    assert succeeds(
-        f'cat private.txt && test -z "$(ls .orchestrate)$(ls {sockets})"', workspace=".", sandbox={"read": "/tmp"}
-    )
+    (sockets := tmp_path / "readable" / "sockets").mkdir(parents=True)
+    (sockets / "socket").touch()
+    monkeypatch.setattr(confinement, "socket_folder", lambda: sockets)
+    command = f'cat private.txt && ls {sockets} && test -z "$(ls .orchestrate)$(ls {sockets})"'
+    assert succeeds(command, workspace=".", sandbox={"read": str(sockets.parent)})
     assert not succeeds("touch .git/hook", workspace=".")
 
 
