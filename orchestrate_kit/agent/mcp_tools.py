@@ -108,5 +108,5 @@ def _is_repeated(structured: Any, texts: list[str]) -> bool:
 
     Servers often give both, and wrap a plain value as `{"result": value}`.
     """
-    shown = [*texts, *(json.loads(one) for text in texts for one in json_in(text))]
+    shown = [*texts, *(json.loads(piece) for text in texts for piece in json_in(text))]
     return any(structured in (value, {"result": value}) for value in shown)

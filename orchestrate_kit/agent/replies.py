@@ -46,7 +46,7 @@ def json_in(text: str) -> list[str]:
     arrays and lines that stand among its sentences. A number in the middle of a sentence is never taken."""
     places: list[Iterator[str]] = [iter([text]), (found[2] for found in _FENCED.finditer(text)), _among_sentences(text)]
     for candidates in places:
-        if found := {repr(value): one for one in candidates for value in _decoded(one)}:
+        if found := {repr(value): piece for piece in candidates for value in _decoded(piece)}:
             return list(found.values())
     return []
 

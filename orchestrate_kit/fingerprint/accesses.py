@@ -146,7 +146,7 @@ class Recording:
         name = f"{folder}\0{pattern}"
         if (LISTED, name) not in self.accesses:
             self.note(LISTED, name, "\0".join(names_in(folder, pattern)))
-        return [one for one in self.accesses[LISTED, name].split("\0") if one]
+        return [match for match in self.accesses[LISTED, name].split("\0") if match]
 
     def note_handed(self, path: str) -> None:
         """Notes all that code which we cannot watch may read, when it is given a file, a folder or a pattern."""
@@ -188,8 +188,8 @@ def with_outcome(accesses: dict[tuple[str, str], str]) -> dict[tuple[str, str], 
     for (kind, path), before in list(found.items()):
         if kind == HANDED and before == "folder":
             now = (os.path.join(path, name) for name in names_in(path, EVERYTHING))
-            changed = [one for one in now if signature(one) != accesses.get((HANDED, one))]
-            found.update({(ALTERED, one): "" for one in ([path, *changed] if changed else [])})
+            changed = [file for file in now if signature(file) != accesses.get((HANDED, file))]
+            found.update({(ALTERED, file): "" for file in ([path, *changed] if changed else [])})
         elif kind == HANDED and not before and kind_of(path) == "folder":
             found.update({(WROTE, os.path.join(path, name)): "" for name in ["", *names_in(path, EVERYTHING)]})
         elif kind == READ_UNLESS_WRITTEN and signature(path) == before:

@@ -88,7 +88,7 @@ def read(code: CodeType) -> Reading:
     _note_imports(reading, kept)
     if any(step.opname == "PUSH_EXC_INFO" for step in kept):  # it has a `try` or a `with`
         handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-        guarded = {offset: position[one.target] for one in handlers for offset in range(one.start, one.end)}
+        guarded = {offset: position[entry.target] for entry in handlers for offset in range(entry.start, entry.end)}
         reading.steps.append(("handlers", tuple(guarded.get(step.offset) for step in kept)))
     return reading
 
@@ -117,11 +117,11 @@ def _note_names(reading: Reading, step: dis.Instruction, after: list[dis.Instruc
 def _note_imports(reading: Reading, steps: list[dis.Instruction]) -> None:
     for index, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
-            level, members = (one.argval for one in steps[index - 2 : index])
+            level, members = (op.argval for op in steps[index - 2 : index])
             reading.imports.add(Import("." * level + step.argval, members or ()))
         if step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
             # In `import a as b`, what is done with `b` is done with `a`.
-            alias = next((one.argval for one in steps[index : index + 4] if one.opname.startswith("STORE")), None)
+            alias = next((op.argval for op in steps[index : index + 4] if op.opname.startswith("STORE")), None)
             if (alias[0] if isinstance(alias, tuple) else alias) in reading.used_whole:
                 reading.used_whole.add(step.argval.rpartition(".")[2])
 

@@ -57,8 +57,8 @@ class WatchedCommand:
         pythons = [name for kind, name in reported if kind == "python"]
         modules = [name for (kind, name), found in reported.items() if kind == READ and found and name.endswith(".py")]
         imported = {name for text in (self._script, *map(text_of, modules)) for name in imports_in(text)}
-        libraries = {name.partition(".")[0] for name in imported} - {Path(one).stem for one in modules} - {""}
-        libraries -= {part for one in modules for part in Path(one).parts[-3:-1]}
+        libraries = {name.partition(".")[0] for name in imported} - {Path(file).stem for file in modules} - {""}
+        libraries -= {part for file in modules for part in Path(file).parts[-3:-1]}
         is_all_seen = pythons and not any(map(reads_unseen, libraries)) and "subprocess" not in libraries
         found = {**self._named.accesses, **({} if is_all_seen else self._in_python.accesses)}
         if pythons:

@@ -77,12 +77,12 @@ def digest_of(value: object) -> str:
     return digest(hex(value), True) if type(value) is int else digest(value, False)
 
 
-def is_same_data(one: object, other: object) -> bool:
+def is_same_data(first: object, other: object) -> bool:
     """Whether two values are sure to have the same fingerprint, and to have had it before any edit to the code."""
-    kind = type(one)
+    kind = type(first)
     if kind in _PLAIN or kind is not type(other):
-        return kind is type(other) and (repr(one) == repr(other) if kind in (float, complex) else one == other)
-    found = hash_value(one)
+        return kind is type(other) and (repr(first) == repr(other) if kind in (float, complex) else first == other)
+    found = hash_value(first)
     return not (found.globals or found.opaque or found.docstrings) and found.whole == hash_value(other).whole
 
 

@@ -181,7 +181,7 @@ def _looked_up(recording: Recording, caller: _Caller, name: Any) -> None:
 def _went_through_variables(recording: Recording, caller: _Caller) -> None:
     """Code that copies the environment does not depend on all of it, but only on the variables that it names."""
     constants = caller.frame.f_code.co_consts if caller.frame and caller.is_user else ()
-    named = tuple(one for one in constants if isinstance(one, str) and re.fullmatch(r"[A-Z][A-Z\d_]+", one))
+    named = tuple(text for text in constants if isinstance(text, str) and re.fullmatch(r"[A-Z][A-Z\d_]+", text))
     for name in (*named, *(name for name in os.environ if name.startswith(named))):
         recording.note_variable(name, os.environ.get(name))
     recording.copying_variables.add(caller.place)

@@ -53,15 +53,15 @@ def _imported(library: str) -> str:
 def _installed(library: str, folders: str) -> str:
     """A library's installed version. It is cached until a package's folder changes, as it does on any install."""
     path = tuple(folders.split(os.pathsep) if folders else own_folders())
-    return _installed_in(library, path, tuple(os.stat(one).st_mtime_ns for one in path if os.path.isdir(one)))
+    return _installed_in(library, path, tuple(os.stat(folder).st_mtime_ns for folder in path if os.path.isdir(folder)))
 
 
 @lru_cache(maxsize=1024)
 def _installed_in(library: str, path: tuple[str, ...], _: object) -> str:
     if namesake := next(iter(metadata.distributions(name=library, path=list(path))), None):
         return namesake.version
-    providers = (one for one in metadata.distributions(path=list(path)) if _provides(one, library))
-    return " ".join(sorted({one.version for one in providers}))
+    providers = (package for package in metadata.distributions(path=list(path)) if _provides(package, library))
+    return " ".join(sorted({package.version for package in providers}))
 
 
 def _provides(distribution: metadata.Distribution, library: str) -> bool:

@@ -27,14 +27,14 @@ class _Pieces(NamedTuple):
 @lru_cache(maxsize=256)
 def _pieces(texts: tuple[str, ...]) -> _Pieces:
     whole = [*texts, *(quoted for text in texts for quoted in quoted_in(text))]
-    beginnings = {re.split(r"""['"{%]""", one)[0] for one in whole if re.search("[{%]", one)}
+    beginnings = {re.split(r"""['"{%]""", piece)[0] for piece in whole if re.search("[{%]", piece)}
     beginnings |= {re.split(r"""['"]""", text)[-1] for text in texts}
     endings = {re.split(r"""['"]""", text)[0] for text in texts}
-    endings |= {re.split(r"}|%[sd]", one)[-1] for one in whole}
+    endings |= {re.split(r"}|%[sd]", piece)[-1] for piece in whole}
     return _Pieces(
-        [one for one in dict.fromkeys(whole) if "\n" not in one and 0 < len(one) < 400],
-        sorted({"", *(one for one in beginnings if re.fullmatch(r"[\w ./~=-]*[/_=-]", one))}),
-        sorted({"", *(one for one in endings if re.fullmatch(r"[\w/*-]*(\.\w{1,10})+", one))}),
+        [piece for piece in dict.fromkeys(whole) if "\n" not in piece and 0 < len(piece) < 400],
+        sorted({"", *(piece for piece in beginnings if re.fullmatch(r"[\w ./~=-]*[/_=-]", piece))}),
+        sorted({"", *(piece for piece in endings if re.fullmatch(r"[\w/*-]*(\.\w{1,10})+", piece))}),
     )
 
 
@@ -45,18 +45,18 @@ def quoted_in(text: str) -> list[str]:
 def note_mentioned(recording: Recording, texts: tuple[str, ...], given: Sequence[str], folder: str) -> None:
     """Notes the files in or relative to `folder` that are named by some code's `texts` and its `given` arguments."""
     pieces = _pieces(texts)
-    given = [one for text in given for one in (text, *quoted_in(text)) if "\n" not in one and len(one) < 400]
-    middles = [one for one in given if len(one) < 100]
-    joined = (start + one + end for one in middles for start in pieces.beginnings for end in pieces.endings)
+    given = [word for text in given for word in (text, *quoted_in(text)) if "\n" not in word and len(word) < 400]
+    middles = [word for word in given if len(word) < 100]
+    joined = (start + word + end for word in middles for start in pieces.beginnings for end in pieces.endings)
     names = [name for name in dict.fromkeys([*pieces.whole, *given, *joined]) if _FILE_NAME.fullmatch(name)]
     folders = [
-        one for one in (*pieces.whole, *given) if kind_of(_resolved(one, folder)) == "folder" and one.strip("./")
+        word for word in (*pieces.whole, *given) if kind_of(_resolved(word, folder)) == "folder" and word.strip("./")
     ]
     paths = [_resolved(os.path.join(start, name), folder) for start in ("", *folders) for name in names]
     files = [path for path in paths if kind_of(path) == "file"]
     patterns = [_resolved(name, folder) for name in names if re.fullmatch(r"[\w./~=-]*\*[\w./*=-]*", name)]
     # A folder may be a dataset. But a bare word is more often a column, and one with a slash where those files are.
-    datasets = [] if files or patterns else [_resolved(one, folder) for one in folders if "/" in one]
+    datasets = [] if files or patterns else [_resolved(word, folder) for word in folders if "/" in word]
     for path in (*files, *patterns, *datasets):
         recording.note_handed(path)
 

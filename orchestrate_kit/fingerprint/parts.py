@@ -96,7 +96,7 @@ def _pydantic_decorators(cls: type) -> Iterator[Any]:
 def named_in_hints(cls: type) -> Iterator[Global]:
     """The user's classes that a class's hints name as text. Validation builds its fields from them."""
     methods = (member for member in vars(cls).values() if isinstance(member, FunctionType))
-    scopes = (one.__globals__ for one in methods if one.__globals__.get("__name__") == cls.__module__)
+    scopes = (method.__globals__ for method in methods if method.__globals__.get("__name__") == cls.__module__)
     scope = next(scopes, getattr(sys.modules.get(cls.__module__), "__dict__", {}))
     hints = () if issubclass(cls, BaseModel) else inspect.get_annotations(cls).values()  # a model has resolved its own
     for name in re.findall(r"\w+", " ".join(repr(hint) for hint in hints if "'" in repr(hint))):
@@ -164,7 +164,7 @@ def _attached(table: Any) -> Iterator[Any]:
     """What a pandas table carries beside its cells."""
     if table.attrs:
         yield table.attrs
-    if added := {name: one for name, one in vars(table).items() if name[0] != "_" and not hasattr(type(table), name)}:
+    if added := {name: item for name, item in vars(table).items() if name[0] != "_" and not hasattr(type(table), name)}:
         yield added
     if not is_library_class(type(table)):
         yield type(table)
@@ -185,8 +185,8 @@ def object_parts(value: Any) -> Any:
     if isinstance(value, partialmethod | singledispatchmethod | cached_property):
         return [kind, *(attributes.get(name) for name in ("func", "args", "keywords", "dispatcher"))]
     if callable(value) and (wrapped := attributes.get("__wrapped__")):  # a decorator that is an object
-        settings = {name: one for name, one in attributes.items() if name[:2] != "__" and not _CACHE.search(name)}
-        settings = {name: one for name, one in settings.items() if is_users or isinstance(one, str | int | float)}
+        settings = {name: item for name, item in attributes.items() if name[:2] != "__" and not _CACHE.search(name)}
+        settings = {name: item for name, item in settings.items() if is_users or isinstance(item, str | int | float)}
         return [wrapped, kind, settings] if is_users or settings else wrapped
     if is_a(value, "polars", "LazyFrame") or is_a(value, "datasets", "IterableDataset"):
         raise TypeError("its rows are in files that have not been read")
@@ -202,7 +202,7 @@ def object_parts(value: Any) -> Any:
         recipe = [list(part or ()) if place in (3, 4) else part for place, part in enumerate(recipe)]
         recipe[2:3] = (_without_caches(kind, state) for state in recipe[2:3])
     if is_users and _pickles_itself(kind):  # what it leaves out of its pickle can still be read
-        return [recipe, kind, {name: one for name, one in attributes.items() if not _CACHE.search(name)}]
+        return [recipe, kind, {name: item for name, item in attributes.items() if not _CACHE.search(name)}]
     return recipe
 
 
@@ -220,11 +220,11 @@ def _without_caches(kind: type, state: Any) -> Any:
         return state | {"__dict__": _without_caches(kind, state["__dict__"]) or {}}
     cached, is_from_a_library = _cached_properties(kind), is_library_class(kind)
     kept: dict[Any, Any] = {}
-    for name, one in state.items():
+    for name, item in state.items():
         if name == "__networkx_cache__":
             kept[name] = {}
         elif name not in cached and not (is_from_a_library and (name == "_cache" or name in _DERIVED)):
-            kept[name] = one
+            kept[name] = item
     return kept or (None if state else state)
 
 

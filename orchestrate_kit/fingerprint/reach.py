@@ -102,11 +102,11 @@ def members_read(module: ModuleType, name: str = "", reader: Reading | None = No
         return []
     members = vars(module)
     if reader and name.rpartition(".")[2] not in reader.used_whole and "__dict__" not in reader.names:
-        return [Global(members, one, reader) for one in sorted((reader.names | {"__getattr__"}) & members.keys())]
+        return [Global(members, member, reader) for member in sorted((reader.names | {"__getattr__"}) & members.keys())]
     if module.__name__ in NOTEBOOK_MODULES:
         return None
     kept = ("__getattr__", "__version__", "__all__")
-    return [Global(members, one) for one in sorted(members) if not one.startswith("__") or one in kept]
+    return [Global(members, member) for member in sorted(members) if not member.startswith("__") or member in kept]
 
 
 def _is_users_builtin(value: object) -> bool:
@@ -120,7 +120,7 @@ def _named_in_strings(reading: Reading, scope: dict[str, Any]) -> Iterator[str]:
     if not reading.names & {"query", "eval", "sql", "execute", *_TAKING_A_FORMULA}:
         return
     held = [scope.get(name) for name in reading.globals]
-    held += [item for one in held if type(one) in (list, tuple, dict) for item in _items(one)]
+    held += [item for holder in held if type(holder) in (list, tuple, dict) for item in _items(holder)]
     for text in sorted(reading.strings.union(value for value in held if isinstance(value, str))):
         names = re.findall(r"@(\w+)", text) if {"query", "eval"} & reading.names else []
         if "~" in text and _TAKING_A_FORMULA & reading.names:

@@ -122,12 +122,12 @@ class Project:
     def _where(self, folders: str) -> str:
         if folders and set(folders.split(os.pathsep)) == set(libraries.own_folders()):
             return THIS_PYTHON
-        return os.pathsep.join(self.stored(one) for one in folders.split(os.pathsep) if one)
+        return os.pathsep.join(self.stored(folder) for folder in folders.split(os.pathsep) if folder)
 
     def _folders(self, where: str) -> str:
         if where == THIS_PYTHON:
             return os.pathsep.join(libraries.own_folders())
-        return os.pathsep.join(self.actual(one) for one in where.split(os.pathsep) if one)
+        return os.pathsep.join(self.actual(folder) for folder in where.split(os.pathsep) if folder)
 
     # Comparing
 

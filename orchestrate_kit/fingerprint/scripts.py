@@ -77,7 +77,7 @@ class ScriptReader:
 
     def _command(self, words: list[str], folder: str) -> str:
         """Notes what one command names, and returns the folder that the next command runs in."""
-        for inner in (one for word in words for one in re.findall(r"\$\(([^()]*)\)|`([^`]*)`", word)):
+        for inner in (text for word in words for text in re.findall(r"\$\(([^()]*)\)|`([^`]*)`", word)):
             self.script("".join(inner), folder)
         words = self._without_redirections([_VARIABLE.sub(self._value, word) for word in words], folder)
         while words and (words[0] in _KEYWORDS or re.match(r"\w+=", words[0])):
@@ -96,7 +96,7 @@ class ScriptReader:
         elif program in _CHANGING:
             self._named.accesses |= {(_CHANGING[program], path): "" for path in paths}
         elif program in _LISTING:
-            self._listing(words, [one for one in paths if kind_of(one) or "*" in one[len(folder) :]], folder)
+            self._listing(words, [text for text in paths if kind_of(text) or "*" in text[len(folder) :]], folder)
         elif program in ("test", "[", "[["):
             for path in (path for path in paths if kind_of(path) or re.search(r"\w[./]\w", path[len(folder) :])):
                 self._named.note_file(PROBED, path)
@@ -229,7 +229,7 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
 def imports_in(code: str) -> Iterator[str]:
     """The dotted names that Python code imports. A member that is imported from a module is given as if it were one."""
     for module, members, modules in _IMPORT.findall(code):
-        names = [one.split()[0] for one in (members or modules).split(",") if one.strip()]
+        names = [entry.split()[0] for entry in (members or modules).split(",") if entry.strip()]
         yield from [module, *(f"{module}.{name}" for name in names)] if module else names
 
 

@@ -126,12 +126,12 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 def _distance(ours: dict[str, str], theirs: dict[str, str]) -> int:
     """Counts the words that are in only one of two requests, field by field."""
     pairs = ((ours.get(path, ""), theirs.get(path, "")) for path in ours | theirs)
-    return sum(1 + len({*one.split()} ^ {*other.split()}) for one, other in pairs if one != other)
+    return sum(1 + len({*text.split()} ^ {*other.split()}) for text, other in pairs if text != other)
 
 
 def _difference(path: str, ours: str | None, theirs: str | None) -> str:
     pairs = enumerate(zip_longest(ours or "", theirs or ""))
-    start = max(0, next(place for place, (one, other) in pairs if one != other) - _SHOWN // 3)
+    start = max(0, next(place for place, (letter, other) in pairs if letter != other) - _SHOWN // 3)
 
     def shown(text: str | None) -> str:
         if text is None:

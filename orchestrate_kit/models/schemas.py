@@ -48,15 +48,15 @@ def with_capitals_mended(value: Any, schema: dict[str, Any]) -> Any:
     """Restores the capitals of enum values, which a model may change, wherever only one value can be meant."""
 
     def mend(value: Any, schemas: list[Any]) -> Any:
-        nodes = [node for one in schemas for node in _alternatives(one, schema)]
+        nodes = [node for part in schemas for node in _alternatives(part, schema)]
         if isinstance(value, list):
             return [mend(item, [_item_schema(node, place) for node in nodes]) for place, item in enumerate(value)]
         if isinstance(value, dict):
             return {key: mend(item, [_field_schema(node, key) for node in nodes]) for key, item in value.items()}
         if not isinstance(value, str):
             return value
-        allowed = [one for node in nodes for one in node.get("enum", [node.get("const")]) if isinstance(one, str)]
-        alike = {one for one in allowed if one.casefold() == value.casefold()}
+        allowed = [part for node in nodes for part in node.get("enum", [node.get("const")]) if isinstance(part, str)]
+        alike = {part for part in allowed if part.casefold() == value.casefold()}
         is_free_text = any(node.get("type") == "string" and not {"enum", "const"} & node.keys() for node in nodes)
         return alike.pop() if len(alike) == 1 and not is_free_text else value
 

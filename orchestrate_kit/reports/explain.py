@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-import networkx as nx
-
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.kinds import Kind
@@ -175,6 +173,8 @@ def _or_keep(overview: Overview, stale: Mapping[str, str]) -> str:
 
 def _upstream(overview: Overview, task: Task) -> Iterator[str]:
     """The task and all that its result is made from."""
+    import networkx as nx
+
     yield task.id
     yield from (one for one, _ in nx.ancestors(overview.shape.graph, (task.id, FINISH)) if one != task.id)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
-
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.wording import counted
 from orchestrate_kit.engine.read.comparison import Comparison
@@ -12,6 +10,7 @@ from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.overview import Overview
 
 if TYPE_CHECKING:
+    import networkx as nx
     import pandas as pd
 
 TASK_COLUMNS = ["id", "parent", "kind", "state", "reason", "attempts", "model", "cost", "seconds", "estimate", "slack"]
@@ -37,6 +36,8 @@ def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
 
 
 def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":
+    import networkx as nx
+
     digraph: nx.DiGraph[str] = nx.DiGraph()
     for task in overview.every_task():
         definition = task.definition

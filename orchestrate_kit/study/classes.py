@@ -107,7 +107,7 @@ class Classes:
         return None
 
     def _mismatch(self, predicted: set[int], gold: set[int], one_sided: set[int]) -> PlanError:
-        has, wants = (listing((str(self.spellings[code]) for code in sorted(one)), 12) for one in (predicted, gold))
+        has, wants = (listing((str(self.spellings[code]) for code in sorted(side)), 12) for side in (predicted, gold))
         names = [self.labels[code] for code in sorted(one_sided)]
         return PlanError(
             f"`{self._names[1]}` has {has}, but `{self._names[0]}` has {wants}. If they are the same classes, map one "

@@ -99,7 +99,7 @@ def _alike(new: Columns, new_rows: list[int], old: Columns, old_rows: list[int])
     for place in unmatched:
         for name in (name for name in shared if new[name][place] in only_new[name]):
             other = only_old[name].get(new[name][place], -1)
-            if other in left and 2 * sum(new[one][place] == old[one][other] for one in shared) >= len(shared):
+            if other in left and 2 * sum(new[column][place] == old[column][other] for column in shared) >= len(shared):
                 left.remove(other)
                 yield place, other
                 break

@@ -36,8 +36,8 @@ def failed_rows(reduce: Task, tasks: Mapping[str, Task]) -> list[Task]:
         return []
     slot = _slot(definition.spec.reduce, definition)
     fields, read = fields_taken(definition.spec.reduce, definition), map(definition.reads.get, slot.variables)
-    fan_outs = (one for task in read if task and task in tasks for one in _fan_outs_in(tasks[task], fields))
-    return [row for one in fan_outs for row in one.parts() if any(map(_has_failed, _wanted(row, fields)))]
+    fan_outs = (fan_out for task in read if task and task in tasks for fan_out in _fan_outs_in(tasks[task], fields))
+    return [row for fan_out in fan_outs for row in fan_out.parts() if any(map(_has_failed, _wanted(row, fields)))]
 
 
 def fields_taken(written: str, definition: Definition) -> set[str]:
@@ -57,7 +57,7 @@ def _fan_outs_in(task: Task, fields: Set[str]) -> Iterator[Task]:
         yield source
     elif source.definition.kind is Kind.GROUP:
         named = [part for part in source.parts() if _is_named(part, fields)]
-        yield from (one for part in named or source.parts() for one in _fan_outs_in(part, fields))
+        yield from (fan_out for part in named or source.parts() for fan_out in _fan_outs_in(part, fields))
 
 
 def _wanted(row: Task, fields: Set[str]) -> list[Task]:

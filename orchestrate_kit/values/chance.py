@@ -67,8 +67,8 @@ class Draws:
 def refuse_if_varying(value: Any, again: Callable[[], Any]) -> None:
     """Raises PlanError if `again`, which evaluates an expression with the same draws, does not give `value`."""
 
-    def comparable(one: Any) -> Any:
-        return list(islice(one, ITEMS_COMPARED)) if isinstance(one, Iterator) else one
+    def comparable(result: Any) -> Any:
+        return list(islice(result, ITEMS_COMPARED)) if isinstance(result, Iterator) else result
 
     first = comparable(again()) if isinstance(value, Iterator) else value
     content, deadline = digest_of(first), time.monotonic() + SECONDS_OF_REPEATS

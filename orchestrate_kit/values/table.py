@@ -100,12 +100,12 @@ def table_of(value: Any) -> Table:
 
 def _grid(axes: Mapping[str, Any]) -> Table:
     """A row for every combination. The last axis changes fastest."""
-    lists = {name: list(one.values()) if isinstance(one, Mapping) else _listed(one) for name, one in axes.items()}
+    lists = {name: list(axis.values()) if isinstance(axis, Mapping) else _listed(axis) for name, axis in axes.items()}
     _check_count(math.prod(shape := [len(values) for values in lists.values()]))
     labels = {}
-    for place, (name, one) in enumerate(axes.items()):
-        if isinstance(one, Mapping):
-            once = [label for label in one for _ in range(math.prod(shape[place + 1 :]))]
+    for place, (name, axis) in enumerate(axes.items()):
+        if isinstance(axis, Mapping):
+            once = [label for label in axis for _ in range(math.prod(shape[place + 1 :]))]
             labels[name] = once * math.prod(shape[:place])
     source = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
     return Table(source, combinations=True, shape=shape, labels=labels)

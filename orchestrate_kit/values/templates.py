@@ -71,7 +71,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """Calls a function from a template, with its chance seeded. The notebook's functions get None for ABSENT."""
         if not any(function is builtin for builtin in BUILTINS.values()):
-            args = tuple(None if one is ABSENT else one for one in args)
+            args = tuple(None if argument is ABSENT else argument for argument in args)
         if function is list:
             args = tuple(map(in_a_fixed_order, args))
         function, keywords = context[_DRAWS].seeded(function, keywords)
@@ -143,7 +143,7 @@ class Slot:
 
     def _value(self, variables: dict[str, Any], draws: Draws) -> Any:
         value = self.compiled({**variables, _DRAWS: draws})
-        value = _with_none(value) if any(one is ABSENT for one in variables.values()) else value
+        value = _with_none(value) if any(variable is ABSENT for variable in variables.values()) else value
         return str(value) if isinstance(value, Undefined) else value  # str raises for an undefined
 
 
@@ -205,7 +205,7 @@ def _compile(expression: str, odd_name: str) -> Slot:
         raise PlanError(f"{{{{ {shorten(expression, 60)} }}}} cannot be read: {why}. {_LITERAL_HINT}") from None
     variables = {odd_name if name == "_task" and odd_name else name: name for name in sorted(found)}
     called = (call.node for call in tree.find_all(nodes.Call))
-    has_calls = not all(isinstance(one, nodes.Name) and one.name in BUILTINS for one in called)
+    has_calls = not all(isinstance(callee, nodes.Name) and callee.name in BUILTINS for callee in called)
     return Slot(expression, variables, compiled, tree, has_calls)
 
 

@@ -84,7 +84,7 @@ def _with_all_they_reach(wanted: Iterable[str], namespace: Mapping[str, Any]) ->
 
 
 def _imported(used: Iterable[str], names: Names) -> Iterator[object]:
-    for reference in (one for one in used if ":" in one):
+    for reference in (name for name in used if ":" in name):
         with suppress(PlanError):  # the run reports it
             yield names.resolve(reference)
 
@@ -95,7 +95,7 @@ def _named_in_strings(functions: list[str], namespace: Mapping[str, Any]) -> Ite
     for name in waiting:  # grows while we read it
         value = namespace[name]
         if isinstance(value, FunctionType) and "spawn" in (reading := bytecode.read(value.__code__)).names:
-            constants = (one for one in value.__code__.co_consts if isinstance(one, tuple))
+            constants = (holder for holder in value.__code__.co_consts if isinstance(holder, tuple))
             words = set(re.findall(r"[^\W\d_]\w*", " ".join([*reading.strings, *map(repr, constants)])))
             waiting += (found := sorted(word for word in words - seen if word in namespace))
             seen.update(found)

@@ -59,11 +59,11 @@ def graph_chart(overview: Overview) -> Chart:
     return drawing.chart
 
 
-def _follows(one: str, other: str, path: list[str], critical: set[str]) -> bool:
+def _follows(before: str, other: str, path: list[str], critical: set[str]) -> bool:
     """Whether an edge is a step of the critical path, which also runs through the groups around its tasks."""
-    if one in path and other in path:
-        return path.index(other) == path.index(one) + 1
-    return one in critical and other in critical
+    if before in path and other in path:
+        return path.index(other) == path.index(before) + 1
+    return before in critical and other in critical
 
 
 def _wrapped_names(shown: dict[str, Task]) -> dict[str, list[str]]:

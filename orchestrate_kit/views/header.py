@@ -90,7 +90,7 @@ def _messages(overview: Overview) -> list[str]:
     messages += explain.runner_lines(overview)
     messages += explain.caveats(overview)
     held = list(dict.fromkeys(overview.held.values()))
-    return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {one}" for one in overview.warnings[:MOST_OF_A_KIND])]
+    return [*messages, *held[:MOST_OF_A_KIND], *(f"Warning: {text}" for text in overview.warnings[:MOST_OF_A_KIND])]
 
 
 def _button(overview: Overview, rest: Workload | None) -> dict[str, str] | None:

@@ -92,4 +92,4 @@ class _Log:
 
 def _latest_attempt(overview: Overview, task: str) -> tuple[int, int]:
     """A sort key that orders tasks by their latest attempt, and puts a finished parent after its children."""
-    return max(one.status.attempt for one in overview.tasks[task].subtree()), -task.count("/")
+    return max(member.status.attempt for member in overview.tasks[task].subtree()), -task.count("/")

@@ -132,7 +132,7 @@ class _Scanner:
         self._commands[-1] = self._position
 
     def _hole(self, position: int) -> Hole:
-        quoting = next(one for one in reversed(self._inside) if one not in ("${", "[", "$[", "(("))
+        quoting = next(mark for mark in reversed(self._inside) if mark not in ("${", "[", "$[", "(("))
         # Inside `${ }` a value needs quotes of its own, or its `&` and `*` would mean something.
         quotes = Quotes.NONE if quoting in "(`" or self._inside[-1] == "${" else Quotes(quoting)
         if quotes is Quotes.COMMENT:
@@ -141,14 +141,14 @@ class _Scanner:
         is_operand = self._is_in_a_test(position) and bool(
             re.search(rf"{_COMPARING}\s+\S*$", before) or re.match(rf"\S*\s+{_COMPARING}\s", after)
         )
-        own = self._inside[max((place for place, one in enumerate(self._inside) if one in "(`"), default=0) :]
+        own = self._inside[max((place for place, mark in enumerate(self._inside) if mark in "(`"), default=0) :]
         is_offset = "${" in own and bool(re.search(r"\$\{[^{}]*:(?![-=?+])[^{}]*$", before))
         is_index = "[" in own and not re.search(r"\s-\w*A\b", self._script)  # `declare -A` makes arrays with text keys
         is_arithmetic = (
             is_operand or is_offset or is_index or bool({"((", "$["} & {*own} or _ARITHMETIC_COMMAND.match(before))
         )
         outer = (self._script[start:position] for start in self._commands[:-1])
-        is_reread = _is_reread(before, after) or any(_REREADING_COMMAND.fullmatch(one) for one in outer)
+        is_reread = _is_reread(before, after) or any(_REREADING_COMMAND.fullmatch(mark) for mark in outer)
         return Hole(quotes, is_arithmetic, is_reread and quotes is not Quotes.DOCUMENT)
 
 

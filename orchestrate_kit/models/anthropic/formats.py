@@ -65,7 +65,7 @@ def _reordered(value: Any) -> Any:
         return value
     node = {key: _reordered(item) for key, item in value.items()}
     if node.get("type") == "object" and isinstance(node.get("required"), list):
-        node["properties"] = dict(sorted(node["properties"].items(), key=lambda one: one[0] not in node["required"]))
+        node["properties"] = dict(sorted(node["properties"].items(), key=lambda pair: pair[0] not in node["required"]))
     return node
 
 
