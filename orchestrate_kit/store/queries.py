@@ -1,6 +1,6 @@
 """Questions about a plan's records, for its accounts, reports and exports."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from orchestrate_kit.core.ledger import Call, Cost
@@ -112,8 +112,11 @@ def first_attempt_by_output(journal: Journal) -> dict[int, int]:
     return dict(journal.stream("SELECT output, min(serial) FROM all_attempts GROUP BY output"))
 
 
-def last_serial(journal: Journal) -> int:
-    return int(journal.query("SELECT coalesce(max(serial), 0) FROM all_attempts")[0][0])
+def serial_and_use_of_models(journal: Journal) -> tuple[int, bool]:
+    """The highest serial number of any attempt, and whether a model has been used."""
+    sql = "SELECT coalesce(max(serial), 0), count(model) > 0 OR EXISTS (FROM all_calls) FROM all_attempts"
+    [(serial, has_used_models)] = journal.query(sql)
+    return serial, has_used_models
 
 
 # Money
@@ -140,15 +143,20 @@ def open_calls(journal: Journal) -> list[Call]:
     return [parse(Call, data) for (data,) in journal.query(sql)]
 
 
-def costs_of_agents(journal: Journal) -> Iterator[tuple[str, str, bool, float, int]]:
+def costs_of_agents(journal: Journal, fan_outs: Collection[str]) -> Iterator[tuple[str, str, bool, float, int]]:
     """For each task and model: whether the calls were scripted, their cost, and how many attempts succeeded.
 
-    Attempts with an uncertain call are left out.
+    The rows of each of `fan_outs` are added up, under the id of one. Attempts with an uncertain call are left out.
     """
     return journal.stream(
-        f"""SELECT task, model, serial IN (SELECT serial FROM all_calls WHERE call IN {_SCRIPTED_CALLS}) AS is_scripted,
-               sum(cost), count(*) FILTER (status = 'DONE')
-           FROM attempts WHERE model IS NOT NULL AND NOT uncertain AND attempt IS NOT NULL GROUP BY ALL"""
+        f"""SELECT min(task), model, is_scripted IS TRUE, coalesce(sum(cost), 0), count(*) FILTER (ending = 'DONE')
+            FROM (SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent FROM all_attempts) LEFT JOIN (
+                SELECT serial, sum(cost) AS cost, bool_or(uncertain) AS uncertain,
+                    bool_or(call IN {_SCRIPTED_CALLS}) AS is_scripted
+                FROM all_charges GROUP BY serial
+            ) USING (serial) WHERE model NOTNULL AND number NOTNULL AND uncertain IS NOT TRUE
+            GROUP BY if(parent IN (SELECT unnest(?::VARCHAR[])), parent || '/', task), model, is_scripted IS TRUE""",
+        list(fan_outs),
     )
 
 

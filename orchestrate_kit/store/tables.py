@@ -38,11 +38,13 @@ def _table(kinds: str, fields: str, columns: str, data: str = "data") -> Table:
 _OUTPUTS = _table(
     "output",
     '"key": "VARCHAR", "reads": ["BIGINT"], "files": {"folder": "VARCHAR"}',
-    """r['key'] AS key, r['reads'] AS reads, r['files'] NOTNULL AS has_files,
-       coalesce(octet_length(blob), 0) + strlen(data) AS size""",
+    """split_part(r['key'], ':', 1) AS work, split_part(r['key'], ':', -1) AS owner, r['reads'] AS reads,
+       r['files'] NOTNULL AS has_files, coalesce(octet_length(blob), 0) + strlen(data) AS size""",
 )
 
-_VOIDS = Table(("void",), "SELECT *, data->>'$' AS key FROM journal WHERE kind = 'void'")
+_VOIDS = Table(
+    ("void",), "SELECT *, data->>'$' AS key, split_part(key, ':', -1) AS owner FROM journal WHERE kind = 'void'"
+)
 
 # Where the status that an attempt left starts: its fields come after the attempt's own. Text cannot contain this, since
 # JSON escapes the quotes in text.
@@ -54,7 +56,8 @@ _ATTEMPTS = _table(
        "ending": "VARCHAR", "reason": "VARCHAR", "detail": "VARCHAR", "model": "VARCHAR", "seconds": "DOUBLE",
        "verdict": {"output": "BIGINT", "checks": "VARCHAR", "passed": "BOOLEAN"},
        "reads": ["BIGINT"], "check_reads": ["BIGINT"]""",
-    """r['lineage'] AS stable_id, r['key'] AS key, r['serial'] AS serial, r['run'] AS run, r['number'] AS number,
+    """r['lineage'] AS stable_id, split_part(r['key'], ':', 1) AS work, contains(r['key'], ':') AS is_in_row,
+       r['serial'] AS serial, r['run'] AS run, r['number'] AS number,
        r['ending'] AS ending, r['reason'] AS reason, r['detail'] AS detail, r['model'] AS model,
        coalesce(r['seconds'], 0) AS seconds, r['verdict']['output'] AS output, r['verdict']['checks'] AS checks,
        r['verdict']['passed'] AS passed, r['reads'] AS reads, r['check_reads'] AS check_reads""",

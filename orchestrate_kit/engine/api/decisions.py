@@ -139,14 +139,14 @@ def _redo(state: PlanState, roots: list[Task], discard: Callable[[str], None], e
         key = key_of(definition, status.fingerprint) if status.fingerprint else None
         if status.reason not in FAILURES:  # a failed task has no result to refuse
             made_under = state.stored(status.output.record)[0].key if status.output else ""  # before a rename
-            _refuse(state, definition, key or state.reuse.latest_key.get(definition.stable_id), made_under)
-        has_tried = definition.stable_id in state.tallies or status.attempt
+            _refuse(state, definition, key or state.reuse.of(definition.stable_id).latest_key, made_under)
+        has_tried = state.has_history(definition.stable_id) or status.attempt
         _start_afresh(state, definition, resample=bool(has_tried and task.spec.asks_model))
         if has_tried and not task.children and (not status.finished or definition.kind.has_rounds):
             childless.append(task)
     for definition in absent_below(childless, state) if everything else ():
         removed += [definition.id] if state.override(definition) else []
-        _refuse(state, definition, state.reuse.latest_key.get(definition.stable_id))
+        _refuse(state, definition, state.reuse.of(definition.stable_id).latest_key)
         _start_afresh(state, definition, resample=True)
     for root in roots:
         for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
@@ -165,7 +165,7 @@ def _start_afresh(state: PlanState, definition: Definition, resample: bool) -> N
     """Lets a task run again that has failed or was overridden. With `resample`, it is not given its earlier replies."""
     if resample:
         state.resample(definition)
-    if state.override(definition) or definition.stable_id in state.reuse.blocked:
+    if state.override(definition) or state.reuse.of(definition.stable_id).blocked:
         state.decide(definition, override=None)
 
 

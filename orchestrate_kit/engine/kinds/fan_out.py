@@ -122,7 +122,9 @@ def _named_table(inputs: Inputs) -> Table:
         table.fields = context.output_type(spec.output).fields
 
     def earlier() -> Iterator[Table]:
-        for record in islice(reversed(context.state.reuse.tables[inputs.task.definition.stable_id]), TABLES_CONSULTED):
+        for record in islice(
+            reversed(context.state.reuse.of(inputs.task.definition.stable_id).tables), TABLES_CONSULTED
+        ):
             with suppress(PlanError):  # its items' class may be gone
                 yield grids.unrepeated(context.results.table(record))
 

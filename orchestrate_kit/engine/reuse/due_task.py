@@ -34,7 +34,8 @@ from orchestrate_kit.engine.reuse import exported_decisions
 from orchestrate_kit.engine.reuse.carrying import carry_over
 from orchestrate_kit.engine.reuse.staleness import change_since_failure, is_another_rows, scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.index import Candidate, checks_of, conditions_of, key_of
+from orchestrate_kit.engine.state.index import checks_of, conditions_of, key_of
+from orchestrate_kit.engine.state.past import Candidate
 from orchestrate_kit.engine.state.plan_state import output_of
 from orchestrate_kit.fingerprint.hashes import hash_value
 from orchestrate_kit.store.records import AttemptRecord, Verdict
@@ -109,7 +110,7 @@ class DueTask:
             return Resolved(
                 Ending.EXPANDED if definition.kind.has_rows else Ending.DECIDED, output, self.fingerprint, children
             )
-        blocked = self.state.reuse.blocked.get(definition.stable_id)
+        blocked = self.state.reuse.of(definition.stable_id).blocked
         still_holds = blocked and blocked.blocks == conditions_of(definition, self.fingerprint)
         still_holds = still_holds and not change_since_failure(self.task, self.context)
         return (
@@ -181,7 +182,7 @@ class DueTask:
     def _before_a_rename(self, checks: str) -> Candidate | None:
         """Its latest output, if nothing has changed since but the names of tasks that it lists under `needs`."""
         reuse, inputs = self.state.reuse, self.inputs
-        key = reuse.latest_key.get(self.task.definition.stable_id, self.key)
+        key = reuse.of(self.task.definition.stable_id).latest_key or self.key
         if key == self.key or reuse.newest(self.key) or not (candidate := reuse.find(key, checks)):
             return None
         if not (made_by := self.state.stored(candidate.output)[0].fingerprint):
@@ -199,7 +200,7 @@ class DueTask:
         """Whether another version of this task has run since it made this output, and had effects of its own or wrote
         the same files, or came after other commands than now, which may have left something else for it to find."""
         reuse = self.state.reuse
-        latest = reuse.newest(reuse.latest_key.get(self.task.definition.stable_id, self.key))
+        latest = reuse.newest(reuse.of(self.task.definition.stable_id).latest_key or self.key)
         if latest == output.record or output.has_effects:
             return latest != output.record
         if (

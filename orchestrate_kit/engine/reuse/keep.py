@@ -20,7 +20,8 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, difference, rows_to_check, staleness
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.index import Candidate, checks_of
+from orchestrate_kit.engine.state.index import checks_of
+from orchestrate_kit.engine.state.past import Candidate
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord, Verdict
 
@@ -36,7 +37,7 @@ class Keeper:
     def keep(self) -> None:
         for task, change in list(self._stale_and_held()):
             due, status = DueTask(task, self._context), task.status
-            scripted = self._state.reuse.scripted.get(task.definition.stable_id, ())
+            scripted = self._state.reuse.of(task.definition.stable_id).scripted
             last = Candidate(status.output.record, True, status.cost, scripted) if status.output else None
             if self._keep(due, last, change):
                 self._state.machine.annotate(task, fingerprint=due.fingerprint)

@@ -117,7 +117,7 @@ def staleness(task: Task, context: RunContext) -> str | None:
     run, lesser = status.output.run if status.output and status.output.run else status.run, None
     try:
         has_replies = task.spec.asks_model
-        if has_replies and scripted_no_more(state.reuse.scripted.get(task.definition.stable_id, ()), inputs):
+        if has_replies and scripted_no_more(state.reuse.of(task.definition.stable_id).scripted, inputs):
             lesser = _SCRIPTED
         now = KINDS[inputs.kind].fingerprint(inputs)
     except NotReloaded as error:
@@ -139,7 +139,7 @@ def staleness(task: Task, context: RunContext) -> str | None:
 
 def change_since_failure(task: Task, context: RunContext) -> str | None:
     """What has changed of the things that its last attempt read, if that attempt failed or asked a question."""
-    failed = context.state.reuse.blocked.get(task.definition.stable_id)
+    failed = context.state.reuse.of(task.definition.stable_id).blocked
     return context.rechecker.change_to((*failed.reads, *failed.check_reads), task, 0) if failed else None
 
 

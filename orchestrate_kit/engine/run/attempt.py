@@ -215,7 +215,9 @@ class Attempt:
         scripted = {*(self.job.memory.scripted if self.job.memory else ())}
         scripted |= {"reply"} if self._output and self._output.source == SCRIPTED else set()
         reads, index = self.job.reads.stored_for_work(), self._state.reads
-        is_on_output = not stop and judged and index.of_work.get(judged.record) == reads and not index.has_writes(reads)
+        is_on_output = (
+            not stop and judged and index.of_work.get(judged.record, ()) == reads and not index.has_writes(reads)
+        )
         record = AttemptRecord(
             serial=context.serial,
             run=self._run,

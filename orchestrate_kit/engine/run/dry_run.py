@@ -240,7 +240,7 @@ class _Driver:
 
     def _last_output(self, task: Task) -> tuple[int, OutputRecord] | None:
         reuse = self._state.reuse
-        seq = reuse.newest(key) if (key := reuse.latest_key.get(task.definition.stable_id)) else None
+        seq = reuse.newest(key) if (key := reuse.of(task.definition.stable_id).latest_key) else None
         return (seq, self._state.stored(seq)[0]) if seq else None
 
     def _why(self, due: DueTask) -> str:
@@ -281,7 +281,7 @@ class _Driver:
             return
         first, status = task.definition.order + 1, Status(State.COMPLETED, output=output)
         for place in range(first, min(first + rows.count // NEW_ROWS_PRICED, rows.count)):
-            if rows.form[place] == UNMADE and rows.stable_ids[place] not in self._state.tallies:
+            if rows.form[place] == UNMADE and not self._state.has_history(rows.stable_ids[place]):
                 rows.pack(place, status, 0)
                 self._steps[rows.id_of(place)] = step
                 self.extrapolated |= {task.parent.id: None} if step.high else {}

@@ -163,8 +163,9 @@ class Runs:
                 loop.run.elapsed, scheduler.slots.at_once, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
         tasks = states_of(machine.in_order()[first:][:count]) if count != 0 else []
-        ids = state.tallies if with_all_tallies else (one.definition.stable_id for one in tasks)
-        tallies = {one: state.tallies[one] for one in ids if one in state.tallies}
+        tallies = state.tallies(
+            one.definition.stable_id for one in (machine.every_task() if with_all_tallies else tasks)
+        )
         totals = (tallies, state.budget, state.ledger.copy(), activity, None if loop else self.ended)
         return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self.limits, self._failure)
 

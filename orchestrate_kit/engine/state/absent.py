@@ -31,6 +31,7 @@ def absent_below(parents: list[Task], state: PlanState) -> list[Definition]:
             found[stable_id] = task
         if is_below or stable_id in wanted or task in is_inside:
             is_inside[task] = is_below or stable_id in wanted
+    state.expect(found)
     return [_stand_in(task, stable_id) for stable_id, task in found.items()]
 
 

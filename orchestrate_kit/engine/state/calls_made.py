@@ -34,7 +34,7 @@ def _calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
 
 
 def _overridden_calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
-    key = state.override(task.definition) and state.reuse.latest_key.get(task.definition.stable_id)
+    key = state.override(task.definition) and state.reuse.of(task.definition.stable_id).latest_key
     return state.stored(output)[0].calls if key and (output := state.reuse.newest(key)) else ()
 
 

@@ -1,20 +1,25 @@
 """Which stored output, if any, a task can take instead of doing its work.
 
-Outputs are filed under a key made of the task's stable id and its fingerprint, never under the order of
-calls. Checks are not part of the key: each output has its own verdict under each set of checks.
+Outputs are stored under a key made of the task's stable id and its fingerprint, never under the order of calls.
 """
 
 import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from copy import copy
+import re
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from orchestrate_kit.core.attempt import Ending
+from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, digest
-from orchestrate_kit.store.records import AttemptRecord
+from orchestrate_kit.engine.state.past import Candidate, Outputs, Past
+from orchestrate_kit.engine.state.past_cache import PastCache, owner_of
+from orchestrate_kit.store import lookup
+from orchestrate_kit.store.journal import Journal
+from orchestrate_kit.store.lookup import PREFIX
+from orchestrate_kit.store.records import AttemptRecord, OutputRecord, parse
+
+_NO_OUTPUTS = Outputs()
+_KIN = re.compile(r"(\w+):(\w+):(\d+)")
 
 
 def key_of(definition: Definition, fingerprint: Fingerprint) -> str:
@@ -39,14 +44,6 @@ def conditions_of(definition: Definition, fingerprint: Fingerprint) -> str:
     return digest(key_of(definition, fingerprint), checks_of(fingerprint), limits)
 
 
-class Candidate(NamedTuple):
-    output: int
-    passed: bool  # if False, the current checks have yet to be run on the output
-    cost: float = 0.0
-    scripted: tuple[str, ...] = ()  # as in the attempt that passed it
-    has_failed: bool = False  # the current checks, as things stood then
-
-
 class Left(NamedTuple):
     """What the plan last wrote to a file: the content's hash, the output record, and the task that wrote it."""
 
@@ -55,128 +52,103 @@ class Left(NamedTuple):
     stable_id: str
 
 
-class _Filed(Struct, gc=False):
-    """What is known of one key. There is one of these for every row, so it is kept small."""
-
-    key: str
-    newest: int = 0  # the latest output
-    void_before: int = 0
-    checks: str | None = None  # the checks that were last passed. The rest is a Candidate's fields, for that pass.
-    passed: int = 0
-    cost: float = 0.0
-    scripted: tuple[str, ...] = ()
-
-
 class ReuseIndex:
-    """Finds stored outputs by key. Records must be added in journal order, whether they are new or being loaded."""
+    """Finds stored outputs by key. It must be told of each record as that is staged.
 
-    def __init__(self) -> None:
-        self.latest_key: dict[str, str] = {}  # by stable id: the key of the task's latest attempt that had one
-        self.blocked: dict[str, AttemptRecord] = {}  # by stable id: the attempt that left the task failed or asking
-        self.tables: defaultdict[str, dict[int, None]] = defaultdict(dict)  # by stable id: row tables, latest last
-        self.files_left: dict[str, Left] = {}  # by path: what the plan last wrote there
-        self.scripted: dict[str, tuple[str, ...]] = {}  # by stable id: that of its latest attempt, unless it is empty
-        self._files: dict[int, Files] = {}  # by output record, until that output passes its checks
-        self._filed: dict[str, _Filed] = {}
-        self._passed_before: dict[str, dict[str, _Filed]] = {}  # by key and checks, for all but the latest checks
-        self._replaced: dict[str, dict[int, _Filed]] = {}  # by key and output: passes that a later output has replaced
-        self._failed: set[tuple[int, str]] = set()
-        self._first_kin: dict[str, str] = {}  # by work: the key of the first row that did it
-        self._other_kin: defaultdict[str, dict[str, None]] = defaultdict(dict)  # and those of the others
-        self._taken_by: dict[int, str] = {}  # outputs that a row has inherited, with its stable id; "" if voided
+    What concerns more than one task is read from the store when it is first needed, and at the latest before a staged
+    record changes it.
+    """
 
-    def _entry(self, key: str) -> _Filed:
-        return self._filed.get(key) or self._filed.setdefault(key, _Filed(key))
+    def __init__(self, journal: Journal, pasts: PastCache) -> None:
+        self._journal, self._pasts, self._is_new = journal, pasts, journal.next_seq == 1
 
-    def add_output(self, key: str, record: int, files: Files | None) -> None:
-        self._entry(key).newest = record
-        if files:
-            self._files[record] = files
+    def of(self, stable_id: str) -> Past:
+        return self._pasts.get(stable_id)
 
-    def add_attempt(self, attempt: AttemptRecord) -> None:
-        stable_id, verdict = attempt.stable_id, attempt.verdict
-        if attempt.ending is not Ending.SKIPPED:
-            self.blocked.pop(stable_id, None)
-        if attempt.blocks:
-            self.blocked[stable_id] = attempt
-        if attempt.key:
-            self.latest_key[stable_id] = self._entry(attempt.key).key  # the same string, held once
-        if attempt.scripted:
-            self.scripted[stable_id] = attempt.scripted
-        elif attempt.ending not in (Ending.CANCELLED, Ending.LOST):
-            self.scripted.pop(stable_id, None)
-        if verdict and verdict.passed:
-            self._add_pass(attempt, verdict.output, verdict.checks)
-            self._failed.discard((verdict.output, verdict.checks))
-        elif verdict:
-            self._failed.add((verdict.output, verdict.checks))
-
-    def _add_pass(self, attempt: AttemptRecord, output: int, checks: str) -> None:
-        filed, stable_id = self._entry(attempt.key), attempt.stable_id
-        if filed.checks is not None and filed.checks != checks:
-            self._passed_before.setdefault(filed.key, {})[filed.checks] = copy(filed)
-        is_inherited, is_back = not filed.newest, False
-        if filed.passed and filed.passed != output:
-            replaced = self._replaced.setdefault(filed.key, {})
-            replaced[filed.passed], is_back = copy(filed), replaced.pop(output, None) is not None
-        filed.newest = output if is_back or is_inherited or attempt.ending is Ending.KEPT else filed.newest
-        filed.checks, filed.passed = checks, filed.newest if filed.newest == output else output
-        filed.cost, filed.scripted = attempt.spent or 0.0, attempt.scripted
-        if files := self._files.pop(output, None):
-            for name, content in files.hashes.items():
-                path = posixpath.normpath(posixpath.join(files.folder, name))
-                self.files_left[path] = Left(content, output, stable_id)
-        work, is_in_a_row, _ = filed.key.partition(":")
-        if attempt.ending is Ending.EXPANDED:
-            self.tables[stable_id].pop(output, None)
-            self.tables[stable_id][output] = None
-        elif is_in_a_row:
-            if self._first_kin.setdefault(work, filed.key) != filed.key:
-                self._other_kin[work][filed.key] = None
-            if is_inherited or output in self._taken_by:
-                self._taken_by[output] = stable_id
-
-    def unblock(self, stable_id: str) -> None:
-        self.blocked.pop(stable_id, None)
-
-    def void(self, key: str, record: int) -> None:
-        """Stops the outputs stored so far under this key from being reused, because a person wants a new attempt."""
-        (filed := self._entry(key)).void_before = record
-        if self.heir_of(filed.newest) in ("", key.partition(":")[2]):  # otherwise the output is another row's by now
-            self._taken_by[filed.newest] = ""
-
-    def heir_of(self, output: int) -> str:
-        """For an output that has passed from one row to another, the stable id of the last to use it. Else empty."""
-        return self._taken_by.get(output, "")
+    def _under(self, key: str) -> Outputs:
+        return self._pasts.get(owner_of(key)).outputs.get(key, _NO_OUTPUTS) if key else _NO_OUTPUTS
 
     def newest(self, key: str) -> int | None:
-        return (filed.newest or None) if (filed := self._filed.get(key)) else None
+        return self._under(key).newest or None
 
     def candidates(self, key: str, checks: str) -> Iterator[Candidate]:
-        """The outputs under a key, best first. Outputs from before a `void` are left out.
+        """The outputs under a key that have not been refused, best first."""
+        return self._under(key).candidates(checks)
 
-        First is the one that has passed these checks, and then the newest. Any others were made from other versions of
-        the files that the work reads.
-        """
-        if not (filed := self._filed.get(key)):
-            return
-        passed = filed if filed.checks == checks else self._passed_before.get(key, {}).get(checks)
-        newest = [] if passed and passed.passed == filed.newest else [_Filed(key, passed=filed.newest)]
-        for one in (*filter(None, [passed]), *newest, *reversed(self._replaced.get(key, {}).values())):
-            if one.passed > filed.void_before:
-                has_failed = (one.passed, checks) in self._failed
-                yield Candidate(one.passed, one.checks == checks and not has_failed, one.cost, one.scripted, has_failed)
+    def find(self, key: str, checks: str) -> Candidate | None:
+        """The best candidate, unless it has failed these checks."""
+        best = next(self.candidates(key, checks), None)
+        return None if best and best.has_failed else best
 
     def latest_pass(self, stable_id: str) -> Candidate | None:
         """The output that a task had last, under whatever key, unless a person has asked for a new one since."""
-        filed = self._filed.get(self.latest_key.get(stable_id, ""))
-        is_usable = filed and filed.passed > filed.void_before
-        return Candidate(filed.passed, True, filed.cost, filed.scripted) if filed and is_usable else None
+        outputs = self._under(self.of(stable_id).latest_key)
+        if (latest := outputs.latest) and latest.output > outputs.void_before:
+            return Candidate(latest.output, True, latest.cost, latest.scripted)
+        return None
 
-    def find(self, key: str, checks: str) -> Candidate | None:
-        """The best of those, unless it has failed these checks."""
-        best = next(self.candidates(key, checks), None)
-        return None if best and best.has_failed else best
+    # Staged records
+
+    def add_output(self, key: str, record: int, files: Files | None) -> None:
+        if key:
+            self._pasts.to_change(owner_of(key)).add_output(record, key, bool(files))
+
+    def add_attempt(self, seq: int, attempt: AttemptRecord) -> None:
+        (past := self._pasts.to_change(attempt.stable_id)).add_attempt(seq, attempt)
+        if not (verdict := attempt.verdict):
+            return
+        is_in_row, output = ":" in attempt.key, verdict.output
+        outputs = (past if is_in_row else self._pasts.to_change(attempt.key)).under(attempt.key)
+        if verdict.passed and outputs.has_new_files and outputs.newest == output:
+            _note_files(self.files_left, output, attempt.stable_id, self._journal.output(output)[0])
+        if verdict.passed and is_in_row and attempt.ending is not Ending.EXPANDED:
+            if not outputs.latest:
+                self._kin.setdefault(attempt.key[:PREFIX], bytearray()).extend(f"{attempt.key}:{seq} ".encode())
+            is_inherited = not outputs.newest and not any(one.has_passed(output) for one in past.outputs.values())
+            if is_inherited or output in self._heirs:
+                self._heirs[output] = attempt.stable_id
+        outputs.add_verdict(attempt)
+
+    def unblock(self, stable_id: str) -> None:
+        if self.of(stable_id).blocked:
+            self._pasts.to_change(stable_id).blocked = None
+
+    def void(self, key: str, record: int) -> None:
+        """Stops the outputs stored so far under this key from being reused, because a person wants a new attempt."""
+        (outputs := self._pasts.to_change(owner := owner_of(key)).under(key)).void_before = record
+        for one in filter(None, (outputs.latest, *outputs.replaced)) if owner != key else ():
+            if self.heir_of(one.output) == owner:
+                self._heirs[one.output] = ""
+
+    # Files
+
+    @lazy
+    def files_left(self) -> dict[str, Left]:
+        """By path: what the plan last wrote there."""
+        left: dict[str, Left] = {}
+        for output, stable_id, data in () if self._is_new else lookup.outputs_with_files(self._journal):
+            _note_files(left, output, stable_id, data)
+        return left
+
+    # Outputs that pass from one row to an identical one
+
+    @lazy
+    def _kin(self) -> dict[str, bytearray]:
+        """The keys of the rows' outputs, by the start of their work: see `lookup.passed_row_keys`."""
+        return {} if self._is_new else lookup.passed_row_keys(self._journal)
+
+    @lazy
+    def _heirs(self) -> dict[int, str]:
+        return {} if self._is_new else lookup.heirs(self._journal)
+
+    @property
+    def passed_between_rows(self) -> Collection[int]:
+        """The outputs that have ever passed from one row to another."""
+        return self._heirs.keys()
+
+    def heir_of(self, output: int) -> str:
+        """For an output that has passed from one row to another, the stable id of the last to use it. Else empty."""
+        return self._heirs.get(output, "")
 
     def inherit(
         self, key: str, checks: str, is_live: Callable[[str], bool], untried: dict[str, list[str]]
@@ -184,21 +156,33 @@ class ReuseIndex:
         """For a row that has no output of its own, finds the output of a deleted row with the same fingerprint.
 
         It never takes the output of a row whose stable id `is_live`: identical rows are independent samples.
-        `untried` holds the keys that have not been considered yet. It lasts for a run, so that each earlier row is
-        considered once.
+        `untried` holds, by work, the rows that have not been considered yet. It lasts for a run, so that each earlier
+        row is considered once.
         """
-        work, own = key.partition(":")[0], self._filed.get(key)
-        if work not in self._first_kin or (own and (own.newest or own.void_before)):
+        work, is_in_row, _ = key.partition(":")
+        if not is_in_row or (own := self._under(key)).newest or own.void_before:
             return None
         if work not in untried:
-            untried[work] = [*reversed(self._other_kin.get(work, {})), self._first_kin[work]]
+            if work.encode() not in (group := self._kin.get(work[:PREFIX], b"")):
+                return None
+            kin = [(int(seq), row) for other, row, seq in _KIN.findall(group.decode()) if other == work]
+            untried[work] = [row for _, row in sorted(kin, reverse=True)]
         while untried[work]:
-            candidate = self.find(other := untried[work].pop(), checks)
-            if candidate and (holder := self._holder(candidate.output, other)) and not is_live(holder):
+            row = untried[work].pop()
+            candidate = None if is_live(row) else self.find(f"{work}:{row}", checks)
+            if candidate and (holder := self._holder(candidate.output, row)) and not is_live(holder):
                 return candidate
         return None
 
-    def _holder(self, output: int, key: str) -> str:
-        """The stable id of the row that last used an output which is filed under this key. Empty if none has."""
-        passes = (self._filed[key], *self._passed_before.get(key, {}).values())
-        return self._taken_by.get(output, key.partition(":")[2] * any(one.passed == output for one in passes))
+    def _holder(self, output: int, row: str) -> str:
+        """The stable id of the last row to use an output of this row's. Empty if none has, or that one refused it."""
+        used = [outputs for outputs in self.of(row).outputs.values() if outputs.has_passed(output)]
+        is_held = used and all(output > outputs.void_before for outputs in used)
+        return self._heirs.get(output, row if is_held else "")
+
+
+def _note_files(left: dict[str, Left], output: int, stable_id: str, data: str) -> None:
+    files = parse(OutputRecord, data).files
+    assert files
+    for name, content in files.hashes.items():
+        left[posixpath.normpath(posixpath.join(files.folder, name))] = Left(content, output, stable_id)

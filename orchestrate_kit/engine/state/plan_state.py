@@ -1,11 +1,11 @@
-"""Everything that is known about a plan, held in memory. It is loaded from the journal, and changes are saved there."""
+"""A plan's state: its tree, accounts and decisions, which are held in memory, and the way to the rest of its store."""
 
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from orchestrate_kit.core.tree import Task, find_task, locate_row
 from orchestrate_kit.engine.state import accounts, loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
+from orchestrate_kit.engine.state.past_cache import CAPACITY, PastCache
 from orchestrate_kit.engine.state.reads_index import ReadsIndex
 from orchestrate_kit.engine.state.saving import Saver
 from orchestrate_kit.fingerprint.files import file_hash
@@ -29,7 +30,6 @@ from orchestrate_kit.store import queries, tree
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     FINGERPRINT_RULES,
-    NO_TALLY,
     AttemptRecord,
     Batched,
     BatchedRecord,
@@ -60,10 +60,12 @@ class PlanState:
         self.plan = PlanRecord(Settings(), {})
         self.machine = Machine()
         self.ledger = Ledger()
-        self.tallies: dict[str, Tally] = {}  # by stable id, so that they follow a row that moves
+        self._spent: dict[str, float] = {}  # by stable id, so that it follows a row that moves
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # attempt serial -> (task id, checkpoint)
-        self.conversations = Conversations(journal)
+        self._pasts = PastCache(journal, lambda: (task.definition.stable_id for task in self.machine.tasks.values()))
+        self.reuse = ReuseIndex(journal, self._pasts)
+        self.conversations = Conversations(journal, self._pasts)
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
         self.first_details: dict[str, str] | None = None
@@ -71,20 +73,19 @@ class PlanState:
         run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
         self.latest_reading: object = None  # see `outdated.py`
         self._serial = 0
-        self._reuse: ReuseIndex | None = None
         self._saver = Saver(journal)
         if journal.next_seq > 1:
             self._load()
-        else:
-            self._reuse = ReuseIndex()
-        self.machine.attempted = self.tallies
+        self.machine.attempted = self._pasts
 
     def _load(self) -> None:
         journal = self.journal
         self.plan = parse(PlanRecord, queries.newest(journal, "plan") or dump(self.plan))
         self.machine = loading.load_tree(journal, journal.next_seq)
-        self.ledger, self.tallies, serial = accounts.load_accounts(journal)
-        self.ledger.typical = accounts.load_typical_costs(journal, self.machine.large)
+        serial, has_used_models = queries.serial_and_use_of_models(journal)
+        if has_used_models:
+            self.ledger = accounts.load_ledger(journal, self.machine.large)
+            self._spent = queries.spent_by_stable_id(journal)
         self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
         for rows in filter(None, (task.rows for task in self.machine.large.values())):
             self.note_spending(rows)
@@ -94,7 +95,8 @@ class PlanState:
             elif kind == "accept":
                 self.machine.accepted.add(json.loads(data))
             elif kind == "decisions":
-                self._take_decisions(parse(DecisionsRecord, data))
+                decided = parse(DecisionsRecord, data)
+                self._decisions[decided.stable_id] = decided.decisions
             elif kind == "checkpoint":
                 self._take_checkpoint(task, parse(Checkpoint, data))
             else:
@@ -105,13 +107,6 @@ class PlanState:
     def had_older_rules(self, run: int) -> bool:
         """Whether a run was made by a version whose fingerprints covered less."""
         return run in self.runs and self.runs[run].rules < FINGERPRINT_RULES
-
-    @property
-    def reuse(self) -> ReuseIndex:
-        """The index of stored outputs. Building it reads the whole history, so that is put off until it is needed."""
-        if self._reuse is None:
-            self._reuse = accounts.load_reuse(self.journal)
-        return self._reuse
 
     @lazy
     def reads(self) -> ReadsIndex:
@@ -213,6 +208,7 @@ class PlanState:
             row = machine.tasks.get(task)
             if row and row.is_among_many and not row.children and can_be_packed(row.definition.order, row.status):
                 self._pack(row, record)
+        self._pasts.note_commit()
 
     def _pack(self, row: Task, record: int) -> None:
         assert row.parent
@@ -225,7 +221,7 @@ class PlanState:
     def note_spending(self, rows: Rows) -> None:
         """Fills in what each of these rows has cost so far."""
         for place, stable_id in enumerate(rows.stable_ids) if self.ledger.spent.usd else ():
-            rows.spent[place] = self.tally(stable_id).cost
+            rows.spent[place] = self.spent(stable_id)
 
     def whole_rows(self, fan_out: Task, places: Sequence[int]) -> Iterator[Task]:
         """Like `Task.row`, but a packed row's whole status is read from the store."""
@@ -271,20 +267,39 @@ class PlanState:
         self.ledger.seconds += run.seconds - self.runs.get(run.number, replace(run, seconds=0.0)).seconds
         self.runs[run.number] = run
 
+    def expect(self, stable_ids: Iterable[str]) -> None:
+        """Says that these tasks are about to be looked up, so that one query can fetch the pasts of them all."""
+        self._pasts.expect(stable_ids)
+
+    def has_history(self, stable_id: str) -> bool:
+        """Whether the task has ever had an attempt, or a part of one. This needs no query for the task."""
+        return stable_id in self._pasts or stable_id in self._spent
+
+    def spent(self, stable_id: str) -> float:
+        """The dollars that the task's calls have cost, over its whole history. This needs no query."""
+        return self._spent.get(stable_id, 0.0)
+
     def tally(self, stable_id: str) -> Tally:
-        return self.tallies.get(stable_id, NO_TALLY)
+        tally, cost = self._pasts.get(stable_id).tally, self.spent(stable_id)
+        return tally if tally.cost == cost else replace(tally, cost=cost)
+
+    def tallies(self, stable_ids: Iterable[str]) -> dict[str, Tally]:
+        """For those of these tasks that have a history."""
+        found, rest = dict[str, Tally](), filter(self.has_history, stable_ids)
+        while some := list(islice(rest, CAPACITY)):
+            self.expect(some)
+            found |= {stable_id: self.tally(stable_id) for stable_id in some}
+        return found
 
     def add_call(self, call: Call) -> None:
         self.ledger.record(call)
         self.journal.stage("reservation" if call.open else "charge", call.task, dump(call))
         if not call.open:
-            tally = self.tally(call.stable_id)
-            self.tallies[call.stable_id] = replace(tally, cost=tally.cost + call.cost.usd)
+            self._spent[call.stable_id] = self.spent(call.stable_id) + call.cost.usd
 
     def add_output(self, task: str, record: OutputRecord, value: Packed) -> Output:
         seq = self.journal.stage("output", task, dump(replace(record, size=len(value.data))), value.data)
-        if self._reuse:
-            self._reuse.add_output(record.key, seq, record.files)
+        self.reuse.add_output(record.key, seq, record.files)
         if record.reads:
             self.reads.add_output(seq, record.reads)
         return output_of(seq, record, value)
@@ -299,7 +314,7 @@ class PlanState:
 
     def add_attempt(self, task: str, record: AttemptRecord, transcript: Transcript | None = None) -> None:
         before, entries = self.tally(record.stable_id), transcript.read() if transcript else None
-        self.tallies[record.stable_id] = tally = Tally(
+        tally = Tally(
             record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
         if record.number:
@@ -308,9 +323,7 @@ class PlanState:
         record = replace(record, tally=tally)
         seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
         self._saver.attempts[task] = seq
-        self.conversations.note(seq, record)
-        if self._reuse:
-            self._reuse.add_attempt(record)
+        self.reuse.add_attempt(seq, record)
         if record.reads or record.check_reads:
             self.reads.add_attempt(record)
 
@@ -324,9 +337,7 @@ class PlanState:
             self.batched[record.key] = record.batched
 
     def void(self, task: str, key: str) -> None:
-        seq = self.journal.stage("void", task, json.dumps(key))
-        if self._reuse:
-            self._reuse.void(key, seq)
+        self.reuse.void(key, self.journal.stage("void", task, json.dumps(key)))
 
     def resample(self, definition: Definition) -> None:
         """No reply that the task has had so far, or that is on its way, is to be used again."""
@@ -354,13 +365,9 @@ class PlanState:
     def decide(self, definition: Definition, **decided: Any) -> None:
         """Updates a person's decisions about a task. Even a call that changes no field lets a failed task run again."""
         record = DecisionsRecord(definition.stable_id, replace(self.decisions(definition), **decided))
-        self._take_decisions(record)
-        self.journal.stage("decisions", definition.id, dump(record))
-
-    def _take_decisions(self, record: DecisionsRecord) -> None:
         self._decisions[record.stable_id] = record.decisions
-        if self._reuse:
-            self._reuse.unblock(record.stable_id)
+        self.reuse.unblock(record.stable_id)
+        self.journal.stage("decisions", definition.id, dump(record))
 
     def override(self, definition: Definition) -> int | None:
         """The output record that a person put in place of the task's own, if any.

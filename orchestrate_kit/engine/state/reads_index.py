@@ -1,13 +1,17 @@
 """What each stored output read, and which task last wrote each file."""
 
-from typing import NamedTuple
+from array import array
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.reads import ReadIds, Reads
-from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import digest
+from orchestrate_kit.store import lookup
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import AttemptRecord, dump, parse
+
+T = TypeVar("T")
 
 
 class Writer(NamedTuple):
@@ -17,36 +21,54 @@ class Writer(NamedTuple):
     how: str  # as in `Reads.wrote`
 
 
-class _WithReads(Record, frozen=True):
-    """The one field of an output that we need."""
+class ByOutput(Generic[T]):
+    """Like a dict by output record, for values that many outputs share. A million rows take a few megabytes."""
 
-    reads: ReadIds = ()
+    def __init__(self) -> None:
+        self._places = array("I")  # by record: 0, or one more than the place of its value
+        self._values: list[T] = []
+        self._place_of: dict[T, int] = {}
+
+    def set(self, outputs: Sequence[int], value: T) -> None:
+        if (place := self._place_of.setdefault(value, len(self._values) + 1)) > len(self._values):
+            self._values.append(value)
+        places = self._places
+        places.frombytes(bytes(places.itemsize * max(0, max(outputs) + 1 - len(places))))
+        for output in outputs:
+            places[output] = place
+
+    def get(self, output: int, default: T) -> T:
+        place = self._places[output] if output < len(self._places) else 0
+        return self._values[place - 1] if place else default
 
 
 class ReadsIndex:
-    """Records must be added in journal order, whether they are new or being loaded."""
+    """It must be told of each record that has reads, as that is staged."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.parts: dict[int, Reads] = {}  # by record
-        self.of_work: dict[int, ReadIds] = {}  # by output
-        self.of_checks: dict[int, tuple[str, ReadIds]] = {}  # by output: the latest checks that read anything, and what
+        self.of_work = ByOutput[ReadIds]()
+        self.of_checks = ByOutput[tuple[str, ReadIds]]()  # the latest checks that read anything, and what
         self.kept: dict[int, list[ReadIds]] = {}  # by output: as things stood each time that a person kept it
         self.writers: dict[str, Writer] = {}  # by path
         self.latest_attempt: dict[str, int] = {}  # by stable id, for tasks that have written files
         self._ids: dict[str, int] = {}  # by a hash of the record's data
-        self._shared: dict[ReadIds, ReadIds] = {}  # so that a million rows with the same reads hold one tuple
         if journal.next_seq > 1:
             self._load()
 
     def _load(self) -> None:
         for seq, _, _, data in self._journal.records("reads"):
             self.parts[seq], self._ids[digest(data)] = parse(Reads, data), seq
-        for seq, kind, _, data in self._journal.records("output", "attempt") if self.parts else ():
-            if kind == "output":
-                self.add_output(seq, parse(_WithReads, data).reads)
-            elif (attempt := parse(AttemptRecord, data)).reads or attempt.check_reads:
-                self.add_attempt(attempt)
+        if not self.parts:
+            return
+        for reads, outputs in lookup.reads_of_outputs(self._journal):
+            self.of_work.set(outputs, tuple(reads))
+        with_writes = tuple(seq for seq, reads in self.parts.items() if reads.wrote)
+        for data in lookup.attempts_with_reads(self._journal, with_writes):
+            self.add_attempt(parse(AttemptRecord, data))
+        for checks, reads, outputs in lookup.reads_of_checks(self._journal):
+            self.of_checks.set(outputs, (checks, tuple(reads)))
 
     def store(self, reads: Reads) -> int:
         """Stages a record, unless the store has the same one already."""
@@ -57,7 +79,7 @@ class ReadsIndex:
 
     def add_output(self, output: int, reads: ReadIds) -> None:
         if reads:
-            self.of_work[output] = self._shared.setdefault(reads, reads)
+            self.of_work.set([output], reads)
 
     def add_attempt(self, attempt: AttemptRecord) -> None:
         verdict = attempt.verdict
@@ -69,7 +91,7 @@ class ReadsIndex:
         if verdict and attempt.reads:
             self.add_output(verdict.output, attempt.reads)
         if verdict and attempt.check_reads:
-            self.of_checks[verdict.output] = (verdict.checks, attempt.check_reads)
+            self.of_checks.set([verdict.output], (verdict.checks, attempt.check_reads))
         for reads in self.each((*attempt.reads, *attempt.check_reads)):
             for path, how in reads.wrote.items():
                 self.writers[path] = Writer(attempt.stable_id, reads.writer, attempt.serial, how)

@@ -29,7 +29,7 @@ def table_record(task: Task, context: RunContext) -> int:
         raise PlanError(f"`{task.id}` has no `for_each`, so it has no rows to label.")
     if output := task.status.output:
         return output.record
-    if not (earlier := context.state.reuse.tables.get(task.definition.stable_id)):
+    if not (earlier := context.state.reuse.of(task.definition.stable_id).tables):
         raise PlanError(f"`{task.id}` has no rows yet. Run it first, if only with `%plan run --sample 1`.")
     return next(reversed(earlier))
 
@@ -56,7 +56,7 @@ def derived_columns(task: Task, axis: str | None, columns: Collection[str], cont
 
 
 def _has_had_rows(task: Task, context: RunContext) -> bool:
-    return task.spec.for_each is not None and bool(context.state.reuse.tables.get(task.definition.stable_id))
+    return task.spec.for_each is not None and bool(context.state.reuse.of(task.definition.stable_id).tables)
 
 
 def _fan_outs_behind(task: Task, written: Any, context: RunContext) -> Iterator[Task]:
