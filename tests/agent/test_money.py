@@ -260,7 +260,7 @@ class TestBatches:
             first = kernel(ANTHROPIC_BASE_URL=url)
             first.run("%%plan p\ntasks:\n  s: {for_each: range(20), prompt: 'Rate {{ item }}', batch: true}")
             first.run("%plan run --background")
-            until(lambda: first.run("len(p.sql(\"FROM journal WHERE kind = 'batched'\"))") == "20")
+            until(lambda: first.run("len(p.sql(\"FROM all_others WHERE kind = 'batched'\"))") == "20")
             first.kill()
             api.hold_batches = False
             second = kernel(ANTHROPIC_BASE_URL=url)

@@ -46,7 +46,7 @@ def test_every_call_is_stored_exactly_and_what_rows_share_only_once(make, api, n
         {"claude-sonnet-5-6"},
         {1},
     )
-    assert plan.sql("SELECT sum(length(data)) FROM journal WHERE kind = 'request'").iloc[0, 0] < 4 * len(RUBRIC)
+    assert plan.sql("SELECT sum(length(data)) FROM all_messages WHERE kind = 'request'").iloc[0, 0] < 4 * len(RUBRIC)
     assert main(["show", "rows/7", "--request"]) == 0
     assert f"Row 7. {RUBRIC} Again, 7." in " ".join(capsys.readouterr().out.split())
 

@@ -189,7 +189,7 @@ def test_labels_from_elsewhere_are_checked_and_stored_once(make):
     plan = ran(make, ROWS)
     for _ in range(2):
         plan.add_labels("rate", pd.Series({10: "TRUE ", 11: 0.0, 12: None}), by="sheet", is_random=True)
-    assert (gold(plan), len(plan.sql("FROM journal WHERE kind = 'label'"))) == ([("a", True), ("b", False)], 3)
+    assert (gold(plan), len(plan.sql("FROM all_labels"))) == ([("a", True), ("b", False)], 3)
     for labels, message in (
         ({13: True, 14: "maybe"}, "`maybe` is not one of `true`, `false`"),
         ({0: True}, "no row `0`"),
