@@ -13,6 +13,21 @@ from orchestrate_kit.store import tables
 from orchestrate_kit.store.tasks_view import TASKS
 from orchestrate_kit.store.views import VIEWS
 
+# In format 2, only a call's request says that it went to the scripted API.
+_MARK_SCRIPTED_CALLS = """
+    UPDATE journal SET data = left(data, -1) || ',"scripted":true}'
+    WHERE kind IN ('reservation', 'charge') AND json_extract_string(data, 'number') IN (
+        SELECT data->>'call' FROM journal WHERE kind = 'request' AND contains(data, '"source":"scripted"')
+    );
+"""
+
+# The runs of format 1 have no field `rules`. Their fingerprints cover less, which `first_details` makes up for.
+_MARK_FIRST_FINGERPRINTS = """
+    UPDATE journal SET data = left(data, -1) || ',"first_details":{}}'
+    WHERE kind = 'plan' AND NOT contains(data, '"first_details":{')
+        AND EXISTS (FROM journal WHERE kind = 'run' AND NOT contains(data, '"rules":'));
+"""
+
 
 def create_journal(db: DuckDBPyConnection) -> None:
     db.execute("""
@@ -29,8 +44,8 @@ def to_format_2(db: DuckDBPyConnection) -> None:
 def to_format_3(db: DuckDBPyConnection) -> None:
     """Makes the typed tables, and files all the records into them."""
     db.execute(tables.CREATE)
-    if db.execute("FROM journal LIMIT 1").fetchall():
-        db.execute(tables.FILE)
+    if db.execute("SELECT 1 FROM journal LIMIT 1").fetchall():
+        db.execute(_MARK_SCRIPTED_CALLS + _MARK_FIRST_FINGERPRINTS + tables.FILE)
 
 
 MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, to_format_2, to_format_3]

@@ -121,17 +121,12 @@ def serial_and_use_of_models(journal: Journal) -> tuple[int, bool]:
 
 # Money
 
-_SCRIPTED_CALLS = """(
-    SELECT call FROM all_calls WHERE is_scripted
-    UNION SELECT call FROM all_messages WHERE kind = 'request' AND source = 'scripted'
-)"""
-
 
 def charges(journal: Journal) -> list[tuple[Cost, bool, bool]]:
     """Totals, each with whether its calls are uncertain and scripted. The one with the latest call comes last."""
     rows = journal.query(
-        f"""SELECT uncertain, call IN {_SCRIPTED_CALLS} AS scripted, sum(cost), sum(input_tokens), sum(output_tokens),
-                sum(saved) FROM all_charges GROUP BY uncertain, scripted ORDER BY max(call)"""
+        """SELECT uncertain, is_scripted, sum(cost), sum(input_tokens), sum(output_tokens), sum(saved)
+           FROM all_charges GROUP BY uncertain, is_scripted ORDER BY max(call)"""
     )
     return [(Cost(*total), is_uncertain, is_scripted) for is_uncertain, is_scripted, *total in rows]
 
@@ -149,10 +144,9 @@ def costs_of_agents(journal: Journal, fan_outs: Collection[str]) -> Iterator[tup
     The rows of each of `fan_outs` are added up, under the id of one. Attempts with an uncertain call are left out.
     """
     return journal.stream(
-        f"""SELECT min(task), model, is_scripted IS TRUE, coalesce(sum(cost), 0), count(*) FILTER (ending = 'DONE')
+        """SELECT min(task), model, is_scripted IS TRUE, coalesce(sum(cost), 0), count(*) FILTER (ending = 'DONE')
             FROM (SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent FROM all_attempts) LEFT JOIN (
-                SELECT serial, sum(cost) AS cost, bool_or(uncertain) AS uncertain,
-                    bool_or(call IN {_SCRIPTED_CALLS}) AS is_scripted
+                SELECT serial, sum(cost) AS cost, bool_or(uncertain) AS uncertain, bool_or(is_scripted) AS is_scripted
                 FROM all_charges GROUP BY serial
             ) USING (serial) WHERE model NOTNULL AND number NOTNULL AND uncertain IS NOT TRUE
             GROUP BY if(parent IN (SELECT unnest(?::VARCHAR[])), parent || '/', task), model, is_scripted IS TRUE""",

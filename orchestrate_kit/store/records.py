@@ -1,4 +1,4 @@
-"""The kinds of record in the journal. Their fields are the store's format: rename none."""
+"""The kinds of record in a store. Their fields are the store's format: rename none."""
 
 from functools import cache, lru_cache
 from typing import Any, Literal, TypeVar, cast
@@ -16,8 +16,6 @@ from orchestrate_kit.core.transitions import Event, Phase
 
 R = TypeVar("R")
 
-FINGERPRINT_RULES = 2  # a version number: increase it when fingerprints start to cover more
-
 
 class PlanRecord(Record, frozen=True):
     settings: Settings
@@ -26,7 +24,7 @@ class PlanRecord(Record, frozen=True):
     budget_for: Budget | None = None  # the budget that was written in the plan when `budget` was set
     globals_read: dict[str, list[str]] = {}  # the name of a notebook function or class -> the globals that it reads
     home: str = ""  # where the store was when it was first run
-    first_details: dict[str, str] = {}  # only in a store that was run under older rules: see `Names._digest`
+    first_details: dict[str, str] | None = None  # only in a store that began in format 1: see `Names._digest`
     files: str = ""  # the name of its folder of checkpoints and private folders, if that is not NAME.files
     cleaned_after: int = 0  # the last run before its history was cleaned
     python_file: str = ""  # the last that the command line was given for it, relative to the store
@@ -220,7 +218,6 @@ class RunRecord(Record, frozen=True):
     seconds: float = 0.0
     outcome: str | None = None
     changed: tuple[str, ...] = ()  # notebook names that changed while it ran
-    rules: int = 1  # the value of FINGERPRINT_RULES in the version that ran it
     cut_off: tuple[int, ...] = ()  # attempts cancelled when the process exited; kept until recovery reports them
     process: int = 0
     limits: Options = Options()  # that going on from this run would keep to

@@ -232,8 +232,9 @@ class Names:
     def _digest(self, label: str, hashed: Hash) -> str:
         """The hash to put in a fingerprint under `label`, which normally includes `details`, such as type hints.
 
-        A store that was run under older fingerprint rules holds results whose hashes lack details. So that those need
-        not be paid for again, in such a store details are left out for as long as they are as we first saw them.
+        Format 1 stored results under hashes without details. A migration cannot add them, since they come from the
+        notebook's code. So that those results need not be paid for again, in a store that began in that format details
+        are left out for as long as they are as we first saw them.
         """
         if self._first_details is None or not hashed.details:
             return hashed.whole

@@ -2,13 +2,11 @@
 
 from contextlib import nullcontext
 
-import duckdb
 import pytest
 from helpers import few_are_many, real_client, restarted
 
 from orchestrate_kit import Plan, cli
 from orchestrate_kit.engine.define import written
-from orchestrate_kit.plan import session_of
 
 TASKS = {"rate": {"for_each": "range(3)", "prompt": "Rate {{ item }}.", "max_tokens": 600}}
 
@@ -40,15 +38,6 @@ def test_real_spend_is_never_set_aside(make, api, names):
     assert make({"a": "Work.", "b": "More."}).run().spent > paid
     real = Plan({"tasks": {"a": "Work.", "b": "More."}}, "p", names, client=real_client(api))
     assert real.run().spent == pytest.approx(paid + real.log.cost.iloc[-1])
-
-
-def test_a_scripted_call_is_known_by_its_request_alone(make, api, names):
-    (plan := make({"a": "Work."})).run()
-    plan = restarted(plan)
-    with duckdb.connect(path := session_of(plan).path) as db:
-        db.execute("""UPDATE journal SET data = replace(data, ',"scripted":true', '')""")
-    real = restarted(Plan.recover("p", names, path.parent), client=real_client(api))
-    assert real.run().spent == pytest.approx(real.log.cost.iloc[-1])
 
 
 def test_a_plan_keeps_its_default_models_when_the_package_has_new_ones(make, api, names, monkeypatch):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import called, restarted, states, worked
+from helpers import called, real_client, restarted, states, worked
 
 from orchestrate_kit import Plan
 from orchestrate_kit.engine.api.queries import ReadHistory
@@ -85,6 +85,13 @@ def test_its_own_text_is_no_edit_and_brings_back_what_was_dropped(plan, api):
     assert api.requests == []
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_what_its_scripted_calls_cost_is_set_aside_once_a_real_model_is_used(plan, api):
+    real = restarted(plan, WRITER["notebook"](), real_client(api))
+    assert session_of(real).overview().ledger.scripted.total.usd > SPENT[2]
+    assert session_of(real).overview().ledger.real.total.usd == 0
+
+
 def test_what_a_task_read_is_still_checked():
     shutil.unpack_archive(HERE / "format_3.zip")
     plan = Plan(WRITER["READING"], "reading", {})
@@ -115,7 +122,7 @@ class TestResultsOfCode:
 
     @needs_same_bytecode
     def test_only_what_its_fingerprint_left_out_runs_once_more_and_no_model_is_called(self, plan, api):
-        assert "an earlier version of orchestrate_kit left a part of it out" in plan.why("clipped")
+        assert "`clipped` is stale" in plan.why("clipped")
         plan.run()
         assert (worked(plan), api.requests) == (["clipped"], [])
         assert plan["series"].index.tolist() == [1, 0]

@@ -1,16 +1,12 @@
 """Which results no longer follow from the plan, the notebook and the files, for those who read or export them."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, stale_tasks, staleness, staleness_of_rows
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
-from orchestrate_kit.fingerprint.hashes import is_same_data
 
 READS_IN_A_LOOP = 5
 TRUSTED_FOR = 20  # times as long as the checks took
@@ -62,17 +58,7 @@ def outdated_behind(task: Task, context: RunContext) -> dict[str, str]:
 
 def _is_outdated(task: Task, why: str, context: RunContext) -> bool:
     has_result = task.status.output or task.status.finished
-    return bool(has_result) and why not in STILL_RIGHT and not _has_the_same_rows(task, context)
-
-
-def _has_the_same_rows(task: Task, context: RunContext) -> bool:
-    """Format 1 hashed a fan-out's table in another way. The next run puts that right, at no cost."""
-    if task.definition.kind.has_rows and task.status.output and context.state.had_older_rules(task.status.run):
-        with suppress(PlanError):
-            tables = (context.results.table(task.status.output.record), Inputs(task, context).table)
-            then, now = ([table.item(place) for place in range(len(table.source))] for table in tables)
-            return not task.rows and is_same_data(then, now)
-    return False
+    return bool(has_result) and why not in STILL_RIGHT
 
 
 def _made_from(task: Task, state: PlanState) -> dict[Task, bool]:

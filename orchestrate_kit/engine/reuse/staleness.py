@@ -16,12 +16,6 @@ from orchestrate_kit.engine.state.folders import left_by_plan, modified_file
 from orchestrate_kit.engine.state.index import checks_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 
-_NOW_COVER_MORE = ("code:", "global:", "hints:", "docstrings", "row", "argument:", "output type", FILE)
-_OLDER_RULES = (
-    ", or an earlier version of orchestrate_kit left a part of it out of the fingerprint, so it runs once more"
-)
-
-
 _PILOT, _PILOT_ROWS = "it was left out of a pilot", "some of its rows were left out of a pilot"
 _SCRIPTED, _NO_REUSE = "it was answered by the scripted API, and the client is now a real one", "it has `reuse: false`"
 STILL_RIGHT = (_PILOT, _PILOT_ROWS, _SCRIPTED, _NO_REUSE)
@@ -130,7 +124,7 @@ def staleness(task: Task, context: RunContext) -> str | None:
     except PlanError as error:
         return str(error)
     ignored = _changed_during(state, run) | _rewritten(inputs) | _reworded(inputs, status.fingerprint, now)
-    if reason := difference(status.fingerprint, now, ignored, state.had_older_rules(run)):
+    if reason := difference(status.fingerprint, now, ignored):
         return reason
     output = None if inputs.kind.holds_tasks else status.output
     reason = why_unusable(task, output, now, context, is_held=True) if output else None
@@ -293,8 +287,8 @@ def _reworded(inputs: Inputs, before: Fingerprint, now: Fingerprint) -> set[str]
     return {"prompt"} if as_hashed == before.work.get("prompt") else set()
 
 
-def difference(before: Fingerprint, now: Fingerprint, ignored: set[str], is_older: bool = False) -> str | None:
-    """What changed, in words. `is_older` says that `before` was made under older fingerprint rules."""
+def difference(before: Fingerprint, now: Fingerprint, ignored: set[str]) -> str | None:
+    """What changed, in words."""
     if before == now:
         return None
     work = set(_differing(before.work, now.work)) - ignored
@@ -307,8 +301,7 @@ def difference(before: Fingerprint, now: Fingerprint, ignored: set[str], is_olde
         }
         work = work - texts | inserted if inserted else work
     labels = sorted({_named(label) for label in work or checks})
-    note = _OLDER_RULES if is_older and any(label.startswith(_NOW_COVER_MORE) for label in work or checks) else ""
-    return f"{' and '.join(labels[:3])} changed{note}" if labels else None
+    return f"{' and '.join(labels[:3])} changed" if labels else None
 
 
 def _differing(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:

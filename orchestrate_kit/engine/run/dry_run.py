@@ -245,8 +245,8 @@ class _Driver:
 
     def _why(self, due: DueTask) -> str:
         last = self._last_output(due.task)
-        before, is_older = (last[1].fingerprint, self._state.had_older_rules(last[1].run)) if last else (None, False)
-        reason = (before and difference(before, due.fingerprint, set(), is_older)) or self.stale.get(due.task.id)
+        before = last[1].fingerprint if last else None
+        reason = (before and difference(before, due.fingerprint, set())) or self.stale.get(due.task.id)
         if last and (change := self._context.rechecker.change_to_work(due.task, last[0])):
             reason = reason or change
         return f"{STALE}{reason}" if reason else "to be tried again" if before else "new"

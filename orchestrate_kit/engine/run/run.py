@@ -18,7 +18,7 @@ from orchestrate_kit.engine.snapshots import Ended, Snapshot
 from orchestrate_kit.engine.state.absent import warn_of_unused_overrides
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import Pricing
-from orchestrate_kit.store.records import FINGERPRINT_RULES, RunRecord
+from orchestrate_kit.store.records import RunRecord
 
 MOST_HELD_STORED = 1000
 
@@ -45,7 +45,7 @@ class Run:
         reset_stale_tasks(context)
         note_rehearsal(context)
         number, limits = max(state.runs, default=0) + 1, replace(options, budget=None, single_pass=False, only=())
-        self.record = RunRecord(number, time.time(), rules=FINGERPRINT_RULES, process=os.getpid(), limits=limits)
+        self.record = RunRecord(number, time.time(), process=os.getpid(), limits=limits)
         self.record = replace(self.record, files_edited=context.rechecker.edited_since_last_run)
         self._started = time.monotonic()
         state.set_run(self.record)

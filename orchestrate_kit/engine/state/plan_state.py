@@ -29,7 +29,6 @@ from orchestrate_kit.fingerprint.reads import Project
 from orchestrate_kit.store import queries, tree
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
-    FINGERPRINT_RULES,
     AttemptRecord,
     Batched,
     BatchedRecord,
@@ -68,9 +67,7 @@ class PlanState:
         self.conversations = Conversations(journal, self._pasts)
         self.batched: dict[str, Batched] = {}
         self._decisions: dict[str, Decisions] = {}
-        self.first_details: dict[str, str] | None = None
-        """The `details` hashes as they were first seen, by label: see `Names._digest`. It is None unless the store was
-        run under older fingerprint rules. `Names` adds to it, and a commit saves it."""
+        self.first_details: dict[str, str] | None = None  # as in `plan`; `Names` adds to it, and a commit saves it
         self.latest_reading: object = None  # see `outdated.py`
         self._serial = 0
         self._saver = Saver(journal)
@@ -101,12 +98,8 @@ class PlanState:
                 self._take_checkpoint(task, parse(Checkpoint, data))
             else:
                 self._take_batched(parse(BatchedRecord, data))
-        if any(map(self.had_older_rules, self.runs)):
+        if self.plan.first_details is not None:
             self.first_details = dict(self.plan.first_details)
-
-    def had_older_rules(self, run: int) -> bool:
-        """Whether a run was made by a version whose fingerprints covered less."""
-        return run in self.runs and self.runs[run].rules < FINGERPRINT_RULES
 
     @lazy
     def reads(self) -> ReadsIndex:
@@ -199,7 +192,7 @@ class PlanState:
         """Lets the state machine settle, then commits. So an event and all its consequences are stored together."""
         machine = self.machine
         machine.settle()
-        if self.first_details and len(self.first_details) > len(self.plan.first_details):
+        if self.first_details and self.first_details != self.plan.first_details:
             self.set_plan(replace(self.plan, first_details=dict(self.first_details)))
         changes, machine.changes = machine.changes, Changes()
         records = self._saver.stage(machine, changes)
