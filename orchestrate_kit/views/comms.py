@@ -33,10 +33,7 @@ _inboxes: dict[str, SimpleQueue[Any]] = {}  # by comm id
 
 
 class ShownWidget:
-    """Displays a widget. A thread of its own passes each message from a browser to `receive`, once and in order.
-
-    Each message has the id of the `view` that sent it, and a `number` that counts that view's messages.
-    """
+    """Displays a widget. A thread of its own passes each message from a browser to `receive`, once and in order."""
 
     def __init__(self, widget: AnyWidget, kernel: Any, receive: Callable[[Any], None]) -> None:
         self._widget, self._comm_id, self._inbox = widget, widget.model_id, SimpleQueue[Any]()
@@ -48,17 +45,27 @@ class ShownWidget:
         threading.Thread(target=self._deliver, args=[receive], name="orchestrate_kit clicks", daemon=True).start()
 
     def _deliver(self, receive: Callable[[Any], None]) -> None:
-        latest: dict[str, int] = {}
+        deliver = without_repeats(receive)
         while (message := self._inbox.get()) is not None:
-            if message["number"] > latest.get(message["view"], 0):
-                latest[message["view"]] = message["number"]
-                receive(message)
+            deliver(message)
 
     def close(self) -> None:
         _inboxes.pop(self._comm_id).put(None)
         self._output.update(NO_OUTPUT, raw=True)
         self._widget.layout.close()
         self._widget.close()
+
+
+def without_repeats(receive: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wraps `receive` to drop a message that arrives a second time. Each `view` counts its messages in `number`."""
+    latest: dict[str, int] = {}
+
+    def receive_if_new(message: Any) -> None:
+        if message["number"] > latest.get(message["view"], 0):
+            latest[message["view"]] = message["number"]
+            receive(message)
+
+    return receive_if_new
 
 
 class _Tap:

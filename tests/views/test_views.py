@@ -17,6 +17,7 @@ from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views import detail, terminal
 from orchestrate_kit.views.board import Board, Scene
+from orchestrate_kit.views.comms import without_repeats
 from orchestrate_kit.views.graph_chart import graph_chart
 from orchestrate_kit.views.looks import LOOKS
 from orchestrate_kit.views.outline import Folds, Outline
@@ -39,6 +40,7 @@ class Browser:
         self.board = Board(
             session_of(plan), Scene(outline_of(plan)), self._receive, lambda: self.board.show(Scene(outline_of(plan)))
         )
+        self._deliver = without_repeats(self.board.receive)
         self.want()
 
     def _receive(self, message):
@@ -49,7 +51,7 @@ class Browser:
     def _send(self, **message):
         self.number += 1
         for _ in range(2):  # as when a cell is busy
-            self.board.receive({"view": "v", "number": self.number, **message})
+            self._deliver({"view": "v", "number": self.number, **message})
 
     def want(self, **wanted):
         self._send(type="wants", wanted=wanted)
