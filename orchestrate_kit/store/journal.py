@@ -161,15 +161,14 @@ class Journal:
         self._has_written = True
 
     def _grow(self, size: int) -> None:
-        """Adds `size` to the store's estimated size, and changes two settings once the store is large.
+        """Adds `size` to the store's estimated size, and stops DuckDB's merging once the store is large.
 
         DuckDB merges rows that were saved at different times, which keeps a small file tidy. But it does so in memory,
-        so in a large file that would make memory and time grow with all that is stored. And Zstandard halves the size
-        of our records, but would make a small store slower to close.
+        so in a large file that would make memory and time grow with all that is stored.
         """
         before, self._size = self._size, self._size + size
         if before <= MERGED_UP_TO_BYTES < self._size:
-            self.query("SET max_vacuum_tasks = 0; SET zstd_min_string_length = 64")
+            self.query("SET max_vacuum_tasks = 0")
 
     def _failed(self, error: duckdb.Error) -> StoreError:
         self._appender, self._has_written = None, False

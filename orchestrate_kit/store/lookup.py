@@ -26,7 +26,7 @@ def records_of(journal: Journal, owners: list[str]) -> Iterator[tuple[str, int, 
         """WITH asked AS (SELECT unnest(?::JSON::VARCHAR[]) AS owner), wanted AS (
                FROM asked UNION SELECT work FROM all_attempts WHERE NOT is_in_row AND stable_id IN (FROM asked)
            )
-           SELECT owner, seq, kind, if(owner = work, work, work || ':' || owner), has_files
+           SELECT owner, seq, kind, if(owner = work, work, work || ':' || owner), folder NOTNULL
            FROM all_outputs WHERE owner IN (FROM wanted)
            UNION ALL SELECT owner, seq, kind, key, false FROM all_voids WHERE owner IN (FROM wanted)
            UNION ALL SELECT stable_id, seq, kind, data, false FROM all_attempts WHERE stable_id IN (FROM asked)
@@ -92,8 +92,8 @@ def outputs_with_files(journal: Journal) -> Iterator[tuple[int, str, str]]:
     return journal.stream(
         """SELECT seq, stable_id, data FROM all_outputs JOIN (
                SELECT output AS seq, min(seq) AS passed_at, arg_min(stable_id, seq) AS stable_id FROM all_attempts
-               WHERE passed AND output IN (SELECT seq FROM all_outputs WHERE has_files) GROUP BY output
-           ) USING (seq) WHERE has_files ORDER BY passed_at"""
+               WHERE passed AND output IN (SELECT seq FROM all_outputs WHERE folder NOTNULL) GROUP BY output
+           ) USING (seq) WHERE folder NOTNULL ORDER BY passed_at"""
     )
 
 

@@ -12,110 +12,175 @@ nothing depends on when records were filed.
 
 A table has a column for each field that a query needs. It also keeps the whole record, as `data`, which is what Python
 parses. So a record can gain a field without a change of format.
+
+Views are stored in the file, which DuckDB 1.2 must be able to read. So they use CASE, and never `if()`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import json
+
+_TEXT, _INT, _FLOAT, _BOOL, _INTS = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "BIGINT[]"
+_LONG_TEXT = "VARCHAR USING COMPRESSION zstd"  # DuckDB's own choice takes twice the room
+
+
+class Column(NamedTuple):
+    type: str
+    field: str  # of the record's JSON, with dots between the levels
+    value: str = "{}"  # SQL that makes the column from that field
 
 
 class Table(NamedTuple):
-    kinds: tuple[str, ...]  # of the records whose `data` and `blob` it keeps
+    kinds: tuple[str, ...]  # of the records that it keeps
+    columns: str  # as in CREATE TABLE
     rows: str  # a query of the journal
 
 
-def _table(kinds: str, fields: str, columns: str, data: str = "data") -> Table:
-    """`fields` gives the types of the JSON fields that `columns` takes from `r`, the parsed record.
-
-    A store's file name is also a name in SQL, so `r.cost` would break a plan called `r`. Brackets are safe.
-    """
+def _table(kinds: str, columns: dict[str, Column], data: str = "data") -> Table:
+    """A table of records. `data` is SQL for the part of the record that is kept."""
     listed = tuple(kinds.split())
-    return Table(
-        listed,
-        f"""SELECT seq, time, kind, task, {columns}, {data} AS data, blob
-            FROM (SELECT *, from_json(data, '{{{fields}}}') AS r FROM journal WHERE kind IN {listed})""",
+    kept = {"kind": (_TEXT, "kind"), "data": (_LONG_TEXT, data), "blob": ("BLOB", "blob")}
+    return Table(listed, *_parsed(f"FROM journal WHERE kind IN {listed}", "data", kept, columns))
+
+
+def _parsed(source: str, text: str, kept: dict[str, tuple[str, str]], columns: dict[str, Column]) -> tuple[str, str]:
+    """The column definitions and the query of a table that has `columns` from the JSON in `source`'s column `text`.
+
+    `kept` has the type and SQL of its other columns. A store's file name is also a name in SQL, so `r.cost` would break
+    a plan called `r`. Brackets are safe.
+    """
+    made, structure = {"seq": (_INT, "seq"), "time": (_FLOAT, "time"), "task": (_TEXT, "task")} | kept, dict[str, Any]()
+    for name, column in columns.items():
+        *outer, last = path = column.field.split(".")
+        level = structure
+        for part in outer:
+            level = level.setdefault(part, {})
+        level.setdefault(last, column.type)
+        made[name] = (column.type, column.value.format("r" + "".join(f"['{part}']" for part in path)))
+    values = ", ".join(f'{sql} AS "{name}"' for name, (_, sql) in made.items())
+    return (
+        ", ".join(f'"{name}" {kind}' for name, (kind, _) in made.items()),
+        f"SELECT {values} FROM (SELECT *, from_json({text}, '{json.encode(structure).decode()}') AS r FROM ({source}))",
     )
 
 
+_STABLE_ID = Column(_TEXT, "lineage")
+_WORK = Column(_TEXT, "key", "split_part({}, ':', 1)")  # `lookup.py` explains the parts of a key
+_OR_ZERO, _OR_FALSE = "coalesce({}, 0)", "{} IS TRUE"
+
 _OUTPUTS = _table(
     "output",
-    '"key": "VARCHAR", "reads": ["BIGINT"], "files": {"folder": "VARCHAR"}',
-    """split_part(r['key'], ':', 1) AS work, split_part(r['key'], ':', -1) AS owner, r['reads'] AS reads,
-       r['files'] NOTNULL AS has_files, coalesce(octet_length(blob), 0) + strlen(data) AS size""",
+    {
+        "work": _WORK,
+        "owner": Column(_TEXT, "key", "split_part({}, ':', -1)"),
+        "reads": Column(_INTS, "reads"),
+        "folder": Column(_TEXT, "files.folder"),
+        "size": Column(_INT, "size", "coalesce({}, octet_length(blob), 0) + strlen(data)"),
+    },
 )
 
 _VOIDS = Table(
-    ("void",), "SELECT *, data->>'$' AS key, split_part(key, ':', -1) AS owner FROM journal WHERE kind = 'void'"
+    ("void",),
+    "seq BIGINT, time DOUBLE, kind VARCHAR, task VARCHAR, data VARCHAR, blob BLOB, key VARCHAR, owner VARCHAR",
+    "SELECT *, data->>'$' AS key, split_part(key, ':', -1) AS owner FROM journal WHERE kind = 'void'",
 )
 
-# Where the status that an attempt left starts: its fields come after the attempt's own. Text cannot contain this, since
-# JSON escapes the quotes in text.
-_STATUS_STARTS = """instr(data, ',"status":{')"""
+# The status that an attempt left has its fields after the attempt's own. No text contains this, since JSON escapes the
+# quotes in text.
+_STATUS = """',"status":{'"""
 
 _ATTEMPTS = _table(
     "attempt",
-    """"lineage": "VARCHAR", "key": "VARCHAR", "serial": "BIGINT", "run": "BIGINT", "number": "BIGINT",
-       "ending": "VARCHAR", "reason": "VARCHAR", "detail": "VARCHAR", "model": "VARCHAR", "seconds": "DOUBLE",
-       "verdict": {"output": "BIGINT", "checks": "VARCHAR", "passed": "BOOLEAN"},
-       "reads": ["BIGINT"], "check_reads": ["BIGINT"]""",
-    """r['lineage'] AS stable_id, split_part(r['key'], ':', 1) AS work, contains(r['key'], ':') AS is_in_row,
-       r['serial'] AS serial, r['run'] AS run, r['number'] AS number,
-       r['ending'] AS ending, r['reason'] AS reason, r['detail'] AS detail, r['model'] AS model,
-       coalesce(r['seconds'], 0) AS seconds, r['verdict']['output'] AS output, r['verdict']['checks'] AS checks,
-       r['verdict']['passed'] AS passed, r['reads'] AS reads, r['check_reads'] AS check_reads""",
-    data=f"if({_STATUS_STARTS} > 0, left(data, {_STATUS_STARTS} - 1) || '}}', data)",
+    {
+        "stable_id": _STABLE_ID,
+        "work": _WORK,
+        "is_in_row": Column(_BOOL, "key", "contains({}, ':')"),
+        **{name: Column(_INT, name) for name in ("serial", "run", "number")},
+        **{name: Column(_TEXT, name) for name in ("ending", "reason", "detail", "model")},
+        "seconds": Column(_FLOAT, "seconds", _OR_ZERO),
+        "output": Column(_INT, "verdict.output"),
+        "checks": Column(_TEXT, "verdict.checks"),
+        "passed": Column(_BOOL, "verdict.passed"),
+        **{name: Column(_INTS, name) for name in ("reads", "check_reads")},
+    },
+    data=f"CASE WHEN contains(data, {_STATUS}) THEN split_part(data, {_STATUS}, 1) || '}}' ELSE data END",
 )
 
 _CALLS = _table(
     "reservation charge",
-    """"lineage": "VARCHAR", "number": "BIGINT", "attempt": "BIGINT", "model": "VARCHAR", "uncertain": "BOOLEAN",
-       "scripted": "BOOLEAN",
-       "cost": {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "usd": "DOUBLE", "saved": "DOUBLE"}""",
-    """r['lineage'] AS stable_id, r['number'] AS call, r['attempt'] AS serial, r['model'] AS model,
-       coalesce(r['cost']['input_tokens'], 0) AS input_tokens, coalesce(r['cost']['output_tokens'], 0) AS output_tokens,
-       coalesce(r['cost']['usd'], 0) AS cost, coalesce(r['cost']['saved'], 0) AS saved,
-       r['uncertain'] IS TRUE AS uncertain, r['scripted'] IS TRUE AS is_scripted""",
+    {
+        "stable_id": _STABLE_ID,
+        "call": Column(_INT, "number"),
+        "serial": Column(_INT, "attempt"),
+        "model": Column(_TEXT, "model"),
+        **{name: Column(_INT, f"cost.{name}", _OR_ZERO) for name in ("input_tokens", "output_tokens")},
+        "cost": Column(_FLOAT, "cost.usd", _OR_ZERO),
+        "saved": Column(_FLOAT, "cost.saved", _OR_ZERO),
+        "uncertain": Column(_BOOL, "uncertain", _OR_FALSE),
+        "is_scripted": Column(_BOOL, "scripted", _OR_FALSE),
+    },
 )
 
 _MESSAGES = _table(
     "request reply tool resample",
-    '"lineage": "VARCHAR", "call": "BIGINT", "source": "VARCHAR", "is_scripted": "BOOLEAN", "copy_of": "VARCHAR"',
-    """r['lineage'] AS stable_id, r['call'] AS call, r['source'] AS source, r['is_scripted'] IS TRUE AS is_scripted,
-       r['copy_of'] AS copy_of""",
+    {
+        "stable_id": _STABLE_ID,
+        "call": Column(_INT, "call"),
+        "source": Column(_TEXT, "source"),
+        "is_scripted": Column(_BOOL, "is_scripted", _OR_FALSE),
+        "copy_of": Column(_TEXT, "copy_of"),
+    },
 )
 
 _DECISIONS = _table(
     "decisions",
-    '"lineage": "VARCHAR", "decisions": {"override": "BIGINT", "dropped": "BIGINT"}',
-    "r['lineage'] AS stable_id, r['decisions']['override'] AS override, r['decisions']['dropped'] AS dropped",
+    {"stable_id": _STABLE_ID, **{name: Column(_INT, f"decisions.{name}") for name in ("override", "dropped")}},
 )
 
 _LABELS = _table(
     "label",
-    '"lineage": "VARCHAR", "row": {"name": "VARCHAR"}, "part": "VARCHAR", "value": "JSON", "by": "VARCHAR"',
-    "r['lineage'] AS stable_id, r['row']['name'] AS unit, r['part'] AS part, r['value'] AS value, r['by'] AS person",
+    {
+        "stable_id": _STABLE_ID,
+        "unit": Column(_TEXT, "row.name"),
+        "part": Column(_TEXT, "part"),
+        "value": Column("JSON", "value"),
+        "person": Column(_TEXT, "by"),
+    },
 )
 
-# Every status that a task has had. One that an attempt left has the attempt's `seq`.
+# Every status that a task has had, whichever kind of record held it. One that an attempt left has the attempt's `seq`.
+_STATUSES = f"""
+    SELECT seq, time, task,
+        unnest(from_json(data, '{{"event": "VARCHAR", "source": "VARCHAR", "form": "BIGINT", "status": "JSON"}}'))
+    FROM journal WHERE kind = 'status' OR (kind = 'attempt' AND contains(data, {_STATUS}))
+    UNION ALL
+    SELECT one['seq'], time, one['task'], 'dispatched', 'QUEUED', 0, one['status'] FROM (
+        SELECT time, unnest(from_json(data, '{{
+            "starts": [{{"seq": "BIGINT", "task": "VARCHAR", "status": "JSON"}}]
+        }}')['starts']) AS one FROM journal WHERE kind = 'starts'
+    )
+"""
 _MOVES = Table(
     (),
-    f"""SELECT seq, time, task, event, source, coalesce(form, 0) AS form, coalesce(s['state'], 'QUEUED') AS state,
-            s['reason'] AS reason, s['output']['record'] AS output, coalesce(s['cost'], 0) AS cost,
-            s['result']['digest'] AS digest, s['result']['origin'] AS origin,
-            coalesce(s['result']['effects'], '') AS effects, status::VARCHAR AS status
-        FROM (SELECT *, from_json(status, '{{
-            "state": "VARCHAR", "reason": "VARCHAR", "cost": "DOUBLE", "output": {{"record": "BIGINT"}},
-            "result": {{"digest": "VARCHAR", "origin": "VARCHAR", "effects": "VARCHAR"}}
-        }}') AS s FROM (
-            SELECT seq, time, task, unnest(from_json(data, '{{
-                "event": "VARCHAR", "source": "VARCHAR", "form": "BIGINT", "status": "JSON"
-            }}'))
-            FROM journal WHERE kind = 'status' OR (kind = 'attempt' AND {_STATUS_STARTS} > 0)
-            UNION ALL
-            SELECT one['seq'], time, one['task'], 'dispatched', 'QUEUED', 0, one['status'] FROM (
-                SELECT time, unnest(from_json(data, '{{
-                    "starts": [{{"seq": "BIGINT", "task": "VARCHAR", "status": "JSON"}}]
-                }}')['starts']) AS one FROM journal WHERE kind = 'starts'
-            )
-        ))""",
+    *_parsed(
+        _STATUSES,
+        "status",
+        {
+            "event": (_TEXT, "event"),
+            "source": (_TEXT, "source"),
+            "form": (_INT, "coalesce(form, 0)"),
+            "status": (_LONG_TEXT, "status::VARCHAR"),
+        },
+        {
+            "state": Column(_TEXT, "state", "coalesce({}, 'QUEUED')"),
+            "reason": Column(_TEXT, "reason"),
+            "output": Column(_INT, "output.record"),
+            "cost": Column(_FLOAT, "cost", _OR_ZERO),
+            "digest": Column(_TEXT, "result.digest"),
+            "origin": Column(_TEXT, "result.origin"),
+            "effects": Column(_TEXT, "result.effects", "coalesce({}, '')"),
+        },
+    ),
 )
 
 TABLES = {
@@ -129,10 +194,14 @@ TABLES = {
     "moves": _MOVES,
 }
 _TABLE_OF = {kind: name for name, table in TABLES.items() for kind in table.kinds}
-TABLES["others"] = Table((), f"FROM journal WHERE kind NOT IN {(*_TABLE_OF, 'status', 'starts')}")
+TABLES["others"] = Table(
+    (),
+    f"seq BIGINT, time DOUBLE, kind VARCHAR, task VARCHAR, data {_LONG_TEXT}, blob BLOB",
+    f"FROM journal WHERE kind NOT IN {(*_TABLE_OF, 'status', 'starts')}",
+)
 
 CREATE = "CREATE TABLE last_filed (seq BIGINT, time DOUBLE, kind VARCHAR);" + "".join(
-    f"""CREATE TABLE filed_{name} AS {table.rows} WITH NO DATA;
+    f"""CREATE TABLE filed_{name} ({table.columns});
         CREATE VIEW all_{name} AS FROM filed_{name} UNION ALL {table.rows};"""
     for name, table in TABLES.items()
 )

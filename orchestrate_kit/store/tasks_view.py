@@ -38,10 +38,8 @@ TASKS = """
         ) USING (parent)
     )
     SELECT id, parent, kind,
-        coalesce(
-            if(status['state'] = 'COMPLETED' AND status['result']['error'] != '', 'TOLERATED', status['state']),
-            if(is_past, 'SKIPPED', 'QUEUED')
-        ) AS state,
+        CASE WHEN status['state'] = 'COMPLETED' AND status['result']['error'] != '' THEN 'TOLERATED'
+            ELSE coalesce(status['state'], CASE WHEN is_past THEN 'SKIPPED' ELSE 'QUEUED' END) END AS state,
         status['reason'] AS reason,
         CASE WHEN is_past AND status ISNULL THEN 'outside the pilot''s sample' ELSE status['detail'] END AS detail,
         coalesce(attempts, 0) AS attempts, model, coalesce(cost, 0) AS cost, coalesce(seconds, 0) AS seconds,

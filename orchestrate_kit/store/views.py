@@ -6,7 +6,7 @@ _CHARGES = """
     SELECT call, task, serial, model, (input_tokens * scale)::BIGINT AS input_tokens,
         (output_tokens * scale)::BIGINT AS output_tokens, cost * scale AS cost, saved,
         uncertain AND share IS NULL AS uncertain, stable_id, is_scripted
-    FROM (SELECT *, if(uncertain, coalesce(share, 1), 1) AS scale FROM (
+    FROM (SELECT *, CASE WHEN uncertain THEN coalesce(share, 1) ELSE 1 END AS scale FROM (
         SELECT *, list_filter(bills, lambda bill: bill['at'] > seq)[1]['share'] AS share
         FROM all_calls, (
             SELECT list({'at': seq, 'share': (data->>'share')::DOUBLE} ORDER BY seq) AS bills

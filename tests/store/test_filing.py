@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import runpy
 import shutil
 import subprocess
@@ -44,6 +45,13 @@ def test_the_documented_views_have_the_rows_that_format_2_gave(name):
         before = rows_of(db, DOCUMENTED)
     with database.connect(path) as db:
         assert rows_of(db, DOCUMENTED) == before
+
+
+def test_the_stored_views_avoid_a_function_that_duckdb_1_lacks():
+    with database.connect(Path("p.duckdb")) as db:
+        views = db.execute("SELECT view_name, sql FROM duckdb_views WHERE NOT internal").fetchall()
+    assert {*DOCUMENTED} < {name for name, _ in views}
+    assert [name for name, sql in views if re.search(r'(?i)\bif"?\(', sql)] == []
 
 
 def test_text_that_looks_like_a_status_stays_text(make, names, monkeypatch):
