@@ -4,12 +4,14 @@ import re
 import runpy
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from helpers import called, real_client, restarted, states, worked
 
 from orchestrate_kit import Plan
+from orchestrate_kit.core.errors import PlanWarning
 from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.migrations import MIGRATIONS
@@ -52,7 +54,10 @@ def test_its_states_results_decisions_and_costs_are_all_there(plan, version):
         "undone": "BLOCKED(error)",
     }
     assert (plan["scope"], plan["report"]) == ("Adults.", "A scripted reply for report/combine.")
-    assert (plan["point"], plan["by_hand"], list(plan["rows"].result)) == (WRITER["Point"](3), {1, 2}, [1, 2])
+    assert (plan["point"], plan["by_hand"]) == (WRITER["Point"](3), {1, 2})
+    # Format 1 hashed a fan-out's table in another way. The next run puts that right, at no cost.
+    with pytest.warns(PlanWarning, match="the rows changed") if version == 1 else nullcontext():
+        assert list(plan["rows"].result) == [1, 2]
     history = session_of(plan).send(ReadHistory("scope"))
     assert history.decisions.answers == (("Which ages?", "Over 18."),)
     assert history.decisions.rejections == ("Too wide.",)
@@ -69,6 +74,7 @@ def test_it_goes_on_with_only_the_work_that_was_under_way(plan, api, version):
     Path("folder/half.txt").write_text("rolled back first")
     assert plan.run(keep_going=True).remaining == ["undone"]
     # This API has never heard of the stored batch. Format 1 kept no turns, so there `streaming` starts again.
+    assert list(plan["rows"].result) == [1, 2]
     assert sorted((one.task, one.turn) for one in api.requests) == [("batched", 0), ("streaming", int(version > 1))]
     assert {file.name: file.read_text() for file in Path("folder").iterdir()} == {
         "kept.txt": "kept\n",
