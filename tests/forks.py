@@ -6,6 +6,7 @@ ipykernel in a process and session of its own, and it imports orchestrate_kit fo
 Run as a script, this file is the process that they are forked from. It ends when its standard input is closed.
 """
 
+import atexit
 import functools
 import gc
 import importlib
@@ -24,10 +25,17 @@ LIBRARIES = """anthropic anywidget duckdb ipykernel.debugger jinja2 jsonschema m
 rich.console yaml"""
 
 
+def _python_variables(environment):
+    return {name: value for name, value in environment.items() if name.startswith("PYTHON")}
+
+
+_ENVIRONMENT = dict(os.environ)  # before any test has changed it
+
+
 def launch_kernel(command, env, cwd=None, **options):
     """Takes the place of jupyter_client's function of this name. Python reads its own variables only as it starts, so
     a kernel that is given other values for them starts from nothing."""
-    if _python_variables(env) != _python_variables(os.environ):
+    if _python_variables(env) != _python_variables(_ENVIRONMENT):
         return launcher.launch_kernel(command, env=env, cwd=cwd, **options)
     parent = _parent()
     arguments = command[command.index("-m") + 1 :]
@@ -35,14 +43,12 @@ def launch_kernel(command, env, cwd=None, **options):
     return Forked(int(parent.stdout.readline()))
 
 
-def _python_variables(environment):
-    return {name: value for name, value in environment.items() if name.startswith("PYTHON")}
-
-
 @functools.cache
 def _parent():
     command = [sys.executable, "-P", "-Xfrozen_modules=off", __file__]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    parent = subprocess.Popen(command, env=_ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(parent.communicate)
+    return parent
 
 
 class Forked(psutil.Process):

@@ -1,7 +1,6 @@
 """All that code can reach is in its fingerprint, and nothing else is."""
 
 import ast
-import copy
 import importlib
 import random
 import re
@@ -85,7 +84,7 @@ def test_any_change_to_the_syntax_tree_changes_the_fingerprint():
     changes = [(place, one) for place, node in enumerate(ast.walk(tree)) for one in mutations(node, chance)]
     missed, tried = [], 0
     for place, change in changes:
-        change(node := list(ast.walk(mutant := copy.deepcopy(tree)))[place])
+        change(node := list(ast.walk(mutant := ast.parse(CORPUS)))[place])
         try:
             function = Names(notebook(ast.fix_missing_locations(mutant))).function("work")
         except Exception:  # it is no longer a program

@@ -22,6 +22,8 @@ from orchestrate_kit.engine.api.queries import ReadHistory
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.workers import chunks
 
+pytestmark = pytest.mark.xdist_group("cluster")  # so that the module's clusters start once
+
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
 LOOPBACK["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health routes listen even with no dashboard
 
