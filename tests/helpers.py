@@ -7,7 +7,6 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import anthropic
 import duckdb
 import httpx2
 import pytest
@@ -57,6 +56,7 @@ def restarted(plan, names=None, client=None, keep=None):
 
 def real_client(api):
     """A client that the engine takes for a real one, although `api` answers it. It is not told which task calls."""
+    import anthropic  # which takes seconds, and a process that runs a test's function imports this module
 
     async def handle(request):
         response = await api._handle(request)
