@@ -21,7 +21,8 @@ from contextlib import suppress
 import psutil
 from jupyter_client import launcher
 
-LIBRARIES = """anthropic anywidget duckdb ipykernel.debugger jinja2 jsonschema msgspec networkx pandas pyarrow.parquet
+# Not ipywidgets, which registers itself with the kernel only as it is imported.
+LIBRARIES = """anthropic duckdb ipykernel.debugger jinja2 jsonschema msgspec networkx pandas pyarrow.parquet
 rich.console yaml"""
 
 
@@ -92,4 +93,5 @@ if __name__ == "__main__":
     os.environ.update(environment)
     os.chdir(folder)
     sys.modules["numpy"].random.seed()
+    sys.modules["pandas"].options.display.max_columns = 20  # as when it is imported in a kernel
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

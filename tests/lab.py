@@ -151,7 +151,7 @@ class Browser:
             finally:
                 lab.shut_down()
             assert not self._errors
-            if is_lab:
+            if is_lab and not lab.page.locator(".jp-Dialog").count():  # as after a crash, when it blocks the page
                 lab.page.evaluate("window.jupyterapp.shell.currentWidget.dispose()")
                 self._idle_page = lab.page
         finally:
