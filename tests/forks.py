@@ -46,7 +46,7 @@ def launch_kernel(command, env, cwd=None, **options):
 
 @functools.cache
 def _parent():
-    command = [sys.executable, "-P", "-Xfrozen_modules=off", __file__]
+    command = [sys.executable, "-Xfrozen_modules=off", __file__]
     parent = subprocess.Popen(command, env=_ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(parent.communicate)
     return parent
@@ -88,7 +88,9 @@ def serve():
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # this file's folder
     sys.argv, environment, folder = serve()
+    sys.path.insert(0, folder)  # as `python -m` does
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
