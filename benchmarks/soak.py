@@ -137,8 +137,8 @@ def read(plan: Plan) -> Stored:
     # A task that was lost too often is retried, which asks for a new sample.
     calls = plan.sql("""
         FROM requests WHERE task NOT IN (SELECT id FROM tasks WHERE reason = 'lost') AND serial > (
-            SELECT coalesce(max((data->>'serial')::INT), 0) FROM journal
-            WHERE kind = 'resample' AND journal.task = requests.task)""")
+            SELECT coalesce(max((data->>'serial')::INT), 0) FROM all_messages
+            WHERE kind = 'resample' AND all_messages.task = requests.task)""")
     whole = calls[calls.reply.fillna("").str.contains("end_turn|tool_use")]
     return Stored(
         answered={(task, gist(json.loads(text))) for task, text in whole[["task", "request"]].to_numpy()},

@@ -65,10 +65,10 @@ def main(kills: int, home: str) -> None:
                 kills -= 1
         Path(home, "over").touch()
         outcomes = {task: error for sender in senders for task, error in sender.result().items()}
-    done = Counter(plan.sql("SELECT task FROM journal WHERE kind = 'void'").task)
+    done = Counter(plan.sql("SELECT task FROM all_voids").task)
     if wrong := {task: (done[task], error) for task, error in outcomes.items() if done[task] != (not error)}:
         sys.exit(f"VIOLATION: times carried out, and the error reported: {wrong}")
-    remote = len(plan.sql("FROM journal WHERE kind = 'receipt'"))
+    remote = len(plan.sql("FROM all_others WHERE kind = 'receipt'"))
     failed = sum(map(bool, outcomes.values()))
     print(f"{len(outcomes)} commands, {remote} through a running process, {failed} reported as failed; no violations")
 

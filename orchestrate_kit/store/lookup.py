@@ -13,6 +13,7 @@ from orchestrate_kit.core.reads import ReadIds
 from orchestrate_kit.store.journal import Journal
 
 PREFIX = 4  # characters; hashes are returned in groups that start alike, which Python can search without parsing them
+RECORDS_IN_A_PART = 1_000_000
 
 
 def records_of(journal: Journal, owners: list[str]) -> Iterator[tuple[str, int, str, str, bool]]:
@@ -47,9 +48,15 @@ def neighbours(journal: Journal, stable_id: str, distance: int) -> list[str]:
 
 
 def _in_groups(journal: Journal, texts: str) -> dict[str, bytearray]:
-    """The values of the query's column `text`, by their first `PREFIX` characters. Each is followed by a space."""
+    """The values of the query's column `text`, by their first `PREFIX` characters. Each is followed by a space.
+
+    A large store is read in parts, to bound DuckDB's memory. The query must give the texts whose first character has
+    the remainder `$2` when divided by `$1`.
+    """
     sql = f"SELECT left(text, {PREFIX}), string_agg(text || ' ', '') FROM ({texts}) GROUP BY 1"
-    return {prefix: bytearray(group, "ascii") for prefix, group in journal.stream(sql)}
+    parts = min(1 + journal.next_seq // RECORDS_IN_A_PART, 8)
+    groups = (group for part in range(parts) for group in journal.stream(sql, parts, part))
+    return {prefix: bytearray(group, "ascii") for prefix, group in groups}
 
 
 def owners(journal: Journal) -> dict[str, bytearray]:
@@ -60,7 +67,7 @@ def owners(journal: Journal) -> dict[str, bytearray]:
                SELECT stable_id AS text FROM all_attempts UNION ALL SELECT work FROM all_attempts WHERE NOT is_in_row
                UNION ALL SELECT owner FROM all_outputs UNION ALL SELECT owner FROM all_voids
                UNION ALL SELECT stable_id FROM all_messages WHERE kind != 'request'
-           ) WHERE text NOTNULL""",
+           ) WHERE unicode(text) % $1 = $2""",
     )
 
 
@@ -69,7 +76,7 @@ def passed_row_keys(journal: Journal) -> dict[str, bytearray]:
     return _in_groups(
         journal,
         """SELECT concat_ws(':', work, stable_id, min(seq)) AS text FROM all_attempts
-           WHERE passed AND is_in_row AND ending != 'EXPANDED' GROUP BY work, stable_id""",
+           WHERE passed AND is_in_row AND ending != 'EXPANDED' AND unicode(work) % $1 = $2 GROUP BY work, stable_id""",
     )
 
 

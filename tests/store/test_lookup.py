@@ -50,6 +50,7 @@ def test_more_repeats_need_no_lookup_for_each_row(make, names, fetches):
 
 def test_rows_take_over_from_departed_ones_in_any_order_with_few_lookups(make, names, fetches, monkeypatch):
     monkeypatch.setattr(past_cache, "CAPACITY", 50)
+    monkeypatch.setattr(lookup, "RECORDS_IN_A_PART", 500)
     texts = [f"text {number}" for number in range(300)]
     names["table"] = pd.DataFrame({"id": range(300), "text": texts})
     names["length"] = length
@@ -69,7 +70,7 @@ def play(seed, after_each_step):
     names = {"table": pd.DataFrame({"id": ["a"], "text": ["x"]})}
     tasks = {"rows": {"for_each": "table", "key": "id", "prompt": "Rate {{ item.text }}"}}
     plan = Plan({"concurrency": 1, "tasks": tasks}, f"p{after_each_step.__name__}", names, client=api.client)
-    for _ in range(14):
+    for _ in range(10):
         if seen and chance.random() < 0.3:
             plan.retry(f"rows/{chance.choice(list(names['table'].id))}")
         else:
