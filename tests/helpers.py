@@ -50,6 +50,7 @@ def restarted(plan, names=None, client=None, keep=None):
     copy = shutil.copy(session_of(plan).path, home)
     if keep:
         with duckdb.connect(copy) as db:
+            assert not db.execute("FROM last_filed").fetchall()
             db.execute(f"DELETE FROM journal WHERE NOT ({keep})")
     return Plan.recover(plan.name, names or {}, home, client)
 

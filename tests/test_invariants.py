@@ -43,6 +43,13 @@ def work(task, fails=0, broken=False, spawns=(), salt=0):
     return zlib.crc32(as_text((task.id, salt, sorted(task.inputs.items()))).encode())
 """
 
+
+@pytest.fixture(autouse=True)
+def nothing_is_filed(monkeypatch):
+    """A crash is simulated by cutting the journal short, so the records have to stay there."""
+    monkeypatch.setattr("orchestrate_kit.store.journal.FILE_ON_CLOSING_BYTES", float("inf"))
+
+
 spawn_trees = st.recursive(st.just([]), lambda below: st.lists(below, max_size=2), max_leaves=3)
 arguments = st.fixed_dictionaries(
     {
