@@ -14,7 +14,7 @@ from orchestrate_kit.client import SessionClient
 from orchestrate_kit.engine.api.commands import TakeRecovery
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store import database
-from orchestrate_kit.views.board import Board, Click
+from orchestrate_kit.views.clicks import Click, Clicks
 
 HOLDER = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
@@ -64,6 +64,6 @@ def test_a_verb_says_what_it_did(plan, line, said, capsys):
 def test_a_click_says_that_the_decision_is_saved(plan):
     click = Click("view", 1, "accept", session_of(plan).overview().tasks["a"].version, "a")
     with taken_after_a_commit():
-        said = Board(session_of(plan), None, None, None)._carry_out(click)
+        said = Clicks(session_of(plan)).carry_out(click)
     assert said.startswith("Your decision is saved, but the run was not resumed. The plan `p` is in use")
     assert Plan.recover("p").run().outcome == "finished"

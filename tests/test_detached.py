@@ -18,7 +18,7 @@ from orchestrate_kit.engine.session import answerer
 from orchestrate_kit.engine.session.thread import on_engine
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ToolCall
-from orchestrate_kit.views.board import Board, Click
+from orchestrate_kit.views.clicks import Click, Clicks
 from orchestrate_kit.workers import channel
 
 CELL = """
@@ -165,7 +165,7 @@ def test_it_ends_as_waiting_and_a_click_starts_it_again_detached_within_its_limi
     plan = Plan.recover("p", {})
     assert plan.wait().outcome == "waiting"
     version = session_of(plan).overview().tasks["a"].version
-    assert Board(session_of(plan), None, None, None)._carry_out(Click("view", 1, "accept", version, "a")) == ""
+    assert Clicks(session_of(plan)).carry_out(Click("view", 1, "accept", version, "a")) == ""
     assert runner(plan).pid != os.getpid()
     threading.Timer(3, Path("go").absolute().touch).start()
     assert "The sample is done." in command_line("status", "--follow").stdout + repr(plan.wait())

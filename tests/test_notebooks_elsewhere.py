@@ -41,9 +41,9 @@ pool = distributed.Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", d
 }
 CLICK = """
 from orchestrate_kit.plan import session_of
-from orchestrate_kit.views.board import Board, Click
+from orchestrate_kit.views.clicks import Click, Clicks
 seen = session_of(p).overview().tasks["scope"].version
-print(Board(session_of(p), None, None, None)._carry_out(Click("view", 1, "answer", seen, "scope", "Adults")), end="")
+print(Clicks(session_of(p)).carry_out(Click("view", 1, "answer", seen, "scope", "Adults")), end="")
 """
 
 
