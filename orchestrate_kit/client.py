@@ -16,7 +16,7 @@ from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.api.commands import Pause, Sql, StartRun, TakeSnapshot, Wait
-from orchestrate_kit.engine.api.queries import FindLooseEnds, FindNamesUsed, ReadPastResult
+from orchestrate_kit.engine.api.queries import FindLooseEnds, FindNamesUsed, ReadPastResult, ReadRows
 from orchestrate_kit.engine.define.notebook_names import functions_in_modules
 from orchestrate_kit.engine.session.routes import Sender, SessionCommand
 from orchestrate_kit.engine.session.session import session_for
@@ -67,12 +67,12 @@ class SessionClient:
         snapshot, (version, shape) = snapshot or self.send(TakeSnapshot()), self._shape
         if snapshot.version != version:
             self._shape = (snapshot.version, shape := Shape(one.definition for one in snapshot.tasks))
-        return Overview(self.path.stem, snapshot, shape)
+        return Overview(self.path.stem, snapshot, shape, lambda *rows: self.send(ReadRows(*rows)))
 
     def report(self, snapshot: Snapshot | None = None) -> Report:
         return Report(
             self.overview(snapshot),
-            lambda task: self.send(ReadPastResult(states_of(task.subtree()))),
+            lambda task: self.send(ReadPastResult(states_of(task.active_subtree()))),
             lambda: self.sql(LOG),
         )
 

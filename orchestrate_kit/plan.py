@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 from orchestrate_kit.client import SessionClient, options_from, warn
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Document
-from orchestrate_kit.core.tree import find_task
 from orchestrate_kit.core.wording import printable, stale_lines
 from orchestrate_kit.engine.api import commands, decisions, edits, overrides, queries, reviews
 from orchestrate_kit.engine.reuse.exported_inputs import read_export
@@ -313,9 +312,7 @@ class Plan:
     @property
     def tasks(self) -> "pd.DataFrame":
         """One row for each task, indexed by id."""
-        return tables.task_table(
-            self._session.overview(self._session.send(commands.TakeSnapshot(with_all_tallies=True)))
-        )
+        return tables.task_table(self._session.overview())
 
     @property
     def log(self) -> "pd.DataFrame":
@@ -334,9 +331,8 @@ class Plan:
 
     def why(self, task: str | None = None) -> str:
         """Why a task, or the whole plan, is waiting, failed or stale, and the command that moves it on."""
-        name = None if task is None else self._session.send(queries.FindTask(task))
         overview = self._session.overview()
-        chosen = None if name is None else find_task(overview.tasks, name)
+        chosen = None if task is None else overview.tasks.find(task)
         found = self._session.send(queries.FindStale())
         return explain.Text(explain.why(overview, chosen, *found)) if chosen else explain.why_plan(overview, *found)
 

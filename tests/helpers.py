@@ -1,15 +1,12 @@
 import asyncio
 import itertools
 import shutil
-import sys
 import threading
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 import httpx2
-import pytest
 
 from orchestrate_kit import Plan
 from orchestrate_kit.plan import session_of
@@ -89,15 +86,3 @@ def fails(message="boom"):
         raise ValueError(message)
 
     return fail
-
-
-@contextmanager
-def few_are_many():
-    """Treats any fan-out with two rows or more as a large one, in which only the first row is always made."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, module in list(sys.modules.items()):
-            for limit in (
-                {"MANY_ROWS", "FIRST_ROWS"} & vars(module).keys() if name.startswith("orchestrate_kit") else ()
-            ):
-                patch.setattr(module, limit, 1)
-        yield

@@ -4,18 +4,17 @@ import random
 import warnings
 
 import pytest
-from helpers import few_are_many, restarted
+from helpers import restarted
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import astuple
 
 from orchestrate_kit import Plan, PlanWarning
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.task import State
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
-from orchestrate_kit.core.tree import with_every_row
-from orchestrate_kit.engine.api.commands import TakeSnapshot
+from orchestrate_kit.core.tree import walk
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.testing import ScriptedAPI, ToolCall
 from orchestrate_kit.values.text import as_text
@@ -132,13 +131,7 @@ def results(report):
 
 
 def as_data(tasks):
-    """Whether a row of a large fan-out is made at the moment makes no difference."""
-    return {
-        task.id: (task.definition, task.status.state, task.status.result)
-        if task.is_among_many
-        else (task.definition, task.status, task.unmet, task.children_left if task.rows else {*task.pending})
-        for task in with_every_row(task for task in tasks.values() if not task.parent)
-    }
+    return {task.id: (task.definition, task.status, task.unmet, task.children_left) for task in walk(tasks.roots())}
 
 
 class Life(RuleBasedStateMachine):
@@ -215,12 +208,11 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def memory_equals_the_reloaded_store(self):
-        memory, stored = (whole_overview(plan) for plan in (self.plan, restarted(self.plan)))
+        memory, stored = (session_of(plan).overview() for plan in (self.plan, restarted(self.plan)))
         assert as_data(stored.tasks) == as_data(memory.tasks)
         assert dict(self.plan.sql("SELECT id, state FROM tasks").values) == self.plan.tasks.state.to_dict()
-        assert stored.tallies.keys() == memory.tallies.keys()
-        for stable_id, tally in stored.tallies.items():
-            assert astuple(tally) == pytest.approx(astuple(memory.tallies[stable_id]))
+        for task in stored.every_task():
+            assert astuple(stored.tally(task)) == pytest.approx(astuple(memory.tally(memory.tasks[task.id])))
         assert astuple(stored.ledger.spent) == pytest.approx(astuple(memory.ledger.spent))
         assert (stored.ledger.open, stored.ledger.seconds) == (memory.ledger.open, memory.ledger.seconds)
 
@@ -259,21 +251,16 @@ class Life(RuleBasedStateMachine):
             assert as_data(machine.tasks) == as_data(tasks)
 
 
-def whole_overview(plan):
-    return session_of(plan).overview(session_of(plan).send(TakeSnapshot(with_all_tallies=True)))
-
-
 def rebuilt(tasks):
     machine = Machine()
     for task in tasks:
-        machine.add(task.definition, task.status).rows = task.rows
+        added = machine.add(task.definition, task.status)
+        if task.rows:
+            machine.read_statuses = task.rows._read
+            machine.attach_rows(added, task.rows.columns.copy())
+    machine.changes.moves.clear()
     return machine
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=12, stateful_step_count=7)
-
-
-def test_life_when_every_fan_out_is_large():
-    with few_are_many():
-        run_state_machine_as_test(Life, settings=settings(max_examples=8, stateful_step_count=7))
+TestLife.settings = settings(max_examples=20, stateful_step_count=7)

@@ -4,16 +4,17 @@ Two children are *implied*: the engine adds them, after all the others. When an 
 the final result. When a group or a spawning function has checks, `(check)` applies them to the assembled result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.kinds import Kind
-from orchestrate_kit.core.rows import MADE
+from orchestrate_kit.core.row_columns import texts
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Decompose, Spec, keys_with
 from orchestrate_kit.core.task import Definition, Output, Result, digest, digest_with_list, kind_of
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, in_order
 
 ANY_ROW = "*"  # stands for a row's name where all rows are meant
 
@@ -100,33 +101,44 @@ def result_of(task: Task, output: Output | None) -> Result:
     """The identity of a task's result, from its own output and its children's results."""
     if not task.children and output:
         return Result(output.digest, origin=str(output.record), effects=output.effects)
-    origins, errors = list[str](), list[str]()
     effects = [output.effects] if output and output.effects else []
-
-    def values() -> Iterator[tuple[str, str]]:
-        """It also fills those lists, so that the results of a million rows need not all be held."""
-        for name, part in _results_of_parts(task):
-            origins.append(part.origin)
-            if part.effects:
-                effects.append(part.effects)
-            if part.error:
-                errors.append(part.error)
-            yield name, part.digest
-
-    if task.definition.kind.has_rows:  # order counts, and the failures that it tolerates go no further up
-        value = digest_with_list(output and output.digest, values())
-        errors = errors if len(errors) > task.spec.tolerated(len(origins)) else []
-    else:
-        final, value = task.final_part, digest(sorted(values()))
-        value = final.status.result.digest if final and final.status.result else value
-    origin = digest_with_list(task.id, sorted(origins))
-    return Result(value, origin, digest(sorted(effects)) if effects else "", next(iter(errors), ""))
+    if task.rows:
+        return _result_of_rows(task.rows, output, effects)
+    parts = {child.definition.name: child.status.result for child in task.parts() if child.status.result}
+    final, value = task.final_part, digest(sorted((name, part.digest) for name, part in parts.items()))
+    effects += (part.effects for part in parts.values() if part.effects)
+    return Result(
+        final.status.result.digest if final and final.status.result else value,
+        digest(task.id, sorted(part.origin for part in parts.values())),
+        digest(sorted(effects)) if effects else "",
+        next((part.error for part in parts.values() if part.error), ""),
+    )
 
 
-def _results_of_parts(task: Task) -> Iterator[tuple[str, Result]]:
-    if not (rows := task.rows):
-        yield from ((child.definition.name, child.status.result) for child in task.parts() if child.status.result)
-        return
-    for place, name in enumerate(rows.names):
-        if result := task.row(place).status.result if rows.form[place] == MADE else rows.result(place):
-            yield name, result
+def _result_of_rows(rows: RowSet, table: Output | None, effects: list[str]) -> Result:
+    """The order of the rows counts, and the failures that the fan-out tolerates go no further up."""
+    fan_out, results = rows.fan_out, rows.results()
+    failed = (row.status.result for row in in_order(fan_out.active_children.values()))
+    errors = [result.error for result in failed if result and result.error]
+    effects += texts(results["effects"][results["effects"] != b""])
+    value = digest_with_list(table and table.digest, zip(rows.names, texts(results["digest"]), strict=True))
+    (origins := results["origin"].copy()).sort()
+    error = errors[0] if len(errors) > fan_out.spec.tolerated(len(rows)) else ""
+    return Result(
+        value, digest_with_list(fan_out.id, texts(origins)), digest(sorted(effects)) if effects else "", error
+    )
+
+
+def stable_ids_in_rows(fan_out: Definition, template: Sequence[Definition], row_ids: Iterable[str]) -> Iterator[str]:
+    """Those that `declare` would give each task of each row, in turn."""
+    places = {step.id: place for place, step in enumerate(template)}
+    parents = [places[step.parent or ""] for step in template[1:]]
+    names = [
+        _first_names(step.name, template[at], is_row=False)[0] for step, at in zip(template[1:], parents, strict=True)
+    ]
+    steps = list(zip(parents, names, strict=True))
+    for row_id in row_ids:
+        stable_ids = [digest(fan_out.stable_id, row_id)]
+        for parent, name in steps:
+            stable_ids.append(digest(stable_ids[parent], name))
+        yield from stable_ids

@@ -1,6 +1,7 @@
 """The names of the columns that the kit adds to a table, which the statistics also look for."""
 
 STATE_COLUMN = "task_state"
+ERROR_COLUMN = "task_error"
 COST_COLUMN = "task_cost"
 SOURCE_COLUMN = "task_source"
 FOLDER_COLUMN = "task_folder"

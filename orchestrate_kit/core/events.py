@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from orchestrate_kit.core.attempt import Outcome, Stop
 from orchestrate_kit.core.ledger import Quote
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.row_columns import RowColumns
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Definition, Fingerprint, LastTry, Output
 from orchestrate_kit.core.tree import Task
@@ -75,7 +75,7 @@ class Succeeded(Record, frozen=True):
     children: Sequence[Definition] = ()
     cost: float = 0.0
     note: str = ""
-    rows: Rows | None = None  # of a large fan-out, in place of `children`
+    rows: RowColumns | None = None  # of a fan-out, in place of `children`
 
 
 class Stopped(Record, frozen=True):

@@ -5,7 +5,7 @@ whether the template `has_rows`.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from orchestrate_kit.core.children import ANY_ROW, declare
 from orchestrate_kit.core.key_traits import Is
@@ -14,15 +14,19 @@ from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 
 
-def declare_rows(
-    fan_out: Definition, rows: Iterable[tuple[str, str]], defaults: Spec | None, sample_places: Sequence[int] = ()
-) -> list[Definition]:
-    """The tasks for these rows, each of which is given as its name and its lasting identity."""
-    spec, declared = fan_out.spec.without(*keys_with(Is.FAN_OUTS_OWN)), list[Definition]()
-    for place, (name, row_id) in enumerate(rows):
-        sampled = sample_places[place] if sample_places else None
-        declared += declare(name, spec, fan_out, defaults, place, spawned=True, row_id=row_id, sample_place=sampled)
-    return declared
+def row_template(fan_out: Definition, defaults: Spec | None) -> list[Definition]:
+    """The tasks of any one of its rows, with their names not yet resolved."""
+    return list(
+        declare(
+            ANY_ROW,
+            fan_out.spec.without(*keys_with(Is.FAN_OUTS_OWN)),
+            fan_out,
+            defaults,
+            0,
+            spawned=True,
+            row_id=ANY_ROW,
+        )
+    )
 
 
 def around(task: Task, tasks: Mapping[str, Task]) -> Iterator[tuple[Task, Task]]:
@@ -86,10 +90,10 @@ def rows_to_tolerate(fan_out: Task) -> list[Task]:
     """The failed rows of a fan-out that has nothing else left to do, if there are no more than its `tolerate`."""
     if fan_out.rows_to_start:
         return []
-    allowed = fan_out.spec.tolerated(fan_out.child_count)
+    allowed = fan_out.spec.tolerated(len(fan_out.children))
     if len(fan_out.pending) > allowed or not all(row.is_stuck for row in reversed(fan_out.pending.values())):
         return []
-    results = (row.status.result for row in fan_out.children.values())
+    results = (row.status.result for row in fan_out.active_children.values())
     tolerated_before = sum(bool(result and result.error) for result in results)
     return [
         fan_out.pending[row] for row in sorted(fan_out.pending) if len(fan_out.pending) + tolerated_before <= allowed
@@ -102,4 +106,4 @@ def tolerant_of(failed: Iterable[Task], tasks: Mapping[str, Task]) -> set[str]:
     for fan_out, row in (pair for task in failed for pair in around(task, tasks)):
         if fan_out.definition.kind.has_rows:
             rows.setdefault(fan_out.id, set()).add(row.id)
-    return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(tasks[one].child_count)}
+    return {one for one, failing in rows.items() if len(failing) <= tasks[one].spec.tolerated(len(tasks[one].children))}

@@ -13,13 +13,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
 from math import isclose
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.task import Definition, State
 from orchestrate_kit.core.tree import Task
+
+if TYPE_CHECKING:
+    import networkx as nx  # it is slow to import, and a plan with no cycle seldom needs it
 
 START, FINISH = 0, 1
 Node = tuple[str, int]
@@ -61,6 +63,8 @@ def wait_graph(definitions: Mapping[str, Definition]) -> nx.DiGraph[Node]:
 
 
 def _as_networkx(successors: Mapping[Node, list[Node]]) -> nx.DiGraph[Node]:
+    import networkx as nx
+
     return nx.DiGraph([(node, after) for node, onward in successors.items() for after in onward])
 
 
@@ -99,6 +103,8 @@ class Cycle:
 
 def cycles(definitions: Mapping[str, Definition]) -> list[Cycle]:
     """One shortest cycle for each strongly connected component."""
+    import networkx as nx
+
     graph = wait_graph(definitions)
     rank = {task: place for place, task in enumerate(definitions)}
     found = [_shortest_cycle(nx.DiGraph(graph.subgraph(knot)), rank) for knot in _knots(graph)]
@@ -107,6 +113,8 @@ def cycles(definitions: Mapping[str, Definition]) -> list[Cycle]:
 
 def _knots(graph: nx.DiGraph[Node]) -> list[set[Node]]:
     """The strongly connected components that hold a cycle, which this module calls knots."""
+    import networkx as nx
+
     return [nodes for nodes in nx.strongly_connected_components(graph) if len(nodes) > 1]
 
 
@@ -120,6 +128,7 @@ def _shortest_cycle(knot: nx.DiGraph[Node], rank: Mapping[str, int]) -> Cycle:
     `rank` is each task's position in the plan. In a huge knot only the most suspicious edges are tried, so the cycle
     may not be the shortest. A dependency whose removal leaves the whole knot without cycles is preferred.
     """
+    import networkx as nx
 
     def suspicion(edge: tuple[Node, Node]) -> tuple[int, int]:
         """A sort key, likeliest mistake first: that is a task which needs one written far below it."""

@@ -19,14 +19,14 @@ Two counters keep each rule quick. `Task.unmet` counts the dependencies that do 
 A task that needs a skipped one is skipped by `settle` too. A loop or a reduce is not finished when its children are: it
 is queued again, to decide on its next round.
 
-Most rows of a large fan-out are not in the tree: see `rows.py`.
+A fan-out's rows are in the tree only while they are active: see `rows.py`.
 
 The machine does no I/O. Everything that changes is noted in `changes`, for the store to commit in one piece.
 """
 
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -35,14 +35,14 @@ from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.children import result_of
 from orchestrate_kit.core.graph import Shape
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.rows import FIRST_ROWS, MADE, UNMADE, Rows
+from orchestrate_kit.core.row_columns import RowColumns, texts
+from orchestrate_kit.core.rows import RowSet, StatusReader
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import NO_RESULT, Definition, Output, Reason, Result, State, Status, digest
+from orchestrate_kit.core.task import GIVEN, NO_RESULT, Definition, Output, Reason, Result, State, Status, digest
 from orchestrate_kit.core.transitions import STORED_AS, TRANSITIONS, BadTransition, Event, Phase, phase_of
-from orchestrate_kit.core.tree import Task, task_or_row, with_every_row
+from orchestrate_kit.core.tree import Task, Tasks, in_order, walk
 
 _versions = count(uuid.uuid4().int >> 70)
-GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)
 
 
 class Move(Record, frozen=True):
@@ -55,20 +55,25 @@ class Move(Record, frozen=True):
 @dataclass
 class Changes:
     tasks: dict[str, None] = field(default_factory=dict)  # ids that were added, edited or removed
-    rows: dict[str, None] = field(default_factory=dict)  # ids of the large fan-outs whose rows came or went
+    rows: dict[str, None] = field(
+        default_factory=dict
+    )  # ids of the fan-outs whose rows came, went or were reset together
     moves: list[Move] = field(default_factory=list)
+    touched_rows: dict[str, None] = field(default_factory=dict)  # ids of the rows in which a status changed
 
 
 class Machine:
-    def __init__(self) -> None:
-        self.tasks: dict[str, Task] = {}
-        self.large: dict[str, Task] = {}  # the fan-outs that have `rows`
-        self.attempted: Container[str] = ()  # the stable ids that have ever had an attempt
-        self._stable_ids: set[str] = set()  # of the tasks in the tree
+    def __init__(self, read_statuses: StatusReader = lambda records, stable_ids: {}) -> None:
+        self.tasks, self.read_statuses = Tasks(), read_statuses
+        self.size = 0  # how many tasks the plan has
+        self._by_stable_id: dict[str, Task] = {}  # the active tasks
+        self._row_places: dict[str, tuple[RowSet, int]] | None = None  # by stable id; it is made when first needed
         self.dormant: dict[str, tuple[Definition, Status]] = {}
+        self.dormant_rows: dict[str, RowColumns] = {}  # by fan-out
         self.accepted: set[str] = set()  # the origins of results that a person accepted
         self.dependents: defaultdict[str, dict[str, Task]] = defaultdict(dict)
-        self.startable: dict[str, Task] = {}  # tasks that became due for an attempt; the loop empties it
+        self.startable: dict[str, Task] = {}  # due for an attempt, or with rows that are; the scheduler empties it
+        self.passed_over: dict[str, None] = {}  # see `pass_over`
         self.pilots: set[str] = set()  # the tasks whose status `is_pilot`
         self._skipped: set[str] = set()
         self.changes = Changes()
@@ -83,113 +88,99 @@ class Machine:
         return self._shape
 
     def in_order(self) -> list[Task]:
-        """As the tasks are shown: each parent before its children, and siblings by their `order`."""
-        found, stack = [], _last_first(task for task in self.tasks.values() if not task.parent)
-        while stack:
-            found.append(task := stack.pop())
-            stack += _last_first(task.children.values()) if task.children else ()
-        return found
+        """The active tasks, as they are shown: each parent before its children, and siblings by their `order`."""
+        return list(walk(self.tasks.roots(), lambda parent: in_order(parent.active_children.values())))
 
     def every_task(self) -> Iterator[Task]:
-        """Like `in_order`, with the rows that are not made."""
-        return with_every_row(reversed(_last_first(task for task in self.tasks.values() if not task.parent)))
+        return walk(self.tasks.roots())
 
-    @property
-    def size(self) -> int:
-        """How many tasks the plan has."""
-        return len(self.tasks) + sum(task.child_count - len(task.children) for task in self.large.values())
+    def unfinished_definitions(self) -> Iterator[Definition]:
+        """A fan-out's template stands for the rows that it has yet to start."""
+        for task in self.tasks.values():
+            if not task.status.finished:
+                yield from (task.definition, *(task.rows.template if task.rows and task.rows_to_start else ()))
 
     def has_stable_id(self, stable_id: str) -> bool:
-        if stable_id in self._stable_ids:
-            return True
-        return any(task.rows and stable_id in task.rows.stable_id_set for task in self.large.values())
+        return stable_id in self._by_stable_id or stable_id in self._places_of_rows()
+
+    def with_stable_id(self, stable_id: str) -> Task | None:
+        if (task := self._by_stable_id.get(stable_id)) or stable_id not in self._places_of_rows():
+            return task
+        rows, place = self._places_of_rows()[stable_id]
+        return next(task for task in rows.at(place).active_subtree() if task.definition.stable_id == stable_id)
+
+    def _places_of_rows(self) -> dict[str, tuple[RowSet, int]]:
+        if self._row_places is None:
+            self._row_places = {}
+            for rows in self.tasks.row_sets():
+                self._index_rows(rows)
+        return self._row_places
+
+    def _index_rows(self, rows: RowSet) -> None:
+        if self._row_places is not None:
+            for slot, stable_id in enumerate(texts(rows.columns.tasks["stable_id"].ravel())):
+                self._row_places[stable_id] = (rows, slot // len(rows.template))
 
     def changed_lookup(self, output: Output | None) -> str | None:
         """A task whose result the agent that made this output asked for, and which has another result now."""
         for other, digest_then in output.consulted.items() if output else ():
-            task = task_or_row(self.tasks, other)
+            task = self.tasks.get(other)
             if task is None or (task.status.result and task.status.result.digest != digest_then):
                 return other
         return None
 
     def add(self, definition: Definition, status: Status | None = None) -> Task:
         """Adds a task below its parent, which must be there already. Its dependencies need not be."""
-        if status is None:
-            status = GIVEN if definition.spec.done else Status()
-            if status.given:
-                self.changes.moves.append(Move(definition.id, status))
-        parent = self.tasks[definition.parent] if definition.parent else None
-        task = self.tasks[definition.id] = Task(definition.id, definition, status, parent)
+        is_new, status = status is None, status or (GIVEN if definition.spec.done else Status())
+        parent = self.activate(self.tasks[definition.parent]) if definition.parent else None
+        task = Task(definition.id, definition, status, parent)
         if parent:
-            parent.children[task.id] = task
-            task.inherits = parent if parent.hands_down else parent.inherits
+            parent.active_children[task.id], task.inherits = task, parent.source_of_inheritance
+            task.is_in_template = parent.rows is not None or (parent.is_in_template and not definition.spawned)
+        if status.given if is_new else task.is_in_template:  # a row has to know which record holds its status
+            self.changes.moves.append(Move(task.id, status))
+        self.size += not task.is_in_template
         self.dormant.pop(task.id, None)
-        self._spread(task, released=False)
-        self._connect(task)
+        self._put_in(task)
+        if (columns := self.dormant_rows.pop(task.id, None)) and is_new:
+            self.changes.rows[task.id] = None
+        elif columns:
+            self.attach_rows(task, columns)
         return task
 
-    def add_rows(self, fan_out: Task, rows: Rows) -> None:
-        fan_out.rows, self.large[fan_out.id] = rows, fan_out
-        self.changes.rows[fan_out.id] = None
-        for place in range(min(FIRST_ROWS, rows.count)):
-            self.make_row(fan_out, place, Status())
-
-    def make_row(self, fan_out: Task, place: int, status: Status) -> Task:
-        """Neither this nor `put_away` is a change that needs storing."""
-        assert fan_out.rows
-        if made := fan_out.children.get(fan_out.rows.id_of(place)):
-            return made
-        fan_out.rows.set_form(place, MADE)
-        return self.add(fan_out.rows.definition(place), status)
-
-    def put_away(self, row: Task, record: int = 0) -> None:
-        """Packs a finished row whose status is in this record, or unmakes one that has not started."""
-        assert row.parent
-        assert row.parent.rows
-        rows, place = row.parent.rows, row.definition.order
-        rows.pack(place, row.status, record) if row.status.closed else rows.set_form(place, UNMADE)
-        self._take_out(row)
-        self._detach(row)
-
-    def pass_over_rows(self, fan_out: Task, is_so: bool) -> None:
-        """For the length of a pilot, lets a large fan-out finish without its unmade rows."""
-        assert fan_out.rows
-        fan_out.rows.is_passed_over = is_so
-        self._unsettled.append(fan_out)
-
-    def _drop_rows(self, fan_out: Task) -> None:
-        fan_out.rows, fan_out.earlier_rows = None, fan_out.rows
-        self.changes.rows[fan_out.id] = None
-        del self.large[fan_out.id]
+    def _put_in(self, task: Task) -> None:
+        self.tasks[task.id] = task
+        self._spread(task, released=False)
+        self._connect(task)
 
     def edit(self, task: Task, definition: Definition) -> None:
         """Replaces a definition and leaves the status alone."""
         released = task.releases_dependents
         self._disconnect(task)
         task.definition = definition
-        for parent in (one for one in task.subtree() if one.children):
-            inherits = parent if parent.hands_down else parent.inherits
-            for child in parent.children.values():
-                child.inherits = inherits
+        for parent in task.active_subtree():
+            for child in parent.active_children.values():
+                child.inherits = parent.source_of_inheritance
         self._spread(task, released)
         self._connect(task)
 
     def remove(self, root: Task, *, dormant: bool = False) -> None:
         """Takes a subtree out of the plan: for good, or to lie dormant with its status."""
-        for task in [task for task in root.subtree() if task.rows] if dormant and self.large else ():
-            self.reset(task)  # rows that are not tasks cannot lie dormant, and will be found by reuse
-        for task in root.subtree():
+        for task in root.active_subtree():
             if task.status.state is State.RUNNING:
                 self.fire(task, Event.CANCELLED)
-        for task in root.subtree():
+        for task in root.active_subtree():
             if dormant:
                 self.dormant[task.id] = (task.definition, task.status)
             else:
                 self.changes.moves.append(Move(task.id, Status()))
+            self.size -= not task.is_in_template
             self._take_out(task)
             for dependent in self.dependents_of(task):
                 dependent.unmet += task.releases_dependents
-            if task.rows:
+            if task.rows and dormant:
+                self.dormant_rows[task.id] = self._detach_rows(task)
+            elif task.rows:
                 self._drop_rows(task)
         self._detach(root)
 
@@ -202,25 +193,28 @@ class Machine:
 
     def _detach(self, root: Task) -> None:
         if root.parent:
-            del root.parent.children[root.id]
+            del root.parent.active_children[root.id]
             root.parent.pending.pop(root.id, None)
             self._unsettled.append(root.parent)
 
     def retire(self, dormant: str) -> None:
         """Forgets a dormant task."""
         del self.dormant[dormant]
+        if self.dormant_rows.pop(dormant, None):
+            self.changes.rows[dormant] = None
         self.changes.tasks[dormant] = None
         self.changes.moves.append(Move(dormant, Status()))
 
     def holds(self, task: Task) -> bool:
-        return self.tasks.get(task.id) is task
+        """Whether this very task is in the tree, and active."""
+        return dict.get(self.tasks, task.id) is task
 
     def dependents_of(self, task: Task) -> list[Task]:
         return list(self.dependents[task.id].values()) if task.id in self.dependents else []
 
     def fire(self, task: Task, event: Event, **status: Any) -> None:
         """Makes one transition, and sets the given fields of the status with it."""
-        source = phase_of(task.status)
+        source = phase_of(self._touch(task).status)
         target = TRANSITIONS.get((source, event))
         if target is None:
             raise BadTransition(f"`{task.id}` is {source}, so it cannot be {event}: {task.status}")
@@ -236,24 +230,26 @@ class Machine:
     def _comes_from_pilot(self, task: Task, target: Phase) -> bool:
         sources = [other for one in (task, *task.ancestors()) for other in one.definition.dependencies]
         sources += [task.parent.id] if task.parent and task.parent.status.skipped else ()
-        sources += task.children if target in (Phase.READY, Phase.COMPLETED) else ()
+        sources += task.active_children if target in (Phase.READY, Phase.COMPLETED) else ()
         return target is not Phase.QUEUED and not self.pilots.isdisjoint(sources)
 
     def skip(self, root: Task, why: str, **status: Any) -> None:
         """Finishes a task, and all that is written below it, without running any of it."""
         self.fire(root, Event.RULED_OUT, result=NO_RESULT, detail=why, **status)
-        for task in root.subtree():
+        for task in root.active_subtree():
             if task.status.state is State.QUEUED:
                 self.fire(task, Event.RULED_OUT, result=NO_RESULT, detail=f"`{root.id}` was skipped")
 
     def annotate(self, task: Task, **status: Any) -> None:
         """Sets fields of the status that have no bearing on the state."""
-        task.status = replace(task.status, **status)
+        task.status = replace(self._touch(task).status, **status)
         self.changes.moves.append(Move(task.id, task.status))
+        if task.is_in_template and task.parent and task.parent.rows is None:  # the row's own record holds its form
+            self.annotate(task.parent)
 
     def reset(self, root: Task) -> None:
         """Sends a task back to QUEUED, with its descendants and everything downstream."""
-        self._invalidate([root], forced=root)
+        self._invalidate([self.activate(root)], forced=root)
 
     def review(self, parent: Task) -> None:
         """Reopens a finished parent if its children are no longer those that it finished with."""
@@ -289,12 +285,12 @@ class Machine:
                 self.startable[task.id] = task
         elif status.waiting and children_completed:
             if task.rows:
-                task.rows.leaves_out = task.rows.counts[UNMADE] > 0
+                task.rows.set_leaves_out(True)
             result = result_of(task, status.output)
             if task.definition.kind.has_rounds and not result.error:
                 self.fire(task, Event.ROUND_ENDED)
             else:
-                pilot = {"is_pilot": True} if task.rows and task.rows.leaves_out else {}
+                pilot = {"is_pilot": True} if task.rows and task.rows.columns.leaves_out else {}
                 self.fire(task, Event.CHILDREN_COMPLETED, result=result, **pilot)
         elif status.waiting and task.definition.kind.has_rows:
             self._tolerate(task)
@@ -313,7 +309,7 @@ class Machine:
         """Once only failed rows are left, and few enough, they are marked COMPLETED with their error. So is whatever
         inside them could not start. The fan-out then finishes by the ordinary rule."""
         for row in fan_outs.rows_to_tolerate(fan_out):
-            for task in row.subtree():
+            for task in row.active_subtree():
                 if task.status.state is State.QUEUED:
                     self.fire(task, Event.GIVEN_UP, reason=Reason.ERROR, detail="skipped after a failure in its row")
                 if task.status.failed:
@@ -328,7 +324,7 @@ class Machine:
         while stale:
             task = stale.pop()
             if self.holds(task) and self._has_lost_its_turn(task):
-                stale += (other for gone in task.subtree() for other in self.dependents_of(gone))
+                stale += (other for gone in task.active_subtree() for other in self.dependents_of(gone))
                 self.remove(task)
             if task in seen or not self.holds(task) or (task.status.given and task is not forced):
                 continue
@@ -336,10 +332,10 @@ class Machine:
             status = task.status
             if status.state is not State.QUEUED or task.is_between_rounds:  # otherwise nothing was built on it
                 stale += self.dependents_of(task)
-                for child in [child for child in task.children.values() if child.definition.spawned]:
-                    stale += (other for gone in child.subtree() for other in self.dependents_of(gone))
+                for child in [child for child in task.active_children.values() if child.definition.spawned]:
+                    stale += (other for gone in child.active_subtree() for other in self.dependents_of(gone))
                     self.remove(child)
-                stale += task.children.values()
+                stale += task.active_children.values()
                 if task.rows:
                     self._drop_rows(task)
             kept = Status(attempt=status.attempt)
@@ -362,27 +358,27 @@ class Machine:
                 return [*dependents, parent]
             self.fire(parent, Event.REOPENED, result=None, given=False, detail="")
             if parent.rows:
-                parent.rows.leaves_out = False
+                parent.rows.set_leaves_out(False)
             dependents += self.dependents_of(parent)
             parent = parent.parent
         return dependents
 
     def _connect(self, task: Task) -> None:
-        self._stable_ids.add(task.definition.stable_id)
+        self._by_stable_id[task.definition.stable_id] = task
         task.unmet = 0
         for other in task.definition.dependencies:
             self.dependents[other][task.id] = task
-            task.unmet += not (other in self.tasks and self.tasks[other].releases_dependents)
+            task.unmet += not ((found := dict.get(self.tasks, other)) and found.releases_dependents)
         self._note(task)
 
     def _disconnect(self, task: Task) -> None:
-        self._stable_ids.discard(task.definition.stable_id)
+        self._by_stable_id.pop(task.definition.stable_id, None)
         for other in task.definition.dependencies:
             del self.dependents[other][task.id]
         self._note(task)
 
     def _note(self, task: Task) -> None:
-        if not task.is_among_many:  # which has no definition of its own
+        if not task.is_in_template:
             self.changes.tasks[task.id] = None
         self._shape, self.version = None, next(_versions)
 
@@ -400,7 +396,7 @@ class Machine:
                 if not dependent.unmet:
                     self._unsettled.append(dependent)
         if task.status.waiting:
-            self._unsettled.extend(task.children.values())
+            self._unsettled.extend(task.active_children.values())
         if parent := task.parent:
             if status.closed:
                 parent.pending.pop(task.id, None)
@@ -410,6 +406,109 @@ class Machine:
         if task.definition.template_id:  # its row may just have come to an end
             self._unsettled.extend(fan_out for fan_out, _ in fan_outs.around(task, self.tasks))
 
+    # Rows
 
-def _last_first(tasks: Iterable[Task]) -> list[Task]:
-    return sorted(tasks, key=lambda task: task.definition.order, reverse=True)
+    def attach_rows(self, fan_out: Task, columns: RowColumns) -> None:
+        """Gives a fan-out rows that the store has already."""
+        fan_out.rows = RowSet(fan_out, columns, self.read_statuses)
+        self.size += columns.tasks.size
+        self._index_rows(fan_out.rows)
+
+    def add_rows(self, fan_out: Task, columns: RowColumns) -> None:
+        self.attach_rows(fan_out, columns)
+        self.changes.rows[fan_out.id], fan_out.earlier_rows = None, None
+
+    def _detach_rows(self, fan_out: Task) -> RowColumns:
+        assert fan_out.rows
+        columns, fan_out.rows, self._row_places = fan_out.rows.columns, None, None
+        self.size -= columns.tasks.size
+        return columns
+
+    def _drop_rows(self, fan_out: Task) -> None:
+        self.changes.rows[fan_out.id], fan_out.earlier_rows = None, self._detach_rows(fan_out)
+
+    def activate(self, task: Task) -> Task:
+        """Brings the row that a task belongs to into the tree, if it is at rest. That needs no storing."""
+        if task.is_at_rest and self.tasks.get(task.id) is task:
+            row = next(one for one in (task, *task.ancestors()) if one.id == task.definition.row)
+            assert row.parent
+            assert row.parent.rows
+            row.parent.rows.mark_active(row)
+            row.parent.active_children[row.id] = row
+            for one in row.active_subtree():
+                one.is_at_rest = False
+                self._put_in(one)
+        return task
+
+    def _touch(self, task: Task) -> Task:
+        if task.is_in_template:
+            self.changes.touched_rows[self.activate(task).definition.row or ""] = None
+        return task
+
+    def pass_over(self, row: Task) -> bool:
+        """Puts to rest, at the next commit, a row that the run is not going to work on. Says whether it can rest."""
+        if can_rest := bool(row.parent and row.parent.rows and row.parent.rows.form_for([*row.active_subtree()])):
+            self.passed_over[row.id] = None
+        return can_rest
+
+    def rows_to_rest(self, changes: Changes) -> dict[Task, int]:
+        """The rows that can rest once these changes are stored, with their forms.
+
+        An unfinished row stays active if the scheduler has taken up its tasks, and has not passed over it.
+        """
+        found: dict[Task, int] = {}
+        for row in filter(None, (dict.get(self.tasks, one) for one in changes.touched_rows | self.passed_over)):
+            tasks = list(row.active_subtree())
+            is_idle = row.status.closed or row.id in self.passed_over or any(one.id in self.startable for one in tasks)
+            if is_idle and row.parent and row.parent.rows and (form := row.parent.rows.form_for(tasks)):
+                found[row] = form
+        self.passed_over.clear()
+        return found
+
+    def put_to_rest(self, row: Task, form: int, spent: float) -> None:
+        """`spent` is all that its tasks have ever spent."""
+        tasks, fan_out = list(row.active_subtree()), row.parent
+        assert fan_out
+        assert fan_out.rows
+        if any(task.id in self.startable for task in tasks):
+            self.startable[fan_out.id] = fan_out
+        fan_out.rows.put_to_rest(tasks, form, spent)
+        for task in tasks:
+            self._take_out(task)
+        del fan_out.active_children[row.id]
+        if fan_out.pending.pop(row.id, None):
+            self._unsettled.append(fan_out)
+
+    @property
+    def has_more_to_do(self) -> bool:
+        """Whether the scheduler has yet to see what a commit did, by putting unfinished rows to rest."""
+        return bool(self._unsettled or self.startable)
+
+    def reset_rows(self, rows: RowSet, places: Sequence[int]) -> None:
+        """Like `reset` for each row of a group that is alike, in one step. Rows that a pilot left out only come back."""
+        if not rows.at(places[0]).is_at_rest:
+            return self.reset(rows.at(places[0]))
+        if not rows.at(places[0]).status.is_left_out:
+            rows.columns.clear(places)
+            rows.note_change()
+            self.changes.rows[rows.fan_out.id] = (
+                None  # which voids the statuses so far, so those that hold are repeated
+            )
+            self.changes.moves += (
+                Move(one.id, one.status) for one in rows.fan_out.active_subtree() if one.is_in_template
+            )
+        self._invalidate(self._reopen(rows.fan_out))
+        self.startable[rows.fan_out.id] = rows.fan_out
+        return None
+
+    def repeat_row(self, row: Task, places: Sequence[int]) -> None:
+        """For a dry run: lets some rows that have not begun end just as this one has."""
+        if row.is_at_rest and row.parent and (rows := row.parent.rows):
+            rows.columns.take(places, rows.columns, row.definition.order)
+            rows.note_change()
+            self._unsettled.append(row.parent)
+
+    def finish_without_rows(self, rows: RowSet) -> None:
+        """For the length of a pilot, lets a fan-out finish without the unfinished rows that are at rest."""
+        rows.is_passed_over = True
+        self._unsettled.append(rows.fan_out)

@@ -1,31 +1,36 @@
 """Chooses which runnable task starts next, and limits a run with `until` to the tasks that it needs."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
-from weakref import WeakSet
+from itertools import count, islice
 
 from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.machine import Machine
-from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.samples import turns_of
 from orchestrate_kit.core.slots import Slots
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 
-Entry = tuple[float, tuple[int, ...], int, Task]
+Entry = tuple[float, tuple[int, ...], int, Task, RowSet | None]
 
 
 class Queue:
-    """The runnable tasks, in priority order: longest remaining path first, then by row, then by arrival."""
+    """The runnable tasks, in priority order: longest remaining path first, then by row, then by arrival.
 
-    def __init__(self, machine: Machine, options: Options, rows_of: Callable[[Task], Iterator[Task]]) -> None:
-        """`rows_of` makes a large fan-out's rows into tasks. It is asked for one as the last leaves the queue."""
-        self._machine, self._options, self._rows_of = machine, options, rows_of
-        self._followers: dict[Task, Iterator[Task]] = {}  # by the row that they follow
-        self._begun: WeakSet[Rows] = WeakSet()
+    Rows join it a chunk at a time. A fan-out's next chunk is activated when few of its tasks are left in the queue.
+    """
+
+    def __init__(
+        self, machine: Machine, options: Options, chunk: int, rows_to_try: Callable[[RowSet], Iterator[int]]
+    ) -> None:
+        """`chunk` is a number of rows, and `rows_to_try` gives the places of those that the run is to try."""
+        self._machine, self._options, self._chunk, self._rows_to_try = machine, options, chunk, rows_to_try
+        self._untried: dict[RowSet, Iterator[int]] = {}
+        self._running_low: dict[RowSet, None] = {}
+        self._queued_from: Counter[RowSet] = Counter()
         self._heap: list[Entry] = []
         self._queued: set[Task] = set()
         self._arrivals = count()
@@ -37,6 +42,9 @@ class Queue:
     def fill(self) -> None:
         """Queues the tasks that can start now. In a single-pass run, no other task is queued after this."""
         self._remaining, self._open = dict(self._machine.shape.schedule.remaining), True
+        for name in filter(None, (self._options.until, *self._options.only)):
+            if task := self._machine.tasks.get(name):
+                self._machine.activate(task)
         if self._options.until:
             self._aim_at([self._options.until])
         else:
@@ -53,8 +61,10 @@ class Queue:
         return self._goals is None or (task.id, graph.START) in self._goals or self._is_to_finish(task)
 
     def _is_to_finish(self, task: Task) -> bool:
-        whole = task.parent if task.parent and task.parent.rows else task
-        return self._goals is None or any((one.id, graph.FINISH) in self._goals for one in (task, whole))
+        if self._goals is None:
+            return True
+        around = (fan_out for fan_out, _ in fan_outs.around(task, self._machine.tasks))
+        return any((one.id, graph.FINISH) in self._goals for one in (task, *around))
 
     def adopt(self, parent: Task, children: Sequence[Definition]) -> None:
         """Ranks tasks that were spawned in mid-run, without analysing the whole plan again."""
@@ -78,37 +88,59 @@ class Queue:
                 ranked, row = fan_outs.written_as(task, self._machine.tasks)
                 rank = self._remaining.get((ranked.id, graph.START), 0.0)
                 turns = turns_of(task, self._machine.tasks) if self._options.sample else (row,)
-                heapq.heappush(self._heap, (-rank, turns, next(self._arrivals), task))
-            elif task.rows and task.rows not in self._begun and self._is_to_finish(task):
-                self._begun.add(task.rows)
-                self._push_next(self._rows_of(task))
+                rows = (
+                    task.definition.row
+                    and (fan_out := self._machine.tasks[task.definition.row].parent)
+                    and fan_out.rows
+                )
+                heapq.heappush(self._heap, (-rank, turns, next(self._arrivals), task, rows or None))
+                if rows:
+                    self._queued_from[rows] += 1
+            elif task.rows and task.rows_to_start and self._is_to_finish(task):
+                self._untried[task.rows], self._running_low[task.rows] = self._rows_to_try(task.rows), None
 
-    def _push_next(self, rows: Iterator[Task]) -> None:
-        if row := next(rows, None):
-            self._followers[row] = rows
-            self.push([row], again=True)
+    def _queue_more_rows(self) -> None:
+        machine = self._machine
+        while self._running_low:
+            rows = self._running_low.popitem()[0]
+            while rows in self._untried and self._queued_from[rows] <= self._chunk // 4:
+                is_current = rows.fan_out.rows is rows and machine.holds(rows.fan_out)
+                if not (places := list(islice(self._untried[rows], self._chunk if is_current else 0))):
+                    del self._untried[rows]
+                for place in places:
+                    machine.activate(rows.at(place))
+                machine.settle()
+                self.take_startable(again=True)
+
+    def take_startable(self, again: bool = False) -> None:
+        """Queues the tasks that the state machine has found to be due."""
+        due, self._machine.startable = self._machine.startable, {}
+        self.push(due.values(), again)
 
     def pop(self, slots: Slots) -> Task | None:
         """Removes and returns the highest-priority task that has a free slot, if there is one."""
         if self._parked:
             self._unpark(slots)
-        while (self._heap or self._unpark(slots)) and slots.has_room_for(self._heap[0][-1]):
-            entry = heapq.heappop(self._heap)
-            task = entry[-1]
+        while True:
+            if self._running_low:
+                self._queue_more_rows()
+            if not (self._heap or self._unpark(slots)) or not slots.has_room_for(self._heap[0][3]):
+                return None
+            *_, task, rows = entry = heapq.heappop(self._heap)
             is_due = self._machine.holds(task) and task.runnable
             if is_due and (lane := slots.full_lane(task)):
                 heapq.heappush(self._parked[lane], entry)
                 continue
             self._queued.remove(task)
-            if task in self._followers:
-                self._push_next(self._followers.pop(task))
+            if rows:
+                self._queued_from[rows] -= 1
+                self._running_low[rows] = None
             if is_due:
                 return task
-        return None
 
     def _unpark(self, slots: Slots) -> bool:
         """Brings back one waiting task for each lane that has a slot again. Says whether there was any."""
-        freed = [lane for lane, waiting in self._parked.items() if not slots.is_full(lane, waiting[0][-1])]
+        freed = [lane for lane, waiting in self._parked.items() if not slots.is_full(lane, waiting[0][3])]
         for lane in freed:
             heapq.heappush(self._heap, heapq.heappop(self._parked[lane]))
             if not self._parked[lane]:

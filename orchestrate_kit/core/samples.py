@@ -5,10 +5,10 @@ queue therefore offers rows in the order in which a sample takes them. When a ro
 have been skipped or not, and can be counted.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.sampling import sample_order
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.tree import Task
 
 
@@ -35,12 +35,15 @@ class Sample:
         for fan_out, row in reversed([pair for pair in rows if pair[0].definition.kind.has_rows]):
             count = self._counts.get(fan_out.id) or self._counts.setdefault(fan_out.id, _Count(fan_out))
             count.go_on(until=turn_of(row), most=self._size or 0)
-            if self.is_full_before(fan_out, turn_of(row)):
+            if self._is_full_before(fan_out, turn_of(row)):
                 return row
         return None
 
-    def is_full_before(self, fan_out: Task, turn: int) -> bool:
-        """Whether the rows that have been counted so far show that the row with this turn is not in the sample."""
+    def is_full_before(self, rows: RowSet, place: int) -> bool:
+        """Whether the rows that have been counted so far show that the row in this place is not in the sample."""
+        return bool(self._counts) and self._is_full_before(rows.fan_out, rows.turns[place] if rows.turns else place)
+
+    def _is_full_before(self, fan_out: Task, turn: int) -> bool:
         count = self._counts.get(fan_out.id)
         return count is not None and count.taken == self._size and count.seen <= turn
 
@@ -54,11 +57,9 @@ class _Count:
 
     def __init__(self, fan_out: Task) -> None:
         self.seen = self.taken = 0
-        self._rows: Iterator[Task] = (
-            map(fan_out.row, sample_order(fan_out.rows.shape) or range(fan_out.rows.count))
-            if fan_out.rows
-            else iter(sorted(fan_out.children.values(), key=turn_of))
-        )
+        rows = fan_out.rows
+        assert rows
+        self._rows = map(rows.at, rows.in_sample_order)
 
     def go_on(self, until: int, most: int) -> None:
         while self.seen < until and self.taken < most and (row := next(self._rows, None)):

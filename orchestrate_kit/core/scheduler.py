@@ -20,7 +20,7 @@ The scheduler outlives a paused run, so that the next run can take over its atte
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from orchestrate_kit.core import endings, graph, transitions
 from orchestrate_kit.core.aborting import AbortRule
@@ -50,21 +50,24 @@ from orchestrate_kit.core.ledger import Ledger, Quote
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.queue import Queue
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.rows import FIRST_ROWS, UNMADE
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.samples import Sample
-from orchestrate_kit.core.sampling import sample_order
 from orchestrate_kit.core.slots import Slots
-from orchestrate_kit.core.task import LEFT_OUT, State, Status
-from orchestrate_kit.core.tree import Task, task_or_row
+from orchestrate_kit.core.task import State
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 
-MOST_HELD = 1000  # with more tasks held than this, the other rows of a large fan-out are not tried
+CHUNK = 256  # rows that are activated together
+MOST_HELD = 1000  # with more tasks held than this, no more rows are tried
 _BUDGETS = {"usd": "budget", "tokens": "token budget", "time": "time budget"}
 
 
 class Scheduler:
-    def __init__(self, machine: Machine, ledger: Ledger) -> None:
-        self._machine, self._ledger = machine, ledger
+    def __init__(
+        self, machine: Machine, ledger: Ledger, has_history: Callable[[str], bool] = lambda _: False, chunk: int = CHUNK
+    ) -> None:
+        """`has_history` says whether the task with a stable id has ever had an attempt."""
+        self._machine, self._ledger, self._has_history, self._chunk = machine, ledger, has_history, chunk
         self.slots = Slots(machine.tasks)
         self._conditions: Conditions | None = None
         self._wanted: dict[str, Quote] = {}  # the calls that wait for money, by task, in the order they asked
@@ -79,7 +82,8 @@ class Scheduler:
         self.held: dict[str, str] = {}  # the tasks that wait for something outside the plan, and for what
         self.deferred: dict[Hashable, deque[str]] = {}
         self.sample = Sample(self._options.sample, self._machine.tasks)
-        self._queue = Queue(self._machine, self._options, self._rows_to_try)
+        self._queue = Queue(self._machine, self._options, self._chunk, self._rows_to_try)
+        self._tried: list[RowSet] = []  # in a pilot, the fan-outs whose last chunk has been activated
         self._abort_rule = AbortRule(self._machine)
         self._has_rechecked = self._has_cancelled_idle = False
 
@@ -126,32 +130,33 @@ class Scheduler:
                 self._reset(event)
                 self._queue.fill()
 
-    def _pass_over(self, task: Task) -> None:
-        """In a pilot, skips the whole of a row that is outside the sample. The next run finds it stale."""
-        row = self.sample.row_outside(task)
-        is_untouched = task.is_among_many and task.definition.order >= FIRST_ROWS and task.status == Status()
-        if is_untouched and (row is task or not self._options.through):
-            self._machine.put_away(task)
-        elif row and self._options.through:
-            self._machine.reset(row)
-            self._machine.skip(row, LEFT_OUT, is_pilot=True)
-
-    def _rows_to_try(self, fan_out: Task) -> Iterator[Task]:
-        """A row that may not work now is tried only if it has run before, since it may have something to reuse."""
-        machine, rows = self._machine, fan_out.rows
-        assert rows
-        order = sample_order(rows.shape) if self._options.sample else []
+    def _rows_to_try(self, rows: RowSet) -> Iterator[int]:
+        """Rows that may not work now, such as those outside the sample, are tried only for their earlier results."""
+        fan_out = rows.fan_out
         is_chosen = not self._only or self._chosen_around(fan_out)
-        for turn, place in enumerate(order or range(rows.count)):
-            if rows.form[place] != UNMADE:
-                continue
-            may_work = is_chosen and not self.stopping and not self.sample.is_full_before(fan_out, turn)
-            if may_work or rows.stable_ids[place] in machine.attempted:
-                yield machine.make_row(fan_out, place, Status())
-                if fan_out.rows is not rows or len(self.held) > MOST_HELD:
-                    return
-        if self._options.through and not self.stopping:
-            machine.pass_over_rows(fan_out, True)
+        for place in rows.places_to_start(rows.in_sample_order if self._options.sample else ()):
+            if len(self.held) > MOST_HELD:
+                return
+            may_work = is_chosen and not self.stopping and not self.sample.is_full_before(rows, place)
+            if may_work or any(map(self._has_history, rows.stable_ids(place))):
+                yield place
+        self._tried += [rows] if self._options.through and not self.stopping else []
+
+    def _may_be_reused(self, task: Task) -> bool:
+        row = self._machine.tasks[task.definition.row or ""]
+        if self._options.through and row.id in self._machine.passed_over:
+            return False
+        return any(self._has_history(one.definition.stable_id) for one in row.active_subtree() if one.is_in_template)
+
+    def _pass_over(self, task: Task) -> None:
+        """For a task that needs work and may not have it. A pilot leaves out the whole of the row that it is in."""
+        machine, outside = self._machine, self.sample.row_outside(task) if self._options.through else None
+        row = outside or machine.tasks.get(task.definition.row or "")
+        if not row or (self._only and any(one.id in self._only for one in row.active_subtree())):
+            return
+        if not machine.pass_over(row) and outside:
+            machine.reset(row)
+            machine.pass_over(row)
 
     def _stop(self, outcome: Outcome, why: str) -> None:
         self.stopping = self.stopping or (outcome, why)
@@ -167,7 +172,6 @@ class Scheduler:
         if not (task := self._machine.tasks.get(event.task)):
             return
         if task.is_running(event.serial) and isinstance(event, Succeeded):
-            task.earlier_rows = None
             self.sample.forget(task)
             if event.rows:
                 self._machine.add_rows(task, event.rows)
@@ -193,8 +197,7 @@ class Scheduler:
         machine = self._machine
         machine.settle()
         if machine.startable:
-            self._queue.push(machine.startable.values())
-            machine.startable.clear()
+            self._queue.take_startable()
         if self._abort_rule.applies():
             self._stop(Outcome.ABORTED, "Over half of the critical path is blocked.")
         for_money = self.stopping is not None and self.stopping[0] is Outcome.BUDGET
@@ -208,8 +211,16 @@ class Scheduler:
             return None
         while task := self._queue.pop(self.slots):
             # A task whose earlier attempt is still under way is queued again when that has ended.
-            if task.id not in self.slots.running and task.id not in self.held:
-                return Prepare(task.id, may_work=self._is_asked_for(task) and not self.stopping)
+            if task.id in self.slots.running or task.id in self.held:
+                continue
+            may_work = self._is_asked_for(task) and not self.stopping
+            if may_work or not task.is_in_template or self._may_be_reused(task):
+                return Prepare(task.id, may_work)
+            self._pass_over(task)
+        if self._tried:
+            while self._tried:
+                machine.finish_without_rows(self._tried.pop())
+            return self._next()
         return self._next() if not self.slots.running and self._reset_outdated_lookups() else None
 
     def _is_asked_for(self, task: Task) -> bool:
@@ -270,6 +281,6 @@ class Scheduler:
         """Why the run leaves tasks that could start."""
         if not self._only:
             return Limit.STEP if self._options.single_pass else Limit.SAMPLE
-        found = {name: task_or_row(self._machine.tasks, name) for name in self._options.only}
+        found = {name: self._machine.tasks.get(name) for name in self._options.only}
         unstarted = [name for name, task in found.items() if not task or task.status.state is State.QUEUED]
         return f"{listing(unstarted, 3)} did not run, since other tasks have to run first." if unstarted else Limit.ONLY

@@ -142,6 +142,7 @@ class Fingerprint(Record, frozen=True):
     work: dict[str, str]
     checks: dict[str, str] = {}
     sources: dict[str, str] = {}  # what `{{ }}` drew on; it only explains
+    shared: str | None = ""  # inside a row: see `engine/inputs/shared.py`
 
 
 class Result(Record, frozen=True):
@@ -247,3 +248,6 @@ class Status(Record, frozen=True):
     def failed(self) -> bool:
         """It failed and holds others up. A tolerated failure keeps its reason but is COMPLETED."""
         return self.state is State.BLOCKED and self.reason in FAILURES
+
+
+GIVEN = Status(State.COMPLETED, result=Result(digest(None), origin=""), given=True)  # for a task that is marked `done`

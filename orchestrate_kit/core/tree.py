@@ -1,31 +1,42 @@
 """A node of the tree of tasks, and the ways to walk and search that tree."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.kinds import Kind
-from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.row_columns import RowColumns
 from orchestrate_kit.core.spec import CHECKER, COMBINE, Spec
 from orchestrate_kit.core.task import CLOSED, FINISHED, Definition, Reason, State, Status, digest
 from orchestrate_kit.core.wording import listing, suggest
 
+if TYPE_CHECKING:
+    from orchestrate_kit.core.rows import RowSet
 
-class Task(Struct, eq=False):
-    """A node of the live tree. Only the state machine changes it."""
+T = TypeVar("T")
+MOST_ROWS_SUGGESTED = 1000  # of each fan-out, when a name is misspelt
+
+
+class Task(Struct, eq=False, weakref=True):
+    """A node of the tree. Only the state machine changes it. For what *active* means, see `rows.py`."""
 
     id: str
     definition: Definition
     status: Status
     parent: "Task | None" = None
-    children: "dict[str, Task]" = {}
-    pending: "dict[str, Task]" = {}  # children that are not closed
+    active_children: "dict[str, Task]" = {}
+    pending: "dict[str, Task]" = {}  # the active children that are not closed
     unmet: int = 0  # dependencies that do not yet let it start
     inherits: "Task | None" = None  # the nearest ancestor that hands anything down
-    rows: Rows | None = None  # of a large fan-out, whose `children` are only the rows that are made
-    earlier_rows: Rows | None = None  # those that it had when it was reset, some of which may still be good
+    rows: "RowSet | None" = None  # of a fan-out
+    earlier_rows: RowColumns | None = None  # those that it had when it was reset, some of which may still be good
+    record: int = 0  # where the store keeps its status
+    is_in_template: bool = False  # it is a row or a written step of one, so its fan-out's template defines it
+    is_at_rest: bool = False
 
     def __repr__(self) -> str:
         return f"<Task {self.id}>"
@@ -40,31 +51,31 @@ class Task(Struct, eq=False):
         return is_due and (self.parent is None or self.parent.status.waiting)
 
     @property
-    def child_count(self) -> int:
-        return self.rows.count if self.rows else len(self.children)
+    def children(self) -> "Mapping[str, Task]":
+        return self.active_children if self.rows is None else self.rows
+
+    def adopt(self, child: "Task") -> None:
+        self.active_children[child.id] = child
+        if not child.status.closed:
+            self.pending[child.id] = child
 
     @property
     def rows_to_start(self) -> int:
-        """How many of its rows can start, and are not tasks yet."""
-        return self.rows.to_start if self.rows else 0
+        """How many of its rows are unfinished, besides those in `pending`."""
+        return 0 if self.rows is None else self.rows.to_start
 
     @property
     def children_left(self) -> int:
         return len(self.pending) + self.rows_to_start
 
     @property
-    def is_among_many(self) -> bool:
-        """Whether it is a row of a large fan-out."""
-        return self.parent is not None and self.parent.rows is not None
-
-    def row(self, place: int, status: Status | None = None) -> "Task":
-        """A row of a large fan-out. One that is not made is given as a task outside the tree, which is only for
-        reading, and has only an outline of its status unless that is given."""
-        assert self.rows
-        if made := self.children.get(self.rows.id_of(place)):
-            return made
-        definition = self.rows.definition(place)
-        return Task(definition.id, definition, status or self.rows.outline(place), self, inherits=self)
+    def cost(self) -> float:
+        """What its result cost, with all that is below it."""
+        cost, tasks = 0.0, [self]
+        for task in tasks:  # grows while we read it
+            cost += task.status.cost + (sum(task.rows.costs()) if task.rows else 0.0)
+            tasks += () if task.rows else task.children.values()
+        return cost
 
     @property
     def releases_dependents(self) -> bool:
@@ -155,13 +166,22 @@ class Task(Struct, eq=False):
         has_folder = any(one.spec.workspace or one.spec.tools for one in (self, *self.contributing_ancestors()))
         return bool(has_folder or spec.produces or spec.concurrency)
 
+    @property
+    def source_of_inheritance(self) -> "Task | None":
+        """What its children's `inherits` is."""
+        return self if self.hands_down else self.inherits
+
     def subtree(self) -> "Iterator[Task]":
-        """Itself and its descendants, each parent before its children."""
+        """Itself and its descendants, in the order in which they are shown."""
+        return walk([self])
+
+    def active_subtree(self) -> "Iterator[Task]":
+        """Like `subtree`, without the rows that have not begun or have finished with nothing unusual about them."""
         stack = [self]
         while stack:
             task = stack.pop()
             yield task
-            stack += reversed(task.children.values())
+            stack += reversed(task.active_children.values())
 
     @property
     def source(self) -> "Task":
@@ -180,51 +200,89 @@ class Task(Struct, eq=False):
         last = self.children.get(f"{self.id}/{len(self.children)}")
         return next(iter(last.children.values()), None) if last and kind is Kind.REDUCE else last
 
+    def ordered_children(self) -> "Iterable[Task]":
+        return self.rows.values() if self.rows else in_order(self.active_children.values())
+
     def parts(self) -> "list[Task]":
         """The children that its result is assembled from, in order."""
-        children = (child for child in self.children.values() if child.definition.name != CHECKER)
-        return sorted(children, key=lambda child: child.definition.order)
+        return [child for child in self.ordered_children() if child.definition.name != CHECKER]
 
 
-def with_every_row(roots: Iterable[Task]) -> Iterator[Task]:
-    """These tasks and all below them, in the order in which they are shown, with the rows that are not made."""
+def in_order(siblings: Iterable[Task]) -> list[Task]:
+    return sorted(siblings, key=lambda task: task.definition.order)
+
+
+def walk(roots: Iterable[Task], below: Callable[[Task], Iterable[Task]] = Task.ordered_children) -> Iterator[Task]:
+    """These tasks and all that are `below` them, each parent before its children."""
     stack = [iter(roots)]
     while stack:
         if (task := next(stack[-1], None)) is None:
             stack.pop()
             continue
         yield task
-        if task.rows:
-            stack.append(map(task.row, range(task.rows.count)))
-        elif task.children:
-            stack.append(iter(sorted(task.children.values(), key=lambda child: child.definition.order)))
+        if task.children:
+            stack.append(iter(below(task)))
 
 
-def locate_row(tasks: Mapping[str, Task], task: str) -> tuple[Task, int] | None:
-    """The large fan-out and the place of the row with this id, if there is one."""
-    parent, _, name = task.rpartition("/")
-    fan_out = tasks.get(parent)
-    return (fan_out, fan_out.rows.places[name]) if fan_out and fan_out.rows and name in fan_out.rows.places else None
+def unlike_children(parent: Task) -> Iterable[Task]:
+    """For a `walk` that takes only one of each group of rows that are alike."""
+    return [group.example for group in parent.rows.groups()] if parent.rows else parent.ordered_children()
 
 
-def task_or_row(tasks: Mapping[str, Task], task: str) -> Task | None:
-    """By its full id, even if it is a row that is not made."""
-    if task in tasks:
-        return tasks[task]
-    return found[0].row(found[1]) if (found := locate_row(tasks, task)) else None
+def describe_each(roots: Iterable[Task], describe: Callable[[Task], T]) -> Iterator[tuple[str, T]]:
+    """The id of each task that `walk` gives, with its description. Rows that are alike are described only once."""
+
+    def describe_row(row: Task) -> list[tuple[str, T]]:
+        return [(task.removeprefix(row.id), found) for task, found in describe_each([row], describe)]
+
+    for task in walk(roots, lambda parent: () if parent.rows else parent.ordered_children()):
+        yield task.id, describe(task)
+        for row, described in zip(task.rows, task.rows.map(describe_row), strict=True) if task.rows else ():
+            for path, found in described:
+                yield row + path, found
 
 
-def find_task(tasks: Mapping[str, Task], name: str) -> Task:
-    """By its id, or by the end of its id if only one task has that."""
-    name = unicodedata.normalize("NFC", str(name))
-    if name in tasks:
-        return tasks[name]
-    matches = [task for task in tasks if task.endswith(f"/{name}")]
-    if len(matches) == 1:
-        return tasks[matches[0]]
-    if matches:
-        raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
-    parent = tasks.get(name.rpartition("/")[0])
-    near = [task.id for task in tasks.values() if task.parent is parent] or [task for task in tasks if "/" not in task]
-    hint = suggest(name, tasks) or f" The tasks are {listing(near, 8)}."
-    raise PlanError(f"There is no task `{name}`.{hint}")
+class Tasks(dict[str, Task]):
+    """A plan's tasks by id. Any task can be looked up, but going through it gives only the active ones."""
+
+    def __missing__(self, task: str) -> Task:
+        above, found = task, None
+        while found is None and (above := above.rpartition("/")[0]):
+            found = super().get(above)
+        if found is None or found.rows is None:
+            raise KeyError(task)
+        for name in task.removeprefix(f"{above}/").split("/"):
+            found = found.children[f"{found.id}/{name}"]
+        return found
+
+    def get(self, task: str, default: Any = None) -> Task | None:  # type: ignore[override]
+        try:
+            return self[task]
+        except KeyError:
+            return default  # type: ignore[no-any-return]
+
+    def __contains__(self, task: object) -> bool:
+        return isinstance(task, str) and self.get(task) is not None
+
+    def roots(self) -> list[Task]:
+        return in_order(task for task in self.values() if not task.parent)
+
+    def row_sets(self) -> "list[RowSet]":
+        return [task.rows for task in self.values() if task.rows is not None]
+
+    def find(self, name: str) -> Task:
+        """By its id, or by the end of its id if only one task has that."""
+        name = unicodedata.normalize("NFC", str(name))
+        if found := self.get(name):
+            return found
+        in_rows = (task for rows in self.row_sets() for task in rows.ids_ending_with(name))
+        matches = list(dict.fromkeys(chain(in_rows, (task for task in self if task.endswith(f"/{name}")))))
+        if len(matches) == 1:
+            return self[matches[0]]
+        if matches:
+            raise PlanError(f"`{name}` could be {listing(matches)}. Give the full id.")
+        parent, sets = self.get(name.rpartition("/")[0]), self.row_sets()
+        near = parent.children if parent and parent.children else [task.id for task in self.roots()]
+        in_rows = (row + path for rows in sets for row in islice(rows, MOST_ROWS_SUGGESTED) for path in rows.paths)
+        hint = suggest(name, [*self, *in_rows]) or f" The tasks are {listing(near, 8, len(near))}."
+        raise PlanError(f"There is no task `{name}`.{hint}")

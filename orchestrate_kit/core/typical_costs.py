@@ -36,15 +36,15 @@ class TypicalCosts:
             before.usd + call.usd, before.is_uncertain or call.is_uncertain, before.is_scripted or call.is_scripted
         )
 
-    def end_attempts(self, task: str, model: str | None, successes: int, is_among_many: bool) -> None:
+    def end_attempts(self, task: str, model: str | None, successes: int, is_in_a_row: bool) -> None:
         """Counts the task's calls since its last attempt ended. `model` is None unless an agent did the work.
 
-        A row that `is_among_many` is only asked about together with the other rows, so it gets no entry of its own.
+        A task that `is_in_a_row` is only asked about together with the other rows, so it gets no entry of its own.
         """
         spent = self._under_way.pop(task, _NOTHING)
         if not model or spent.is_uncertain:
             return
-        for pattern in fan_outs.patterns_matching(task) + ([] if is_among_many else [task]):
+        for pattern in fan_outs.patterns_matching(task) + ([] if is_in_a_row else [task]):
             usd, before = self._totals.get(key := _key(pattern, model, spent.is_scripted), (0.0, 0))
             self._totals[key] = (usd + spent.usd, before + successes)
 

@@ -1,23 +1,27 @@
 """A plan at one moment, as plain data that any thread may read and that could be sent to another process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from orchestrate_kit.core.attempt import Outcome, Transcript
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Ledger
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.row_columns import RowColumns
+from orchestrate_kit.core.rows import RowSet, StatusReader
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Definition, Status
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, Tasks
 from orchestrate_kit.store.records import Tally
+
+ROWS_TO_SHOW = 40
 
 
 class TaskState(Record, frozen=True):
     definition: Definition
     status: Status
     unmet: int  # dependencies that do not yet let it start
-    rows: Rows | None = None
+    rows: RowColumns | None = None
 
 
 class Live(Record, frozen=True):
@@ -53,8 +57,7 @@ class Ended(Record, frozen=True):
 
 
 class Snapshot(Record, frozen=True):
-    """One page of the tasks, each parent before its children, with the totals of the whole plan. Rows that are not made
-    are not among the tasks."""
+    """One page of the active tasks, each parent before its children, with the totals of the whole plan."""
 
     tasks: list[TaskState]
     total: int  # the number of tasks on all pages
@@ -66,21 +69,30 @@ class Snapshot(Record, frozen=True):
     ended: Ended | None
     limits: Options = Options()  # that a `StartRun` with no options would keep to
     failure: str = ""  # the error that ended the latest run, if it did not end in an orderly way
+    row_statuses: dict[int, Status] = {}  # by record, for the rows that are likeliest to be shown
 
 
 def states_of(tasks: Iterable[Task]) -> list[TaskState]:
-    return [TaskState(task.definition, task.status, task.unmet, task.rows and task.rows.copy()) for task in tasks]
+    return [
+        TaskState(one.definition, one.status, one.unmet, one.rows.columns.copy() if one.rows else None) for one in tasks
+    ]
 
 
-def tree_from(states: Iterable[TaskState]) -> dict[str, Task]:
+def rows_to_show(tasks: Iterable[Task]) -> Iterator[Task]:
+    """The tasks of each fan-out's first rows, and of one row from each group. With those in a snapshot, it can be summed
+    up and its tree drawn without another word to the session."""
+    for rows in (task.rows for task in tasks if task.rows):
+        for row in (*islice(rows.values(), ROWS_TO_SHOW), *(group.example for group in rows.groups())):
+            yield from row.subtree() if row.is_at_rest else ()
+
+
+def tree_from(states: Iterable[TaskState], read_statuses: StatusReader) -> Tasks:
     """The tasks by id, linked to those of their parents and children that are among them."""
-    tasks: dict[str, Task] = {}
+    tasks = Tasks()
     for one in states:
-        parent = tasks.get(one.definition.parent or "")
-        task = tasks[one.definition.id] = Task(one.definition.id, one.definition, one.status, parent, {}, {}, one.unmet)
-        task.rows = one.rows
+        parent = dict.get(tasks, one.definition.parent or "")
+        task = tasks[one.definition.id] = Task(one.definition.id, one.definition, one.status, parent, unmet=one.unmet)
+        task.rows = RowSet(task, one.rows, read_statuses) if one.rows else None
         if parent:
-            parent.children[task.id] = task
-            if not one.status.closed:
-                parent.pending[task.id] = task
+            parent.adopt(task)
     return tasks

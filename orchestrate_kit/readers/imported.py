@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import networkx as nx
-
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.kinds import Kind
@@ -132,6 +130,8 @@ def _implied(items: list[Item]) -> Iterator[tuple[Item, Item]]:
 
 def _add_implied(items: list[Item], ids: dict[Item, str], needs: dict[Item, dict[Item, None]]) -> None:
     """Adds to `needs` the dependencies implied by order, except those that would make a cycle with explicit ones."""
+    import networkx as nx
+
     blank = Spec()
     definitions = {
         task: Definition(task, Kind.AGENT, blank, "", needs={ids[other]: ids[other] for other in needs[item]})

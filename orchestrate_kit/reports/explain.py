@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import islice
 
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.kinds import Kind
-from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.core.tree import Task
@@ -131,7 +130,7 @@ def word(task: str) -> str:
 def remedy(overview: Overview, task: Task) -> str:
     """What to do about a task, or about whatever holds it up."""
     task = overview.tasks[overview.obstacles.get(task.id, task.id)]
-    shown, name = overview.statuses[task.id], word(task.id)
+    shown, name = overview.status(task), word(task.id)
     if shown is DisplayStatus.QUESTION:
         return f"Answer with `%plan answer {name} YOUR ANSWER`."
     if shown is DisplayStatus.READY:
@@ -167,7 +166,8 @@ def why_plan(overview: Overview, stale: Mapping[str, str], unchecked: Mapping[st
 
 def _or_keep(overview: Overview, stale: Mapping[str, str]) -> str:
     tasks = (overview.tasks.get(one) for one, why in stale.items() if why not in STILL_RIGHT)
-    done = [task.id for task in tasks if task and task.status.output and task.definition.kind.has_own_result]
+    with_results = (task for task in tasks if task and task.status.output and task.definition.kind.has_own_result)
+    done = [task.id for task in islice(with_results, 2)]
     return f" If the change does not matter, use `%plan keep {'--all' if done[1:] else word(done[0])}`." if done else ""
 
 
@@ -199,7 +199,7 @@ def left_out_lines(overview: Overview, only: Task | None = None) -> list[str]:
 
 
 def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
-    shown = overview.statuses[task.id]
+    shown = overview.status(task)
     upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
     if behind := {one: stale[one] for one in upstream if one in stale}:
         return "\n".join([*stale_lines(behind), f"Bring it up to date with `%plan run`.{_or_keep(overview, behind)}"])
@@ -228,15 +228,19 @@ def what_is_left(overview: Overview) -> list[Line]:
     urgency = list(DisplayStatus).index
     left = [*overview.gates, *(task for task in overview.unfinished if task.id not in overview.held)]
     unstarted = {task.id: None for task in left if task.runnable and not overview.cause(task)}
-    unmade = {rows: rows.to_start for rows in overview.large.values() if rows.to_start}
-    if len(unstarted) > MOST_UNSTARTED or unmade:
+    count = sum(times for task, times in overview.census if task.runnable and not overview.cause(task))
+    if count > MOST_UNSTARTED:
         left = [task for task in left if task.id not in unstarted]
-        ids = chain(unstarted, *(map(rows.id_of, rows.where(UNMADE)) for rows in unmade))
-        lines.append(f"Not started: {listing(ids, MOST_UNSTARTED, len(unstarted) + sum(unmade.values()))}.")
-    left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.statuses[task.id]))
+        ids = (task.id for task in overview.every_task() if task.runnable and not overview.cause(task))
+        lines.append(f"Not started: {listing(ids, MOST_UNSTARTED, count)}.")
+    else:
+        sets = (rows for rows in overview.tasks.row_sets() if rows.to_start)
+        left += (task for rows in sets for place in rows.places_to_start() for task in rows.at(place).subtree())
+        left = [task for task in left if not task.status.finished or task in overview.gates]
+    left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.status(task)))
     for task in left[:MOST_LISTED]:
         cause = shorten(overview.cause(task), 400) or ("not started" if task.runnable else "")
-        lines.append((task.id, overview.statuses[task.id].value, cause))
+        lines.append((task.id, overview.status(task).value, cause))
     return [*lines, f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else lines
 
 
@@ -300,9 +304,9 @@ def changes(before: Overview, after: Overview) -> list[str]:
         old = before.tasks.get(task.id)
         was = (old.status.attempt, old.status.finished) if old else (0, False)
         if was != (task.status.attempt, task.status.finished):
-            now = after.statuses[task.id]
+            now = after.status(task)
             again = " again" if now is DisplayStatus.QUEUED else ""
-            lines.append(f"  {task.id}: {before.statuses.get(task.id, 'new')} → {now}{again}")
+            lines.append(f"  {task.id}: {before.status(old) if old else 'new'} → {now}{again}")
     return first_few(lines, MOST_LISTED)
 
 

@@ -3,10 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 
 from orchestrate_kit.core import fan_outs, graph
 from orchestrate_kit.core.task import Definition
+from orchestrate_kit.core.tree import unlike_children, walk
+from orchestrate_kit.engine.snapshots import ROWS_TO_SHOW
 from orchestrate_kit.reports.explain import dollars
 from orchestrate_kit.reports.overview import DisplayStatus, Overview, is_unit
 
@@ -25,7 +28,8 @@ class Experience:
         self._ledger = overview.ledger
         self._models: defaultdict[Hashable, Counter[str]] = defaultdict(Counter)
         seconds: defaultdict[Hashable, list[float]] = defaultdict(list)
-        for task in overview.tasks.values():
+        first_rows = (row for rows in overview.tasks.row_sets() for row in islice(rows.values(), ROWS_TO_SHOW))
+        for task in dict.fromkeys((*dict(overview.census), *walk(first_rows, unlike_children))):
             if task.status.output and (tally := overview.tally(task)).attempts:
                 for group in (groups := peer_groups(task.definition)):
                     seconds[group].append(tally.seconds / tally.attempts)
@@ -68,23 +72,18 @@ def forecast(overview: Overview, concurrency: int) -> Forecast:
     experience, live = Experience(overview), overview.activity.live if overview.activity else {}
     seconds: dict[str, float] = {}
     costs: list[float | None] = []
-    for task in overview.unfinished:
+    total = 0.0
+    for task, times in ((task, times) for task, times in overview.census if not task.status.finished):
         moving = (
-            overview.statuses[task.id] in (DisplayStatus.QUEUED, DisplayStatus.RUNNING)
-            and task.id not in overview.obstacles
+            overview.status(task) in (DisplayStatus.QUEUED, DisplayStatus.RUNNING) and task.id not in overview.obstacles
         )
         if moving and is_unit(task):
             typical = experience.seconds(task.definition)
             if typical is None or not (task.definition.template_id or task.spec.estimate is None):
                 typical = graph.estimate(task.definition)
             seconds[task.id] = max(0.0, typical - (live[task.id].seconds if task.id in live else 0.0))
-            costs.append(experience.usd(task.definition))
-    in_rows = 0.0
-    for fan_out, rows in overview.large.items():
-        if count := fan_out.rows_to_start:
-            each = rows.seconds / rows.timed if rows.timed else experience.seconds(rows.like)
-            in_rows += count * (graph.estimate(rows.like) if each is None else each)
-            costs.append((usd := experience.usd(rows.like)) and usd * count)
+            costs.append((usd := experience.usd(task.definition)) and usd * times)
+            total += seconds[task.id] * times
     critical = sum(seconds.get(task, 0.0) for task in overview.schedule.critical_path)
-    longest = max(critical, (sum(seconds.values()) + in_rows) / concurrency, *seconds.values())
+    longest = max(critical, total / concurrency, *seconds.values())
     return Forecast(longest, sum(filter(None, costs)), is_whole=None not in costs)

@@ -119,7 +119,7 @@ class _Step:
 def _steps(contents: Contents, overview: Overview, calls: Iterable[Line]) -> Iterator[str]:
     steps, by_task = dict[str, _Step](), dict[str, _Step]()
     said = Counter((line["task"], key) for line in contents.decisions for key in line)
-    has_agents = any(task.definition.kind.calls_model for task in overview.tasks.values())
+    has_agents = any(task.definition.kind.calls_model for task, _ in overview.census)
     for task in (task for task in overview.every_task() if task.definition.kind.calls_model) if has_agents else ():
         fan_out, inside = fan_outs.peer_group(task.definition)
         name = fan_outs.without_row_names(fan_out, task.parent or task, overview.tasks) + inside

@@ -1,19 +1,20 @@
 """Works out, from a snapshot of a plan, each task's display status and the reason for it."""
 
-import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.rows import MADE, UNMADE, Rows
-from orchestrate_kit.core.task import Reason, State
-from orchestrate_kit.core.tree import Task, with_every_row
+from orchestrate_kit.core.rows import Alike
+from orchestrate_kit.core.task import Reason, State, Status
+from orchestrate_kit.core.tree import Task, walk
 from orchestrate_kit.core.wording import counted, listing, shorten
-from orchestrate_kit.engine.snapshots import Snapshot, TaskState, tree_from
+from orchestrate_kit.engine.snapshots import Snapshot, tree_from
 from orchestrate_kit.store.records import NO_TALLY, Tally
+
+RowReader = Callable[[list[int], list[str]], tuple[Mapping[int, Status], Mapping[str, Tally]]]
 
 
 class DisplayStatus(StrEnum):
@@ -38,61 +39,80 @@ class DisplayStatus(StrEnum):
 class Overview:
     """A snapshot, with what can be worked out from it. It may be read from any thread, and nothing in it changes."""
 
-    def __init__(self, name: str, snapshot: Snapshot, shape: graph.Shape) -> None:
-        self._snapshot = snapshot
-        self.name, self.tasks, self.shape = name, tree_from(snapshot.tasks), shape
-        self.tallies, self.budget, self.ledger = snapshot.tallies, snapshot.budget, snapshot.ledger
+    def __init__(self, name: str, snapshot: Snapshot, shape: graph.Shape, read_rows: RowReader) -> None:
+        """`read_rows` is asked for what the snapshot does not have of its fan-outs' rows."""
+        self._snapshot, self._read_rows = snapshot, read_rows
+        self.name, self.tasks, self.shape = name, tree_from(snapshot.tasks, self._read_statuses), shape
+        self._tallies, self.budget, self.ledger = dict(snapshot.tallies), snapshot.budget, snapshot.ledger
         self.activity, self.ended = snapshot.activity, snapshot.ended
         self.limits, self.failure = snapshot.limits, snapshot.failure
-        self.stale: dict[str, str] = {}  # the finished tasks that are known to be out of date, with the reason
+        self.stale: dict[str, str] = {}  # the tasks that are known to be out of date, with the reason
+        self._stale_in_rows: dict[Task, dict[int, tuple[str, ...]]] = {}  # by fan-out and place: paths in that row
+        self._statuses: dict[str, DisplayStatus] = {}
+        self._groups: dict[Task, list[Alike]] = {}
+
+    def _read_statuses(self, records: list[int], stable_ids: list[str]) -> Mapping[int, Status]:
+        if stable_ids[0] in self._snapshot.tallies:  # it has the row that is wanted, if not those that follow
+            return self._snapshot.row_statuses
+        statuses, tallies = self._read_rows(records, stable_ids)
+        self._tallies |= tallies
+        return statuses
 
     def with_stale(self, reasons: Mapping[str, str]) -> "Overview":
         """The same snapshot, in which these tasks and all that is made from them are out of date."""
-        marked = Overview(self.name, self._snapshot, self.shape)
-        behind = self.shape.behind(((task, graph.FINISH) for task in reasons), lambda _: False)
-        for task, source in behind.items():
-            if self.tasks[task].status.finished or task == source:
-                marked.stale[task] = reasons.get(task) or f"it is made from `{source}`, which is stale"
+        marked = Overview(self.name, self._snapshot, self.shape, self._read_rows)
+        sources = {task: task for task in reasons if task in self.shape.definitions}  # by node of the graph
+        for task in reasons.keys() - sources.keys():
+            if fan_out := marked._note_stale_row(task):
+                sources.setdefault(fan_out.id, task)
+        marked.stale = {task: why for task, why in reasons.items() if task not in self.shape.definitions}
+        for task, node in self.shape.behind(((task, graph.FINISH) for task in sources), lambda _: False).items():
+            if marked.tasks[task].status.finished or task in reasons:
+                marked.stale[task] = reasons.get(task) or _made_from(sources[node])
         return marked
 
-    def with_rows(self, states: Iterable[TaskState], tallies: Mapping[str, Tally]) -> "Overview":
-        """The same, with these rows of large fan-outs among its `tasks`, although not among their parents' children."""
-        other, rows = copy.copy(self), tree_from(states)
-        for row in rows.values():
-            row.parent = self.tasks[row.definition.parent or ""]
-        other.tasks, other.tallies = self.tasks | rows, {**self.tallies, **tallies}
-        other.statuses = self.statuses | {row.id: self._status_of(row) for row in rows.values()}
-        return other
+    def _note_stale_row(self, task: str) -> Task | None:
+        above, row = task, task
+        while above and above not in self.shape.definitions:
+            above, row = above.rpartition("/")[0], above
+        fan_out = self.tasks.get(above)
+        if not (fan_out and fan_out.rows) or (place := fan_out.rows.place_of(row)) is None:
+            return None
+        paths = self._stale_in_rows.setdefault(fan_out, {})
+        paths[place] = (*paths.get(place, ()), task.removeprefix(row))
+        return fan_out
+
+    def why_stale(self, task: Task) -> str | None:
+        if task.id in self.stale or not (self.stale and task.definition.row) or task.id in self.shape.definitions:
+            return self.stale.get(task.id)
+        sources = (*(self.tasks[other] for other in task.definition.dependencies), *task.children.values())
+        return next((_made_from(other.id) for other in sources if self.why_stale(other)), None)
 
     def every_task(self) -> Iterator[Task]:
-        """Unlike `tasks`, this has the rows that are not made."""
-        return with_every_row(task for task in self.tasks.values() if not task.parent)
+        """Unlike `tasks`, this has every row."""
+        return walk(self.tasks.roots())
+
+    def groups(self, parent: Task) -> list[Alike]:
+        """Its children, in groups of those that have the same display statuses all the way down."""
+        if parent not in self._groups:
+            singly = (Alike(child, [child.definition.order]) for child in parent.ordered_children())
+            self._groups[parent] = parent.rows.groups(self._stale_in_rows.get(parent)) if parent.rows else [*singly]
+        return self._groups[parent]
 
     @cached_property
-    def large(self) -> dict[Task, Rows]:
-        return {task: task.rows for task in self.tasks.values() if task.rows}
+    def census(self) -> list[tuple[Task, int]]:
+        """Tasks that stand for all of the plan's, each with how many it stands for."""
+        found = [(task, 1) for task in self.tasks.roots()]
+        for task, times in found:  # grows while we read it
+            found += ((child, times * len(places)) for child, places in self.groups(task)) if task.children else ()
+        return found
 
-    def status_of_form(self, fan_out: Task, form: int) -> DisplayStatus:
-        """That of the rows which have this form, and are not made."""
-        if form == UNMADE:
-            return DisplayStatus.QUEUED
-        if fan_out.id in self.stale:
-            return DisplayStatus.STALE
-        return DisplayStatus(self.large[fan_out].forms[form].state.lower())
-
-    def counts_of_rows(self, fan_out: Task) -> Counter[DisplayStatus]:
-        """For the rows that are not made."""
-        counts: Counter[DisplayStatus] = Counter()
-        for form, count in fan_out.rows.counts.items() if fan_out.rows else ():
-            if form != MADE:
-                counts[self.status_of_form(fan_out, form)] += count
-        return counts
-
-    def own_cost(self, task: Task) -> float:
-        """What it has cost, with its rows that are not made but without its children."""
-        if not (rows := task.rows) or not self.ledger.spent.usd:
-            return self.tally(task).cost
-        return max(0.0, sum(rows.spent) - sum(rows.spent[row.definition.order] for row in task.children.values()))
+    def cost(self, root: Task) -> float:
+        """All that it has spent, with what is below it."""
+        cost = 0.0
+        for task in root.active_subtree():
+            cost += self.tally(task).cost + (task.rows.spent() if task.rows else 0.0)
+        return cost
 
     @property
     def outcome(self) -> Outcome | None:
@@ -123,7 +143,13 @@ class Overview:
         return self.ended.warnings if self.ended else []
 
     def tally(self, task: Task) -> Tally:
-        return self.tallies.get(task.definition.stable_id, NO_TALLY)
+        if (stable_id := task.definition.stable_id) not in self._tallies and task.is_at_rest:
+            self._read_statuses([], [stable_id])
+        return self._tallies.get(stable_id, NO_TALLY)
+
+    @cached_property
+    def has_run(self) -> bool:
+        return any(tally != NO_TALLY for tally in self._snapshot.tallies.values()) or bool(self.ledger.seconds)
 
     @property
     def seconds(self) -> float:
@@ -135,20 +161,12 @@ class Overview:
 
     @property
     def is_pilot(self) -> bool:
-        return bool(self._left_out) or any(rows.leaves_out for rows in self.large.values())
-
-    @cached_property
-    def _left_out(self) -> set[Task]:
-        """The rows that a pilot did not run, and the tasks in them."""
-        return {task for row in self.tasks.values() if row.status.is_left_out for task in row.subtree()}
+        return any(task.status.is_left_out for task, _ in self.census)
 
     @cached_property
     def scripted(self) -> int:
         """How many results come from scripted replies."""
-        packed = (
-            rows.counts[at] * form.is_scripted for rows in self.large.values() for at, form in enumerate(rows.forms)
-        )
-        return sum(packed) + sum(bool((one := task.status.output) and one.is_scripted) for task in self.tasks.values())
+        return sum(times for task, times in self.census if task.status.output and task.status.output.is_scripted)
 
     @cached_property
     def held(self) -> Mapping[str, str]:
@@ -190,16 +208,16 @@ class Overview:
     def cycle_of(self, task: str) -> graph.Cycle | None:
         return next((cycle for cycle in self.cycles if task in cycle.component), None)
 
-    @cached_property
-    def statuses(self) -> dict[str, DisplayStatus]:
-        return {task.id: self._status_of(task) for task in self.tasks.values()}
+    def status(self, task: Task) -> DisplayStatus:
+        return self._statuses.get(task.id) or self._statuses.setdefault(task.id, self._status_of(task))
 
     def _status_of(self, task: Task) -> DisplayStatus:
         status = task.status
-        if task.id in self.stale and status.finished:
+        if status.finished and self.why_stale(task):
             return DisplayStatus.STALE
         if status.skipped:
-            return DisplayStatus.QUEUED if task in self._left_out or task.status.is_left_out else DisplayStatus.SKIPPED
+            is_left_out = any(one.status.is_left_out for one in (task, *task.ancestors()))
+            return DisplayStatus.QUEUED if is_left_out else DisplayStatus.SKIPPED
         if status.is_pilot and status.finished and not (task.spec.gate and status.state is State.READY):
             return DisplayStatus.PILOT
         if status.state is State.COMPLETED:
@@ -225,19 +243,21 @@ class Overview:
         """How many tasks have each display status. Only units count (see `is_unit`), not a parent as well as its
         children.
         """
-        made = Counter(self.statuses[task.id] for task in self.tasks.values() if is_unit(task))
-        return sum(map(self.counts_of_rows, self.large), made)
+        counts: Counter[DisplayStatus] = Counter()
+        for task, times in self.census:
+            counts[self.status(task)] += times * is_unit(task)
+        return +counts
 
     def cause(self, task: Task) -> str:
         """One line that says why a task has its display status. It may be empty."""
-        status, shown = task.status, self.statuses[task.id]
+        status, shown = task.status, self.status(task)
         headline = status.detail.strip().partition("\n")[0]
         if shown in (DisplayStatus.FAILED, DisplayStatus.TOLERATED):
             return f"{status.reason}: {headline}" if status.reason else "a subtask failed"
         if shown is DisplayStatus.QUESTION:
             return f"asks: {shorten(status.detail, 400)}"
         if shown is DisplayStatus.STALE:
-            return self.stale[task.id]
+            return self.why_stale(task) or ""
         if shown is DisplayStatus.HELD:
             return self.held[task.id]
         if shown is DisplayStatus.DEADLOCKED:
@@ -251,17 +271,21 @@ class Overview:
         if shown is DisplayStatus.RUNNING or task.runnable:
             return f"retry after: {status.feedback[-1].partition(chr(10))[0]}" if status.feedback else ""
         if obstacle := self.obstacles.get(task.id):
-            return f"waits on `{obstacle}`, {_OBSTACLES.get(self.statuses[obstacle], 'which is in a cycle')}"
+            return f"waits on `{obstacle}`, {_OBSTACLES.get(self.status(self.tasks[obstacle]), 'which is in a cycle')}"
         return self._waits_for(task)
 
     def _waits_for(self, task: Task) -> str:
         if task.status.waiting:
-            return f"waits for {task.children_left:,} of {counted(task.child_count, task.definition.kind.child_noun)}"
+            return f"waits for {task.children_left:,} of {counted(len(task.children), task.definition.kind.child_noun)}"
         others = task.definition.dependencies
         if gone := [other for other in others if other not in self.tasks]:
             return f"needs {listing(gone, 3)}, which the plan no longer has"
         unmet = [other for other in others if not self.tasks[other].releases_dependents]
         return f"waits for {listing(unmet, 3)}" if unmet else "waits for its parent to start"
+
+
+def _made_from(source: str) -> str:
+    return f"it is made from `{source}`, which is stale"
 
 
 _OBSTACLES = {

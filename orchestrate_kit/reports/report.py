@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import json
 
 from orchestrate_kit.core.attempt import Limit, Outcome
-from orchestrate_kit.core.rows import MADE, UNMADE
 from orchestrate_kit.core.task import State
-from orchestrate_kit.core.tree import Task, task_or_row
+from orchestrate_kit.core.tree import Task, describe_each
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.reports import explain
-from orchestrate_kit.reports.overview import DisplayStatus, Overview
+from orchestrate_kit.reports.overview import Overview
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +24,7 @@ class LazyResults(Mapping[str, Any]):
         self._overview, self._load = overview, load
 
     def _find(self, task: object) -> Task | None:
-        found = task_or_row(self._overview.tasks, task) if isinstance(task, str) else None
+        found = self._overview.tasks.get(task) if isinstance(task, str) else None
         return found if found and _has_result(found) else None
 
     def __getitem__(self, task: str) -> Any:
@@ -38,14 +37,10 @@ class LazyResults(Mapping[str, Any]):
         return self._find(task) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return (task.id for task in self._overview.every_task() if _has_result(task))
+        return (task for task, has_one in describe_each(self._overview.tasks.roots(), _has_result) if has_one)
 
     def __len__(self) -> int:
-        unmade = (
-            rows.count - rows.counts[MADE] - rows.counts[UNMADE] * (not rows.leaves_out)
-            for rows in self._overview.large.values()
-        )
-        return sum(map(_has_result, self._overview.tasks.values())) + sum(unmade)
+        return sum(times for task, times in self._overview.census if _has_result(task))
 
     def __repr__(self) -> str:
         return f"<results of {listing(self, 8, len(self)) or 'no task yet'}>"
@@ -90,14 +85,17 @@ class Report:
     @property
     def remaining(self) -> list[str]:
         """The ids of unfinished tasks."""
-        return [task.id for task in self._overview.every_task() if not task.status.finished]
+        return list(self.causes)
 
     @property
     def causes(self) -> dict[str, str]:
         """Task id -> why it is not finished, in a line."""
         overview = self._overview
-        made = {task.id: overview.cause(task) or str(overview.statuses[task.id]) for task in overview.unfinished}
-        return {task: made.get(task, DisplayStatus.QUEUED.value) for task in self.remaining}
+
+        def cause(task: Task) -> str:
+            return "" if task.status.finished else overview.cause(task) or str(overview.status(task))
+
+        return {task: why for task, why in describe_each(overview.tasks.roots(), cause) if why}
 
     @property
     def cycles(self) -> list[list[str]]:

@@ -23,7 +23,6 @@ def task_table(overview: Overview) -> "pd.DataFrame":
 
 
 def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
-    """`overview` must have the tallies of all rows."""
     slacks = dict(overview.schedule.slack)
     for task in overview.every_task():
         definition, status, tally = task.definition, task.status, overview.tally(task)

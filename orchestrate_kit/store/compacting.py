@@ -29,10 +29,10 @@ def _among(seqs: list[int]) -> str:
 def definition_records(journal: Journal) -> Iterator[tuple[int, str, str, str, bool, bool]]:
     """The records that a later one of the same kind and task supersedes, in order.
 
-    Yields the seq, kind and task, the data of a `task` or `block`, and whether the record is the newest and the first.
+    Yields the seq, kind and task, the data of one that defines tasks, and whether it is the newest and the first.
     """
     return journal.stream(
-        """SELECT seq, kind, task, CASE WHEN kind IN ('task', 'block') THEN data END,
+        """SELECT seq, kind, task, CASE WHEN kind IN ('task', 'rows', 'block') THEN data END,
                seq = max(seq) OVER alike, seq = min(seq) OVER alike
            FROM all_others WHERE kind IN ('task', 'rows', 'block', 'plan', 'document', 'receipt')
            WINDOW alike AS (PARTITION BY kind, task) ORDER BY seq"""

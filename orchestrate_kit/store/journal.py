@@ -33,7 +33,7 @@ class Journal:
         self._db: duckdb.DuckDBPyConnection | None = None
         self._appender: duckdb.Appender | None = None
         self._staged: dict[int, Row] = {}
-        self._is_dry = False
+        self.is_dry = False
         self._dry_outputs: dict[int, Row] = {}
         self._cache: OrderedDict[int, tuple[str, bytes]] = OrderedDict()
         self._cached_bytes = 0
@@ -96,7 +96,7 @@ class Journal:
         """A journal that reads what this one has committed, and whose own commits write nothing. It keeps only the
         outputs that were in them."""
         for_dry_run = Journal(self.path)
-        for_dry_run._db, for_dry_run.next_seq, for_dry_run._is_dry = self.db, self.next_seq, True
+        for_dry_run._db, for_dry_run.next_seq, for_dry_run.is_dry = self.db, self.next_seq, True
         return for_dry_run
 
     # Writing
@@ -121,7 +121,7 @@ class Journal:
         return self.next_seq - 1
 
     def commit(self) -> None:
-        if self._is_dry:
+        if self.is_dry:
             self._dry_outputs |= {seq: row for seq, row in self._staged.items() if row[0] == "output"}
             self._staged.clear()
         if not self._staged:
@@ -180,6 +180,13 @@ class Journal:
     def query(self, sql: str, *parameters: object) -> list[Any]:
         try:
             return self.db.execute(sql, parameters).fetchall()
+        except duckdb.Error as error:
+            raise self._failed(error) from error
+
+    def columns(self, sql: str) -> dict[str, Any]:
+        """The result of a query as NumPy arrays, by column."""
+        try:
+            return self.db.execute(sql).fetchnumpy()
         except duckdb.Error as error:
             raise self._failed(error) from error
 

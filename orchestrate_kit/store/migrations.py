@@ -10,6 +10,7 @@ from collections.abc import Callable
 from duckdb import DuckDBPyConnection
 
 from orchestrate_kit.store import tables
+from orchestrate_kit.store.row_migration import gather_rows
 from orchestrate_kit.store.tasks_view import TASKS
 from orchestrate_kit.store.views import VIEWS
 
@@ -42,10 +43,12 @@ def to_format_2(db: DuckDBPyConnection) -> None:
 
 
 def to_format_3(db: DuckDBPyConnection) -> None:
-    """Makes the typed tables, and files all the records into them."""
+    """Makes the typed tables, gives every fan-out a set of rows, and files all the records."""
     db.execute(tables.CREATE)
     if db.execute("SELECT 1 FROM journal LIMIT 1").fetchall():
-        db.execute(_MARK_SCRIPTED_CALLS + _MARK_FIRST_FINGERPRINTS + tables.FILE)
+        db.execute(_MARK_SCRIPTED_CALLS + _MARK_FIRST_FINGERPRINTS)
+        gather_rows(db)
+        db.execute(tables.FILE)
 
 
 MIGRATIONS: list[Callable[[DuckDBPyConnection], None]] = [create_journal, to_format_2, to_format_3]

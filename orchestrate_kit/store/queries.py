@@ -141,15 +141,22 @@ def open_calls(journal: Journal) -> list[Call]:
 def costs_of_agents(journal: Journal, fan_outs: Collection[str]) -> Iterator[tuple[str, str, bool, float, int]]:
     """For each task and model: whether the calls were scripted, their cost, and how many attempts succeeded.
 
-    The rows of each of `fan_outs` are added up, under the id of one. Attempts with an uncertain call are left out.
+    The rows of each of `fan_outs` are added up, step by step, under the id of one. Attempts with an uncertain call are
+    left out.
     """
     return journal.stream(
         """SELECT min(task), model, is_scripted IS TRUE, coalesce(sum(cost), 0), count(*) FILTER (ending = 'DONE')
-            FROM (SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent FROM all_attempts) LEFT JOIN (
+            FROM (
+                SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent, regexp_extract(parent, '^(.*)/', 1) AS grandparent
+                FROM all_attempts
+            ) LEFT JOIN (
                 SELECT serial, sum(cost) AS cost, bool_or(uncertain) AS uncertain, bool_or(is_scripted) AS is_scripted
                 FROM all_charges GROUP BY serial
             ) USING (serial) WHERE model NOTNULL AND number NOTNULL AND uncertain IS NOT TRUE
-            GROUP BY if(parent IN (SELECT unnest(?::VARCHAR[])), parent || '/', task), model, is_scripted IS TRUE""",
+            GROUP BY model, is_scripted IS TRUE, CASE
+                WHEN parent IN (SELECT unnest($1::VARCHAR[])) THEN parent || '/'
+                WHEN grandparent IN (SELECT unnest($1::VARCHAR[])) THEN grandparent || '/' || task[length(parent) + 1:]
+                ELSE task END""",
         list(fan_outs),
     )
 

@@ -38,20 +38,23 @@ class TaskRecord(Record, frozen=True):
 
 
 class RowsRecord(Record, frozen=True):
-    """A large fan-out has new rows, which the `block` records after this one list. Without `like`, it has lost its
-    rows. Either way, the earlier statuses of its children no longer count."""
+    """A fan-out has new rows, which the `block` records after this one list. Without `like`, it has lost its
+    rows. Either way, the earlier statuses of its rows no longer count."""
 
-    like: Definition | None = None
+    like: Definition | None = None  # any one row
     table: int = 0
     shape: list[int] = []
+    turns: list[int] = []  # see `RowColumns`
+    steps: list[Definition] = []  # the rest of the template
+    states: list[str] = []  # for each task of the template: its state in a row that has not begun, if any is not QUEUED
 
 
 class BlockRecord(Record, frozen=True):
     """Some of those rows, in order."""
 
     names: list[str]
-    stable_ids: list[str] = field(name="lineages")
-    kept: list[int] = []  # for each row, 0 or the record of an earlier status that it starts with
+    stable_ids: list[str] = field(name="lineages")  # of each task of each row, in turn
+    kept: list[int] = []  # for each of those, 0 or the record of an earlier status that it starts with
 
 
 class StatusRecord(Record, frozen=True):
@@ -73,7 +76,6 @@ class StartsRecord(Record, frozen=True):
     """All the attempts that began in one commit."""
 
     starts: list[Start]
-    oldest: int  # no attempt whose start is before this record is still under way
 
 
 class OutputRecord(Record, frozen=True):

@@ -1,55 +1,77 @@
 """The documented views `tasks` and `results`, which work out the tree from its records as `loading.py` does."""
 
-TASKS = """
+
+def present_blocks(until: int) -> str:
+    """SQL for the `block` records that list each fan-out's rows, just after the record numbered `until`."""
+    return f"""(
+        SELECT task AS fan_out, since, template, seq AS block, data FROM all_others JOIN (
+            SELECT task, max(seq) AS since, from_json(arg_max(data, seq), '{{
+                "like": {{"id": "VARCHAR", "kind": "VARCHAR"}}, "steps": [{{"id": "VARCHAR", "kind": "VARCHAR"}}],
+                "states": ["VARCHAR"]
+            }}') AS template FROM all_others WHERE kind = 'rows' AND seq <= {until} GROUP BY task
+        ) USING (task) WHERE kind = 'block' AND seq BETWEEN since AND {until})"""
+
+
+def tasks_in_rows(until: int = 2**62) -> str:
+    """SQL for each task in those blocks, with its `slot` in its block and the `record` of its status, if it has one."""
+    return f"""(
+        WITH blocks AS (
+            SELECT * EXCLUDE (data), list_prepend(template['like'], template['steps']) AS steps,
+                unnest(from_json(data, '{{"names": ["VARCHAR"], "lineages": ["VARCHAR"], "kept": ["BIGINT"]}}'))
+            FROM {present_blocks(until)}
+        ), slots AS (
+            SELECT fan_out, since, block, template, steps, names, unnest(lineages) AS stable_id, unnest(kept) AS kept,
+                generate_subscripts(lineages, 1) - 1 AS slot
+            FROM blocks
+        ), named AS (
+            SELECT *, slot % len(steps) + 1 AS step, fan_out || '/' || names[slot // len(steps) + 1] AS row_id,
+                row_id || steps[step]['id'][length(steps[1]['id']) + 1:] AS id
+            FROM slots
+        )
+        SELECT fan_out, block, slot, id, row_id, steps[step]['kind'] AS kind, stable_id,
+            coalesce(template['states'][step], 'QUEUED') AS first_state,
+            CASE WHEN moved > since THEN moved ELSE nullif(kept, 0) END AS record
+        FROM named
+        LEFT JOIN (SELECT task AS id, max(seq) AS moved FROM all_moves WHERE seq <= {until} GROUP BY task) USING (id))"""
+
+
+TASKS = f"""
     CREATE OR REPLACE VIEW tasks AS
-    WITH moves AS (
-        SELECT seq, task, from_json(status, '{
-            "state": "VARCHAR", "reason": "VARCHAR", "detail": "VARCHAR", "is_pilot": "BOOLEAN",
-            "output": {"record": "BIGINT"}, "result": {"error": "VARCHAR"}
-        }') AS status FROM all_moves
-    ), newest AS (
-        SELECT task, max(seq) AS moved, arg_max(status, seq) AS status FROM moves GROUP BY task
-    ), large AS (
-        SELECT task, max(seq) AS since, arg_max(data, seq)->>'$.like.kind' AS row_kind
-        FROM all_others WHERE kind = 'rows' GROUP BY task
-    ), listed AS (
-        SELECT task AS id, nullif(regexp_extract(task, '^(.*)/', 1), '') AS parent, seq, 0 AS place,
-            defined->>'$.definition.kind' AS kind, defined->>'$.definition.lineage' AS stable_id, 0 AS kept
+    WITH moves AS (SELECT seq AS record, task, state, reason, output, status FROM all_moves), written AS (
+        SELECT task AS id, seq, 0 AS slot, defined->>'$.definition.kind' AS kind,
+            defined->>'$.definition.lineage' AS stable_id, 'QUEUED' AS first_state, record,
+            NULL::VARCHAR AS fan_out, NULL::VARCHAR AS row_id, defined->>'presence' AS presence
         FROM (
             SELECT task, min(seq) AS seq, arg_max(data, seq) AS defined
             FROM all_others WHERE kind = 'task' GROUP BY task
-        ) WHERE (defined->>'presence') = 'live'
-        UNION ALL
-        SELECT task || '/' || unnest(names), task, seq, generate_subscripts(names, 1), row_kind, unnest(lineages),
-            unnest(kept)
-        FROM (
-            SELECT task, seq, row_kind,
-                unnest(from_json(data, '{"names": ["VARCHAR"], "lineages": ["VARCHAR"], "kept": ["BIGINT"]}'))
-            FROM all_others JOIN large USING (task) WHERE kind = 'block' AND seq > since
-        )
+        ) LEFT JOIN (SELECT task, max(record) AS record FROM moves GROUP BY task) USING (task)
+    ), in_rows AS (
+        SELECT id, block AS seq, slot, kind, stable_id, first_state, record, fan_out, row_id FROM {tasks_in_rows()}
+        WHERE NOT EXISTS (FROM written WHERE presence = 'dormant' AND starts_with(fan_out || '/', written.id || '/'))
     ), standing AS (
-        SELECT id, parent, seq, place, kind, stable_id,
-            CASE WHEN moved > coalesce(since, 0) THEN status ELSE kept_status END AS status,
-            parent_state IN ('READY', 'COMPLETED') AND place > 0 AS is_past
-        FROM listed LEFT JOIN newest ON task = id
-        LEFT JOIN (SELECT seq AS kept, status AS kept_status FROM moves) USING (kept)
-        LEFT JOIN (
-            SELECT task AS parent, since, status['state'] AS parent_state FROM large LEFT JOIN newest USING (task)
-        ) USING (parent)
+        SELECT * EXCLUDE (state), coalesce(state, first_state) AS state,
+            coalesce(state, first_state) IN ('READY', 'COMPLETED', 'SKIPPED') AS is_finished
+        FROM (FROM written WHERE presence = 'live' UNION ALL BY NAME FROM in_rows) LEFT JOIN moves USING (record)
+    ), shown AS (
+        -- A fan-out can finish before its rows only in a pilot, which leaves those rows out.
+        SELECT *, (fan_out IN (SELECT id FROM standing WHERE is_finished)
+            AND row_id IN (SELECT id FROM standing WHERE NOT is_finished)) IS TRUE AS is_left_out
+        FROM standing
     )
-    SELECT id, parent, kind,
-        CASE WHEN status['state'] = 'COMPLETED' AND status['result']['error'] != '' THEN 'TOLERATED'
-            ELSE coalesce(status['state'], CASE WHEN is_past THEN 'SKIPPED' ELSE 'QUEUED' END) END AS state,
-        status['reason'] AS reason,
-        CASE WHEN is_past AND status ISNULL THEN 'outside the pilot''s sample' ELSE status['detail'] END AS detail,
+    SELECT id, nullif(regexp_extract(id, '^(.*)/', 1), '') AS parent, kind,
+        CASE WHEN is_left_out THEN 'SKIPPED'
+             WHEN state = 'COMPLETED' AND (status->>'$.result.error') != '' THEN 'TOLERATED' ELSE state END AS state,
+        CASE WHEN NOT is_left_out THEN coalesce(reason, CASE state WHEN 'BLOCKED' THEN 'subtasks' END) END AS reason,
+        CASE WHEN is_left_out THEN 'outside the pilot''s sample' ELSE status->>'detail' END AS detail,
         coalesce(attempts, 0) AS attempts, model, coalesce(cost, 0) AS cost, coalesce(seconds, 0) AS seconds,
-        status['output']['record'] AS output, (status['is_pilot'] OR (is_past AND status ISNULL)) IS TRUE AS is_pilot
-    FROM standing LEFT JOIN (
+        CASE WHEN NOT is_left_out THEN output END AS output,
+        is_left_out OR (status->>'is_pilot') NOTNULL AS is_pilot
+    FROM shown LEFT JOIN (
         SELECT stable_id, max(number) AS attempts, arg_max(model, seq) AS model, sum(seconds) AS seconds
         FROM all_attempts GROUP BY stable_id
     ) USING (stable_id)
     LEFT JOIN (SELECT stable_id, sum(cost) AS cost FROM all_charges GROUP BY stable_id) USING (stable_id)
-    ORDER BY seq, place;
+    ORDER BY seq, slot;
 
     CREATE OR REPLACE VIEW results AS
     SELECT id AS task, data->>'preview' AS preview,

@@ -1,10 +1,12 @@
 """The queries that read the tree of tasks back, as it was just after the record numbered `until`."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from orchestrate_kit.core.task import Status
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import BlockRecord, parse
+from orchestrate_kit.store.tasks_view import present_blocks, tasks_in_rows
 
 
 def newest_of_each_task(journal: Journal, kind: str, until: int) -> list[tuple[int, str, str]]:
@@ -16,20 +18,32 @@ def newest_of_each_task(journal: Journal, kind: str, until: int) -> list[tuple[i
     )
 
 
-def blocks(journal: Journal, fan_out: str, since: int, until: int) -> Iterator[BlockRecord]:
-    """The rows that follow the fan-out's `rows` record numbered `since`."""
-    sql = "SELECT data FROM all_others WHERE kind = 'block' AND task = ? AND seq BETWEEN ? AND ? ORDER BY seq"
-    return (parse(BlockRecord, data) for (data,) in journal.stream(sql, fan_out, since, until))
-
-
-def latest_statuses(journal: Journal, until: int) -> Iterator[tuple[int, str, Status]]:
-    """Each task's latest status, after its seq and the task's id."""
-    sql = """SELECT seq, task, status FROM all_moves
-             WHERE seq IN (SELECT max(seq) FROM all_moves WHERE seq <= ? GROUP BY task)"""
-    return ((seq, task, parse(Status, status)) for seq, task, status in journal.stream(sql, until))
+def latest_statuses(journal: Journal, until: int) -> dict[str, Status]:
+    """For the tasks that have a definition of their own, which rows do not."""
+    sql = """SELECT task, status FROM all_moves WHERE seq IN (
+                 SELECT max(seq) FROM all_moves
+                 WHERE seq <= ? AND task IN (SELECT task FROM all_others WHERE kind = 'task') GROUP BY task)"""
+    return {task: parse(Status, status) for task, status in journal.stream(sql, until)}
 
 
 def statuses_at(journal: Journal, seqs: Iterable[int]) -> Iterator[Status]:
-    """The statuses with these record numbers, in the order given. None of them may be the start of an attempt."""
-    not_starts = "(FROM all_moves WHERE event IS DISTINCT FROM 'dispatched')"
-    return (parse(Status, status) for (status,) in journal.rows_at(seqs, "status", not_starts))
+    """The statuses with these record numbers, in the order given."""
+    return (parse(Status, status) for (status,) in journal.rows_at(seqs, "status", "all_moves"))
+
+
+def blocks(journal: Journal, until: int) -> Iterator[tuple[str, int, BlockRecord]]:
+    """The present rows of every fan-out, a block at a time and in order, each after its fan-out and its own seq."""
+    found = journal.stream(f"SELECT fan_out, block, data FROM {present_blocks(until)} ORDER BY block")
+    return ((fan_out, seq, parse(BlockRecord, data)) for fan_out, seq, data in found)
+
+
+def row_statuses(journal: Journal, until: int) -> dict[str, Any]:
+    """NumPy columns with what `RowColumns` keeps of the status of each of the `tasks_in_rows` that has one.
+
+    `result` is its digest, origin and effects, each padded to 20 characters.
+    """
+    return journal.columns(
+        f"""SELECT block, slot, record, form, coalesce(output, 0) AS output, cost,
+                if(form = 0, '', rpad(digest, 20, chr(0)) || rpad(origin, 20, chr(0)) || effects) AS result
+            FROM {tasks_in_rows(until)} JOIN all_moves ON seq = record"""
+    )

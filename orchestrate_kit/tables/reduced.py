@@ -12,7 +12,7 @@ from jinja2 import nodes
 from orchestrate_kit.core.attempt import OVERRIDDEN, OVERRIDE_OUTDATED
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.task import Definition
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, unlike_children
 from orchestrate_kit.values import templates
 
 
@@ -20,8 +20,8 @@ def without_gaps(result: Any, task: Task, fields: Set[str]) -> Any:
     """A task's result, less its rows or subtasks that have none. `fields` are those that the expression takes."""
     source = task.source
     if source.definition.kind is Kind.FAN_OUT and source.status.output and not _is_overridden(source):
-        rows = map(source.row, range(source.rows.count)) if source.rows else source.parts()
-        kept = [all(map(_has_value, _wanted(row, fields))) for row in rows if not row.status.is_left_out]
+        rows = source.rows.map(lambda row: _is_kept(row, fields)) if source.rows else []
+        kept = [is_kept for is_kept in rows if is_kept is not None]
         return result if all(kept) else result[kept]
     if source.definition.kind is Kind.GROUP and not _is_overridden(source):
         parts = {part.definition.name: part for part in source.parts() if _has_value(part) or _is_named(part, fields)}
@@ -29,15 +29,22 @@ def without_gaps(result: Any, task: Task, fields: Set[str]) -> Any:
     return result
 
 
+def _is_kept(row: Task, fields: Set[str]) -> bool | None:
+    """None for a row that a pilot left out, which is not in the result in the first place."""
+    return None if row.status.is_left_out else all(map(_has_value, _wanted(row, fields)))
+
+
 def failed_rows(reduce: Task, tasks: Mapping[str, Task]) -> list[Task]:
-    """The failed rows that a finished reduce has left out. A failed row is always a task, even in a large fan-out."""
+    """The failed rows that a finished reduce has left out."""
     definition = reduce.definition
     if not reduce.status.finished or _is_overridden(reduce) or not isinstance(definition.spec.reduce, str):
         return []
     slot = _slot(definition.spec.reduce, definition)
     fields, read = fields_taken(definition.spec.reduce, definition), map(definition.reads.get, slot.variables)
     fan_outs = (fan_out for task in read if task and task in tasks for fan_out in _fan_outs_in(tasks[task], fields))
-    return [row for fan_out in fan_outs for row in fan_out.parts() if any(map(_has_failed, _wanted(row, fields)))]
+    return [
+        row for fan_out in fan_outs for row in unlike_children(fan_out) if any(map(_has_failed, _wanted(row, fields)))
+    ]
 
 
 def fields_taken(written: str, definition: Definition) -> set[str]:

@@ -26,7 +26,6 @@ from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs.drafts import kept_or_new_draft
 from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, switch
 from orchestrate_kit.views import detail
-from orchestrate_kit.views.graph_chart import graph_chart
 from orchestrate_kit.views.svg import Chart
 from orchestrate_kit.views.timeline import timeline
 
@@ -400,6 +399,8 @@ _OUT = Option("--out", "also write the picture to this SVG file", metavar="FILE"
 @verb(NAME, _OUT)
 def _graph(door: Door, given: Arguments) -> Chart:
     """Draw the dependencies, with the critical path and any cycles."""
+    from orchestrate_kit.views.graph_chart import graph_chart  # it needs NetworkX, which is slow to import
+
     return _saved(graph_chart(session_of(_plan(door, given)).overview()), given.out)
 
 

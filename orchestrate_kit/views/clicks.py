@@ -15,7 +15,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.core.task import FAILURES
-from orchestrate_kit.core.tree import Task, task_or_row
+from orchestrate_kit.core.tree import Task, unlike_children, walk
 from orchestrate_kit.engine.api.commands import Pause
 from orchestrate_kit.engine.api.decisions import Accept, Answer, Decision, Reject, Retry
 from orchestrate_kit.engine.api.workload import EstimateWork, Workload
@@ -96,13 +96,13 @@ class Clicks:
 
     def _run_again(self, click: Click, decision: Decision[Any]) -> str:
         overview = self._session.overview()
-        if not (task := task_or_row(overview.tasks, click.task)):
+        if not (task := overview.tasks.get(click.task)):
             return f"Nothing was done, because the plan no longer has `{click.task}`."
         chosen = _failed_parts(task) if isinstance(decision, Retry) and task.children else [task]
         is_running = bool(overview.activity and not overview.activity.stopping)
         chosen += _made_from(task, overview) if is_running else []  # the run under way will make these again
         options = replace(overview.limits, only=tuple(dict.fromkeys(one.id for one in chosen)))
-        if len(options.only) > 1 or any(one.definition.kind.is_template for top in chosen for one in top.subtree()):
+        if len(options.only) > 1 or any(one.definition.kind.is_template for one in walk(chosen, unlike_children)):
             one_task = Workload(tasks=1, high=float("inf"), stale=1)
             if more := self._unannounced(click, EstimateWork(options, decision), one_task):
                 return f"Nothing was done yet. {more} Click again to go ahead."
@@ -127,15 +127,14 @@ class Clicks:
 
 def _failed_parts(parent: Task) -> list[Task]:
     """The failed tasks in and below it. A row stands for its steps, since the later ones have yet to run."""
-    below = {task.id: task for task in parent.subtree()}
+    below = {task.id: task for task in parent.active_subtree()}
     failed = (task for task in below.values() if task.status.reason in FAILURES)
     return [below.get(task.definition.row or "", task) for task in failed] or [parent]
 
 
 def _made_from(task: Task, overview: Overview) -> list[Task]:
     """The tasks that have begun and were given this task's result, or one that follows from it."""
-    source = task if task.id in overview.tasks else task.parent  # a packed row is not in the graph
-    assert source
+    source = next(one for one in (task, *task.ancestors()) if one.id in overview.shape.definitions)
     behind = map(overview.tasks.__getitem__, overview.shape.behind([(source.id, graph.FINISH)], lambda _: False))
     around = {task, *task.ancestors()}
     return [one for one in behind if one not in around and one.status.output]

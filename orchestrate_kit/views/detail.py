@@ -89,8 +89,8 @@ def _bounded(text: str) -> str:
 
 
 def facts_of(overview: Overview, task: Task) -> str:
-    cost = sum(map(overview.own_cost, task.subtree()))
-    facts = [task.definition.kind, overview.statuses[task.id], explain.rounds_so_far(task)]
+    cost = overview.cost(task)
+    facts = [task.definition.kind, overview.status(task), explain.rounds_so_far(task)]
     facts += [explain.dollars(cost)] if cost else []
     needs = task.definition.dependencies
     return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
@@ -114,7 +114,7 @@ def as_data(overview: Overview, task: Task, history: History) -> dict[str, Any]:
         "reason": status.reason,
         "detail": status.detail,
         "needs": task.definition.dependencies,
-        "cost": sum(map(overview.own_cost, task.subtree())),
+        "cost": overview.cost(task),
         "folder": history.folder and str(history.folder),
         "answers": [{"question": question, "answer": answer} for question, answer in decisions.answers],
         "rejections": list(decisions.rejections),

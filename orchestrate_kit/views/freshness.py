@@ -52,7 +52,7 @@ class NotebookEdits:
         rebound = {name for name, _ in self._bound.items() - before.items()}
         is_due, self._is_checked = has_cause or not self._is_checked, True
         try:
-            if not overview.tallies or not (rebound or is_due):
+            if not overview.has_run or not (rebound or is_due):
                 return False
             if self._used[0] is not overview.shape and rebound:
                 self._used = (overview.shape, self._session.send(FindNamesUsed()))

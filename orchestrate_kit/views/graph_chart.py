@@ -45,12 +45,12 @@ def graph_chart(overview: Overview) -> Chart:
         drawing.edge(edge, colours[edge], dashed=graph.edges[edge]["nested"])
     for task in shown.values():
         about = short_model(overview.tally(task).model) or task.definition.kind
-        if task.children and shown.keys().isdisjoint(task.children):
-            done = task.child_count - task.children_left
-            about = f"{done:,} of {counted(task.child_count, task.definition.kind.child_noun)}"
-        drawing.node(task.id, overview.statuses[task.id], about, task.id in path)
+        if task.children and shown.keys().isdisjoint(task.active_children):
+            done = len(task.children) - task.children_left
+            about = f"{done:,} of {counted(len(task.children), task.definition.kind.child_noun)}"
+        drawing.node(task.id, overview.status(task), about, task.id in path)
 
-    present = {overview.statuses[task] for task in shown}
+    present = set(map(overview.status, shown.values()))
     legend = {LOOKS[one].words: LOOKS[one].colour for one in DisplayStatus if one in present}
     legend["critical path"] = CRITICAL
     if left_out:
@@ -147,7 +147,9 @@ class _Drawing:
 def _in_words(overview: Overview, arranged: Layers, path: list[str]) -> str:
     lines = [
         f"{level}. "
-        + "  ".join(f"{LOOKS[overview.statuses[node]].glyph} {node}" for node in layer if isinstance(node, str))
+        + "  ".join(
+            f"{LOOKS[overview.status(overview.tasks[node])].glyph} {node}" for node in layer if isinstance(node, str)
+        )
         for level, layer in enumerate(arranged.layers, 1)
     ]
     return "\n".join([*lines, f"Critical path: {' → '.join(path)}", *(f"Cycle: {cycle}" for cycle in overview.cycles)])

@@ -32,7 +32,7 @@ def choose_tasks(overview: Overview, cycles: list[Edge]) -> tuple[dict[str, Task
     level = [task for task in overview.tasks.values() if not task.parent]
     if len(level) > MOST_NODES:
         critical, urgency = set(overview.schedule.critical_path), list(DisplayStatus).index
-        level.sort(key=lambda task: (min(3, urgency(overview.statuses[task.id])), task.id not in critical))
+        level.sort(key=lambda task: (min(3, urgency(overview.status(task))), task.id not in critical))
         del level[MOST_NODES:]
     chosen = set(level)
     while level:
@@ -67,7 +67,7 @@ def graph_of(overview: Overview, shown: dict[str, Task], cycles: list[Edge]) -> 
     leading, following = {one for one, _ in among_siblings}, {other for _, other in among_siblings}
 
     def ends(task: str) -> list[str]:
-        children = [child for child in shown[task].children if child in shown]
+        children = [child for child in shown[task].active_children if child in shown]
         last = [child for child in children if child not in leading] or children
         return [end for child in last for end in ends(child)] or [task]
 

@@ -100,7 +100,7 @@ def _button(overview: Overview, rest: Workload | None) -> dict[str, str] | None:
         return None
     limits = overview.limits
     ran_a_part = overview.is_pilot or (overview.ended and overview.ended.why in (Limit.SAMPLE, Limit.ONLY))
-    label = "Resume" if (overview.tallies or overview.activity) and not overview.stale else "Run"
+    label = "Resume" if (overview.has_run or overview.activity) and not overview.stale else "Run"
     label = "Run all the rest" if ran_a_part and not (limits.sample or limits.until) else label
     return {"action": "resume", "label": label, "hint": _what_would_run(overview, rest), "seen": repr(limits)}
 

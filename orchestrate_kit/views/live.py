@@ -98,7 +98,7 @@ class LiveTree:
         except PlanError as error:
             return replace(self._scene, doubt=str(error))
         shown = self._report._overview if self._report else overview
-        is_old = shown is not overview and (shown.outcome != overview.outcome or shown.statuses != overview.statuses)
+        is_old = shown is not overview and (shown.outcome != overview.outcome or shown.counts != overview.counts)
         return Scene(
             Outline(overview), notices=self._edits.notices, report_is_old=is_old, was_interrupted=self._was_interrupted
         )

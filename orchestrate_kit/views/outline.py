@@ -1,23 +1,19 @@
 """Which rows the tree has, in what order, and what each says. Every view of the tree draws these."""
 
-import copy
-from bisect import bisect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.rows import MADE
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.task import FAILURES, SCRIPTED
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, describe_each
 from orchestrate_kit.core.wording import printable, shorten
-from orchestrate_kit.engine.snapshots import TaskState
 from orchestrate_kit.reports.explain import dollars, duration, rounds_so_far
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
-from orchestrate_kit.store.records import Tally
 from orchestrate_kit.views.looks import LOOKS
 
 SMALL = 36  # rows. A tree that is no larger starts unfolded, and keeps the order in which it was written.
@@ -55,8 +51,8 @@ class Line(NamedTuple):
     place: int  # among its siblings, from 1
     siblings: int
     is_open: bool | None = None  # None if it has no children
-    left_out: list[Task] | None = None  # if set, the line stands for these children of `task`, and its unmade rows
-    rows: Sequence[int] = ()  # if set, this is a line for each of these rows of `task`, which are not made
+    left_out: Counter[DisplayStatus] | None = None  # if set, the line stands for the other children of `task`
+    rows: Sequence[int] = ()  # if set, this is a line for each of these rows of `task`, all folded
 
 
 class Row(Record, frozen=True):
@@ -76,100 +72,93 @@ class Row(Record, frozen=True):
 
 
 class _Matches(NamedTuple):
-    tasks: set[Task]
-    rows: Mapping[Task | None, list[int]]  # the places of those that are not made
+    tasks: set[str]  # but for rows
+    rows: Mapping[RowSet, list[int]]  # their places
 
 
 class Outline:
     def __init__(self, overview: Overview) -> None:
-        self.overview = overview
-        self._roots = [task for task in overview.tasks.values() if not task.parent]
-        self._urgency = {
-            overview.tasks[task]: _URGENCY[status] for task, status in overview.statuses.items() if status in _URGENCY
-        } | dict.fromkeys(overview.gates, _URGENCY[DisplayStatus.QUESTION])
+        self.overview, self._roots = overview, overview.tasks.roots()
+        self._urgencies = dict.fromkeys((task.id for task in overview.gates), _URGENCY[DisplayStatus.QUESTION])
         self._sampled: dict[Task, int] = {}  # the fan-outs that have stopped half-way, and their ancestors
-        self._cost: dict[Task, float] = {}
         self._summaries: dict[Task, str] = {}
-        for parent in (task for task in reversed(overview.tasks.values()) if task.children):
-            children = parent.children.values()
-            self._cost[parent] = overview.own_cost(parent) + sum(map(self._cost_of, children))
-            if urgencies := [self._urgency[one] for one in (parent, *children) if one in self._urgency]:
-                self._urgency[parent] = min(urgencies)
-            finished = parent.child_count - parent.children_left
-            can_be_sample = finished and parent.definition.kind.has_rows and not overview.activity
-            if can_be_sample and (parent.rows_to_start or any(row.runnable for row in parent.pending.values())):
-                self._sampled |= dict.fromkeys(parent.ancestors(), 0) | {parent: finished}
+        self._known_urgencies: dict[str, int] = {}
+        for task, _ in reversed(overview.census):  # children first, so that depth is no limit
+            self._urgency(task)
+            finished = len(task.children) - task.children_left if task.rows and not overview.activity else 0
+            if finished and (task.rows_to_start or any(row.runnable for row in task.pending.values())):
+                self._sampled |= dict.fromkeys(task.ancestors(), 0) | {task: finished}
 
-    def with_rows(self, states: Iterable[TaskState], tallies: Mapping[str, Tally]) -> "Outline":
-        """For saying what the lines of these rows say."""
-        other = copy.copy(self)
-        other.overview = self.overview.with_rows(states, tallies)
-        return other
-
-    def _cost_of(self, task: Task) -> float:
-        return self._cost[task] if task.children else self.overview.tally(task).cost
+    def _urgency(self, task: Task) -> int:
+        """That of the most urgent task in or below it. Lower is more urgent."""
+        if (found := self._known_urgencies.get(task.id)) is None:
+            own = self._urgencies.get(task.id, _URGENCY.get(self.overview.status(task), _NOT_URGENT))
+            below = (self._urgency(group.example) for group in self.overview.groups(task)) if task.children else ()
+            found = self._known_urgencies[task.id] = min([own, *below])
+        return found
 
     def lines(self, folds: Folds) -> Iterator[Line]:
         matches = self._matching(folds.query.casefold().split()) if folds.query.strip() else None
         is_small = next(islice(self._walk(Folds(), None, all_open=True), SMALL, None), None) is None
         return self._walk(folds, matches, all_open=is_small or matches is not None)
 
+    def _text_of(self, task: Task) -> str:
+        status = self.overview.status(task)
+        return f"{status} {LOOKS[status].words} {task.status.detail}".casefold()
+
     @cached_property
-    def _searched(self) -> list[tuple[Task, str]]:
-        statuses, words = self.overview.statuses, {status: f"{status} {look.words}" for status, look in LOOKS.items()}
-        return [
-            (task, f"{task.id} {words[statuses[task.id]]} {task.status.detail}".casefold())
-            for task in self.overview.tasks.values()
-        ]
+    def _searched(self) -> list[tuple[str, str]]:
+        return list(describe_each(self._roots, self._text_of))
 
     def _matching(self, words: list[str]) -> _Matches:
         """The tasks whose id, display status or error holds every word, and their ancestors."""
-        rows: dict[Task | None, list[int]] = {
-            task: places for task in self.overview.large if (places := self._matching_rows(task, words))
-        }
         left = self._searched
         for word in words:
-            left = [entry for entry in left if word in entry[1]]
-        found = level = {task for task, _ in left} | set(filter(None, rows))
-        while level := {task.parent for task in level if task.parent} - found:
+            left = [entry for entry in left if word in entry[1] or word in entry[0].casefold()]
+        found = level = {task for task, _ in left}
+        while level := {task.rpartition("/")[0] for task in level} - found:
             found = found | level
-        return _Matches(found, rows)
-
-    def _matching_rows(self, fan_out: Task, words: list[str]) -> list[int]:
-        rows, prefix = self.overview.large[fan_out], f"{fan_out.id}/".casefold()
-        places, forms = rows.not_made(), rows.counts.keys() - {MADE}
-        for word in (word for word in words if word not in prefix):
-            shown = {form: self.overview.status_of_form(fan_out, form) for form in forms}
-            by_status = {form for form, status in shown.items() if word in f"{status} {LOOKS[status].words}"}
-            places = [at for at in places if rows.form[at] in by_status or word in prefix + rows.names[at].casefold()]
-        return places
+        sets = (rows for rows in self.overview.tasks.row_sets() if rows.fan_out.id in found)
+        return _Matches(found, {rows: [place for place, row in enumerate(rows) if row in found] for rows in sets})
 
     def _shown_below(
         self, parent: Task | None, folds: Folds, matches: _Matches | None
-    ) -> tuple[list[Task | Sequence[int]], int, list[Task]]:
-        """The children to show, with stretches of rows among them; how many there are; and the tasks left out."""
-        tasks = list(parent.children.values()) if parent else self._roots
+    ) -> tuple[list[Task | Sequence[int]], int]:
+        """The children to show, with stretches of folded rows among them, and how many children there are."""
         is_whole = not parent or matches is not None or parent.id in folds.whole
-        if matches is not None:
-            tasks, rows = [task for task in tasks if task in matches.tasks], matches.rows.get(parent, [])
-            count = len(tasks) + len(rows)
-        else:
-            rows = parent.rows.not_made() if parent and parent.rows and is_whole else []
-            count = parent.child_count if parent else len(tasks)
-        if count <= (LARGE if parent else SMALL):
-            return list(_interleaved(tasks, rows)), count, []
-        urgent = sorted(filter(self._urgency.__contains__, tasks), key=self._urgency.__getitem__)
-        calm = [task for task in tasks if task not in self._urgency] if urgent else tasks
-        if is_whole or not parent:
-            return [*urgent, *_interleaved(calm, rows)], count, []
-        shown, tasks = max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED)), urgent + calm
-        return [*tasks[:shown]], count, tasks[shown:]
+        most = None if is_whole or not parent else max(FIRST_FEW, min(self._sampled.get(parent, 0), MOST_SAMPLED))
+        if parent and parent.rows:
+            return self._shown_rows(parent.rows, folds, matches, most)
+        tasks = list(parent.children.values()) if parent else self._roots
+        tasks = [task for task in tasks if matches is None or task.id in matches.tasks]
+        is_large = len(tasks) > (LARGE if parent else SMALL)
+        return [*(sorted(tasks, key=self._urgency)[:most] if is_large else tasks)], len(tasks)
+
+    def _shown_rows(
+        self, rows: RowSet, folds: Folds, matches: _Matches | None, most: int | None
+    ) -> tuple[list[Task | Sequence[int]], int]:
+        places: Sequence[int] = range(len(rows)) if matches is None else matches.rows.get(rows, [])
+        if (count := len(places)) <= LARGE:
+            return [*map(rows.at, places)], count
+        groups, by_urgency = self.overview.groups(rows.fan_out), defaultdict[int, list[int]](list)
+        for example, alike in groups:
+            by_urgency[self._urgency(example)] += alike[:most]
+        wanted = set(places) if matches is not None else places
+        places = [at for urgency in sorted(by_urgency) for at in sorted(by_urgency[urgency]) if at in wanted][:most]
+        opened = folds.opened if matches is None else folds.opened_in_filter
+        unfolded = {*places[:SMALL], *(alike[0] for _, alike in groups if not alike[1:2])}
+        unfolded.update(place for row in opened if (place := rows.place_of(row)) is not None)
+        shown: list[Task | Sequence[int]] = []
+        for is_unfolded, some in groupby(places, unfolded.__contains__):
+            stretch = list(some)
+            shown += map(rows.at, stretch) if is_unfolded else [stretch]
+        return shown, count
 
     def _walk(self, folds: Folds, matches: _Matches | None, all_open: bool) -> Iterator[Line]:
         opened = folds.opened if matches is None else folds.opened_in_filter
 
         def below(parent: Task | None, depth: int) -> Iterator[Line]:
-            (shown, count, left_out), place = self._shown_below(parent, folds, matches), 1
+            (shown, count), place = self._shown_below(parent, folds, matches), 1
             for one in shown:
                 if isinstance(one, Task):
                     is_open = opened.get(one.id, all_open or self._starts_open(one)) if one.children else None
@@ -178,7 +167,8 @@ class Outline:
                     yield Line(parent, depth, place, count, rows=one)
                 place += 1 if isinstance(one, Task) else len(one)
             if parent and place <= count:
-                yield Line(parent, depth, place, count, left_out=left_out)
+                listed = Counter(self.overview.status(one) for one in shown if isinstance(one, Task))
+                yield Line(parent, depth, place, count, left_out=self._counts(parent) - listed)
 
         stack = [below(None, 0)]
         while stack:
@@ -191,24 +181,27 @@ class Outline:
                 stack.pop()
 
     def _starts_open(self, task: Task) -> bool:
-        return self._urgency.get(task, _NOT_URGENT) <= _URGENCY[DisplayStatus.RUNNING] or task in self._sampled
+        return self._urgency(task) <= _URGENCY[DisplayStatus.RUNNING] or task in self._sampled
 
     def more(self, lines: Iterable[Line]) -> str:
         """The words that stand for the tasks of lines which are not shown."""
         counts: Counter[DisplayStatus] = Counter()
         for line in lines:
             if line.left_out is None:
-                counts[self.overview.statuses[line.task.id]] += 1
+                counts[self.overview.status(line.task)] += 1
             else:
-                counts += self._counts(line.task, line.left_out)
+                counts += line.left_out
         return f"{counts.total():,} more: {_in_words(counts)}"
 
-    def _counts(self, parent: Task, children: Iterable[Task]) -> Counter[DisplayStatus]:
-        return Counter(self.overview.statuses[task.id] for task in children) + self.overview.counts_of_rows(parent)
+    def _counts(self, parent: Task) -> Counter[DisplayStatus]:
+        counts: Counter[DisplayStatus] = Counter()
+        for example, places in self.overview.groups(parent):
+            counts[self.overview.status(example)] += len(places)
+        return counts
 
     def row(self, task: Task) -> Row:
         overview = self.overview
-        tally, status, cost = overview.tally(task), overview.statuses[task.id], self._cost_of(task)
+        tally, status, cost = overview.tally(task), overview.status(task), overview.cost(task)
         live = overview.activity.live.get(task.id) if overview.activity else None
         attempts, seconds = (live.number, live.seconds) if live else (tally.attempts, tally.seconds)
         cause = overview.cause(task) if status not in (DisplayStatus.WAITING, DisplayStatus.PILOT) else ""
@@ -246,7 +239,7 @@ class Outline:
             return ", ".join(f"{step.definition.name}: {said}" for step in steps if (said := self._summary(step)))
         if source.children:
             if source not in self._summaries:
-                self._summaries[source] = _in_words(self._counts(source, source.children.values()))
+                self._summaries[source] = _in_words(self._counts(source))
             return self._summaries[source]
         if task.status.given:
             return "marked done in the plan"
@@ -255,18 +248,6 @@ class Outline:
 
 def _note(*parts: str) -> str:
     return printable(shorten(" · ".join(filter(None, parts)), 240))
-
-
-def _interleaved(tasks: list[Task], rows: Sequence[int]) -> Iterator[Task | Sequence[int]]:
-    """The tasks, with the stretches of rows that belong between them."""
-    done = 0
-    for task in tasks:
-        if rows and (end := bisect(rows, task.definition.order)) > done:
-            yield rows[done:end]
-            done = end
-        yield task
-    if done < len(rows):
-        yield rows[done:]
 
 
 def _in_words(counts: Counter[DisplayStatus]) -> str:

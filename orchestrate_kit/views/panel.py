@@ -1,7 +1,6 @@
 """One browser's view of the live tree: the part of an outline that it has asked for, as JSON's types."""
 
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +10,11 @@ from orchestrate_kit.client import SessionClient
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import FAILURES, Reason
-from orchestrate_kit.core.tree import Task, locate_row
-from orchestrate_kit.engine.api.queries import ReadHistory, ReadResultPage, ReadRows
+from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.api.queries import ReadHistory, ReadResultPage
 from orchestrate_kit.engine.read.history import History
-from orchestrate_kit.engine.snapshots import states_of
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
-from orchestrate_kit.store.records import Tally
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.listing import Listing
 from orchestrate_kit.views.outline import MAX_INDENT, Folds, Line, Outline
@@ -52,7 +49,6 @@ class Panel:
         listing, wanted = self._listing(outline), self.wanted
         first = max(0, min(wanted.first, listing.total - ROWS_AT_ONCE))
         lines = listing.between(first, first + ROWS_AT_ONCE)
-        outline = self._with_rows(outline, lines, can_read)
         overview, shown = outline.overview, [_row(outline, line) for line in lines]
         chosen, above = overview.tasks.get(wanted.chosen or ""), listing.ancestors(first)
         return {
@@ -82,25 +78,13 @@ class Panel:
             self._listed = (outline, self.wanted.folds, Listing(outline.lines(self.wanted.folds)))
         return self._listed[2]
 
-    def _with_rows(self, outline: Outline, lines: list[Line], can_read: bool) -> Outline:
-        """Adds the rows that are shown or chosen and are not made. If they cannot be read, they show less."""
-        places = [(line.task, line.rows[0]) for line in lines if line.rows]
-        if (chosen := self.wanted.chosen) and chosen not in outline.overview.tasks:
-            places += filter(None, [locate_row(outline.overview.tasks, chosen)])
-        for fan_out, rows in outline.overview.large.items():
-            if wanted := sorted({place for task, place in places if task is fan_out}):
-                states, tallies = states_of(map(fan_out.row, wanted)), dict[str, Tally]()
-                with suppress(PlanError):
-                    if can_read and (read := self._session.send(ReadRows(fan_out.id, rows.table, wanted)))[0]:
-                        states, tallies = read
-                outline = outline.with_rows(states, tallies)
-        return outline
-
     def _record(self, overview: Overview, task: Task) -> dict[str, Any]:
         """What the store holds about a task. It is a section of its own, so it is not sent again while text streams."""
         is_partial = task.definition.kind.has_rows and task.status.output
         progress = (
-            hash((task.children_left, *(row.status.state for row in task.children.values()))) if is_partial else 0
+            hash((task.children_left, *(row.status.state for row in task.active_children.values())))
+            if is_partial
+            else 0
         )
         try:
             parts = detail.settled_parts(task, self._history(task.id, (task.version, task.status.detail)), False)
@@ -121,18 +105,19 @@ def _row(outline: Outline, line: Line) -> dict[str, Any]:
     where = {"level": line.depth, "indent": min(line.depth, MAX_INDENT), "place": line.place, "siblings": line.siblings}
     if line.left_out is not None:
         return {**where, "task": line.task.id, "more": outline.more([line])}
-    task = outline.overview.tasks[line.task.row(line.rows[0]).id] if line.rows else line.task
-    return {**where, "task": task.id, "isOpen": line.is_open, **to_builtins(outline.row(task))}
+    task = line.task.rows.at(line.rows[0]) if line.rows and line.task.rows else line.task
+    is_open = (False if task.children else None) if line.rows else line.is_open
+    return {**where, "task": task.id, "isOpen": is_open, **to_builtins(outline.row(task))}
 
 
 def _decidable(overview: Overview, task: Task, with_retry: bool) -> dict[str, Any]:
     """What the buttons for one task need: which of them apply, and the version to send with a click."""
-    status = overview.statuses[task.id]
+    status = overview.status(task)
     has_run = task.status.finished and not task.status.skipped
     can_retry = has_run and not task.children
     offered = {
         "accept": status is DisplayStatus.READY,
-        "retry": with_retry and (can_retry or any(one.status.reason in FAILURES for one in task.subtree())),
+        "retry": with_retry and (can_retry or any(one.status.reason in FAILURES for one in task.active_subtree())),
         "answer": status is DisplayStatus.QUESTION,
         "reject": has_run,
     }
@@ -144,13 +129,13 @@ def _card(overview: Overview, task: Task) -> dict[str, Any]:
     if task.status.reason is Reason.QUESTION:
         words = {"question": task.status.detail}
     else:
-        parts = f"{source.child_count:,} {source.definition.kind.child_noun}s"
+        parts = f"{len(source.children):,} {source.definition.kind.child_noun}s"
         words = {"preview": parts if source.children or not source.status.output else source.status.output.headline}
     return _decidable(overview, task, with_retry=False) | words
 
 
 def _pane(overview: Overview, task: Task) -> dict[str, Any]:
-    status = overview.statuses[task.id]
+    status = overview.status(task)
     is_plain = task.status.finished or task.status.failed or status is DisplayStatus.RUNNING
     return _decidable(overview, task, with_retry=True) | {
         "status": status,

@@ -80,16 +80,16 @@ class _Log:
 
     @staticmethod
     def _marks(overview: Overview) -> dict[str, tuple[DisplayStatus, int]]:
-        return {task.id: (overview.statuses[task.id], task.status.attempt) for task in overview.tasks.values()}
+        return {task.id: (overview.status(task), task.status.attempt) for task in overview.tasks.values()}
 
     def update(self, overview: Overview) -> None:
         before, self._seen = self._seen, self._marks(overview)
         news = [task for task, mark in self._seen.items() if mark[0] in _NEWS and mark != before.get(task)]
         for task in sorted(news, key=lambda task: _latest_attempt(overview, task)):
-            line = f"{overview.statuses[task]:<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
+            line = f"{overview.status(overview.tasks[task]):<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
             print(printable(line).rstrip(), file=self._file, flush=True)
 
 
 def _latest_attempt(overview: Overview, task: str) -> tuple[int, int]:
     """A sort key that orders tasks by their latest attempt, and puts a finished parent after its children."""
-    return max(member.status.attempt for member in overview.tasks[task].subtree()), -task.count("/")
+    return max(member.status.attempt for member in overview.tasks[task].active_subtree()), -task.count("/")

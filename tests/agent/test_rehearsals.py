@@ -1,9 +1,7 @@
 """What carries over, and what does not, from a scripted run to a real one and from one release to the next."""
 
-from contextlib import nullcontext
-
 import pytest
-from helpers import few_are_many, real_client, restarted
+from helpers import real_client, restarted
 
 from orchestrate_kit import Plan, cli
 from orchestrate_kit.engine.define import written
@@ -11,25 +9,23 @@ from orchestrate_kit.engine.define import written
 TASKS = {"rate": {"for_each": "range(3)", "prompt": "Rate {{ item }}.", "max_tokens": 600}}
 
 
-@pytest.mark.parametrize("form", [nullcontext, few_are_many])
 @pytest.mark.parametrize("cap", [{"usd": 0.05}, {"tokens": 12_000}])
-def test_a_budget_that_a_rehearsal_used_up_is_whole_for_the_real_run(make, api, names, form, cap):
-    with form():
-        api.script = "word " * 300
-        plan = make(TASKS, budget=cap)
-        for _ in range(30):
-            if (rehearsal := plan.run()).outcome != "finished":
-                break
-            plan.retry("rate", all=True)
-        assert rehearsal.outcome == "budget"
-        assert restarted(plan, client=api.client).run().outcome == "budget"
+def test_a_budget_that_a_rehearsal_used_up_is_whole_for_the_real_run(make, api, names, cap):
+    api.script = "word " * 300
+    plan = make(TASKS, budget=cap)
+    for _ in range(30):
+        if (rehearsal := plan.run()).outcome != "finished":
+            break
+        plan.retry("rate", all=True)
+    assert rehearsal.outcome == "budget"
+    assert restarted(plan, client=api.client).run().outcome == "budget"
 
-        real, before = Plan.recover("p", names, client=real_client(api)), plan.log.cost.sum()
-        assert "measured" not in repr(real.preview())
-        report = real.run()
-        assert report.outcome == "finished"
-        assert report.spent == pytest.approx(real.log.cost.sum() - before)
-        assert restarted(real).run().spent == pytest.approx(report.spent)
+    real, before = Plan.recover("p", names, client=real_client(api)), plan.log.cost.sum()
+    assert "measured" not in repr(real.preview())
+    report = real.run()
+    assert report.outcome == "finished"
+    assert report.spent == pytest.approx(real.log.cost.sum() - before)
+    assert restarted(real).run().spent == pytest.approx(report.spent)
 
 
 def test_real_spend_is_never_set_aside(make, api, names):

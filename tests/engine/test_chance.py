@@ -6,13 +6,12 @@ import subprocess
 import sys
 import uuid
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import few_are_many, restarted
+from helpers import restarted
 
 from orchestrate_kit import Plan, PlanError
 from orchestrate_kit.values.chance import Draws
@@ -55,19 +54,17 @@ def test_each_value_and_each_order_is_about_as_likely():
         assert (len(counts), min(counts.values()) > 880) == (6, True)
 
 
-@pytest.mark.parametrize("form", [nullcontext, few_are_many])
 @pytest.mark.parametrize("key", [None, "id"])
-def test_a_row_keeps_its_draw(make, api, names, form, key):
+def test_a_row_keeps_its_draw(make, api, names, key):
     task = bare(f"{{{{ item.id }}}} {NUMBER}", for_each="people", key=key)
-    with form():
-        shown = (plan := make({"t": task})).preview().prompts["t/p0" if key else "t/0"]
-        plan.run(sample=3), plan.run()
-        first = by_person(plan)
-        assert (first["p0"], len({text.split()[1] for text in first.values()})) == (shown, 12)
-        names["people"] = pd.DataFrame({"id": ["new", *names["people"].id[::-1]], "age": 30})
-        (plan := make({"renamed": task})).run()
-        (plan := restarted(plan, names, api.client)).run()
-        assert (by_person(plan, "renamed").items() > first.items(), len(api.requests)) == (True, 13)
+    shown = (plan := make({"t": task})).preview().prompts["t/p0" if key else "t/0"]
+    plan.run(sample=3), plan.run()
+    first = by_person(plan)
+    assert (first["p0"], len({text.split()[1] for text in first.values()})) == (shown, 12)
+    names["people"] = pd.DataFrame({"id": ["new", *names["people"].id[::-1]], "age": 30})
+    (plan := make({"renamed": task})).run()
+    (plan := restarted(plan, names, api.client)).run()
+    assert (by_person(plan, "renamed").items() > first.items(), len(api.requests)) == (True, 13)
 
 
 def test_a_replay_makes_the_same_draws_and_the_methods_give_the_seed(make, names):

@@ -3,14 +3,13 @@
 import json
 import shutil
 import warnings
-from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import called, few_are_many, restarted, states
+from helpers import called, restarted, states
 from pydantic import BaseModel
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
@@ -23,12 +22,6 @@ from orchestrate_kit.testing import ToolCall
 def numbered(api):
     numbers = count()
     api.script = {"*": lambda request: f"sample {next(numbers)}"}
-
-
-@pytest.fixture(params=["tasks", "columns"])
-def either_form(request):
-    with few_are_many() if request.param == "columns" else nullcontext():
-        yield
 
 
 def lines(name, folder="out"):
@@ -128,7 +121,6 @@ class TestOverridingAssembledResults:
         plan.retry("book")
         assert (plan.run().results["book"], called(api)) == (before, ["use"])
 
-    @pytest.mark.usefixtures("either_form")
     def test_a_reduce_over_a_fan_out_says_that_its_rows_have_changed(self, make, names):
         names["texts"] = list("abc")
         plan = make(
@@ -158,7 +150,6 @@ class TestOverridingAssembledResults:
             plan.override("g", {"z": 1})
 
 
-@pytest.mark.usefixtures("either_form")
 class TestOverridesThatGo:
     def test_a_retry_or_a_rejection_of_the_parent_names_them(self, make, capsys):
         plan = make({"t": {"for_each": "range(3)", "prompt": "{{ item }}"}})
@@ -184,7 +175,6 @@ class TestOverridesThatGo:
         assert [(one["task"], one["unused_override"]) for one in lines("decisions.jsonl")] == [("t/2", "Mine.")]
 
 
-@pytest.mark.usefixtures("either_form")
 class TestRetryingAll:
     TASKS = {"topic": "Name a topic.", "rows": {"for_each": "range(3)", "prompt": "{{ topic }} {{ item }}"}}
 
@@ -221,7 +211,6 @@ class TestRetryingAll:
         assert plan.run().tolerated == {}
 
 
-@pytest.mark.usefixtures("either_form")
 class TestIdenticalRows:
     TASK = {"for_each": "table", "key": "id", "prompt": "Rate {{ item.text }}", "bare": True}
 
@@ -294,7 +283,6 @@ class Verdict(BaseModel):
     include: bool
 
 
-@pytest.mark.usefixtures("either_form")
 class TestReplayingDecisions:
     TASKS = {"book": "Write a codebook.", "apply": {"for_each": "texts", "prompt": "{{ book }} {{ item }}"}}
 
@@ -373,7 +361,6 @@ def test_an_override_that_json_cannot_hold_is_asked_for(make, names):
     assert again.run(offline=True).outcome == "finished"
 
 
-@pytest.mark.usefixtures("either_form")
 def test_a_value_that_refers_to_itself_is_exported(make, names):
     exec("def loop(item=0):\n    value = {'n': item}\n    value['me'] = [value, value]\n    return value", names)
     (plan := make({"a": {"python": "loop"}, "t": {"for_each": "range(2)", "python": "loop"}, "b": "B."})).run()

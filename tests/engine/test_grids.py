@@ -3,13 +3,12 @@
 import json
 import math
 import re
-from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import called, few_are_many, restarted, worked
+from helpers import called, restarted, worked
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -171,12 +170,6 @@ class TestPilots:
             plan.run(through=True)
 
 
-@pytest.fixture(params=["few", "many"])
-def either_form(request):
-    with few_are_many() if request.param == "many" else nullcontext():
-        yield
-
-
 def essays(systems):
     return pd.DataFrame([{"id": f"{one}{n}", "system": one, "topic": n} for one in systems for n in range(3)])
 
@@ -190,7 +183,7 @@ PAIRS = {
 
 
 class TestKeys:
-    def test_a_pair_keeps_its_result_and_its_override_when_a_system_is_swapped(self, make, api, names, either_form):
+    def test_a_pair_keeps_its_result_and_its_override_when_a_system_is_swapped(self, make, api, names):
         names["essays"] = essays("ABC")
         (plan := make({"t": PAIRS})).run()
         plan.override("t/a=A1,b=B1", "Mine.")
@@ -252,7 +245,7 @@ class TestSamples:
         ],
     )
     @pytest.mark.parametrize("through", [False, True])
-    def test_it_is_of_rows_that_are_not_skipped(self, make, api, names, either_form, task, through):
+    def test_it_is_of_rows_that_are_not_skipped(self, make, api, names, task, through):
         names["essays"] = essays("ABC")
         plan = make({"t": task})
         for size in (3, 3, 5):
@@ -263,12 +256,12 @@ class TestSamples:
         assert plan.run().outcome == "finished"
         assert len(set(called(api))) == len(api.requests)
 
-    def test_the_condition_may_read_an_earlier_task(self, make, api, either_form):
+    def test_the_condition_may_read_an_earlier_task(self, make, api):
         rows = {"for_each": "range(50)", "when": "item > least", **GO}
         make({"least": {"shell": "echo 30", "output": "int"}, "t": rows}).run(sample=2)
         assert called(api) == ["t/31", "t/32"]
 
-    def test_it_follows_a_change_in_the_condition(self, make, api, names, either_form):
+    def test_it_follows_a_change_in_the_condition(self, make, api, names):
         names["least"] = 30
         (plan := make({"t": {"for_each": "range(50)", "when": "item > least", **GO}})).run(sample=2)
         names["least"] = 10

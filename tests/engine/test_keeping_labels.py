@@ -11,7 +11,7 @@ from typing import Literal
 import pandas as pd
 import pydantic
 import pytest
-from helpers import few_are_many, restarted
+from helpers import restarted
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
 from orchestrate_kit.core.task import digest
@@ -23,7 +23,6 @@ from orchestrate_kit.store.records import InputRow
 RATE = {"for_each": "texts", "prompt": "Rate {{ item.text }}", "output": "bool"}
 EDITED = RATE | {"prompt": "Edited {{ item.text }}"}
 SECOND = {"for_each": "first", "prompt": "Again {{ item.text }}", "output": "bool"}
-both_forms = pytest.mark.parametrize("form", [nullcontext, few_are_many])
 
 
 @pytest.fixture(autouse=True)
@@ -55,27 +54,25 @@ def gold(plan, task):
 
 
 class TestLabelsWithNoTask:
-    @both_forms
-    def test_after_a_rename_with_an_edit_they_are_reported_exported_and_moved(self, make, names, form):
-        with form():
-            plan = ran(make, rate=RATE)
-            label(plan, review(plan, "rate", sample=4), {"text 1": False, "text 2": True})
-            names["texts"] = names["texts"][::-1].reset_index(drop=True)
-            with pytest.warns(PlanWarning, match=r'No task has the 2 labels given for `rate`.*move_labels\("rate"'):
-                plan = ran(make, judge=EDITED)
-            session_of(plan).send(Clean(is_confirmed=True))
-            with pytest.warns(PlanWarning, match="No task has the 2 labels"):
-                assert gold(plan, "judge") == {}
-            assert "No task has the 2 labels" in review(plan, "judge").warnings[0]
-            exported = pd.read_csv((folder := plan.export("out")) / "tables/unclaimed_labels.csv")
-            assert [json.loads(item)["text"] for item in exported["item"]] == ["text 1", "text 2"]
-            assert list(exported.gold) == [False, True]
-            assert "2 gold labels" in (folder / "README.md").read_text()
+    def test_after_a_rename_with_an_edit_they_are_reported_exported_and_moved(self, make, names):
+        plan = ran(make, rate=RATE)
+        label(plan, review(plan, "rate", sample=4), {"text 1": False, "text 2": True})
+        names["texts"] = names["texts"][::-1].reset_index(drop=True)
+        with pytest.warns(PlanWarning, match=r'No task has the 2 labels given for `rate`.*move_labels\("rate"'):
+            plan = ran(make, judge=EDITED)
+        session_of(plan).send(Clean(is_confirmed=True))
+        with pytest.warns(PlanWarning, match="No task has the 2 labels"):
+            assert gold(plan, "judge") == {}
+        assert "No task has the 2 labels" in review(plan, "judge").warnings[0]
+        exported = pd.read_csv((folder := plan.export("out")) / "tables/unclaimed_labels.csv")
+        assert [json.loads(item)["text"] for item in exported["item"]] == ["text 1", "text 2"]
+        assert list(exported.gold) == [False, True]
+        assert "2 gold labels" in (folder / "README.md").read_text()
 
-            assert plan.move_labels("rate", "judge") == 2
-            plan = restarted(plan, names)
-            assert gold(plan, "judge") == {"text 1": False, "text 2": True}
-            assert (plan.labels("judge").gold_is_random.all(), len(plan.unclaimed_labels())) == (True, 0)
+        assert plan.move_labels("rate", "judge") == 2
+        plan = restarted(plan, names)
+        assert gold(plan, "judge") == {"text 1": False, "text 2": True}
+        assert (plan.labels("judge").gold_is_random.all(), len(plan.unclaimed_labels())) == (True, 0)
 
     def test_the_export_has_no_cell_that_was_removed_from_the_data(self, make, names):
         names["texts"] = names["texts"].assign(email="private")
@@ -124,28 +121,25 @@ class TestLabelsWithNoTask:
 
 class TestOverAnotherFanOut:
     @pytest.mark.parametrize(
-        ("keys", "form"),
+        "keys",
         [
-            ({}, nullcontext),
-            ({"key": "id", "prompt": "Again {{ item }}"}, few_are_many),
-            ({"for_each": "renamed"}, nullcontext),
-            ({"for_each": "kept"}, nullcontext),
-            ({"for_each": {"item2": "first", "n": [1, 2]}, "prompt": "Again {{ item2.text }} {{ n }}"}, nullcontext),
+            {},
+            {"key": "id", "prompt": "Again {{ item }}"},
+            {"for_each": "renamed"},
+            {"for_each": "kept"},
+            {"for_each": {"item2": "first", "n": [1, 2]}, "prompt": "Again {{ item2.text }} {{ n }}"},
         ],
     )
-    def test_a_review_hides_the_first_ones_answer_and_its_labels_outlast_that_answer(self, make, names, keys, form):
+    def test_a_review_hides_the_first_ones_answer_and_its_labels_outlast_that_answer(self, make, names, keys):
         names["rename"] = lambda first: first[["id", "text", "result"]].rename(columns={"result": "verdict"})
-        with form():
-            for first in (RATE, EDITED):
-                names["kept"] = (
-                    ran(make, first=first)["first"] if "kept" not in names else names["kept"].assign(result=0)
-                )
-                plan = ran(make, first=first, renamed={"python": "rename"}, second=SECOND | keys)
-                sheet = review(plan, "second", sample=3)
-                assert {tuple(row.fields) for row in sheet.rows} == {("id", "text")}
-                if first is RATE:
-                    label(plan, sheet, given := {row.fields["text"]: False for row in sheet.rows})
-            assert (gold(plan, "second"), [row.label for row in sheet.rows]) == (given, [False] * 3)
+        for first in (RATE, EDITED):
+            names["kept"] = ran(make, first=first)["first"] if "kept" not in names else names["kept"].assign(result=0)
+            plan = ran(make, first=first, renamed={"python": "rename"}, second=SECOND | keys)
+            sheet = review(plan, "second", sample=3)
+            assert {tuple(row.fields) for row in sheet.rows} == {("id", "text")}
+            if first is RATE:
+                label(plan, sheet, given := {row.fields["text"]: False for row in sheet.rows})
+        assert (gold(plan, "second"), [row.label for row in sheet.rows]) == (given, [False] * 3)
 
     def test_a_label_is_tied_to_an_answer_that_was_shown(self, make):
         plan = ran(make, first=RATE, second=SECOND | {"key": "id"})
@@ -204,21 +198,19 @@ class Plain:
 """
 
 
-@both_forms
 @pytest.mark.parametrize("rows", ["texts", "first", "essays", "objects"])
-def test_a_second_person_needs_only_the_store(make, names, api, rows, form):
+def test_a_second_person_needs_only_the_store(make, names, api, rows):
     names |= {"enum": enum, "pydantic": pydantic, "dataclasses": dataclasses, "Literal": Literal}
     exec(CLASSES, names)
     names["essays"] = [names["Essay"](f"text {n}", names["Tone"].RUDE) for n in range(4)]
     names["objects"] = [names["Plain"](f"text {n}") for n in range(4)]
     api.script = {"*": {"reason": "Why.", "tone": "rude"}}
-    with form():
-        plan = ran(make, first=RATE | {"output": "V"}, rate=RATE | {"for_each": rows, "output": "V"})
-        sheet = review(alone := restarted(plan), "rate", by="second")
-        assert (sheet.question.choices, sheet.rows[2].answers) == (["polite", "rude"], {"rude": 1})
-        label(alone, sheet, {"text 2": "polite"})
-        for opened in (alone, restarted(alone, names)):
-            assert opened.labels("rate").gold.to_dict() == {2: "polite"}
+    plan = ran(make, first=RATE | {"output": "V"}, rate=RATE | {"for_each": rows, "output": "V"})
+    sheet = review(alone := restarted(plan), "rate", by="second")
+    assert (sheet.question.choices, sheet.rows[2].answers) == (["polite", "rude"], {"rude": 1})
+    label(alone, sheet, {"text 2": "polite"})
+    for opened in (alone, restarted(alone, names)):
+        assert opened.labels("rate").gold.to_dict() == {2: "polite"}
 
 
 class Study:
@@ -279,24 +271,23 @@ class Study:
         return unclaimed
 
 
-@pytest.mark.parametrize(("seed", "form"), [(0, nullcontext), (1, nullcontext), (2, few_are_many), (3, few_are_many)])
-def test_every_label_stays_with_its_item_or_is_reported(api, seed, form):
+@pytest.mark.parametrize("seed", range(4))
+def test_every_label_stays_with_its_item_or_is_reported(api, seed):
     api.script = lambda request: digest(request.prompt)
     study, reported = Study(seed, api), set()
-    with form():
-        for step in range(7):
-            plan, said = study.run()
-            unclaimed = study.check(plan)
-            for task, labels in unclaimed[~unclaimed.task.isin(study.names)].groupby("task").gold:
-                assert task in reported or f"given for `{task}`" in said
-                reported.add(task)
-                if any(one[2:] in set(study.texts.text) for one in labels):
-                    plan.move_labels(task, study.names[int(labels.iloc[0][0])])
-            assert not {one[2:] for one in study.check(plan).gold} & set(study.texts.text)
-            study.label(plan)
-            if study.random.random() < 0.3:
-                session_of(plan).send(Clean(is_confirmed=True))
-            if study.random.random() < 0.5:
-                study.home = session_of(restarted(plan)).path.parent
-            study.change(is_drastic=step == 3)
+    for step in range(7):
+        plan, said = study.run()
+        unclaimed = study.check(plan)
+        for task, labels in unclaimed[~unclaimed.task.isin(study.names)].groupby("task").gold:
+            assert task in reported or f"given for `{task}`" in said
+            reported.add(task)
+            if any(one[2:] in set(study.texts.text) for one in labels):
+                plan.move_labels(task, study.names[int(labels.iloc[0][0])])
+        assert not {one[2:] for one in study.check(plan).gold} & set(study.texts.text)
+        study.label(plan)
+        if study.random.random() < 0.3:
+            session_of(plan).send(Clean(is_confirmed=True))
+        if study.random.random() < 0.5:
+            study.home = session_of(restarted(plan)).path.parent
+        study.change(is_drastic=step == 3)
     assert reported

@@ -7,7 +7,7 @@ from typing import Literal
 import pandas as pd
 import pydantic
 import pytest
-from helpers import few_are_many, restarted
+from helpers import restarted
 
 from orchestrate_kit import PlanError, PlanWarning, study
 from orchestrate_kit.engine.api.reviews import OpenReview, SetLabel
@@ -29,13 +29,11 @@ class Verdict(pydantic.BaseModel):
     stars: int = pydantic.Field(ge=1, le=3)
 
 
-@pytest.fixture(autouse=True, params=[nullcontext, few_are_many])
-def notebook(request, names, api):
+@pytest.fixture(autouse=True)
+def notebook(names, api):
     names["texts"] = pd.DataFrame({"id": list("abcdef"), "text": [f"text {n}" for n in range(6)]}, range(10, 16))
     names |= {"prompts": {"short": "Short.", "long": "Long."}, "Verdict": Verdict}
     api.script = lambda request: "Long. text 4" not in request.prompt
-    with request.param():
-        yield
 
 
 def ran(make, keys):

@@ -1,11 +1,10 @@
 import json
 import math
 import re
-from contextlib import nullcontext
 
 import pandas as pd
 import pytest
-from helpers import called, few_are_many, restarted, states, worked
+from helpers import called, restarted, states, worked
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -83,11 +82,9 @@ def test_redoing_a_group_redoes_only_what_is_above_it(joined):
 
 
 class TestRowsWithNoResult:
-    @pytest.fixture(autouse=True, params=[nullcontext, few_are_many])
-    def either_form(self, request, names):
+    @pytest.fixture(autouse=True)
+    def either_form(self, names):
         names.update(tenth=lambda item: 10 // item, same=lambda item: item, nothing=lambda: None, listed=listed)
-        with request.param():
-            yield
 
     ROWS = {"for_each": "range(-1, 4)", "python": "tenth", "when": "item >= 0", "tolerate": 1, "retries": 0}
 

@@ -1,13 +1,12 @@
 """Nothing stale leaves quietly: reading warns, an export refuses, and `keep` is a decision on the record."""
 
-import contextlib
 import importlib
 import json
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import called, few_are_many, restarted, states, worked
+from helpers import called, restarted, states, worked
 
 from orchestrate_kit import PlanError, PlanWarning
 from orchestrate_kit.engine.reuse import outdated
@@ -71,24 +70,22 @@ def test_a_kept_result_outlasts_a_reset_and_a_restart_but_not_a_retry(make, api,
     assert called(api) == ["t", "t"]
 
 
-@pytest.mark.parametrize("form", [contextlib.nullcontext, few_are_many])
 @pytest.mark.parametrize("is_edited_in_the_plan", [False, True])
-def test_rows_are_kept_unless_their_own_data_is_new(make, names, form, is_edited_in_the_plan):
+def test_rows_are_kept_unless_their_own_data_is_new(make, names, is_edited_in_the_plan):
     names |= {"texts": [{"id": n, "text": "old"} for n in range(3)], "ask": "Lable"}
     rows = {"for_each": "texts", "key": "id", "prompt": "{{ ask }} {{ item.text }}"}
-    with form():
-        (plan := make({"t": rows})).run()
-        if is_edited_in_the_plan:
-            make({"t": rows | {"prompt": "Label {{ item.text }}"}})
-        else:
-            names["ask"] = "Label"
-            with pytest.warns(PlanWarning, match="`ask` changed"):
-                plan["t/2"]
-        names["texts"] = [*names["texts"][:2], {"id": 2, "text": "new"}, {"id": 3, "text": "old"}]
-        with pytest.warns(PlanWarning, match="Not everything could be kept"):
-            assert {"t/0", "t/1"} <= set(plan.keep("t"))
-        plan.run()
-        assert worked(plan) == ["t/2", "t/3"]
+    (plan := make({"t": rows})).run()
+    if is_edited_in_the_plan:
+        make({"t": rows | {"prompt": "Label {{ item.text }}"}})
+    else:
+        names["ask"] = "Label"
+        with pytest.warns(PlanWarning, match="`ask` changed"):
+            plan["t/2"]
+    names["texts"] = [*names["texts"][:2], {"id": 2, "text": "new"}, {"id": 3, "text": "old"}]
+    with pytest.warns(PlanWarning, match="Not everything could be kept"):
+        assert {"t/0", "t/1"} <= set(plan.keep("t"))
+    plan.run()
+    assert worked(plan) == ["t/2", "t/3"]
 
 
 def test_a_file_that_was_produced_and_then_edited_can_be_kept(make):

@@ -1,10 +1,9 @@
 """An override that stops giving a result is reported once, and comes back with its task."""
 
 import warnings
-from contextlib import nullcontext
 
 import pytest
-from helpers import few_are_many, restarted
+from helpers import restarted
 
 from orchestrate_kit import PlanWarning
 
@@ -13,9 +12,9 @@ BOOK = {"reduce": "range(4)", "fan_in": 2, "prompt": "Merge {{ items }}"}
 LOOP = {"prompt": "Improve.", "until": "round == 2"}
 
 
-@pytest.fixture(autouse=True, params=[nullcontext, few_are_many])
-def either_form(request):
-    with request.param(), warnings.catch_warnings(action="error", category=PlanWarning):
+@pytest.fixture(autouse=True)
+def either_form():
+    with warnings.catch_warnings(action="error", category=PlanWarning):
         yield
 
 

@@ -1,11 +1,10 @@
 """What the plan's own tasks write counts for those that come after them, and never makes the plan run for ever."""
 
-import contextlib
 import os
 from pathlib import Path
 
 import pytest
-from helpers import few_are_many, worked
+from helpers import worked
 
 from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.plan import session_of
@@ -71,16 +70,14 @@ def test_a_file_that_is_updated_in_place_is_stale_only_when_a_person_edits_it(ma
     assert settled(plan)
 
 
-@pytest.mark.parametrize("form", [contextlib.nullcontext, few_are_many])
-def test_rows_that_share_a_cache(make, write, form):
-    with form():
-        plan = make({"t": {"for_each": "range(6)", "python": "cached"}}, concurrency=1)
-        plan.run()
-        assert settled(plan)
-        write("cache.json", '{"offset": 10}')
-        plan.run(sample=2)
-        assert plan.run().results["t"].result.tolist() == list(range(10, 16))
-        assert settled(plan)
+def test_rows_that_share_a_cache(make, write):
+    plan = make({"t": {"for_each": "range(6)", "python": "cached"}}, concurrency=1)
+    plan.run()
+    assert settled(plan)
+    write("cache.json", '{"offset": 10}')
+    plan.run(sample=2)
+    assert plan.run().results["t"].result.tolist() == list(range(10, 16))
+    assert settled(plan)
 
 
 def test_commands_that_share_a_folder_for_their_outputs(make, write):

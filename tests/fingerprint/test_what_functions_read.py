@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import few_are_many, restarted, until, worked
+from helpers import restarted, until, worked
 
 from orchestrate_kit import Plan
 from orchestrate_kit.fingerprint import accesses, files
@@ -165,24 +165,22 @@ def test_in_a_detached_run(names, write):
     assert "`x.txt` changed" in plan.why()
 
 
-@pytest.mark.parametrize("form", [contextlib.nullcontext, few_are_many])
 @pytest.mark.parametrize(
     "reader", ["open(f'{item}.csv').read()", "duckdb.connect().execute(f\"FROM '{item}.csv'\").fetchall()"]
 )
-def test_each_row_by_itself_and_an_undone_edit_is_free(make, names, write, form, reader):
+def test_each_row_by_itself_and_an_undone_edit_is_free(make, names, write, reader):
     define(names, f"return str({reader})", "item")
     for n in range(50):
         write(f"{n}.csv", "x\nold")
-    with form():
-        plan = make({"t": {"for_each": "range(50)", "python": "f"}})
-        plan.run()
-        write("45.csv", "x\nnew")
-        assert plan.preview().tasks.query("action == 'run'").index.tolist() == ["t/45"]
-        assert plan.run().results["t"].result.str.contains("new").tolist() == [n == 45 for n in range(50)]
-        assert worked(plan) == ["t/45"]
-        write("45.csv", "x\nold")
-        assert plan.run().results["t"].result.str.contains("old").all()
-        assert worked(plan) == []
+    plan = make({"t": {"for_each": "range(50)", "python": "f"}})
+    plan.run()
+    write("45.csv", "x\nnew")
+    assert plan.preview().tasks.query("action == 'run'").index.tolist() == ["t/45"]
+    assert plan.run().results["t"].result.str.contains("new").tolist() == [n == 45 for n in range(50)]
+    assert worked(plan) == ["t/45"]
+    write("45.csv", "x\nold")
+    assert plan.run().results["t"].result.str.contains("old").all()
+    assert worked(plan) == []
 
 
 def test_a_change_to_what_a_check_reads_repeats_only_the_check(make, api, names, write):

@@ -42,7 +42,10 @@ def test_it_holds_every_kind_of_record(plan, version):
     added_since |= {"reads"} if version < 3 else set()
     plans = [plan, Plan.recover("large")] if version > 1 else [plan]
     kinds = " UNION ".join(f"SELECT kind FROM all_{name}" for name in TABLES if name != "moves")
-    assert {kind for one in plans for kind in one.sql(kinds).kind} == set(KINDS) - added_since - {"status", "starts"}
+    assert {kind for one in plans for kind in one.sql(kinds).kind} == set(KINDS) - added_since - {
+        "status",
+        "starts",
+    } | {"rows", "block"}
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan, version):

@@ -1,10 +1,9 @@
 """No button of the tree starts more work than it has said."""
 
 import json
-from contextlib import nullcontext
 
 import pytest
-from helpers import Latch, called, few_are_many, restarted, states, until, worked
+from helpers import Latch, called, restarted, states, until, worked
 
 from orchestrate_kit import Plan
 from orchestrate_kit.plan import session_of
@@ -54,11 +53,9 @@ class Page:
         return self.answer["refusal"]
 
 
-@pytest.fixture(autouse=True, params=[nullcontext, few_are_many], ids=["few", "many"])
-def both_forms(request, names):
+@pytest.fixture(autouse=True)
+def both_forms(names):
     names |= {"cfg": {"ask": "Rate"}, "is_good": lambda result: result != "bad"}
-    with request.param():
-        yield
 
 
 @pytest.fixture

@@ -1,21 +1,13 @@
 """The tree's estimate of what is left agrees with `preview`."""
 
-from contextlib import nullcontext
-
 import pytest
-from helpers import Latch, few_are_many, restarted, states, until
+from helpers import Latch, restarted, states, until
 
 from orchestrate_kit.engine.run.estimates import MEASURED_RANGE
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.reports.forecast import forecast
 
 ROWS = {"for_each": "range(10)", "prompt": "Work."}
-
-
-@pytest.fixture(params=[nullcontext, few_are_many], ids=["few", "many"], autouse=True)
-def both_forms(request):
-    with request.param():
-        yield
 
 
 def left_in(plan):

@@ -1,13 +1,12 @@
 """What the tree, its saved copy and the charts say about loops, skipped tasks, long names and results."""
 
-from contextlib import nullcontext
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import fails, few_are_many, restarted
+from helpers import fails, restarted
 from nbconvert import HTMLExporter
 from nbformat import v4
 
@@ -23,12 +22,6 @@ from orchestrate_kit.views.timeline import timeline
 
 ECHO = {"shell": "echo done"}
 STEPS = {"draft": {"shell": "echo v{{ round }}"}, "grade": {"shell": "echo ok"}}
-
-
-@pytest.fixture(params=[nullcontext, few_are_many], ids=["few", "many"])
-def both_forms(request):
-    with request.param():
-        yield
 
 
 def outline_of(plan):
@@ -77,7 +70,6 @@ def test_a_row_that_ran_out_of_rounds_says_so_although_it_was_tolerated(make):
     assert "ran out of rounds" in row_of(plan, "rows/1").note
 
 
-@pytest.mark.usefixtures("both_forms")
 @pytest.mark.parametrize(
     ("task", "why"),
     [("off", "`1 > 2` is false"), ("after", "it needs `off`, which was skipped"), ("rows/2", "`item < 1` is false")],
@@ -132,7 +124,6 @@ def test_long_names_that_differ_in_several_places_are_all_told_apart(make):
     assert (len(labels), max(map(len, labels))) == (4, 25)
 
 
-@pytest.mark.usefixtures("both_forms")
 def test_the_filter_finds_rows_under_a_folded_parent(make):
     (plan := make({"rows": {"for_each": "range(3)", **ECHO}})).run()
     lines = list(outline_of(plan).lines(Folds({"rows": False}, query="rows/2")))

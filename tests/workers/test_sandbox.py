@@ -7,12 +7,11 @@ import subprocess
 import sys
 import uuid
 import venv
-from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
 import pytest
-from helpers import few_are_many, restarted, until, worked
+from helpers import restarted, until, worked
 
 from orchestrate_kit import PlanWarning
 from orchestrate_kit.engine.work import confinement
@@ -172,12 +171,10 @@ class TestByDefault:
 
         api.script = Turns(ToolCall("shell", command=f"cat {os.getcwd()}/private.txt"), verdict)
 
-    @pytest.mark.parametrize("form", [nullcontext, few_are_many])
-    def test_an_agents_shell_is_confined_until_the_plan_opts_out(self, make, form):
+    def test_an_agents_shell_is_confined_until_the_plan_opts_out(self, make):
         task = self.LOOKS | {"for_each": "range(3)"}
-        with form():
-            assert set(make({"a": task}).run().results["a"].result) == {"confined"}
-            assert set(make({"b": task | {"sandbox": False}}).run().results["b"].result) == {"free"}
+        assert set(make({"a": task}).run().results["a"].result) == {"confined"}
+        assert set(make({"b": task | {"sandbox": False}}).run().results["b"].result) == {"free"}
 
     def test_the_opt_out_is_inherited_and_stored(self, make, api):
         tasks = {"group": {"sandbox": False, "tasks": {"a": self.LOOKS}}, "b": self.LOOKS}

@@ -156,10 +156,9 @@ class LookAtFile(SessionCommand[Stamp | None], frozen=True):
 class TakeSnapshot(Command[Snapshot], frozen=True):
     first: int = 0
     count: int | None = None  # by default, all the tasks from `first` on
-    with_all_tallies: bool = False  # also those of the rows that are not made
 
     def carry_out(self, context: CommandContext) -> Snapshot:
-        return context.session.runs.snapshot(context.state, self.first, self.count, self.with_all_tallies)
+        return context.session.runs.snapshot(context.state, self.first, self.count)
 
 
 class TakeRecovery(Command[Recovery], frozen=True):

@@ -8,7 +8,7 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import FAILURES, Definition, Reason, State
 from orchestrate_kit.core.transitions import Event
-from orchestrate_kit.core.tree import Task, with_every_row
+from orchestrate_kit.core.tree import Task, unlike_children, walk
 from orchestrate_kit.core.wording import listing, printable
 from orchestrate_kit.engine.api.commands import Command, CommandContext
 from orchestrate_kit.engine.define.written import define, written_tasks
@@ -67,7 +67,7 @@ class Reject(Decision[str | None], frozen=True):
         refuse_if_skipped(task)
         if not note.strip():
             raise PlanError("Say what is wrong with the result: the next attempt is given your note.")
-        overridden = (one.id for one in task.subtree() if one is not task and state.override(one.definition))
+        overridden = (one.id for one in task.active_subtree() if one is not task and state.override(one.definition))
         if self.seen and (below := list(overridden)):
             raise PlanError(  # the tree has nowhere to say this afterwards
                 f"Nothing was done, because that would remove your override of {listing(below)}. "
@@ -75,7 +75,7 @@ class Reject(Decision[str | None], frozen=True):
             )
         remarks = [_redo(state, [task], context.discard, everything=True)]
         state.decide(task.definition, rejections=(*state.decisions(task.definition).rejections, printable(note)))
-        if any(one.spec.bare and one.spec.work.calls_model for one in task.subtree()):
+        if any(one.spec.bare and one.spec.work.calls_model for one in walk([task], unlike_children)):
             remarks.append("A `bare` task is not sent your note, so `%plan run` takes a new sample.")
         return " ".join([f"Rejected `{task.id}`.", *filter(None, remarks)]) if any(remarks) else None
 
@@ -121,7 +121,7 @@ class Retry(Decision[tuple[list[str], str | None]], frozen=True):
         if self.everything or (name and not roots[0].children):
             chosen = [task for task in roots if name or not task.status.given]
         else:
-            chosen = [task for root in roots for task in root.subtree() if task.status.reason in FAILURES]
+            chosen = [task for root in roots for task in root.active_subtree() if task.status.reason in FAILURES]
         return [task.id for task in chosen], _redo(state, chosen, context.discard, self.everything)
 
 
@@ -132,7 +132,7 @@ def _redo(state: PlanState, roots: list[Task], discard: Callable[[str], None], e
     With `everything`, rows and spawns that have been taken away already are refused too.
     """
     chosen, removed, childless = set(roots), list[str](), list[Task]()
-    for task in with_every_row(root for root in roots if chosen.isdisjoint(root.ancestors())):
+    for task in walk(root for root in roots if chosen.isdisjoint(root.ancestors())):
         definition, status = task.definition, task.status
         discard(task.id)
         removed += [task.id] if state.override(definition) else []
@@ -149,9 +149,9 @@ def _redo(state: PlanState, roots: list[Task], discard: Callable[[str], None], e
         _refuse(state, definition, state.reuse.of(definition.stable_id).latest_key)
         _start_afresh(state, definition, resample=True)
     for root in roots:
-        for task in [root, *(task for task in root.subtree() if task.status.given and root.status.given)]:
+        for task in [root, *(task for task in root.active_subtree() if task.status.given and root.status.given)]:
             state.machine.reset(task)
-    for task in (task for root in roots for task in root.subtree()):
+    for task in (task for root in roots for task in root.active_subtree()):
         task.earlier_rows = None
     return f"That removes your override of {listing(removed)}." if removed else None
 
@@ -192,7 +192,7 @@ class Drop(Decision[None], frozen=True):
         if not any(f"/{task}".endswith(f"/{name}") for task in machine.tasks) and _was_dropped(context.state, name):
             return  # the notebook is being run again
         task = context.task(name)
-        inside = set(task.subtree())
+        inside = set(task.active_subtree())
         dependents = {other: None for one in inside for other in machine.dependents_of(one) if other not in inside}
         if needing := [other.id for other in dependents if other.owner is other]:
             raise PlanError(f"`{task.id}` is needed by {listing(needing)}. Drop or edit those first.")

@@ -65,8 +65,6 @@ def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tu
         takes = f"Its fields are {listing(table.fields, 12)}" if table.fields else "Give just one column"
         raise PlanError(f"The output of `{fan_out.id}` has no field {listing(unknown)}. {takes}.")
     places = places_of(given.index, fan_out, table)
-    if fan_out.rows:
-        tools.state.make_rows(fan_out, sorted({place for same in places for place in same}))
     for same, cells in zip(places, zip(*(column.tolist() for _, column in given.items()), strict=True), strict=True):
         changes = {name: cell for name, cell in zip(names, cells, strict=True) if not is_missing(cell)}
         for row in (fan_out.children[f"{fan_out.id}/{table.names[place]}"] for place in same):
@@ -117,7 +115,7 @@ def _output(task: Task, value: object, tools: RunContext) -> UnvalidatedOutput:
 def _set(task: Task, made: UnvalidatedOutput, context: CommandContext) -> None:
     state, tools = context.state, context.tools
     given = DueTask(task, tools).override_inputs if not task.unmet else ""
-    earlier, cost = state.override(task.definition), sum(one.status.cost for one in task.subtree())
+    earlier, cost = state.override(task.definition), task.cost
     if earlier and state.output(earlier).digest == made.digest:  # the same record, so that an accept of it stands
         record = earlier
     else:
@@ -126,7 +124,7 @@ def _set(task: Task, made: UnvalidatedOutput, context: CommandContext) -> None:
     cost = state.decisions(task.definition).override_cost if earlier else cost
     flags = {"is_override_unused": False, "is_replaying": False}
     state.decide(task.definition, override=record, override_inputs=given, override_cost=cost, **flags)
-    for one in task.subtree():
+    for one in task.active_subtree():
         context.discard(one.id)
     state.machine.reset(task)
     if task.runnable and isinstance(found := (due := DueTask(task, tools)).resolve(), Resolved):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Document, Model
-from orchestrate_kit.core.tree import task_or_row
+from orchestrate_kit.core.task import Status
 from orchestrate_kit.core.wording import stale_lines
 from orchestrate_kit.engine.api.commands import Command, CommandContext, TakeSnapshot
 from orchestrate_kit.engine.define.notebook_names import missing_names, names_used
@@ -16,9 +16,9 @@ from orchestrate_kit.engine.read.contents import Contents, write_contents
 from orchestrate_kit.engine.read.history import History, history_of, result_text
 from orchestrate_kit.engine.read.pages import ResultPage, page_of
 from orchestrate_kit.engine.reuse.outdated import outdated_behind, outdated_results
-from orchestrate_kit.engine.reuse.staleness import stale_tasks
+from orchestrate_kit.engine.reuse.rows import reasons_by_id, stale_tasks
 from orchestrate_kit.engine.run.dry_run import DryRun, dry_run
-from orchestrate_kit.engine.snapshots import TaskState, states_of, tree_from
+from orchestrate_kit.engine.snapshots import TaskState, tree_from
 from orchestrate_kit.engine.state.calls_made import latest_call
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.work import workspaces
@@ -43,9 +43,9 @@ class ReadResult(Command[ResultRead], frozen=True):
     task: str
 
     def carry_out(self, context: CommandContext) -> ResultRead:
-        task = task_or_row(context.state.machine.tasks, self.task) or context.task(self.task)
+        task = context.task(self.task)
         if not task.has_result and not (task.definition.kind.has_rows and task.status.output):
-            raise NoResult(context.task(task.id).id)
+            raise NoResult(task.id)
         result = task.status.result
         return ResultRead(
             task.id, context.tools.results.of(task), result.digest if result else "", task.status.is_pilot
@@ -58,7 +58,7 @@ class FindOutdated(Command[dict[str, str]], frozen=True):
     task: str
 
     def carry_out(self, context: CommandContext) -> dict[str, str]:
-        task = task_or_row(context.state.machine.tasks, self.task) or context.task(self.task)
+        task = context.task(self.task)
         return outdated_behind(task, context.tools)
 
 
@@ -68,37 +68,26 @@ class ReadPastResult(Command[Any], frozen=True):
     subtree: list[TaskState]
 
     def carry_out(self, context: CommandContext) -> Any:
-        return context.tools.results.of(next(iter(tree_from(self.subtree).values())))
+        return context.tools.results.of(next(iter(tree_from(self.subtree, context.state.read_statuses).values())))
 
 
 class HasTask(Command[bool], frozen=True):
     id: str
 
     def carry_out(self, context: CommandContext) -> bool:
-        return task_or_row(context.state.machine.tasks, self.id) is not None
+        return self.id in context.state.machine.tasks
 
 
-class FindTask(Command[str], frozen=True):
-    """The full id for a name. That task is in the snapshots that follow, even if it is a row of a large fan-out."""
+class ReadRows(Command[tuple[dict[int, Status], dict[str, Tally]]], frozen=True):
+    """For the rows of a snapshot: the statuses in some records, and the tallies of some stable ids."""
 
-    name: str
+    records: list[int]
+    stable_ids: list[str]
 
-    def carry_out(self, context: CommandContext) -> str:
-        return context.task(self.name).id
-
-
-class ReadRows(Command[tuple[list[TaskState], dict[str, Tally]]], frozen=True):
-    """Some rows of a large fan-out, with their tallies. There are none if it no longer has the rows of that table."""
-
-    fan_out: str
-    table: int
-    places: list[int]
-
-    def carry_out(self, context: CommandContext) -> tuple[list[TaskState], dict[str, Tally]]:
-        state, task = context.state, context.state.machine.large.get(self.fan_out)
-        is_there = task and task.rows and task.rows.table == self.table
-        rows = list(state.whole_rows(task, self.places)) if task and is_there else []
-        return states_of(rows), {row.definition.stable_id: state.tally(row.definition.stable_id) for row in rows}
+    def carry_out(self, context: CommandContext) -> tuple[dict[int, Status], dict[str, Tally]]:
+        state = context.state
+        statuses = state.read_statuses(self.records, self.stable_ids)
+        return statuses, state.tallies(self.stable_ids)
 
 
 class FindFolder(Command[Path | None], frozen=True):
@@ -170,7 +159,7 @@ class FindStale(Command[tuple[dict[str, str], dict[str, str]]], frozen=True):
     """The stale tasks with the reasons, and the tasks that cannot be checked with the name that each one lacks."""
 
     def carry_out(self, context: CommandContext) -> tuple[dict[str, str], dict[str, str]]:
-        return {task.id: reason for task, reason in stale_tasks(context.tools)}, context.tools.unchecked
+        return reasons_by_id(stale_tasks(context.tools)), context.tools.unchecked
 
 
 class FindLooseEnds(Command[tuple[list[str], list[str]]], frozen=True):
@@ -214,4 +203,4 @@ class WriteContents(Command[Contents], frozen=True):
                 f"Nothing was exported. {' '.join(stale_lines(stale))} Use `%plan run` to bring them up to date or, "
                 f"if the change does not matter, `{keep}`."
             )
-        return write_contents(context.tools, TakeSnapshot(with_all_tallies=True).carry_out(context), self.folder)
+        return write_contents(context.tools, TakeSnapshot().carry_out(context), self.folder)

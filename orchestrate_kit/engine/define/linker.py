@@ -86,12 +86,12 @@ class _Scope:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
     def _matches(self, name: str) -> Iterator[Definition]:
-        """The tasks that a name could mean: a sibling first, then further out. Rows are found only by their full id."""
+        """The tasks that a name could mean: a sibling first, then further out. A row's steps are seen only inside it."""
         scope = self._definition.id
         while scope:
             scope = scope.rpartition("/")[0]
             found = self._known.get(f"{scope}/{name}" if scope else name)
-            if found and found.is_named:
+            if found and found.is_named and (not found.row or self._definition.is_inside(found.row)):
                 yield found
 
     def _visible(self) -> list[str]:

@@ -4,14 +4,13 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from orchestrate_kit.core import graph
-from orchestrate_kit.core.children import ANY_ROW
+from orchestrate_kit.core.children import stable_ids_in_rows
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.fan_outs import declare_rows
+from orchestrate_kit.core.fan_outs import row_template
 from orchestrate_kit.core.key_traits import Is
-from orchestrate_kit.core.kinds import Kind
-from orchestrate_kit.core.rows import MANY_ROWS, Rows
+from orchestrate_kit.core.row_columns import RowColumns
 from orchestrate_kit.core.spec import MAX_TASKS, Spec, keys_with, map_texts
-from orchestrate_kit.core.task import Definition, digest
+from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.define.linker import Definitions, Linker
 from orchestrate_kit.engine.kinds.registry import KINDS
@@ -39,20 +38,19 @@ def children_from(
     return children
 
 
-def many_rows_from(task: Task, table_record: int, context: RunContext) -> Rows | None:
-    """For a fan-out whose rows are too many to be its children from the start, and each of which is a single task."""
-    if (
-        task.definition.kind is not Kind.FAN_OUT
-        or len((table := context.results.table(table_record)).names) <= MANY_ROWS
-    ):
+def rows_from(fan_out: Task, table_record: int, context: RunContext) -> RowColumns | None:
+    """A fan-out's rows, none of which has begun. None if its table is empty."""
+    if not (table := context.results.table(table_record)).names:
         return None
-    like, *inside = declare_rows(task.definition, [(ANY_ROW, ANY_ROW)], context.state.settings.defaults)
-    if inside or like.kind.holds_tasks:
-        return None
-    stable_ids = [digest(task.definition.stable_id, row_id) for row_id in table.row_ids]
-    rows = Rows(_linked([like], context, is_stored=True)[0], table_record, table.names, stable_ids, table.shape)
-    context.state.note_spending(rows)
-    return rows
+    template = template_for(fan_out, context)
+    stable_ids = stable_ids_in_rows(fan_out.definition, template, table.row_ids)
+    columns = RowColumns.new(template, table_record, table.names, table.shape, stable_ids)
+    context.state.note_spending(columns)
+    return columns
+
+
+def template_for(fan_out: Task, context: RunContext) -> list[Definition]:
+    return _linked(row_template(fan_out.definition, context.state.settings.defaults), context, is_stored=True)
 
 
 def _with_values_as_given(spec: Spec, defaults: Spec | None) -> Spec:

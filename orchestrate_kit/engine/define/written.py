@@ -1,6 +1,6 @@
 """Updates the task tree to match the written plan, resetting as few tasks as possible."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.machine import Machine
 from orchestrate_kit.core.record import replace
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.spec import MAX_TASKS, Document, Spec, keys_with
 from orchestrate_kit.core.task import Definition, State
 from orchestrate_kit.core.tree import Task
@@ -126,7 +127,7 @@ def _changed_keys(before: Spec, now: Spec) -> set[str]:
 
 
 def _has_spawned(task: Task) -> bool:
-    return any(child.definition.spawned for child in task.children.values())
+    return any(child.definition.spawned for child in task.active_children.values()) or bool(task.rows)
 
 
 def written_tasks(machine: Machine) -> Iterator[Task]:
@@ -134,7 +135,7 @@ def written_tasks(machine: Machine) -> Iterator[Task]:
     tasks = [task for task in machine.tasks.values() if not task.parent]
     for task in tasks:
         yield task
-        tasks += (child for child in task.children.values() if not child.definition.spawned)
+        tasks += (child for child in task.active_children.values() if not child.definition.spawned)
 
 
 def _apply(state: PlanState, definitions: Mapping[str, Definition]) -> Edit:
@@ -271,8 +272,11 @@ def relink(context: RunContext) -> Callable[[], None]:
     for task in machine.tasks.values():
         definition, spec = task.definition, task.spec
         try:
-            if (spec.python or spec.check or spec.tasks) and (reads := linker.reads_of(definition)) != definition.reads:
+            is_linked = (spec.python or spec.check or spec.tasks) and not task.is_in_template
+            if is_linked and (reads := linker.reads_of(definition)) != definition.reads:
                 changed[task] = replace(definition, reads=reads)
+            elif task.rows and _has_other_links(task.rows, linker):
+                changed[task] = definition
         except Mistake:
             if not any(one.definition.spawned for one in (task, *task.ancestors())):
                 raise  # a spawned task fails by itself, when its turn comes
@@ -281,10 +285,16 @@ def relink(context: RunContext) -> Callable[[], None]:
         for task, definition in changed.items():
             machine.edit(task, definition)
         for task in changed:
-            machine.reset(task.parent if task.parent and task.is_among_many else task)  # all its rows are linked alike
+            machine.reset(task)
         note_schemas(context)
 
     return apply
+
+
+def _has_other_links(rows: RowSet, linker: Linker) -> bool:
+    known = ChainMap({step.id: step for step in rows.template}, linker.known)  # type: ignore[arg-type]
+    inner = Linker(known, linker.names, linker.defaults)
+    return any(inner.reads_of(step) != step.reads for step in rows.template)
 
 
 def merged(document: Document, addition: Document) -> Document:

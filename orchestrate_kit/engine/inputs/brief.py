@@ -107,7 +107,7 @@ class Briefing:
         """
         inputs = self._inputs
         fan_out, _ = next(fan_outs.around(self._task, self._context.state.machine.tasks), (None, None))
-        has_peers = fan_out and fan_out.definition.kind.has_rows and fan_out.child_count > 1
+        has_peers = fan_out and fan_out.definition.kind.has_rows and len(fan_out.children) > 1
         if not fan_out or not has_peers or not self._task.definition.has_own_keys:
             return {}
         outside = {name for one in fan_out.ancestors() for name in one.definition.needs} | {*fan_out.definition.needs}
@@ -128,7 +128,7 @@ class Briefing:
         """The files produced by the dependencies of the task and of its ancestors, and by their subtasks."""
         state, found = self._context.state, {}
         others = (other for task in (self._task, *self._task.ancestors()) for other in task.definition.dependencies)
-        for task in (one for other in dict.fromkeys(others) for one in state.machine.tasks[other].subtree()):
+        for task in (one for other in dict.fromkeys(others) for one in state.machine.tasks[other].active_subtree()):
             if task.status.output and (files := task.status.output.files):
                 found[task] = [state.path(files.folder) / name for name, content in files.hashes.items() if content]
         return found

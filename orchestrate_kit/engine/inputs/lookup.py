@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.tree import Task, task_or_row
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.values.text import as_text
@@ -22,11 +22,12 @@ class Found(NamedTuple):
 
 def look_up(request: str, asker: Task, context: RunContext) -> Found:
     """The results of the tasks that the request names, or else of those that it best describes."""
-    made = context.state.machine.tasks
-    rows = (task_or_row(made, word) for word in re.findall(r"[\w/=,#%.-]*[\w%]", request) if word not in made)
+    known, folded = context.state.machine.tasks, request.casefold()
+    named_sets = (rows for rows in known.row_sets() if f"{rows.fan_out.id}/".casefold() in folded)
+    rows = (known[row] for rows in named_sets for row in rows if row.casefold() in folded)
     tasks = [
         task
-        for task in (*made.values(), *filter(None, rows))
+        for task in dict.fromkeys((*known.values(), *(task for row in rows for task in row.active_subtree())))
         if task is not asker and task.definition.kind.has_result and not asker.definition.is_inside(task.id)
     ]
     nearby = [task for task in tasks if fan_outs.is_visible_from(task.definition, asker.definition)]

@@ -6,6 +6,7 @@ agent controls are still confined, unless the plan says `sandbox: false`.
 
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import Sandbox, Spec
+from orchestrate_kit.core.tree import unlike_children, walk
 from orchestrate_kit.engine.inputs.inputs import Inputs
 
 _DEFAULT = Sandbox()
@@ -23,7 +24,7 @@ def for_checks(inputs: Inputs) -> Sandbox | None:
     if not inputs.spec.check_commands:
         return None
     checked = [inputs.task] if inputs.kind.has_tools else []
-    authors = inputs.scope.owner.subtree() if inputs.kind is Kind.CHECK else checked
+    authors = walk([inputs.scope.owner], unlike_children) if inputs.kind is Kind.CHECK else checked
     return inputs.sandbox or (_default(inputs) if any(_can_write(task.spec) for task in authors) else None)
 
 

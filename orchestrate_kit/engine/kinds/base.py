@@ -84,11 +84,6 @@ class TaskKind:
         """Whether its work could tell that a result has one of these names and not another."""
         return False
 
-    def differs_only_by_row(self, spec: Spec) -> bool:
-        """Whether a row's fingerprint is made from just its item, its id, and what all the rows have in common. Then
-        one row can be checked for all those whose items are as they were."""
-        return False
-
     def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output | None:
         """For a kind whose own output takes no work. It is then never asked to `start`."""
         return None

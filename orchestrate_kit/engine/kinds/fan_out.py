@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
-from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import Mistake, PlanError
 from orchestrate_kit.core.sampling import sample_places
 from orchestrate_kit.core.spec import COMBINE, MAX_TASKS, Spec
@@ -17,8 +16,7 @@ from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.rows import names_of_row, source_of, table_for, tasks_below, too_many
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
-from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
-from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.kinds.frames import frame_of
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.store.records import OutputRecord
 from orchestrate_kit.tables import grids
@@ -34,7 +32,7 @@ TABLES_CONSULTED = 5  # how many of a fan-out's past tables a row is looked for 
 
 class FanOutKind(TaskKind):
     def dependencies(self, definition: Definition, defaults: Spec | None) -> Sources:
-        any_row = fan_outs.declare_rows(definition, [(ANY_ROW, ANY_ROW)], defaults)
+        any_row = fan_outs.row_template(definition, defaults)
         return Sources((), definition.spec.expressions("for_each"), any_row)
 
     def try_out(self, definition: Definition, names: Names, room: int) -> int:
@@ -83,27 +81,19 @@ class FanOutKind(TaskKind):
         record = OutputRecord(key, value.codec, fingerprint.work["rows"], f"{len(table.names):,} rows")
         return state.add_output(task.id, record, value)
 
-    def next_children(
-        self, task: Task, context: RunContext, spawns: Mapping[str, Spec], stored: int | None
-    ) -> list[Definition]:
-        assert stored
-        table, defaults = context.results.table(stored), context.state.settings.defaults
-        rows = zip(table.names, table.row_ids, strict=True)
-        return fan_outs.declare_rows(task.definition, rows, defaults, sample_places(table.shape))
-
     def result_parts(self, task: Task) -> list[Task]:
-        return [row for row in task.parts() if row.has_result]
+        """The rows that are like no other. The values of the rest are read in bulk."""
+        unlike = (example for example, places in (task.rows.groups() if task.rows else ()) if len(places) == 1)
+        return [row for row in unlike if row.has_result or row.has_partial_result]
 
     def result(self, task: Task, parts: Mapping[str, Any], results: Results) -> Any:
         """A pilot's table has only the rows that were not left out."""
         if not (output := task.status.output):
             return None
         table = Table.from_stored(results.stored(output.record))
-        values = {**parts, **dict(results.of_packed(task.rows))} if task.rows else parts
-        frame = frame_of(task, table, values, results.state)
-        if not task.status.is_pilot and not any(row.status.is_pilot for row in task.children.values()):
-            return frame
-        return frame[[not row.status.is_left_out for row in rows_of(task, table)]]
+        frame = frame_of(task, table, {**parts, **dict(results.of_alike_rows(task))}, results.state)
+        is_kept = task.rows.map(lambda row: not row.status.is_left_out) if task.rows else []
+        return frame if all(is_kept) else frame[is_kept]
 
 
 def example_rows(spec: Spec, table: Table) -> list[dict[str, Any]]:

@@ -1,15 +1,14 @@
 """A fan-out's result: its table of rows, with what became of each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from orchestrate_kit.core.columns import COST_COLUMN, FOLDER_COLUMN, OVERRIDE, SOURCE_COLUMN
+from orchestrate_kit.core.columns import COST_COLUMN, ERROR_COLUMN, FOLDER_COLUMN, OVERRIDE, SOURCE_COLUMN, STATE_COLUMN
 from orchestrate_kit.core.errors import PlanError
-from orchestrate_kit.core.rows import MADE
 from orchestrate_kit.core.spec import REPEAT
 from orchestrate_kit.core.task import SCRIPTED
-from orchestrate_kit.core.tree import Task, with_every_row
+from orchestrate_kit.core.tree import Task, unlike_children, walk
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
@@ -20,28 +19,20 @@ from orchestrate_kit.values.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
-_OUR_COLUMNS = ("task_state", "task_error", COST_COLUMN)
+_OUR_COLUMNS = (STATE_COLUMN, ERROR_COLUMN, COST_COLUMN)
 
 
 class _Facts(NamedTuple):
     state: str
     error: str | None
-    cost: float
     source: str | None
     folder: str | None
-
-
-def rows_of(fan_out: Task, table: Table, first: int = 0) -> Iterator[Task]:
-    """`table` has the fan-out's rows from the place `first` on."""
-    if fan_out.rows:
-        return map(fan_out.row, range(first, first + len(table.names)))
-    return (fan_out.children[f"{fan_out.id}/{name}"] for name in table.names)
 
 
 def frame_of(
     fan_out: Task, table: Table, results: Mapping[str, Any], state: PlanState, first: int = 0
 ) -> "pd.DataFrame":
-    """Every row of `table`, in order, with what became of it."""
+    """Every row of `table`, which starts at the place `first`, with what became of it."""
     frame = _input_frame(table, fan_out.spec.each)
     records = {name: fields_of(value) for name, value in results.items() if value is not None}
     if records and all(records.values()):
@@ -50,10 +41,14 @@ def frame_of(
     else:
         fields = [] if records else table.fields
     added = {field: [(records.get(name) or {}).get(field) for name in table.names] for field in fields}
-    facts = list(_facts_of_rows(fan_out, table, first, state))
+    rows, shown = fan_out.rows, slice(first, first + len(table.names))
+    facts, costs = (rows.map(lambda row: _facts(row, state))[shown], rows.costs()[shown]) if rows else ([], [])
     ours: dict[str, list[Any]] = {
         **({} if fields else {"result": [results.get(name) for name in table.names]}),
-        **{name: [row[place] for row in facts] for place, name in enumerate((*_OUR_COLUMNS, SOURCE_COLUMN))},
+        STATE_COLUMN: [row.state for row in facts],
+        ERROR_COLUMN: [row.error for row in facts],
+        COST_COLUMN: costs,
+        SOURCE_COLUMN: [row.source for row in facts],
     }
     if any(row.folder for row in facts):
         ours[FOLDER_COLUMN] = [row.folder for row in facts]
@@ -85,21 +80,9 @@ def index_of(fan_out: Task, table: Table) -> "pd.Index[Any]":
     return cast("pd.Index[Any]", index)
 
 
-def _facts_of_rows(fan_out: Task, table: Table, first: int, state: PlanState) -> Iterator[_Facts]:
-    if not (rows := fan_out.rows):
-        yield from (_facts(row, state) for row in rows_of(fan_out, table))
-        return
-    alike: dict[int, _Facts] = {}  # rows that are not made differ only by their form and their cost
-    for place in range(first, first + len(table.names)):
-        if (form := rows.form[place]) == MADE or form not in alike:
-            alike[form] = _facts(fan_out.row(place), state)
-        is_same = form <= MADE or alike[form].cost == rows.cost[place]
-        yield alike[form] if is_same else alike[form]._replace(cost=rows.cost[place])
-
-
 def _facts(row: Task, state: PlanState) -> _Facts:
-    cost, folder = sum(task.status.cost for task in with_every_row([row])), folder_of(row, state)
-    return _Facts(row.status.shown_state, _error(row), cost, _source(row, state), str(folder) if folder else None)
+    folder = folder_of(row, state)
+    return _Facts(row.status.shown_state, _error(row), _source(row, state), str(folder) if folder else None)
 
 
 def _made_way(frame: "pd.DataFrame", name: str) -> "pd.DataFrame":
@@ -161,7 +144,7 @@ def typed_column(cells: list[Any]) -> Any:
 def _source(row: Task, state: PlanState) -> str | None:
     """Where the replies in a row came from. It is None if no model had a part in it."""
     found = set()
-    for task in with_every_row([row]):
+    for task in walk([row], unlike_children):
         if (output := task.status.output) and state.override(task.definition) == output.record:
             found.add(OVERRIDE)
         elif output and task.definition.kind.calls_model:
@@ -172,7 +155,7 @@ def _source(row: Task, state: PlanState) -> str | None:
 def _error(row: Task) -> str | None:
     if row.status.result:
         return row.status.result.error or None
-    return next((task.status.detail for task in row.subtree() if task.status.failed), None)
+    return next((task.status.detail for task in row.active_subtree() if task.status.failed), None)
 
 
 def places_of(labels: "pd.Index[Any]", fan_out: Task, table: Table) -> list[list[int]]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrate_kit.core.spec import TEMPLATED, Spec
 from orchestrate_kit.engine.inputs import fingerprints
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
@@ -22,10 +21,6 @@ class FunctionKind(TaskKind):
     def takes_by_name(self, inputs: Inputs, names: Sequence[str]) -> bool:
         function = inputs.context.names.function(inputs.spec.python or "")
         return inputs.takes_handle(function) or not function.parameters.keys().isdisjoint(names)
-
-    def differs_only_by_row(self, spec: Spec) -> bool:
-        """A file can change for one row alone, and a `{{ }}` or a condition can read one."""
-        return spec.when is None and not any(map(spec.templates, spec.pick(*TEMPLATED)))
 
     def start(self, job: Job) -> Work:
         function, codec, output = job.context.names.function(job.spec.python or ""), job.codec, job.output_type

@@ -74,7 +74,7 @@ def _chosen(state: PlanState, before: int | None, after: int | None) -> list[int
 
 def _results_at(state: PlanState, run: int) -> Iterator[tuple[str, _Held]]:
     """The tasks that have a result of their own, by stable id, so that a row that moved is matched with itself."""
-    for task in load_tree(state.journal, queries.end_of_run(state.journal, run)).every_task():
+    for task in load_tree(state.journal, queries.end_of_run(state.journal, run), state.read_statuses).every_task():
         definition, status = task.definition, task.status
         if status.result and task.has_own_result and not task.children:
             output = status.output.record if status.output else 0

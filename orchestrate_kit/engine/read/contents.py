@@ -178,9 +178,7 @@ def _decisions(context: RunContext) -> Iterator[dict[str, Any]]:
     unused = {one.definition.stable_id: one for one in unused_overrides(state)}
     for task in state.machine.every_task() if state.has_decisions else state.machine.in_order():
         if state.decisions(task.definition) is not NO_DECISIONS:
-            is_packed = not state.machine.holds(task)
-            whole = next(state.whole_rows(task.parent, [task.definition.order])) if task.parent and is_packed else task
-            lines = exported_decisions.lines_for(DueTask(whole, context))
+            lines = exported_decisions.lines_for(DueTask(task, context))
             yield from (line for line in lines if "override" not in line or task.definition.stable_id not in unused)
             yield from ({"task": task.id, "kept_although": change} for change in state.decisions(task.definition).kept)
         if task.status.result and task.status.result.origin in state.machine.accepted:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from orchestrate_kit.core.task import Status
-from orchestrate_kit.core.tree import locate_row
+from orchestrate_kit.core.tree import describe_each
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store import compacting
 from orchestrate_kit.store.records import (
@@ -21,6 +21,7 @@ from orchestrate_kit.store.records import (
     Checkpoint,
     DecisionsRecord,
     OutputRecord,
+    RowsRecord,
     TaskRecord,
     ToolRecord,
     parse,
@@ -72,12 +73,14 @@ class Garbage:
                     stable_ids[task] = record.definition.stable_id
                     self._parents[stable_ids[task]] = stable_ids.get(task.rpartition("/")[0], "")
             elif kind == "rows":
-                has_newest_rows = is_kept
+                has_newest_rows, rows = is_kept, parse(RowsRecord, data)
+                paths = [step.id.removeprefix(rows.like.id) for step in (rows.like, *rows.steps)] if rows.like else []
             elif kind == "block":
                 is_kept, block = has_newest_rows, parse(BlockRecord, data)
                 carried.update(block.kept if is_kept else ())
-                stable_ids |= zip((f"{task}/{name}" for name in block.names), block.stable_ids, strict=True)
-                self._parents |= dict.fromkeys(block.stable_ids, stable_ids[task])
+                ids = (f"{task}/{name}{path}" for name in block.names for path in paths)
+                for one, stable_id in zip(ids, block.stable_ids, strict=True):
+                    stable_ids[one], self._parents[stable_id] = stable_id, stable_ids[one.rpartition("/")[0]]
             if not is_kept:
                 self.cuts.removed.append(seq)
         self.cuts.removed.extend(seq for seq, *_ in self._journal.records("spec") if seq not in specs)
@@ -85,9 +88,9 @@ class Garbage:
 
     def _cut_statuses(self, carried: set[int]) -> None:
         """Keeps each task's newest."""
-        tasks = self._state.machine.tasks
+        tasks = {task for task, _ in describe_each(self._state.machine.tasks.roots(), lambda task: None)}
         for seq, task, is_newest in compacting.moves(self._journal):
-            if seq not in carried and not (is_newest and (task in tasks or locate_row(tasks, task))):
+            if seq not in carried and not (is_newest and task in tasks):
                 self.cuts.moves.append(seq)
 
     def _outputs_in_use(self, attempts: list[tuple[int, AttemptRecord]]) -> Iterator[int]:

@@ -9,9 +9,8 @@ from typing import Any
 from orchestrate_kit.core.attempt import Ending, Stop
 from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.rows import UNMADE
 from orchestrate_kit.core.scheduler import Scheduler
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, unlike_children
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.read.history import history_of
 from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier, Resolved
@@ -22,7 +21,9 @@ from orchestrate_kit.store.records import AttemptRecord
 
 def overridden_rows(fan_out: Task, tools: RunContext) -> list[Task]:
     return [
-        row for row in fan_out.children.values() if any(tools.state.override(one.definition) for one in row.subtree())
+        row
+        for row in unlike_children(fan_out)
+        if any(tools.state.override(one.definition) for one in row.active_subtree())
     ]
 
 
@@ -34,25 +35,28 @@ def original_table(fan_out: Task, tools: RunContext) -> Any:
     copy.connections = tools.connections  # they decide whether a scripted reply still counts
     rows = {row.id: copy.state.find(row.id) for row in overridden}
     _take_off_overrides(rows, copy)
-    unnamed = replace(fan_out.status, result=None)  # or it would be taken from the cache, as the table with overrides
-    return copy.results.of(replace(fan_out, status=unnamed, children=fan_out.children | rows))
+    original = copy.state.find(fan_out.id)
+    assert original.rows
+    assert fan_out.rows
+    original.rows.set_leaves_out(fan_out.rows.columns.leaves_out)  # resetting a row has undone that
+    return copy.results.of(original)
 
 
 def _take_off_overrides(rows: dict[str, Task], copy: RunContext) -> None:
     state, machine = copy.state, copy.state.machine
-    for task in [task for row in rows.values() for task in row.subtree() if state.override(task.definition)]:
+    for task in [task for row in rows.values() for task in row.active_subtree() if state.override(task.definition)]:
         state.decide(task.definition, override=None)
         machine.reset(task)
     scheduler = Scheduler(machine, state.ledger)
     state.plan = replace(state.plan, settings=state.settings.model_copy(update={"recorded": ()}))  # nor an export's
-    machine.settle(task for row in rows.values() for task in row.subtree())
+    machine.settle(task for row in rows.values() for task in row.active_subtree())
     while machine.startable:
         task = machine.startable.popitem()[1]
         is_inside = any(one.id in rows for one in (task, *task.ancestors()))
         if is_inside and task.runnable and (ending := _stored_ending(due := DueTask(task, copy))):
             scheduler.handle(due.end_at_once(ending, 0), starting=False)
-            if task.rows:
-                state.make_rows(task, list(task.rows.where(UNMADE)))
+            for row in map(task.rows.at, task.rows.places_to_start()) if task.rows else ():
+                machine.activate(row)
         machine.settle()
 
 

@@ -9,7 +9,7 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.kinds.frames import frame_of, rows_of
+from orchestrate_kit.engine.kinds.frames import frame_of
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.values.text import as_text, safe_repr
 
@@ -33,7 +33,8 @@ def page_of(task: Task, results: Results, page: int) -> ResultPage:
     if task.definition.kind.has_rows and (output := task.status.output):  # only this page's rows are read
         table = results.table(output.record)
         page, pages, rows = _bounds(page, len(table.names), ROWS)
-        shown = rows_of(task, part := table.part(rows), rows.start)
+        part = table.part(rows)
+        shown = map(task.rows.at, range(len(task.rows))[rows]) if task.rows else ()
         values = {row.definition.name: results.of(row) for row in shown if row.has_result or row.has_partial_result}
         frame = frame_of(task, part, values, results.state, rows.start).round({COST_COLUMN: 6})
         return _table(frame, table.names[rows], page, pages, len(table.names))

@@ -24,14 +24,15 @@ from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Began, Event, RuledOut, Stopped, Succeeded
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.rows import Rows
+from orchestrate_kit.core.row_columns import RowColumns
 from orchestrate_kit.core.task import SCRIPTED, Definition, Fingerprint, Output, digest
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.define.spawns import children_from, many_rows_from
+from orchestrate_kit.engine.define.spawns import children_from, rows_from
 from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.shared import shared_digest
 from orchestrate_kit.engine.kinds.registry import KINDS
 from orchestrate_kit.engine.reuse import exported_decisions
-from orchestrate_kit.engine.reuse.carrying import carry_over
+from orchestrate_kit.engine.reuse.rows import carry_over
 from orchestrate_kit.engine.reuse.staleness import change_since_failure, is_another_rows, scripted_no_more, why_unusable
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import checks_of, conditions_of, key_of
@@ -52,7 +53,7 @@ class Resolved(Record, frozen=True):
     cost: float = 0.0  # what it cost when it was made
     note: str = ""
     scripted: tuple[str, ...] = ()
-    rows: Rows | None = None
+    rows: RowColumns | None = None
 
 
 class Earlier(Record, frozen=True):
@@ -75,7 +76,11 @@ class DueTask:
 
     @lazy
     def fingerprint(self) -> Fingerprint:
-        return self.kind.fingerprint(self.inputs)
+        return self._with_shared(self.kind.fingerprint(self.inputs))
+
+    def _with_shared(self, fingerprint: Fingerprint) -> Fingerprint:
+        shared = shared_digest(self.inputs) if self.task.is_in_template else ""
+        return fingerprint if shared == "" else replace(fingerprint, shared=shared)
 
     @lazy
     def key(self) -> str:
@@ -103,13 +108,12 @@ class DueTask:
         if override := self.state.override(definition):
             return self._overridden(override)
         if output := self.kind.output_at_once(self.inputs, self.fingerprint, self.key):
-            if rows := many_rows_from(self.task, output.record, self.context):
+            if not definition.kind.has_rows:
+                children = children_from(self.task, {}, self.context, output.record)
+                return Resolved(Ending.DECIDED, output, self.fingerprint, children)
+            if rows := rows_from(self.task, output.record, self.context):
                 carry_over(self.task, output, rows, self.context)
-                return Resolved(Ending.EXPANDED, output, self.fingerprint, rows=rows)
-            children = children_from(self.task, {}, self.context, output.record)
-            return Resolved(
-                Ending.EXPANDED if definition.kind.has_rows else Ending.DECIDED, output, self.fingerprint, children
-            )
+            return Resolved(Ending.EXPANDED, output, self.fingerprint, rows=rows)
         blocked = self.state.reuse.of(definition.stable_id).blocked
         still_holds = blocked and blocked.blocks == conditions_of(definition, self.fingerprint)
         still_holds = still_holds and not change_since_failure(self.task, self.context)
@@ -230,7 +234,7 @@ class DueTask:
             record = replace(ending, serial=serial, run=run, ending=Ending.REUSED, number=None, seconds=0.0)
         elif ending.ending is Ending.SKIPPED:
             ended.append(RuledOut(task, ending.detail))
-            fingerprint, record = Fingerprint({}), replace(record, detail=ending.detail)
+            fingerprint, record = self._with_shared(Fingerprint({})), replace(record, detail=ending.detail)
         else:
             ended.append(Stopped(task, serial, ending, is_final=True))
             fingerprint = self.task.status.fingerprint if self.task.is_between_rounds else None  # its rounds stand

@@ -14,11 +14,13 @@ from orchestrate_kit.core.attempt import Ending, Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.events import Event, Held, Options, Prepare, Started
 from orchestrate_kit.core.reads import ReadIds, Reads
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.task import Fingerprint, Output
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier
-from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, difference, rows_to_check, staleness
+from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier, Resolved
+from orchestrate_kit.engine.reuse.rows import stale_tasks
+from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, difference
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import checks_of
 from orchestrate_kit.engine.state.past import Candidate
@@ -30,7 +32,8 @@ class Keeper:
     """Keeps the stale results in and below `roots`."""
 
     def __init__(self, roots: list[Task], context: RunContext) -> None:
-        self._roots, self._context, self._state = set(roots), context, context.state
+        self._roots, self._context, self._state = roots, context, context.state
+        self._ids = {root.id for root in roots}
         self.kept: dict[str, str] = {}  # with what had changed
         self.refused: dict[str, str] = {}  # with that, and why it cannot be kept
 
@@ -40,22 +43,18 @@ class Keeper:
             scripted = self._state.reuse.of(task.definition.stable_id).scripted
             last = Candidate(status.output.record, True, status.cost, scripted) if status.output else None
             if self._keep(due, last, change):
-                self._state.machine.annotate(task, fingerprint=due.fingerprint)
+                self._state.machine.annotate(task, fingerprint=_checked_alone(due.fingerprint))
         if self._state.runs and not all(root.status.finished for root in self._roots):
             self._go_on_without_work()
 
     def _stale_and_held(self) -> Iterator[tuple[Task, str]]:
-        state, context = self._state, self._context
-        for task in [task for task in state.machine.tasks.values() if self._is_chosen(task)]:
-            rows = state.whole_rows(task, rows_to_check(task, context)) if task.rows else ()
-            for one in (task, *rows):
-                change = staleness(one, context) if one.status.output or one.status.finished else None
-                if change and change not in STILL_RIGHT:
-                    is_packed = one is not task
-                    yield state.machine.make_row(task, one.definition.order, one.status) if is_packed else one, change
+        for stale in stale_tasks(self._context):
+            for task in stale.tasks() if stale.reason not in STILL_RIGHT else ():
+                if self._is_chosen(task) and (task.status.output or task.status.finished):
+                    yield task, stale.reason
 
     def _is_chosen(self, task: Task) -> bool:
-        return not self._roots.isdisjoint((task, *task.ancestors()))
+        return any(one.id in self._ids for one in (task, *task.ancestors()))
 
     def _go_on_without_work(self) -> None:
         state = self._state
@@ -78,6 +77,8 @@ class Keeper:
             found = None
         if found is None or isinstance(found, Earlier):
             return [Held(due.task.id, "")]
+        if isinstance(found, Resolved) and found.fingerprint:
+            found = replace(found, fingerprint=_checked_alone(found.fingerprint))
         return due.end_at_once(found, max(self._state.runs))
 
     def _keep_last(self, due: DueTask) -> bool:
@@ -114,6 +115,11 @@ class Keeper:
         state.decide(task.definition, kept=(*state.decisions(task.definition).kept, change))
         self.kept[task.id] = change
         return True
+
+
+def _checked_alone(fingerprint: Fingerprint) -> Fingerprint:
+    """A kept row has the number of the run that made it, but no longer stands or falls with that run's other rows."""
+    return replace(fingerprint, shared=None)
 
 
 def _was_given_other_data(before: Fingerprint, now: Fingerprint) -> bool:

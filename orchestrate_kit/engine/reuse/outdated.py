@@ -1,10 +1,12 @@
 """Which results no longer follow from the plan, the notebook and the files, for those who read or export them."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from orchestrate_kit.core.tree import Task
-from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, stale_tasks, staleness, staleness_of_rows
+from orchestrate_kit.engine.reuse.rows import Stale, reasons_by_id, stale_rows, stale_tasks
+from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, staleness
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 
@@ -20,19 +22,19 @@ class _Reading:
     context: RunContext
     trusted_until: float
     read: set[str] = field(default_factory=set)
-    verdicts: dict[tuple[str, bool], str | None] = field(default_factory=dict)
+    verdicts: dict[tuple[str, bool], dict[str, str]] = field(default_factory=dict)
 
-    def verdict(self, task: Task, with_rows: bool) -> str | None:
+    def verdict(self, task: Task, with_rows: bool) -> dict[str, str]:
         if (task.id, with_rows) not in self.verdicts:
-            why = staleness(task, self.context)
-            why = why or (staleness_of_rows(task, self.context, is_hurried=True) if with_rows else None)
-            self.verdicts[task.id, with_rows] = why if why and _is_outdated(task, why, self.context) else None
+            own = [Stale(task, why)] if (why := staleness(task, self.context)) else []
+            rows = stale_rows(task.rows, self.context) if with_rows and task.rows else ()
+            self.verdicts[task.id, with_rows] = _outdated((*own, *rows), self.context)
         return self.verdicts[task.id, with_rows]
 
 
 def outdated_results(context: RunContext) -> dict[str, str]:
     """Those of the whole plan, each with what changed."""
-    return {task.id: why for task, why in stale_tasks(context) if _is_outdated(task, why, context)}
+    return _outdated(stale_tasks(context), context)
 
 
 def outdated_behind(task: Task, context: RunContext) -> dict[str, str]:
@@ -49,16 +51,14 @@ def outdated_behind(task: Task, context: RunContext) -> dict[str, str]:
     reading.read.add(task.id)
     if len(reading.read) <= READS_IN_A_LOOP:
         reading.context, reading.verdicts = context, {}
-    if task.parent and not state.machine.holds(task):  # a packed row, whose fingerprint is only in the store
-        [task] = state.whole_rows(task.parent, [task.definition.order])
-    found = {one.id: reading.verdict(one, is_whole) for one, is_whole in reversed(_made_from(task, state).items())}
+    found = [reading.verdict(one, is_whole) for one, is_whole in reversed(_made_from(task, state).items())]
     reading.trusted_until += TRUSTED_FOR * (time.monotonic() - began)
-    return {name: why for name, why in found.items() if why}
+    return {name: why for verdict in found for name, why in verdict.items()}
 
 
-def _is_outdated(task: Task, why: str, context: RunContext) -> bool:
-    has_result = task.status.output or task.status.finished
-    return bool(has_result) and why not in STILL_RIGHT
+def _outdated(found: Iterable[Stale], context: RunContext) -> dict[str, str]:
+    with_results = (stale for stale in found if stale.task.status.output or stale.task.status.finished)
+    return reasons_by_id(stale for stale in with_results if stale.reason not in STILL_RIGHT)
 
 
 def _made_from(task: Task, state: PlanState) -> dict[Task, bool]:
@@ -73,6 +73,6 @@ def _made_from(task: Task, state: PlanState) -> dict[Task, bool]:
             continue
         new = [each for each in (one, *one.ancestors()) if each not in found]
         found |= dict.fromkeys(new, False) | {one: True}
-        waiting += one.children.values()
+        waiting += one.active_children.values()
         waiting += (tasks[name] for each in new for name in each.definition.dependencies if name in tasks)
     return found

@@ -16,82 +16,34 @@ from orchestrate_kit.engine.state.folders import left_by_plan, modified_file
 from orchestrate_kit.engine.state.index import checks_of
 from orchestrate_kit.engine.state.plan_state import PlanState
 
-_PILOT, _PILOT_ROWS = "it was left out of a pilot", "some of its rows were left out of a pilot"
-_SCRIPTED, _NO_REUSE = "it was answered by the scripted API, and the client is now a real one", "it has `reuse: false`"
-STILL_RIGHT = (_PILOT, _PILOT_ROWS, _SCRIPTED, _NO_REUSE)
+_PILOT, _NO_REUSE = "it was left out of a pilot", "it has `reuse: false`"
+_SCRIPTED = "it was answered by the scripted API, and the client is now a real one"
+STILL_RIGHT = (_PILOT, _SCRIPTED, _NO_REUSE)
 """The reasons to run a task again that are no change to anything, so that its result may be read and exported."""
-
-
-def stale_tasks(context: RunContext) -> Iterator[tuple[Task, str]]:
-    """Each stale task with the reason. The caller may reset tasks as it goes."""
-    machine = context.state.machine
-    for task in list(machine.tasks.values()):
-        if machine.holds(task) and (reason := staleness(task, context) or staleness_of_rows(task, context)):
-            yield task, reason
-
-
-def reset_stale_tasks(context: RunContext) -> dict[str, str]:
-    """Returns the reasons. What is downstream is reset too, and costs nothing unless its inputs turn out different."""
-    reasons = {}
-    for task, reason in stale_tasks(context):
-        reasons[task.id] = reason
-        context.state.machine.reset(task)
-    context.state.machine.settle()
-    return reasons
 
 
 def overtaken_tasks(context: RunContext) -> Iterator[Task]:
     """The tasks that read a file which another task, that they do not wait for, has written since."""
-    rechecker = context.rechecker
+    rechecker, machine = context.rechecker, context.state.machine
     rechecker.look_again()
-    for task in list(context.state.machine.tasks.values()) if context.state.reads.writers else ():
-        outputs = [(task, task.status.output.record)] if task.status.output else []
-        if rows := task.rows:
-            places = (place for place in rows.packed() if rechecker.may_be_stale(rows.output[place]))
-            outputs += ((task.row(place), rows.output[place]) for place in places)
-        if any(rechecker.was_overtaken(one, output) for one, output in outputs):
-            yield task
+    suspects = rechecker.outputs_in_doubt() if context.state.reads.writers else set()
+    for task in list(machine.tasks.values()) if suspects else ():
+        rows = map(task.rows.at, task.rows.places_with(suspects)) if task.rows else ()
+        for one in (task, *(step for row in rows for step in row.subtree())):
+            if one.status.output and rechecker.was_overtaken(one, one.status.output.record):
+                yield one
 
 
-def staleness_of_rows(fan_out: Task, context: RunContext, is_hurried: bool = False) -> str | None:
-    """A large fan-out is reset as a whole if any of its packed rows is stale. The others are then reused."""
-    if not (rows := fan_out.rows):
-        return None
-    lesser = _PILOT_ROWS if rows.leaves_out else None
-    for row in context.state.whole_rows(fan_out, rows_to_check(fan_out, context, is_hurried)):
-        if (reason := staleness(row, context)) or row.id in context.unchecked:
-            is_a_change = reason and reason not in STILL_RIGHT
-            return reason if is_a_change else lesser or reason
-    return lesser
-
-
-def rows_to_check(fan_out: Task, context: RunContext, is_hurried: bool = False) -> list[int]:
-    """The places of the packed rows that may be stale.
-
-    If rows differ only by their items, which were checked with the fan-out itself, one row stands for all of its form.
-    Someone who only reads a result is in a hurry, and assumes that too while the values that its templates draw on
-    are the same.
-    """
-    rows = fan_out.rows
-    assert rows
-    places, spec = list(rows.packed()), rows.like.spec
-    is_alike = KINDS[rows.like.kind].differs_only_by_row(spec)
-    if is_alike or (is_hurried and not spec.files and spec.when is None):
-        some = list({rows.form[place]: place for place in places}.values())
-        if all(_is_untouched(row, context) for row in context.state.whole_rows(fan_out, some)):
-            with_reads = places if context.state.reads.parts else []
-            suspects = (place for place in with_reads if context.rechecker.may_be_stale(rows.output[place]))
-            return sorted({*some, *suspects})
-    return places
-
-
-def _is_untouched(row: Task, context: RunContext) -> bool:
-    try:
-        return row.status.skipped or row.status.fingerprint == KINDS[row.definition.kind].fingerprint(
-            Inputs(row, context)
-        )
-    except PlanError:
+def has_other_code(inputs: Inputs) -> bool:
+    """Whether its function has changed since it ran, which is then so for its counterparts in other rows too."""
+    status, function = inputs.task.status, inputs.spec.python
+    if not (function and status.output and status.fingerprint and inputs.kind.has_own_result):
         return False
+    with suppress(PlanError):
+        parts = inputs.context.names.function(function).fingerprint
+        ignored = _changed_during(inputs.context.state, status.output.run)
+        return any(status.fingerprint.work.get(label) != parts[label] for label in parts.keys() - ignored)
+    return False
 
 
 def staleness(task: Task, context: RunContext) -> str | None:

@@ -5,7 +5,6 @@ we can see what would come after it. All that follows from such a task is then *
 work gave the same result again, and would run if not.
 """
 
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,18 +15,18 @@ from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.events import Event, NeedsWork, Options, Prepare, Started
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.rows import UNMADE
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import PREVIOUS
-from orchestrate_kit.core.task import Output, State, Status
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, describe_each
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.define.written import relink
 from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier, Resolved
-from orchestrate_kit.engine.reuse.staleness import difference, reset_stale_tasks
+from orchestrate_kit.engine.reuse.rows import reasons_by_id, reset_stale_tasks
+from orchestrate_kit.engine.reuse.staleness import difference
 from orchestrate_kit.engine.run.estimates import Costing
 from orchestrate_kit.engine.run.first_requests import FirstRequest, first_request
 from orchestrate_kit.engine.run.run import note_rehearsal
@@ -83,16 +82,16 @@ def dry_run(
 ) -> DryRun:
     """`change` is first made to the copy."""
     context = context_for(PlanState(real.journal.for_dry_run()), namespace, client)
-    for task in (task for task in real.machine.tasks.values() if task.earlier_rows):
-        context.state.machine.tasks[task.id].earlier_rows = task.earlier_rows
+    for reset in (task for task in real.machine.tasks.values() if task.earlier_rows):
+        context.state.machine.tasks[reset.id].earlier_rows = reset.earlier_rows
     change(context.state)
-    (driver := _Driver(context)).drive(options.resolved(context.state.find), most_tasks)
+    (driver := _Driver(context, real.has_history)).drive(options.resolved(context.state.find), most_tasks)
     steps, groups, cap = dict[str, Step](), dict[str, str](), real.budget.usd
-    for task in context.state.machine.every_task():
-        if step := driver.step_of(task):
-            steps[task.id] = step
-        if step and step.action != REUSE and task.definition.row:
-            groups[task.id] = sys.intern(fan_outs.peer_group(task.definition)[0])
+    for task, (step, fan_out) in describe_each(context.state.machine.tasks.roots(), driver.describe):
+        if step:
+            steps[task] = step
+        if step and step.action != REUSE and fan_out:
+            groups[task] = fan_out
     left = None if cap is None else cap - context.state.ledger.spent.usd
     return DryRun(
         steps,
@@ -109,21 +108,23 @@ def dry_run(
 
 
 class _Driver:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, had_history: Callable[[str], bool]) -> None:
         self._context, self._state, self._machine = context, context.state, context.state.machine
+        self._had_history = had_history  # before the dry run
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
         self.confined: list[str] = []
         self.extrapolated: dict[str, None] = {}
         self._steps: dict[str, Step] = {}
-        self._scheduler = Scheduler(self._machine, self._state.ledger)
+        self._scheduler = Scheduler(self._machine, self._state.ledger, self._state.has_history, chunk=1)
         self._takes_every_row = True
+        self._new_rows: dict[str, None] = {}  # rows with no history that have been imagined, and may stand for others
         # Each of these leads from a task to the one whose running brings it into doubt.
         self._doubts: dict[str, str] = {}  # its result may turn out different
         self._own_doubts: dict[str, str] = {}  # so may what it hands down to its children
         self._lookups: dict[str, str] = {}  # it asked for such a result with `need_context`
         relink(context)()
-        self.stale = reset_stale_tasks(context)
+        self.stale = reasons_by_id(reset_stale_tasks(context))
         note_rehearsal(context)
         self.costing = Costing(context)
         context.is_in_doubt = lambda task: task.id in self._doubts or self._doubt(task)
@@ -131,12 +132,25 @@ class _Driver:
     def drive(self, options: Options, most_tasks: int | None) -> None:
         news: list[Event] = [Started(0, replace(options, keep_going=True), concurrency=1)]
         self._takes_every_row = not (options.sample or options.only)
-        while (instructions := self._scheduler.handle(news)) or self._open_gates() or self._doubt_lookups():
+        while (
+            (instructions := self._scheduler.handle(news))
+            or self._commit()
+            or self._open_gates()
+            or self._doubt_lookups()
+        ):
             if most_tasks is not None and self._machine.size > most_tasks:
                 raise TooLarge
-            if self._machine.large and len(self._machine.changes.moves) > 1000:
-                self._state.commit()  # which writes nothing here, but packs the rows that have finished
+            if self._new_rows or len(self._machine.changes.moves) > 1000:
+                self._commit()
             news = [event for one in instructions if isinstance(one, Prepare) for event in self._prepare(one)]
+
+    def _commit(self) -> bool:
+        """This writes nothing, but lets finished rows rest. Says whether the scheduler then has more to do."""
+        self._state.commit()
+        for row in [row for row in map(self._machine.tasks.__getitem__, self._new_rows) if row.status.closed]:
+            del self._new_rows[row.id]
+            self._extrapolate(row)
+        return self._machine.has_more_to_do
 
     def _open_gates(self) -> bool:
         """We go on past gates, as if each were accepted."""
@@ -155,7 +169,11 @@ class _Driver:
                 self._machine.reset(task)
         return len(self._lookups) > known
 
-    def step_of(self, task: Task) -> Step | None:
+    def describe(self, task: Task) -> tuple[Step | None, str]:
+        """What would become of a task, and the fan-out that it is listed under."""
+        return self._step_of(task), fan_outs.peer_group(task.definition)[0] if task.definition.row else ""
+
+    def _step_of(self, task: Task) -> Step | None:
         status = task.status
         step = self._steps.get(task.id)
         if status.skipped:
@@ -270,21 +288,33 @@ class _Driver:
                 Table([]).stored() if has_rows else f"[the result of {task.id}]", due.context.names.codec
             )
             output = state.add_output(task.id, OutputRecord("", made.value.codec, made.digest, ""), made.value)
-            self._extrapolate(task, step, output)
+            if self._may_stand_for_others(task):
+                self._new_rows[task.definition.row or ""] = None
         return due.end_at_once(Resolved(Ending.DONE, output, children=children), 0)
 
-    def _extrapolate(self, task: Task, step: Step, output: Output) -> None:
-        """In a large fan-out, a row that has never run stands for the next few such rows, unless they may differ from
-        it in more than their size."""
-        rows = task.parent and task.parent.rows
-        if not (rows and task.parent and self._takes_every_row) or task.spec.when or self._state.settings.recorded:
-            return
-        first, status = task.definition.order + 1, Status(State.COMPLETED, output=output)
-        for place in range(first, min(first + rows.count // NEW_ROWS_PRICED, rows.count)):
-            if rows.form[place] == UNMADE and not self._state.has_history(rows.stable_ids[place]):
-                rows.pack(place, status, 0)
-                self._steps[rows.id_of(place)] = step
-                self.extrapolated |= {task.parent.id: None} if step.high else {}
+    def _may_stand_for_others(self, task: Task) -> bool:
+        """Rows that have never run differ only in their size, unless one can be skipped or found on record."""
+        row = self._machine.tasks[task.definition.row] if task.is_in_template and task.definition.row else None
+        rows = row and row.parent and row.parent.rows
+        if not (row and rows and len(rows) > NEW_ROWS_PRICED and self._takes_every_row):
+            return False
+        is_plain = not any(step.spec.when or step.kind.is_template for step in rows.template)
+        return is_plain and not self._state.settings.recorded and self._is_new(rows, row.definition.order)
+
+    def _is_new(self, rows: RowSet, place: int) -> bool:
+        return not any(map(self._had_history, rows.stable_ids(place)))
+
+    def _extrapolate(self, row: Task) -> None:
+        """Lets a new row stand for the next few new rows, so that only about `NEW_ROWS_PRICED` are looked at."""
+        assert row.parent
+        rows, place = row.parent.rows, row.definition.order
+        assert rows
+        following = range(place + 1, min(place + 2 + len(rows) // NEW_ROWS_PRICED, len(rows)))
+        unstarted = rows.places_to_start(following) if following else ()
+        if places := [other for other in unstarted if self._is_new(rows, other)]:
+            self._machine.repeat_row(row, places)
+            if any(self._steps.get(task.id, _REUSED).high for task in row.subtree()):
+                self.extrapolated[row.parent.id] = None
 
     def _sample_prompt(self, due: DueTask) -> None:
         """One for each fan-out or task. The last place is kept for a fan-out, since that is where the money goes."""

@@ -42,7 +42,7 @@ class Loop:
 
     def __init__(self, state: PlanState, run: Run, on_end: Callable[[BaseException | None], None]) -> None:
         self.state, self.run, self._on_end = state, run, on_end
-        self.scheduler = Scheduler(state.machine, state.ledger)
+        self.scheduler = Scheduler(state.machine, state.ledger, state.has_history)
         self.attempts: dict[str, Attempt] = {}
         self.contexts: list[RunContext] = []  # of each run that it has served
         self._asyncio = asyncio.get_running_loop()
@@ -95,6 +95,8 @@ class Loop:
         except BaseException as error:
             self.abandon(error)
             return
+        if self.state.machine.has_more_to_do:
+            self.wake()
         self._inbox.committed()
         launching, self._launching = self._launching, []
         for attempt in launching:

@@ -12,11 +12,13 @@ from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.wording import unchecked_lines
 from orchestrate_kit.engine.define.notebook_names import note_globals
 from orchestrate_kit.engine.define.written import relink
-from orchestrate_kit.engine.reuse.staleness import overtaken_tasks, reset_stale_tasks
+from orchestrate_kit.engine.reuse.rows import reset_stale_tasks
+from orchestrate_kit.engine.reuse.staleness import overtaken_tasks
 from orchestrate_kit.engine.run.promise import Promise
 from orchestrate_kit.engine.snapshots import Ended, Snapshot
 from orchestrate_kit.engine.state.absent import warn_of_unused_overrides
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.fingerprint.hashes import hash_value
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.store.records import RunRecord
 
@@ -61,7 +63,7 @@ class Run:
 
     def _require_prices(self, budget: Budget) -> None:
         state = self.context.state
-        specs = (task.spec for task in state.machine.tasks.values() if not task.status.finished)
+        specs = (one.spec for one in state.machine.unfinished_definitions())
         models = {model for spec in specs if spec.work.calls_model for model in spec.model or [spec.complexity]}
         models = {model for model in models if "{{" not in model}  # a row whose model has no price waits for one
         may_be_free = self.options.offline or state.settings.recorded
@@ -72,16 +74,21 @@ class Run:
         """For when all else is done. Each task is queued again at most once, since two may undo each other's work."""
         machine = self.context.state.machine
         tasks = [task for task in overtaken_tasks(self.context) if task.id not in self._requeued]
-        for task in filter(machine.holds, tasks):
+        for task in tasks:
             self._requeued.add(task.id)
             machine.reset(task)
         return bool(tasks)
 
     def conclude(self, scheduler: Scheduler) -> Ended:
         names, (outcome, why) = self.context.names, scheduler.outcome()
-        for fan_out in self.context.state.machine.large.values():
-            self.context.state.machine.pass_over_rows(fan_out, False)
+        for rows in self.context.state.machine.tasks.row_sets():
+            rows.is_passed_over = False
         changed = tuple(names.changed())
+        # Rows may have seen different values of these, so no row of this run can be checked in place of others.
+        in_rows = {name for name, _ in self.context.plain_values if name in names}
+        mutated = tuple(
+            f"mutated:{name}" for name in in_rows if hash_value(names[name]).digest != names.variable_digest(name)
+        )
         unsteady = (
             f"`{label.partition(':')[2]}` changed during the run, "
             "so results that depend on it are used but will not be reused."
@@ -92,7 +99,9 @@ class Run:
         if outcome is Outcome.FINISHED or why in (Limit.SAMPLE, Limit.PILOT):  # it has done what was asked
             limits = Options(offline=limits.offline, detach=limits.detach)
         held = dict(islice(scheduler.held.items(), MOST_HELD_STORED))
-        self.record = replace(self.record, seconds=self.elapsed, outcome=outcome, changed=changed, cut_off=self.cut_off)
+        self.record = replace(
+            self.record, seconds=self.elapsed, outcome=outcome, changed=changed + mutated, cut_off=self.cut_off
+        )
         self.record = replace(self.record, limits=limits, why=why, held=held, warnings=warnings)
         self.record = replace(self.record, files_left=self.context.rechecker.files_left())
         self.context.state.set_run(self.record)
@@ -105,7 +114,7 @@ def note_rehearsal(context: RunContext) -> None:
     Call it once the stale tasks have been reset.
     """
     state, connections = context.state, context.connections
-    specs = [task.spec for task in state.machine.tasks.values() if not task.status.finished]
+    specs = [one.spec for one in state.machine.unfinished_definitions()]
     if not specs or (state.ledger.is_rehearsal and not state.ledger.spent.tokens):  # then its first call will tell
         return
     names = {name for spec in specs if spec.work.calls_model for name in spec.model or [spec.complexity]}

@@ -16,7 +16,7 @@ from orchestrate_kit.engine.run.recovery import LOST_RUN
 from orchestrate_kit.engine.run.run import Run
 from orchestrate_kit.engine.session.answerer import Answerer
 from orchestrate_kit.engine.session.thread import on_engine
-from orchestrate_kit.engine.snapshots import Activity, Ended, Live, Snapshot, states_of
+from orchestrate_kit.engine.snapshots import Activity, Ended, Live, Snapshot, rows_to_show, states_of
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.engine.work import workspaces
@@ -143,14 +143,7 @@ class Runs:
             raise PlanError(f"`{self._path.stem}` has not been started here. Use `%plan run`.")
         return self.snapshot(state)
 
-    def snapshot(
-        self,
-        state: PlanState,
-        first: int = 0,
-        count: int | None = None,
-        with_all_tallies: bool = False,
-        has_ended: bool = False,
-    ) -> Snapshot:
+    def snapshot(self, state: PlanState, first: int = 0, count: int | None = None, has_ended: bool = False) -> Snapshot:
         machine, loop, activity = state.machine, None if has_ended else self.loop, None
         if loop:
             now, scheduler, live = time.monotonic(), loop.scheduler, {}
@@ -162,12 +155,12 @@ class Runs:
             activity = Activity(
                 loop.run.elapsed, scheduler.slots.at_once, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
-        tasks = states_of(machine.in_order()[first:][:count]) if count != 0 else []
-        tallies = state.tallies(
-            one.definition.stable_id for one in (machine.every_task() if with_all_tallies else tasks)
-        )
+        page = machine.in_order()[first:][:count] if count != 0 else []
+        tasks, rows = states_of(page), list(rows_to_show(page))
+        tallies = state.tallies(task.definition.stable_id for task in (*page, *rows))
+        statuses = state.read_statuses([task.record for task in rows if task.record], [])
         totals = (tallies, state.budget, state.ledger.copy(), activity, None if loop else self.ended)
-        return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self.limits, self._failure)
+        return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self.limits, self._failure, statuses)
 
 
 def _stopped_by(error: BaseException) -> BaseException:

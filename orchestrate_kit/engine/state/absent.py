@@ -1,7 +1,7 @@
 """Tasks that the store knows of and the tree does not hold now, such as the rows of a fan-out that has been reset, and
 overrides that no longer give any task its result."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrate_kit.core.kinds import Kind
@@ -38,7 +38,7 @@ def absent_below(parents: list[Task], state: PlanState) -> list[Definition]:
 def unused_overrides(state: PlanState) -> list[UnusedOverride]:
     """An override that only waits for its task's turn is not among them."""
     machine, overrides, unused = state.machine, state.overrides(), []
-    for task in _tasks_with(overrides, machine):
+    for task in filter(None, map(machine.with_stable_id, list(overrides))):
         said = overrides.pop(task.definition.stable_id)
         if said.override and (why := _why_unused(task, said.override)):
             unused.append(UnusedOverride(task.definition, said.override, why))
@@ -66,16 +66,6 @@ def warn_of_unused_overrides(state: PlanState) -> list[str]:
         "The value is kept, and applies again if that changes."
         for why, tasks in by_reason.items()
     ]
-
-
-def _tasks_with(stable_ids: Collection[str], machine: Machine) -> Iterator[Task]:
-    """The caller may remove ids as it goes. Rows that are not made are searched only for those that are left."""
-    yield from (
-        (task for task in machine.tasks.values() if task.definition.stable_id in stable_ids) if stable_ids else ()
-    )
-    for task in machine.large.values():
-        if task.rows and stable_ids:
-            yield from (task.row(place) for place, one in enumerate(task.rows.stable_ids) if one in stable_ids)
 
 
 def _why_unused(task: Task, override: int) -> str | None:

@@ -8,15 +8,15 @@ from orchestrate_kit.store import queries
 from orchestrate_kit.store.journal import Journal
 
 
-def load_ledger(journal: Journal, large: Collection[str]) -> Ledger:
-    """`large` has the ids of the large fan-outs."""
+def load_ledger(journal: Journal, fan_outs: Collection[str]) -> Ledger:
+    """`fan_outs` has the ids of those that have rows."""
     ledger = Ledger()
     for cost, is_uncertain, is_scripted in queries.charges(journal):
         ledger.charge(cost, is_uncertain, is_scripted)
         ledger.set_rehearsal(is_scripted)  # the latest call decides, until a run starts
     for call in queries.open_calls(journal):
         ledger.record(call)
-    for task, model, is_scripted, usd, successes in queries.costs_of_agents(journal, large):
+    for task, model, is_scripted, usd, successes in queries.costs_of_agents(journal, fan_outs):
         ledger.typical.add_call(task, Spending(usd, is_scripted=is_scripted))
-        ledger.typical.end_attempts(task, model, successes, task.rpartition("/")[0] in large)
+        ledger.typical.end_attempts(task, model, successes, task.rpartition("/")[0] in fan_outs)
     return ledger

@@ -47,6 +47,8 @@ class RunContext:
         """In a dry run: whether what a task is given, or has below it, may turn out otherwise in a real one."""
         self.steady: set[str] = set()  # see Draws
         self.argument_parts: dict[object, dict[str, str]] = {}  # for each `{{ }}` in `args` that is alike in all rows
+        self.expressions: dict[str, list[tuple[list[str], bool]] | None] = {}  # with the next: see `inputs/shared.py`
+        self.plain_values: dict[tuple[str, str], bool] = {}
         self._characters = 0
         self._output_types: dict[str, OutputType] = {}
 

@@ -1,50 +1,67 @@
-"""Reads the tree of tasks back from the store. `saving.py` writes it."""
+"""Reads the tree of tasks back from the newest records, so that a long history does not make a plan slow to open."""
 
-from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import groupby
+from typing import Any
 
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.rows import FIRST_ROWS, MADE, UNMADE, Rows, can_be_packed
+from orchestrate_kit.core.row_columns import ACTIVE, NOT_BEGUN, RowColumns, form_of
+from orchestrate_kit.core.rows import RowSet, StatusReader
 from orchestrate_kit.core.spec import Spec
-from orchestrate_kit.core.task import Status
+from orchestrate_kit.core.task import Definition, Status
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.store import tree
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import RowsRecord, TaskRecord, parse
 
 
-def load_tree(journal: Journal, until: int) -> Machine:
+def load_tree(journal: Journal, until: int, read_statuses: StatusReader) -> Machine:
     """The task tree as it was just after the record numbered `until`."""
-    machine, queued = Machine(), Status()
+    machine = Machine(read_statuses)
     records = {task: record for task, record in _task_records(journal, until) if record.definition}
-    large, since = _large_fan_outs(journal, until)
-    parents = {task.rpartition("/")[0] for task in records}
-    statuses: dict[str, Status] = {}
-    made: dict[str, list[int]] = {fan_out: [] for fan_out in large}  # the rows that have to be tasks
-    for seq, task, status in _statuses(journal, until, large, since):
-        fan_out, _, name = task.rpartition("/")
-        if fan_out not in large:
-            statuses[task] = status
-        elif can_be_packed(place := large[fan_out].places[name], status) and task not in parents:
-            large[fan_out].pack(place, status, seq)
+    row_sets, statuses = _row_sets(journal, until), tree.latest_statuses(journal, until)
+    parents = {one.definition.row for one in records.values() if one.definition}
+
+    def add(definition: Definition, status: Status, record: int, is_dormant: bool) -> None:
+        if is_dormant:
+            machine.dormant[definition.id] = (definition, status)
+            task = Task(definition.id, definition, status)
         else:
-            statuses[task] = status
-            made[fan_out].append(place)
-            large[fan_out].set_form(place, MADE)
+            task = machine.add(definition, status)
+            task.record = record
+        if not (columns := row_sets.pop(definition.id, None)):
+            return
+        unusual = list(_rows_to_activate(RowSet(task, columns, read_statuses), parents))
+        columns.leaves_out = status.finished and bool((columns.rows["form"] < 0).any())
+        if is_dormant:
+            machine.dormant_rows[task.id] = columns
+        else:
+            machine.attach_rows(task, columns)
+        for one in unusual:
+            add(*one, is_dormant)
+
     for task in sorted(records, key=lambda task: task.count("/")):  # parents first
-        definition, status = records[task].definition, statuses.get(task, queued)
+        definition = records[task].definition
         assert definition
-        if records[task].presence == "dormant":
-            machine.dormant[task] = (definition, status)
-            continue
-        added = machine.add(definition, status)
-        if rows := large.get(task):
-            added.rows, machine.large[task], rows.leaves_out = rows, added, status.finished and rows.counts[UNMADE] > 0
-            for place in sorted({*range(min(FIRST_ROWS, rows.count)), *made[task]}):
-                machine.make_row(added, place, statuses.get(rows.id_of(place)) or rows.outline(place))
-            vars(rows).pop("places", None)  # it is large, and seldom needed again
+        add(definition, statuses.get(task, Status()), 0, records[task].presence == "dormant")
     machine.changes = Changes()
     return machine
+
+
+def _rows_to_activate(rows: RowSet, parents: Container[str | None]) -> Iterator[tuple[Definition, Status, int]]:
+    """Works out the forms that the store does not have, and yields the tasks of the rows that cannot rest.
+
+    `parents` has the ids of the rows that hold tasks besides those of the template.
+    """
+    columns = rows.columns
+    is_unknown = (columns.rows["form"] == NOT_BEGUN) & columns.tasks["record"].any(axis=1)
+    for place in is_unknown.nonzero()[0].tolist():
+        statuses, records = rows.statuses(place), columns.tasks["record"][place].tolist()
+        form = ACTIVE if rows.id_of(place) in parents else form_of(rows.template, statuses)
+        columns.put(place, form, statuses, records)
+        if form == ACTIVE:
+            yield from zip(rows.definitions(place), statuses, records, strict=True)
 
 
 def _task_records(journal: Journal, until: int) -> Iterator[tuple[str, TaskRecord]]:
@@ -56,31 +73,41 @@ def _task_records(journal: Journal, until: int) -> Iterator[tuple[str, TaskRecor
         yield task, record
 
 
-def _large_fan_outs(journal: Journal, until: int) -> tuple[dict[str, Rows], dict[str, int]]:
-    """Their rows, all unmade but with the records that they kept. Also, when each last got or lost its rows."""
-    large, since = dict[str, Rows](), dict[str, int]()
-    for seq, task, data in tree.newest_of_each_task(journal, "rows", until):
-        since[task], record = seq, parse(RowsRecord, data)
-        if record.like:
-            names, stable_ids, kept = list[str](), list[str](), array("q")
-            for block in tree.blocks(journal, task, seq, until):
-                names += block.names
-                stable_ids += block.stable_ids
-                kept.extend(block.kept or [0] * len(block.names))
-            large[task] = Rows(record.like, record.table, names, stable_ids, record.shape)
-            large[task].record = kept
-    return large, since
+def _row_sets(journal: Journal, until: int) -> dict[str, RowColumns]:
+    """Each fan-out's rows. Those that have finished plainly have their forms, and all others are left as NOT_BEGUN."""
+    records = {task: parse(RowsRecord, data) for _, task, data in tree.newest_of_each_task(journal, "rows", until)}
+    if not any(record.like for record in records.values()):
+        return {}
+    import numpy as np
+
+    found, row_sets = tree.row_statuses(journal, until), {}
+    by_block = found["block"].argsort()
+    for fan_out, some in groupby(tree.blocks(journal, until), key=lambda block: block[0]):
+        record, names, stable_ids, starts = records[fan_out], list[str](), [], dict[int, int]()
+        assert record.like
+        for _, seq, block in some:
+            starts[seq] = len(names) * (1 + len(record.steps))
+            names += block.names
+            stable_ids.append(np.array(block.stable_ids, "S"))
+        columns = RowColumns.new(
+            [record.like, *record.steps], record.table, names, record.shape, np.concatenate(stable_ids)
+        )
+        row_sets[fan_out], columns.turns = columns, record.turns
+        for seq, start in starts.items():
+            first, end = found["block"].searchsorted([seq, seq + 1], sorter=by_block)
+            _fill(columns, start, {name: column[by_block[first:end]] for name, column in found.items()})
+    return row_sets
 
 
-def _statuses(
-    journal: Journal, until: int, large: dict[str, Rows], since: dict[str, int]
-) -> Iterator[tuple[int, str, Status]]:
-    """Each task's latest status, after its record. The caller must mark each row in `large` as it comes."""
-    for seq, task, status in tree.latest_statuses(journal, until):
-        if not since or seq > since.get(task.rpartition("/")[0], 0):
-            yield seq, task, status
-    for rows in large.values():
-        places = [place for place in rows.where(UNMADE) if rows.record[place]]
-        kept = tree.statuses_at(journal, (rows.record[place] for place in places))
-        for place, status in zip(places, kept, strict=True):
-            yield rows.record[place], rows.id_of(place), status
+def _fill(columns: RowColumns, start: int, found: dict[str, Any]) -> None:
+    """`found` is a block's part of `row_statuses`, and `start` is the number of tasks in the blocks before it."""
+    import numpy as np
+
+    places, steps = divmod(found["slot"] + start, len(columns.template))
+    columns.tasks["record"][places, steps], columns.tasks["output"][places, steps] = found["record"], found["output"]
+    np.add.at(columns.rows["cost"], places, found["cost"])
+    has_form = found["form"] != 0
+    columns.rows["form"][places[has_form]] = found["form"][has_form]
+    results = found["result"][has_form].astype("S60").view("S20").reshape(-1, 3)
+    for name, column in zip(("digest", "origin", "effects"), results.T, strict=True):
+        columns.rows[name][places[has_form]] = column

@@ -3,8 +3,7 @@
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -14,21 +13,23 @@ from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.ledger import Call, Ledger
 from orchestrate_kit.core.machine import Changes, Machine
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.rows import Rows, can_be_packed
+from orchestrate_kit.core.row_columns import RowColumns, texts
 from orchestrate_kit.core.spec import Budget, Document, Model, Settings
 from orchestrate_kit.core.task import Definition, Output
-from orchestrate_kit.core.tree import Task, find_task, locate_row
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import accounts, loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
 from orchestrate_kit.engine.state.past_cache import CAPACITY, PastCache
 from orchestrate_kit.engine.state.reads_index import ReadsIndex
+from orchestrate_kit.engine.state.row_statuses import RowStatuses
 from orchestrate_kit.engine.state.saving import Saver
 from orchestrate_kit.fingerprint.files import file_hash
 from orchestrate_kit.fingerprint.reads import Project
-from orchestrate_kit.store import queries, tree
+from orchestrate_kit.store import queries
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
+    NO_TALLY,
     AttemptRecord,
     Batched,
     BatchedRecord,
@@ -57,7 +58,8 @@ class PlanState:
         self.journal = journal
         self.home = journal.path.parent
         self.plan = PlanRecord(Settings(), {})
-        self.machine = Machine()
+        self.read_statuses = RowStatuses(journal, self.expect)
+        self.machine = Machine(self.read_statuses)
         self.ledger = Ledger()
         self._spent: dict[str, float] = {}  # by stable id, so that it follows a row that moves
         self.runs: dict[int, RunRecord] = {}
@@ -73,19 +75,18 @@ class PlanState:
         self._saver = Saver(journal)
         if journal.next_seq > 1:
             self._load()
-        self.machine.attempted = self._pasts
 
     def _load(self) -> None:
         journal = self.journal
         self.plan = parse(PlanRecord, queries.newest(journal, "plan") or dump(self.plan))
-        self.machine = loading.load_tree(journal, journal.next_seq)
+        self.machine = loading.load_tree(journal, journal.next_seq, self.read_statuses)
         serial, has_used_models = queries.serial_and_use_of_models(journal)
         if has_used_models:
-            self.ledger = accounts.load_ledger(journal, self.machine.large)
+            self.ledger = accounts.load_ledger(journal, [rows.fan_out.id for rows in self.machine.tasks.row_sets()])
             self._spent = queries.spent_by_stable_id(journal)
         self._serial = max([serial, *(task.status.attempt for task in self.machine.tasks.values())])
-        for rows in filter(None, (task.rows for task in self.machine.large.values())):
-            self.note_spending(rows)
+        for columns in (*(rows.columns for rows in self.machine.tasks.row_sets()), *self.machine.dormant_rows.values()):
+            self.note_spending(columns)
         for _, kind, task, data in journal.records("run", "accept", "decisions", "checkpoint", "batched"):
             if kind == "run":
                 self._take_run(parse(RunRecord, data))
@@ -195,49 +196,21 @@ class PlanState:
         if self.first_details and self.first_details != self.plan.first_details:
             self.set_plan(replace(self.plan, first_details=dict(self.first_details)))
         changes, machine.changes = machine.changes, Changes()
-        records = self._saver.stage(machine, changes)
+        resting = machine.rows_to_rest(changes)
+        self.read_statuses.remember(self._saver.stage(machine, changes, resting))
         self.journal.commit()
-        for task, record in records.items() if machine.large else ():
-            row = machine.tasks.get(task)
-            if row and row.is_among_many and not row.children and can_be_packed(row.definition.order, row.status):
-                self._pack(row, record)
+        for row, form in resting.items():
+            spent = sum(self.spent(task.definition.stable_id) for task in row.active_subtree()) if self._spent else 0.0
+            machine.put_to_rest(row, form, spent)
         self._pasts.note_commit()
 
-    def _pack(self, row: Task, record: int) -> None:
-        assert row.parent
-        assert row.parent.rows
-        rows, tally = row.parent.rows, self.tally(row.definition.stable_id)
-        rows.spent[row.definition.order] = tally.cost
-        rows.seconds, rows.timed = rows.seconds + tally.seconds, rows.timed + tally.attempts
-        self.machine.put_away(row, record)
-
-    def note_spending(self, rows: Rows) -> None:
+    def note_spending(self, columns: RowColumns) -> None:
         """Fills in what each of these rows has cost so far."""
-        for place, stable_id in enumerate(rows.stable_ids) if self.ledger.spent.usd else ():
-            rows.spent[place] = self.spent(stable_id)
-
-    def whole_rows(self, fan_out: Task, places: Sequence[int]) -> Iterator[Task]:
-        """Like `Task.row`, but a packed row's whole status is read from the store."""
-        assert fan_out.rows
-        records = [fan_out.rows.record[place] for place in places]
-        stored = tree.statuses_at(self.journal, filter(None, records))
-        for place, record in zip(places, records, strict=True):
-            yield fan_out.row(place, next(stored) if record else None)
-
-    def make_rows(self, fan_out: Task, places: Sequence[int]) -> list[Task]:
-        """Brings these rows of a large fan-out into the tree."""
-        rows = list(self.whole_rows(fan_out, places))
-        return [self.machine.make_row(fan_out, row.definition.order, row.status) for row in rows]
+        for stable_ids in columns.tasks["stable_id"].T if self._spent else ():
+            columns.rows["spent"] += list(map(self.spent, texts(stable_ids)))
 
     def find(self, name: str) -> Task:
-        """Like `find_task`, and a row that is named is made."""
-        tasks, name = self.machine.tasks, unicodedata.normalize("NFC", str(name))
-        parent, _, last = name.rpartition("/")
-        for fan_out in list(self.machine.large.values()) if name not in tasks else ():
-            is_meant = not parent or f"/{fan_out.id}".endswith(f"/{parent}")
-            if is_meant and (found := locate_row(tasks, f"{fan_out.id}/{last}")):
-                self.make_rows(fan_out, [found[1]])
-        return find_task(tasks, name)
+        return self.machine.tasks.find(name)
 
     def set_plan(self, plan: PlanRecord) -> None:
         if dump(plan) != dump(self.plan):
@@ -277,8 +250,8 @@ class PlanState:
         return tally if tally.cost == cost else replace(tally, cost=cost)
 
     def tallies(self, stable_ids: Iterable[str]) -> dict[str, Tally]:
-        """For those of these tasks that have a history."""
-        found, rest = dict[str, Tally](), filter(self.has_history, stable_ids)
+        found = dict.fromkeys(stable_ids, NO_TALLY)
+        rest = filter(self.has_history, list(found))
         while some := list(islice(rest, CAPACITY)):
             self.expect(some)
             found |= {stable_id: self.tally(stable_id) for stable_id in some}
@@ -311,8 +284,8 @@ class PlanState:
             record.number or before.attempts, before.seconds + record.seconds, record.model or before.model, before.cost
         )
         if record.number:
-            is_among_many = task.rpartition("/")[0] in self.machine.large
-            self.ledger.typical.end_attempts(task, record.model, record.ending is Ending.DONE, is_among_many)
+            is_in_a_row = ":" in record.key
+            self.ledger.typical.end_attempts(task, record.model, record.ending is Ending.DONE, is_in_a_row)
         record = replace(record, tally=tally)
         seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
         self._saver.attempts[task] = seq

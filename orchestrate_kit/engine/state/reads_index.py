@@ -1,7 +1,7 @@
 """What each stored output read, and which task last wrote each file."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from orchestrate_kit.core.attempt import Ending
@@ -40,6 +40,11 @@ class ByOutput(Generic[T]):
     def get(self, output: int, default: T) -> T:
         place = self._places[output] if output < len(self._places) else 0
         return self._values[place - 1] if place else default
+
+    def where(self, is_wanted: Callable[[T], bool]) -> list[int]:
+        """The outputs whose values are wanted."""
+        wanted = {place for value, place in self._place_of.items() if is_wanted(value)}
+        return [output for output, place in enumerate(self._places) if place in wanted] if wanted else []
 
 
 class ReadsIndex:

@@ -30,7 +30,6 @@ class Rechecker:
         self._state = state
         self._changes: dict[int, list[Change]] = {}  # by the record of some `Reads`
         self._found_stale: dict[tuple[str, str], int] = {}  # by path and shared id: the next record at the time
-        self._tasks: dict[str, Task] = {}  # by stable id, and by shared id
         self._upstream: dict[str, set[str]] = {}
 
     def look_again(self) -> None:
@@ -44,6 +43,12 @@ class Rechecker:
     def may_be_stale(self, output: int) -> bool:
         index = self._state.reads
         return self.has_changes((*index.of_work.get(output, ()), *index.of_checks.get(output, ("", ()))[1]))
+
+    def outputs_in_doubt(self) -> set[int]:
+        """All the outputs that `may_be_stale`."""
+        index = self._state.reads
+        by_checks = index.of_checks.where(lambda judged: self.has_changes(judged[1]))
+        return {*index.of_work.where(self.has_changes), *by_checks}
 
     def _changes_in(self, part: int) -> list[Change]:
         if (found := self._changes.get(part)) is None:
@@ -132,18 +137,16 @@ class Rechecker:
         return writes_there or _work_together(reader, other) or self._depends_on(other, reader)
 
     def _task_of(self, writer: Writer) -> Task | None:
-        """For a row that is packed, this gives another row of the same fan-out."""
+        """If the writer's row has left the plan, this gives its counterpart in another row."""
         machine = self._state.machine
-        for _ in range(2):
-            task = self._tasks.get(writer.stable_id) or self._tasks.get(writer.shared_id)
-            if task and machine.holds(task):
-                return task
-            self._tasks = {task.definition.shared_id: task for task in reversed(machine.tasks.values())}
-            self._tasks |= {task.definition.stable_id: task for task in machine.tasks.values()}
-        return None
+        first_rows = (rows.at(0).active_subtree() for rows in machine.tasks.row_sets())
+        others = (task for tasks in (machine.tasks.values(), *first_rows) for task in tasks)
+        found = machine.with_stable_id(writer.stable_id)
+        return found or next((task for task in others if task.definition.shared_id == writer.shared_id), None)
 
     def is_made_from(self, task: Task, other: Task) -> bool:
-        return other in task.subtree() or any(self._depends_on(one, other) for one in task.subtree())
+        is_inside = other is task or other.definition.is_inside(task.id)
+        return is_inside or any(self._depends_on(one, other) for one in task.active_subtree())
 
     def _depends_on(self, task: Task, other: Task) -> bool:
         around = {other.id, *(one.id for one in other.ancestors())}
@@ -156,7 +159,9 @@ class Rechecker:
             while waiting:
                 if task := tasks.get(waiting.pop()):
                     needed = {
-                        one for each in (*task.subtree(), *task.ancestors()) for one in each.definition.dependencies
+                        one
+                        for each in (*task.active_subtree(), *task.ancestors())
+                        for one in each.definition.dependencies
                     }
                     waiting += needed - found
                     found |= needed

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import compress
 from typing import Any, Protocol
 
 from msgspec import json
 
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.rows import Rows
 from orchestrate_kit.core.task import Result
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.copies import copier
@@ -56,9 +54,18 @@ class Results:
         for data, blob in self.state.journal.read_many(records, "output"):
             yield self._codec.unpack(Packed(parse(_Encoded, data).codec, blob))
 
-    def of_packed(self, rows: Rows) -> Iterator[tuple[str, Any]]:
-        """The name and the result of each packed row that was not skipped."""
-        return zip(compress(rows.names, rows.output), self.of_records(filter(None, rows.output)), strict=True)
+    def of_alike_rows(self, fan_out: Task) -> Iterator[tuple[str, Any]]:
+        """The name and the result of each row that has one, unless the row is like no other.
+
+        The first row of a group is assembled with placeholders for its outputs, which are then filled in for each row.
+        """
+        rows = fan_out.rows
+        for example, places in rows.groups() if rows else ():
+            if rows and places[1:] and (example.has_result or example.has_partial_result):
+                steps = {task: _Step(step) for step, task in enumerate(example.subtree()) if task.status.output}
+                shape = self._assembled(example, steps)
+                values = {step: self.of_records(rows.outputs(places, step)) for step in steps.values()}
+                yield from ((rows.names[place], _filled(shape, values)) for place in places)
 
     def table(self, record: int) -> Table:
         """A fan-out's stored rows. Unlike other values the table is shared, so copy whatever you take from it."""
@@ -84,19 +91,29 @@ class Results:
         self._copiers[key] = copier(self._assembled(root), self._codec)
         return self._copiers[key]()
 
-    def _assembled(self, root: Task) -> Any:
+    def _assembled(self, root: Task, given: Mapping[Task, Any] = {}) -> Any:
+        """`given` has values to use in place of some tasks' own outputs."""
         order, values = [root], dict[Task, Any]()
         for task in order:  # grows while we read it, so that depth is no limit
             order += self._parts(task) if task.children else ()
         for task in reversed(order):
             parts = {part.definition.name: values.pop(part) for part in self._parts(task)} if task.children else {}
-            values[task] = self._kinds[task.definition.kind].result(task, parts, self)
+            is_given = task in given and not parts
+            values[task] = given[task] if is_given else self._kinds[task.definition.kind].result(task, parts, self)
         return values[root]
 
     def _parts(self, task: Task) -> list[Task]:
         """A row that has failed, or is unfinished, still gives its table the results of its other steps."""
         if task.definition.subtasks and not task.has_result:
             return [step for step in task.parts() if step.has_result or step.has_partial_result]
-        parts = self._kinds[task.definition.kind].result_parts(task)
-        is_fan_out = task.definition.kind is Kind.FAN_OUT
-        return [*parts, *(row for row in task.children.values() if row.has_partial_result)] if is_fan_out else parts
+        return self._kinds[task.definition.kind].result_parts(task)
+
+
+class _Step(int):
+    """Stands for the output of the task at this place in a row's template."""
+
+
+def _filled(shape: Any, values: Mapping[_Step, Iterator[Any]]) -> Any:
+    if isinstance(shape, _Step):
+        return next(values[shape])
+    return shape and {name: _filled(part, values) for name, part in shape.items()}

@@ -70,7 +70,7 @@ def _fan_outs_behind(task: Task, written: Any, context: RunContext) -> Iterator[
             if other.definition.kind is Kind.FAN_OUT and other.spec.for_each is not None:
                 yield other
             else:
-                waiting += [*other.definition.dependencies, *other.children]
+                waiting += [*other.definition.dependencies, *other.active_children]
 
 
 def _data_columns(fan_out: Task, context: RunContext) -> Iterator[str]:

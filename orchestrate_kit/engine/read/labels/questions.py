@@ -13,6 +13,7 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable, shorten, suggest
 from orchestrate_kit.engine.define.schemas import schema_of
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.models.schemas import target_of
 from orchestrate_kit.values.row import fields_of
 from orchestrate_kit.values.text import as_any_data, as_text, is_missing
 
@@ -91,10 +92,7 @@ def _of_schema(schema: Any, root: dict[str, Any], path: str, seen: tuple[str, ..
     kinds = schema.get("type", [])
     kind = next((one for one in ([kinds] if isinstance(kinds, str) else kinds) if one != "null"), None)
     if (reference := schema.get("$ref")) and reference not in seen:
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step, {})
-        yield from _of_schema(target, root, path, (*seen, reference))
+        yield from _of_schema(target_of(reference, root), root, path, (*seen, reference))
     elif options := schema.get("anyOf") or schema.get("oneOf"):
         found = [one for option in options for one in _of_schema(option, root, path, seen)]
         is_closed = found and all(one.choices and one.part == path for one in found)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.core.tree import Task
+from orchestrate_kit.core.tree import Task, unlike_children
 from orchestrate_kit.engine.read.labels.questions import Question
 from orchestrate_kit.engine.read.labels.units import Units
 from orchestrate_kit.engine.state.results import Results
@@ -27,8 +27,8 @@ def at_random(units: Units, count: int, seed: int) -> list[int]:
 
 def answers_by_unit(task: Task, units: Units, question: Question, stored: Results) -> dict[int, Counter[str]]:
     """How often each answer was given about each unit."""
-    results = dict(stored.of_packed(task.rows)) if task.rows else {}
-    results |= {row.definition.name: stored.of(row) for row in task.children.values() if row.has_result}
+    results = dict(stored.of_alike_rows(task))
+    results |= {row.definition.name: stored.of(row) for row in unlike_children(task) if row.has_result}
     answers: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for place, name in enumerate(units.table.names):
         if (answer := question.answer_in(results.get(name))) is not None:
