@@ -1,13 +1,18 @@
-"""A fan-out of a million function rows against one of 100,000, and all that a person does with it afterwards.
+"""Large fan-outs: the first run, and all that a person does afterwards.
 
-python benchmarks/rows.py [--rows 1000000] [--agent-rows 100000]
+python benchmarks/rows.py [--scale 0.1] [--only functions] [--beside OTHER_CHECKOUT]
 
-Each figure is from a new process, as after a restart, unless it says otherwise. It takes about twenty minutes.
+Each figure is from a new process, as after a restart. With `--beside`, another version of the package does the same
+work at the same time, so that both meet the same noise.
 """
 
 import argparse
 import multiprocessing
-from collections.abc import Callable
+import os
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,7 @@ import agents
 import anthropic
 import pandas as pd
 from scale import recover
-from timing import in_new_process, peak_megabytes, scratch, timed, verdict
+from timing import in_new_process, peak_megabytes, scratch, timed
 
 from orchestrate_kit import Plan
 from orchestrate_kit.plan import session_of
@@ -23,109 +28,129 @@ from orchestrate_kit.views.header import header
 from orchestrate_kit.views.outline import Folds, Outline
 from orchestrate_kit.views.panel import Panel, Wanted
 
-SOURCE = {"concurrency": 16, "tasks": {"rows": {"for_each": "table", "python": "double"}}}
+FAN_OUTS: dict[str, tuple[int, dict[str, Any]]] = {
+    "functions": (1_000_000, {"python": "double"}),
+    "prompts": (100_000, {"prompt": "Screen abstract {{ item.n }}.", "model": agents.MODEL, "bare": True}),
+    "steps": (100_000, {"tasks": {"first": {"python": "double"}, "second": {"python": "add_one"}}}),
+}
 
 
 def double(item: Any) -> int:
     return 2 * item.n
 
 
-def notebook(rows: int, edits: int = 0) -> dict[str, Any]:
-    table = pd.DataFrame({"n": range(rows)})
-    table.loc[rows // 2, "n"] += edits * rows
-    return {"table": table, "double": double}
+def add_one(first: int) -> int:
+    return first + 1
 
 
-def run(names: dict[str, Any], home: str) -> float:
-    reports = []
-    seconds = timed(lambda: reports.append(Plan(SOURCE, "rows", names, home).run()))
-    middle = len(names["table"]) // 2
-    assert (reports[0].outcome, reports[0].results[f"rows/{middle}"]) == ("finished", 2 * names["table"].n[middle])
-    return seconds
+class Work:
+    """Each public method is one measurement, to be called in a new process."""
+
+    def __init__(self, kind: str, rows: int, home: str, url: str) -> None:
+        self.kind, self.rows, self.home, self.url = kind, rows, home, url
+
+    def _plan(self, is_edited: bool = True) -> Plan:
+        table = pd.DataFrame({"n": range(self.rows)})
+        table.loc[self.rows // 2, "n"] += is_edited * self.rows
+        names, client = {"table": table, "double": double, "add_one": add_one}, None
+        if self.kind == "prompts":
+            client = anthropic.AsyncAnthropic(api_key="dummy", base_url=self.url)
+        tasks = {"rows": {"for_each": "table", **FAN_OUTS[self.kind][1]}}
+        source = {"budget": 1000, "concurrency": agents.CONCURRENCY if client else 16, "tasks": tasks}
+        return Plan(source, "rows", names, self.home, client)
+
+    def _run(self, plan: Plan, is_edited: bool) -> None:
+        report, middle = plan.run(), self.rows // 2
+        doubled = 2 * (middle + is_edited * self.rows)
+        expected = {"functions": doubled, "prompts": "Include.", "steps": {"first": doubled, "second": doubled + 1}}
+        assert (report.outcome, report.results[f"rows/{middle}"]) == ("finished", expected[self.kind])
+
+    def first_run(self) -> float:
+        return timed(lambda: self._run(self._plan(is_edited=False), is_edited=False))
+
+    def recover(self) -> float:
+        return recover(self.rows, self.home)[0]
+
+    def bytes_held_for_each_task(self) -> float:
+        """What Python and NumPy hold once the plan has been opened. DuckDB's memory is not counted."""
+        tracemalloc.start()
+        plan = Plan.recover("rows", {}, self.home)
+        held = tracemalloc.get_traced_memory()[0]
+        assert "rows" in plan
+        return held / self.rows / (3 if self.kind == "steps" else 1)
+
+    def preview_after_an_edit(self) -> float:
+        return timed(self._plan().preview)
+
+    def run_after_an_edit(self) -> float:
+        plan = self._plan()
+        return timed(lambda: self._run(plan, is_edited=True))
+
+    def tree_in_the_middle(self) -> float:
+        """The kernel's work, up to the message that goes to the browser."""
+        session = session_of(self._plan())
+
+        def paint() -> None:
+            panel, outline = Panel(session), Outline(session.overview())
+            panel.wanted = Wanted(Folds({"rows": True}, frozenset({"rows"})), self.rows // 2)
+            assert header(outline.overview)["progress"].startswith(f"{self.rows:,} of")
+            assert panel.sections(outline, can_read=True)["rows"]["shown"]
+
+        return timed(paint)
+
+    def why(self) -> float:
+        return timed(self._plan().why)
+
+    def table(self) -> float:
+        plan = self._plan()
+        return timed(lambda: plan["rows"])
+
+    def tasks_view(self) -> float:
+        plan = self._plan()
+        return timed(lambda: plan.sql("SELECT state, count(*) FROM tasks GROUP BY state"))
+
+    def compare(self) -> float:
+        return timed(self._plan().compare)
+
+    def export(self) -> float:
+        plan = self._plan()
+        return timed(lambda: plan.export(Path(self.home, "export")))
 
 
-def first_run(rows: int, home: str, then_edit: bool) -> tuple[float, float, int, float]:
-    seconds, peak = run(notebook(rows), home), peak_megabytes()
-    size = Path(home, "rows.duckdb").stat().st_size
-    return seconds, peak, size, run(notebook(rows, 1), home) if then_edit else 0.0
+EVERYDAY = ["first_run", "recover", "bytes_held_for_each_task", "preview_after_an_edit", "run_after_an_edit"]
+READING = ["tree_in_the_middle", "why", "table", "tasks_view", "compare", "export"]
 
 
-def edited_run(rows: int, home: str) -> tuple[float, float]:
-    return run(notebook(rows, 2), home), peak_megabytes()
+def with_peak(work: Work, what: str) -> tuple[float, float]:
+    return getattr(work, what)(), peak_megabytes()
 
 
-def tree(plan: Plan, rows: int, folds: Folds, first: int) -> None:
-    """The kernel's work, up to the message that goes to the browser."""
-    panel, outline = Panel(session_of(plan)), Outline(session_of(plan).overview())
-    panel.wanted = Wanted(folds, first)
-    assert header(outline.overview)["progress"].startswith(f"{rows:,} of")
-    assert panel.sections(outline, can_read=True)["rows"]["shown"]
-
-
-def use(what: str, rows: int, home: str) -> tuple[float, float]:
-    """The time leaves out opening the plan, and the memory does not."""
-    plan = Plan.recover("rows", notebook(rows, 3 if what == "preview" else 2), home)
-    return timed(uses(plan, rows, home)[what]), peak_megabytes()
-
-
-def uses(plan: Any, rows: int, home: str) -> dict[str, Callable[[], object]]:
-    return {
-        "tree": lambda: tree(plan, rows, Folds(), 0),
-        "tree, in the middle of the rows": lambda: tree(
-            plan, rows, Folds({"rows": True}, frozenset({"rows"})), rows // 2
-        ),
-        "tree, filtered": lambda: tree(plan, rows, Folds(query="4321"), 0),
-        "why": lambda: plan.why(),
-        "preview": lambda: plan.preview(),
-        "compare": lambda: plan.compare(),
-        "table": lambda: plan["rows"],
-        "tasks view": lambda: plan.sql("SELECT state, count(*) FROM tasks GROUP BY state"),
-        "export": lambda: plan.export(Path(home, "export")),
-    }
-
-
-def agent_rows(rows: int, url: str, home: str) -> tuple[float, float]:
-    task = {"for_each": f"range({rows})", "prompt": "Screen abstract {{ item }}.", "model": agents.MODEL, "bare": True}
-    client, outcomes = anthropic.AsyncAnthropic(api_key="dummy", base_url=url), []
-    plan = Plan({"budget": 1000, "tasks": {"screen": task}}, "agents", {}, home, client)
-    seconds = timed(lambda: outcomes.append(plan.run(concurrency=agents.CONCURRENCY).outcome))
-    assert outcomes == ["finished"]
-    return seconds, peak_megabytes()
-
-
-def functions(rows: int) -> None:
-    with scratch() as small_home, scratch() as home:
-        small, small_peak, small_size, _ = in_new_process(first_run, rows // 10, small_home, False)
-        seconds, peak, size, edited = in_new_process(first_run, rows, home, True)
-        more = rows - rows // 10
-        verdict("Time", f"{seconds:.0f} s / {small:.1f} s = {seconds / small:.1f}", seconds <= 12 * small, "at most 12")
-        verdict("Peak memory", f"{peak:,.0f} MB", peak < 1500, "under 1,500")
-        memory, disk = (peak - small_peak) * 2**20 / more, (size - small_size) / more
-        verdict("Memory for each further row", f"{memory:,.0f} bytes", memory <= 1024, "1 KB")
-        verdict("Disk for each further row", f"{disk:,.0f} bytes", disk <= 300, "300 bytes")
-        figure = f"{edited:.1f} s, {edited / seconds:.1%}"
-        verdict("A run after one row is edited, in the same process", figure, edited <= 0.15 * seconds, "15%")
-        for what, measure, share in (("A run after one row is edited", edited_run, 0.15), ("%recover", recover, 0.05)):
-            took, peak = in_new_process(measure, rows, home)
-            verdict(
-                what, f"{took:.1f} s, {took / seconds:.1%}, {peak:,.0f} MB", took <= share * seconds, f"{share:.0%}"
-            )
-        for what in uses(None, rows, home):
-            print("{}: {:.2f} s, {:,.0f} MB".format(what, *in_new_process(use, what, rows, home)), flush=True)
+def measure(kinds: list[str], scale: float) -> Iterator[tuple[str, str]]:
+    """Yields what was measured, and its figures."""
+    here, there = multiprocessing.Pipe()
+    multiprocessing.get_context("spawn").Process(target=agents.serve, args=[there, 0.01], daemon=True).start()
+    url = here.recv()
+    for kind in kinds:
+        with scratch() as home:
+            work = Work(kind, int(FAN_OUTS[kind][0] * scale), home, url)
+            for what in EVERYDAY + READING * (kind == "functions"):
+                figure, peak = in_new_process(with_peak, work, what)
+                shown = f"{figure:,.0f}" if what.startswith("bytes") else f"{figure:,.1f} s, {peak:,.0f} MB"
+                yield f"{work.rows:,} {kind}: {what.replace('_', ' ')}", shown
+            size = Path(home, "rows.duckdb").stat().st_size
+            yield f"{work.rows:,} {kind}: bytes on disk for each row", f"{size / work.rows:,.0f}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measures large fan-outs.")
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--agent-rows", type=int, default=100_000)
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor for the numbers of rows")
+    parser.add_argument("--only", nargs="+", choices=FAN_OUTS, default=list(FAN_OUTS))
+    parser.add_argument("--beside", type=Path, help="a checkout of another version")
     asked = parser.parse_args()
-    if asked.rows:
-        functions(asked.rows)
-    if asked.agent_rows:
-        here, there = multiprocessing.Pipe()
-        multiprocessing.get_context("spawn").Process(target=agents.serve, args=[there, 0.01], daemon=True).start()
-        with scratch() as home:
-            seconds, peak = in_new_process(agent_rows, asked.agent_rows, here.recv(), home)
-        verdict(
-            f"{asked.agent_rows:,} agent rows", f"{peak:,.0f} MB, in {seconds:.0f} s", peak < 1000, "under 1,000 MB"
-        )
+    again = [sys.executable, __file__, "--scale", str(asked.scale), "--only", *asked.only]
+    environment = os.environ | {"PYTHONPATH": str(asked.beside)}
+    other = asked.beside and subprocess.Popen(again, env=environment, stdout=subprocess.PIPE, text=True)
+    for what, figures in measure(asked.only, asked.scale):
+        print(f"{what}: {figures}", flush=True)
+    if other:
+        print(f"\n{asked.beside}:\n{other.communicate()[0]}")

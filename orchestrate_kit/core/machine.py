@@ -55,9 +55,7 @@ class Move(Record, frozen=True):
 @dataclass
 class Changes:
     tasks: dict[str, None] = field(default_factory=dict)  # ids that were added, edited or removed
-    rows: dict[str, None] = field(
-        default_factory=dict
-    )  # ids of the fan-outs whose rows came, went or were reset together
+    rows: dict[str, None] = field(default_factory=dict)  # ids of fan-outs whose rows came, went or were all reset
     moves: list[Move] = field(default_factory=list)
     touched_rows: dict[str, None] = field(default_factory=dict)  # ids of the rows in which a status changed
 
@@ -485,15 +483,13 @@ class Machine:
         return bool(self._unsettled or self.startable)
 
     def reset_rows(self, rows: RowSet, places: Sequence[int]) -> None:
-        """Like `reset` for each row of a group that is alike, in one step. Rows that a pilot left out only come back."""
+        """Resets a group of rows that are alike, in one step. Rows that a pilot left out only come back."""
         if not rows.at(places[0]).is_at_rest:
             return self.reset(rows.at(places[0]))
         if not rows.at(places[0]).status.is_left_out:
             rows.columns.clear(places)
             rows.note_change()
-            self.changes.rows[rows.fan_out.id] = (
-                None  # which voids the statuses so far, so those that hold are repeated
-            )
+            self.changes.rows[rows.fan_out.id] = None  # that voids the stored statuses, so active rows repeat theirs
             self.changes.moves += (
                 Move(one.id, one.status) for one in rows.fan_out.active_subtree() if one.is_in_template
             )

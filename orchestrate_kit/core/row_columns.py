@@ -24,7 +24,7 @@ class RowColumns(Struct):
     names: list[str]
     shape: Sequence[int]  # of a grid
     rows: Any
-    """A NumPy record for each row: its form, what its result cost, all that it has spent, and that result's identity."""
+    """A NumPy record for each row: its form, the cost and identity of its result, and all that it has spent."""
     tasks: Any
     """A NumPy record for each row and each task of the template: its stable id, and where its status and output are."""
     turns: Sequence[int] = ()

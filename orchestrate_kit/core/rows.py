@@ -2,17 +2,17 @@
 
 Theory of operation
 
-A task takes several kilobytes, so rows are kept as columns (`row_columns.py`) and share one template. A row is in one of
-two conditions:
+A task takes several kilobytes, so rows are kept as columns (`row_columns.py`) and share one template. A row is in one
+of two conditions:
 
 - *Active*: its tasks are in the tree like any others. The scheduler activates rows a chunk at a time, and the state
   machine activates any row that is changed. A row stays active while it is under way, or holds something unusual such
   as a failure or a spawned task. So a search for such things need only look at the active tasks.
-- *At rest*: it is only a line of the columns, which says where in the store its statuses are. A row comes to rest in the
-  commit that finishes it, or when a run passes over it.
+- *At rest*: it is only a line of the columns, which says where in the store its statuses are. A row comes to rest in
+  the commit that finishes it, or when a run passes over it.
 
-Readers need not know which. Asking for a row at rest builds its tasks from the template and the store, and they last for
-as long as somebody holds them. Statuses are read ahead, so going through the rows in order takes few queries.
+Readers need not know which. Asking for a row at rest builds its tasks from the template and the store, and they last
+for as long as somebody holds them. Statuses are read ahead, so going through the rows in order takes few queries.
 
 That still costs some microseconds for each task. So rows at rest also have a *form*, which is the same for rows that
 have come equally far in the same way. `groups` and `map` use it to work something out once for all such rows.
@@ -184,7 +184,7 @@ class RowSet(Mapping[str, Task]):
     # Looking at all rows
 
     def groups(self, apart: Mapping[int, Hashable] | None = None) -> list[Alike]:
-        """Every row, in groups of those that are alike. Rows with different values in `apart` are in different groups."""
+        """Every row, in groups of those that are alike. Rows with different values in `apart` are kept apart."""
         groups: list[list[int]] = [[row.definition.order] for row in self.fan_out.active_children.values()]
         for places in self._places_by_form():
             split: dict[Hashable, list[int]] = {} if apart else {None: places}
@@ -235,6 +235,14 @@ class RowSet(Mapping[str, Task]):
         has_one = np.isin(self.columns.tasks["output"], list(outputs)).any(axis=1) & (self._forms != ACTIVE)
         places: list[int] = has_one.nonzero()[0].tolist()
         return places
+
+    def changed_since(self, earlier: "RowSet | None") -> Iterator[Task]:
+        """The rows at rest whose statuses were stored after an earlier copy of this set was made."""
+        import numpy as np
+
+        records = self.columns.tasks["record"]
+        is_new = (records > 0) & ~np.isin(records, earlier.columns.tasks["record"] if earlier else [])
+        return map(self.at, (is_new.any(axis=1) & (self._forms != ACTIVE)).nonzero()[0].tolist())
 
     def results(self) -> Any:
         """For a fan-out that has nothing left to do: a NumPy record of each row's `digest`, `origin` and `effects`."""

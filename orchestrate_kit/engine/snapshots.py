@@ -79,8 +79,8 @@ def states_of(tasks: Iterable[Task]) -> list[TaskState]:
 
 
 def rows_to_show(tasks: Iterable[Task]) -> Iterator[Task]:
-    """The tasks of each fan-out's first rows, and of one row from each group. With those in a snapshot, it can be summed
-    up and its tree drawn without another word to the session."""
+    """The tasks of each fan-out's first rows, and of one row from each group. With those in a snapshot, it can be
+    summed up and its tree drawn with no further command."""
     for rows in (task.rows for task in tasks if task.rows):
         for row in (*islice(rows.values(), ROWS_TO_SHOW), *(group.example for group in rows.groups())):
             yield from row.subtree() if row.is_at_rest else ()

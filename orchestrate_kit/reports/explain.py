@@ -300,8 +300,7 @@ def caveats(overview: Overview) -> list[str]:
 def changes(before: Overview, after: Overview) -> list[str]:
     """The tasks that have been attempted, or have finished, since `before`."""
     lines = []
-    for task in after.tasks.values():
-        old = before.tasks.get(task.id)
+    for task, old in after.moved_since(before):
         was = (old.status.attempt, old.status.finished) if old else (0, False)
         if was != (task.status.attempt, task.status.finished):
             now = after.status(task)

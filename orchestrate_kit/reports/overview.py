@@ -92,6 +92,13 @@ class Overview:
         """Unlike `tasks`, this has every row."""
         return walk(self.tasks.roots())
 
+    def moved_since(self, before: "Overview") -> Iterator[tuple[Task, Task | None]]:
+        """Each task whose status may differ from that in an earlier overview, with the task as it was there."""
+        for task in self.tasks.values():
+            yield task, (old := before.tasks.get(task.id))
+            for row in task.rows.changed_since(old and old.rows) if task.rows else ():
+                yield from ((one, before.tasks.get(one.id)) for one in row.subtree())
+
     def groups(self, parent: Task) -> list[Alike]:
         """Its children, in groups of those that have the same display statuses all the way down."""
         if parent not in self._groups:

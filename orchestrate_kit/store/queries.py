@@ -147,7 +147,8 @@ def costs_of_agents(journal: Journal, fan_outs: Collection[str]) -> Iterator[tup
     return journal.stream(
         """SELECT min(task), model, is_scripted IS TRUE, coalesce(sum(cost), 0), count(*) FILTER (ending = 'DONE')
             FROM (
-                SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent, regexp_extract(parent, '^(.*)/', 1) AS grandparent
+                SELECT *, regexp_extract(task, '^(.*)/', 1) AS parent,
+                    regexp_extract(parent, '^(.*)/', 1) AS grandparent
                 FROM all_attempts
             ) LEFT JOIN (
                 SELECT serial, sum(cost) AS cost, bool_or(uncertain) AS uncertain, bool_or(is_scripted) AS is_scripted

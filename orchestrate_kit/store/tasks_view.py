@@ -31,8 +31,9 @@ def tasks_in_rows(until: int = 2**62) -> str:
         SELECT fan_out, block, slot, id, row_id, steps[step]['kind'] AS kind, stable_id,
             coalesce(template['states'][step], 'QUEUED') AS first_state,
             CASE WHEN moved > since THEN moved ELSE nullif(kept, 0) END AS record
-        FROM named
-        LEFT JOIN (SELECT task AS id, max(seq) AS moved FROM all_moves WHERE seq <= {until} GROUP BY task) USING (id))"""
+        FROM named LEFT JOIN (
+            SELECT task AS id, max(seq) AS moved FROM all_moves WHERE seq <= {until} GROUP BY task
+        ) USING (id))"""
 
 
 TASKS = f"""

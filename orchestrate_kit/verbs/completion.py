@@ -10,6 +10,7 @@ from IPython.core import completer
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import FAILURES, Reason, State, Status
+from orchestrate_kit.core.tree import describe_each
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.session.home import stored_names
 from orchestrate_kit.plan import session_of
@@ -75,6 +76,7 @@ def _choices(door: Door, verb: Verb | None, words: list[str], fragment: str) -> 
     if wanted == "TASK" or (not wanted and positional == "task"):
         named = next((name for flag, name in pairwise(words) if flag in ("-p", "--plan")), None)
         fits = _FITS.get(verb.name, lambda status: True)
-        tasks = session_of(door.plan(named, use=False)).overview().tasks.values()
-        return [word(task.id) for task in sorted(tasks, key=lambda task: task.id.count("/")) if fits(task.status)]
+        roots = session_of(door.plan(named, use=False)).overview().tasks.roots()
+        ids = (task for task, is_fit in describe_each(roots, lambda task: fits(task.status)) if is_fit)
+        return map(word, sorted(ids, key=lambda task: task.count("/")))
     return []

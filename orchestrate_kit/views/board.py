@@ -9,11 +9,13 @@ A page that is closed or reloaded does not say so. So when a new view appears we
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import convert
 
 from orchestrate_kit.client import SessionClient
+from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.views.clicks import NOT_RESUMED, Click, Clicks
@@ -107,8 +109,9 @@ class Board:
             "looks": {status: look._asdict() for status, look in LOOKS.items()},
             "header": self._header_of(scene),
             "outputs": outputs,
-            **view.panel.sections(scene.outline, can_read=not scene.doubt),
         }
+        with suppress(PlanError):  # rows that are not in the snapshot need the store, which another process may hold
+            sections |= view.panel.sections(scene.outline, can_read=not scene.doubt)
         changed = {key: value for key, value in sections.items() if view.sent.get(key, ...) != value}
         if changed or answers:
             view.sent, view.messages = sections, view.messages + 1

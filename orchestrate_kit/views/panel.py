@@ -16,7 +16,7 @@ from orchestrate_kit.engine.read.history import History
 from orchestrate_kit.reports import explain
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
 from orchestrate_kit.views import detail
-from orchestrate_kit.views.listing import Listing
+from orchestrate_kit.views.numbered_lines import NumberedLines
 from orchestrate_kit.views.outline import MAX_INDENT, Folds, Line, Outline
 
 ROWS_AT_ONCE = 90
@@ -36,7 +36,7 @@ class Panel:
     def __init__(self, session: SessionClient) -> None:
         self.wanted = Wanted()
         self._session = session
-        self._listed: tuple[Outline, Folds, Listing] | None = None
+        self._listed: tuple[Outline, Folds, NumberedLines] | None = None
         self._had_cards: set[str] = set()
         # Each keeps its latest answer. Their last argument changes whenever that answer may have.
         self._history: Callable[[str, Hashable], History] = lru_cache(1)(
@@ -46,15 +46,15 @@ class Panel:
 
     def sections(self, outline: Outline, can_read: bool) -> dict[str, Any]:
         """Unless `can_read`, another process may be using the store, so nothing is read from it."""
-        listing, wanted = self._listing(outline), self.wanted
-        first = max(0, min(wanted.first, listing.total - ROWS_AT_ONCE))
-        lines = listing.between(first, first + ROWS_AT_ONCE)
+        numbered, wanted = self._numbered(outline), self.wanted
+        first = max(0, min(wanted.first, numbered.total - ROWS_AT_ONCE))
+        lines = numbered.between(first, first + ROWS_AT_ONCE)
         overview, shown = outline.overview, [_row(outline, line) for line in lines]
-        chosen, above = overview.tasks.get(wanted.chosen or ""), listing.ancestors(first)
+        chosen, above = overview.tasks.get(wanted.chosen or ""), numbered.ancestors(first)
         return {
             "cards": self._cards(overview),
             "rows": {
-                "total": listing.total,
+                "total": numbered.total,
                 "first": first,
                 "shown": shown,
                 "above": above,
@@ -73,9 +73,9 @@ class Panel:
         beyond = [task.id for task in waiting[self.wanted.cards :] if task.id in self._had_cards]
         return {"total": len(waiting), "shown": shown, "beyond": beyond}
 
-    def _listing(self, outline: Outline) -> Listing:
+    def _numbered(self, outline: Outline) -> NumberedLines:
         if not self._listed or self._listed[:2] != (outline, self.wanted.folds):
-            self._listed = (outline, self.wanted.folds, Listing(outline.lines(self.wanted.folds)))
+            self._listed = (outline, self.wanted.folds, NumberedLines(outline.lines(self.wanted.folds)))
         return self._listed[2]
 
     def _record(self, overview: Overview, task: Task) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.live import Live
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable, shorten
 from orchestrate_kit.plan import Plan, session_of
 from orchestrate_kit.reports.overview import DisplayStatus, Overview
@@ -75,21 +76,19 @@ class _Log:
     """Prints a line whenever a task reaches one of the display statuses in `_NEWS`, or does so in a new attempt."""
 
     def __init__(self, overview: Overview, console: Console) -> None:
-        self._seen = self._marks(overview)
-        self._file = console.file
+        self._overview, self._file = overview, console.file
 
-    @staticmethod
-    def _marks(overview: Overview) -> dict[str, tuple[DisplayStatus, int]]:
-        return {task.id: (overview.status(task), task.status.attempt) for task in overview.tasks.values()}
+    def update(self, now: Overview) -> None:
+        before, self._overview, news = self._overview, now, list[tuple[int, int, str]]()
+        for task, old in now.moved_since(before):
+            status = now.status(task)
+            is_same = old and (before.status(old), old.status.attempt) == (status, task.status.attempt)
+            if status in _NEWS and not is_same:
+                line = f"{status:<9}  {task.id}  {shorten(now.cause(task), 200)}"
+                news.append((_latest_attempt(task), -task.id.count("/"), printable(line).rstrip()))
+        for *_, line in sorted(news, key=lambda one: one[:2]):  # a finished parent comes after its children
+            print(line, file=self._file, flush=True)
 
-    def update(self, overview: Overview) -> None:
-        before, self._seen = self._seen, self._marks(overview)
-        news = [task for task, mark in self._seen.items() if mark[0] in _NEWS and mark != before.get(task)]
-        for task in sorted(news, key=lambda task: _latest_attempt(overview, task)):
-            line = f"{overview.status(overview.tasks[task]):<9}  {task}  {shorten(overview.cause(overview.tasks[task]), 200)}"
-            print(printable(line).rstrip(), file=self._file, flush=True)
 
-
-def _latest_attempt(overview: Overview, task: str) -> tuple[int, int]:
-    """A sort key that orders tasks by their latest attempt, and puts a finished parent after its children."""
-    return max(member.status.attempt for member in overview.tasks[task].active_subtree()), -task.count("/")
+def _latest_attempt(task: Task) -> int:
+    return max(member.status.attempt for member in task.subtree()) if task.status.finished else task.status.attempt

@@ -1,4 +1,4 @@
-"""Fan-outs whose rows are kept as columns. Most tests hold them to what the same plan does when each row is a task."""
+"""What keeps a fan-out small and quick. test_any_number_of_rows.py checks that none of it changes what a user sees."""
 
 import json
 import warnings
@@ -14,6 +14,7 @@ from orchestrate_kit.core.task import digest, digest_with_list
 from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.fingerprint.hashes import digest_of, hash_value, is_same_data
 from orchestrate_kit.plan import session_of
+from orchestrate_kit.store.tables import LAST_RECORD
 from orchestrate_kit.testing import ToolCall
 from orchestrate_kit.views.outline import Folds, Outline
 from orchestrate_kit.views.panel import Panel, Wanted
@@ -43,10 +44,14 @@ def made(plan):
     return len(session_of(plan).overview().tasks)
 
 
+def records(plan):
+    return plan.sql(f"SELECT seq FROM {LAST_RECORD}").iloc[0, 0]
+
+
 def test_finished_rows_leave_the_tree_and_take_two_records_each(large):
     report = large.run()
     assert (made(large), len(large.tasks), "1,201 of 1,201 tasks done" in str(report)) == (2, 1202, True)
-    assert len(large.sql("FROM journal")) < 2.2 * 1200
+    assert records(large) < 3.2 * 1200  # each start also has a number, although starts share a record
     assert (large["rows/1100"], large["1101"], report.results["rows/1102"], "rows/1103" in large) == (
         2200,
         2202,
@@ -60,11 +65,11 @@ def test_finished_rows_leave_the_tree_and_take_two_records_each(large):
 
 def test_after_an_edit_to_one_row_the_others_are_carried_over_without_a_record_each(large, names):
     large.run()
-    before = len(large.sql("FROM journal"))
+    before = records(large)
     names["table"].loc[700, "n"] = 5000
     assert list(large.preview().tasks.query("action == 'run'").index) == ["rows/700", "sum"]
     large.run()
-    assert (worked(large), len(large.sql("FROM journal")) - before < 300) == (["rows/700", "sum"], True)
+    assert (worked(large), records(large) - before < 300) == (["rows/700", "sum"], True)
     assert list(large.compare().index) == ["rows/700", "sum", "rows/700"]  # with one cell, it counts as another row
     session_of(large).send(Clean(is_confirmed=True))
     assert list(restarted(large, names)["rows"].result) == list(2 * names["table"].n)
@@ -90,7 +95,7 @@ def test_a_prompt_that_reads_a_file_for_one_row_is_checked_for_each(make, names,
     assert called(api)[3:] == ["rows/1"]
 
 
-def test_an_agent_that_asked_for_a_packed_row_is_given_it_and_is_not_stale(make, api):
+def test_an_agent_that_asked_for_a_finished_row_is_given_it_and_is_not_stale(make, api):
     api.script = {"asks": iter([ToolCall("need_context", request="Show me rows/2."), "Done."]), "rows/2": "Third."}
     plan = make({"rows": {"for_each": [1, 2, 3], "prompt": "Work."}, "asks": {"prompt": "Ask.", "needs": "rows"}})
     plan.run()

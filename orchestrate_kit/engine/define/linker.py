@@ -86,7 +86,7 @@ class _Scope:
         return Mistake(self._definition.id.replace(f"/{ANY_ROW}", ""), key, problem)
 
     def _matches(self, name: str) -> Iterator[Definition]:
-        """The tasks that a name could mean: a sibling first, then further out. A row's steps are seen only inside it."""
+        """The tasks that a name could mean: a sibling first, then further out. Only a row sees its own steps."""
         scope = self._definition.id
         while scope:
             scope = scope.rpartition("/")[0]

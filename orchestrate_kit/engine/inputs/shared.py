@@ -2,8 +2,8 @@
 
 Two rows that were run alike, and whose items have not changed, are either both up to date or both stale, provided that
 each one's expressions depend on nothing but its item and some values that all rows share. So a task in a row notes in
-its fingerprint a hash of those shared values. It notes None if its inputs can change for one row alone, as when it names
-a file, or gives its item to a function that could read one. Such rows are checked one by one.
+its fingerprint a hash of those shared values. It notes None if its inputs can change for one row alone, as when it
+names a file, or gives its item to a function that could read one. Such rows are checked one by one.
 """
 
 import dataclasses

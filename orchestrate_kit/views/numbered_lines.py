@@ -7,7 +7,7 @@ from itertools import accumulate
 from orchestrate_kit.views.outline import Line
 
 
-class Listing:
+class NumberedLines:
     def __init__(self, lines: Iterable[Line]) -> None:
         self._lines = list(lines)
         self._starts = list(accumulate((len(line.rows) or 1 for line in self._lines), initial=0))
