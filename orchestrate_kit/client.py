@@ -60,7 +60,7 @@ class SessionClient:
 
     def other_runner(self) -> int | None:
         """The id of the process that is running the plan, unless that is this one or there is none."""
-        activity = None if self._session.runs.is_running else self.send(TakeSnapshot(0, 0)).activity
+        activity = None if self._session.runs.is_running else self.send(TakeSnapshot(with_tasks=False)).activity
         return activity.process if activity else None
 
     def overview(self, snapshot: Snapshot | None = None) -> Overview:
@@ -87,7 +87,7 @@ class SessionClient:
 
     def resume(self, only: tuple[str, ...] = ()) -> None:
         """Starts a run within the limits of the last one, and detached if that was. For `only`, see `Options`."""
-        limits = replace(self.send(TakeSnapshot(0, 0)).limits, only=only)
+        limits = replace(self.send(TakeSnapshot(with_tasks=False)).limits, only=only)
         self._detach(limits, is_resuming=True) if limits.detach else self.send(StartRun(only=only))
 
     def can_detach_as_before(self) -> bool:
@@ -99,7 +99,7 @@ class SessionClient:
 
     def _detach(self, options: Options, is_resuming: bool = False) -> None:
         """If a detached run is under way already, that is the run. So running a notebook again attaches to it."""
-        now = self.send(TakeSnapshot(0, 0))
+        now = self.send(TakeSnapshot(with_tasks=False))
         if now.activity and not now.activity.stopping:
             if now.limits != options:
                 raise PlanError(f"`{self.path.stem}` is already running. Use `%plan wait` or `%plan pause`.")

@@ -47,7 +47,7 @@ def _run(store: Path, answer: BinaryIO) -> None:
         with answer:
             try:
                 session.send(StartRun(options))
-                session.send(TakeSnapshot(0, 0))  # waits out the first tick, whose imports can take long
+                session.send(TakeSnapshot(with_tasks=False))  # waits out the first tick, whose imports can take long
             except PlanError as error:
                 answer.write(str(error).encode(errors="replace"))
                 return

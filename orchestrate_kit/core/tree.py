@@ -270,6 +270,21 @@ class Tasks(dict[str, Task]):
     def row_sets(self) -> "list[RowSet]":
         return [task.rows for task in self.values() if task.rows is not None]
 
+    def made_from(self, task: Task, is_left_out: Callable[[Task], bool] = lambda task: False) -> dict[Task, bool]:
+        """A task and all that its result is made from, without the rows at rest of the fan-outs among them.
+
+        Each has True if all of it counts, with its rows, and False if it is only the parent of one that does.
+        """
+        found, waiting = dict[Task, bool](), [task]
+        while waiting:
+            if found.get(one := waiting.pop()) or is_left_out(one):
+                continue
+            new = [each for each in (one, *one.ancestors()) if each not in found]
+            found |= dict.fromkeys(new, False) | {one: True}
+            waiting += one.active_children.values()
+            waiting += (self[name] for each in new for name in each.definition.dependencies if name in self)
+        return found
+
     def find(self, name: str) -> Task:
         """By its id, or by the end of its id if only one task has that."""
         name = unicodedata.normalize("NFC", str(name))

@@ -57,12 +57,11 @@ class Ended(Record, frozen=True):
 
 
 class Snapshot(Record, frozen=True):
-    """One page of the active tasks, each parent before its children, with the totals of the whole plan."""
+    """The active tasks, each parent before its children, with the totals of the whole plan."""
 
     tasks: list[TaskState]
-    total: int  # the number of tasks on all pages
     version: int  # changes whenever a task is added, edited or removed
-    tallies: dict[str, Tally]  # by stable id, for the tasks on this page
+    tallies: dict[str, Tally]  # by stable id, for these tasks and those in `row_statuses`
     budget: Budget
     ledger: Ledger
     activity: Activity | None

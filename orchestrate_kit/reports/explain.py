@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, islice
 
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
-from orchestrate_kit.core.graph import FINISH
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.core.task import Reason
@@ -171,12 +170,14 @@ def _or_keep(overview: Overview, stale: Mapping[str, str]) -> str:
     return f" If the change does not matter, use `%plan keep {'--all' if done[1:] else word(done[0])}`." if done else ""
 
 
-def _upstream(overview: Overview, task: Task) -> Iterator[str]:
-    """The task and all that its result is made from."""
-    import networkx as nx
+def _upstream(overview: Overview, task: Task, reasons: Mapping[str, str]) -> dict[str, str]:
+    """Those of the reasons that are about the task, or about anything that its result is made from."""
+    sources = {one.id: is_whole for one, is_whole in overview.tasks.made_from(task).items()} if reasons else {}
 
-    yield task.id
-    yield from (one for one, _ in nx.ancestors(overview.shape.graph, (task.id, FINISH)) if one != task.id)
+    def is_inside_a_source(name: str) -> bool:
+        return any(sources.get(above) for above in accumulate(name.split("/"), "{}/{}".format))
+
+    return {name: reasons[name] for name in sorted(reasons) if name in sources or is_inside_a_source(name)}
 
 
 def _override_lines(overview: Overview) -> list[str]:
@@ -200,8 +201,7 @@ def left_out_lines(overview: Overview, only: Task | None = None) -> list[str]:
 
 def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked: Mapping[str, str] = {}) -> str:
     shown = overview.status(task)
-    upstream = sorted(_upstream(overview, task)) if stale or unchecked else []
-    if behind := {one: stale[one] for one in upstream if one in stale}:
+    if behind := _upstream(overview, task, stale):
         return "\n".join([*stale_lines(behind), f"Bring it up to date with `%plan run`.{_or_keep(overview, behind)}"])
     cause = task.status.detail if task.status.failed else overview.cause(task)
     state = f"{shown} ({task.status.reason})" if task.status.failed else shown
@@ -214,7 +214,7 @@ def why(overview: Overview, task: Task, stale: Mapping[str, str] = {}, unchecked
     if (obstacle := overview.obstacles.get(task.id, task.id)) != task.id:
         lines.append(f"`{obstacle}`: {overview.cause(overview.tasks[obstacle])}")
     lines += left_out_lines(overview, task)
-    lines += unchecked_lines({one: unchecked[one] for one in upstream if one in unchecked})
+    lines += unchecked_lines(_upstream(overview, task, unchecked))
     return "\n".join(filter(None, [*lines, "" if task.status.finished else overview.failure, remedy(overview, task)]))
 
 

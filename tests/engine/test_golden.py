@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 from orchestrate_kit import Plan
+from orchestrate_kit.plan import session_of
+from orchestrate_kit.store.records import dump
 from orchestrate_kit.testing import ScriptedAPI, ToolCall, Turns
 
 GOLDEN = Path(__file__).with_name("golden.json")
@@ -49,15 +51,15 @@ def values():
     plan = Plan(PLAN, "p", names, client=ScriptedAPI({"lead": spawn, "code_typed": {"include": True}}).client)
     assert plan.run().outcome == "finished"
     found = {}
-    for task, kind, data in plan.sql("SELECT task, kind, data FROM journal ORDER BY seq").itertuples(index=False):
-        record = json.loads(data)
-        if kind == "task":
-            found.setdefault(task, {}).update(record["definition"], spec=None)
-            found[task].pop("sample_place", None)  # it only orders a sample
-        elif kind == "attempt":
-            found.setdefault(task, {})["key"] = record["key"]
-        if kind in ("attempt", "status") and (result := record.get("status", {}).get("result")):
-            found[task] |= {"fingerprint": record["status"].get("fingerprint"), "digest": result["digest"]}
+    for task in session_of(plan).overview().every_task():
+        found[task.id] = json.loads(dump(task.definition)) | {"spec": None}
+        found[task.id].pop("sample_place", None)  # it only orders a sample
+        fingerprint = json.loads(dump(task.status)).get("fingerprint")
+        if fingerprint:
+            fingerprint.pop("shared", None)  # it only lets rows be checked together
+        found[task.id] |= {"fingerprint": fingerprint, "digest": task.status.result.digest}
+    for task, data in plan.sql("SELECT task, data FROM all_attempts ORDER BY seq").values:
+        found[task]["key"] = json.loads(data)["key"]
     return found
 
 

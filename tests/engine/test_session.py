@@ -1,5 +1,7 @@
 """Commands and snapshots, which are all that the views know of the engine."""
 
+import pickle
+
 import pytest
 from helpers import Latch
 
@@ -8,7 +10,6 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.spec import Budget
 from orchestrate_kit.engine.api import commands, decisions, queries
 from orchestrate_kit.engine.session import session as sessions
-from orchestrate_kit.engine.snapshots import Snapshot
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.records import dump, parse
 from orchestrate_kit.testing import ScriptedAPI
@@ -22,19 +23,18 @@ def session(make):
     return session_of(plan)
 
 
-def test_the_pages_of_a_snapshot_make_up_the_whole_and_each_has_the_plans_totals(session):
-    whole = session.send(commands.TakeSnapshot())
-    pages = [session.send(commands.TakeSnapshot(first, 3)) for first in (0, 3, 6, 9)]
-    assert [len(page.tasks) for page in pages] == [3, 3, 1, 0]
-    assert [task for page in pages for task in page.tasks] == whole.tasks
-    assert {key: tally for page in pages for key, tally in page.tallies.items()} == whole.tallies
-    assert {(page.total, page.ledger.spent) for page in pages} == {(7, whole.ledger.spent)}
+def test_a_snapshot_without_tasks_has_the_plans_totals(session):
+    whole, totals = session.send(commands.TakeSnapshot()), session.send(commands.TakeSnapshot(with_tasks=False))
+    assert (totals.tasks, totals.ledger.spent) == ([], whole.ledger.spent)
 
 
-def test_a_snapshot_is_the_same_after_a_trip_through_json(session):
+def test_a_snapshot_gives_the_same_rows_after_a_trip_to_another_process(session):
     snapshot = session.send(commands.TakeSnapshot())
-    assert snapshot.ledger.spent.usd > 0
-    assert parse(Snapshot, dump(snapshot)) == snapshot
+    here, there = (
+        [(task.id, task.status, overview.tally(task)) for task in overview.every_task()]
+        for overview in map(session.overview, (snapshot, pickle.loads(pickle.dumps(snapshot))))
+    )
+    assert (len(here), there) == (7, here)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_snapshot_is_the_same_after_a_trip_through_json(session):
     [
         commands.StartRun(Options("last", 3, Budget(usd=2))),
         commands.Pause("By you.", now=True),
-        commands.TakeSnapshot(10, 5),
+        commands.TakeSnapshot(with_tasks=False),
         commands.Sql("FROM tasks"),
         decisions.Drop("rows/1"),
         queries.ReadResult("last"),

@@ -41,6 +41,7 @@ tasks:
   texts: {{for_each: numbers, each: obj, python: "json:dumps"}}
   rated: {{for_each: [1, 2], prompt: {"A long rubric. " * 10}}}
 """
+LOOP = f"tasks: {{revised: {{until: round == 2, prompt: {'A long rubric. ' * 10}}}}}"
 READING = "tasks: {t: {shell: cat read.txt}}"
 UNDER_WAY = """
 tasks:
@@ -106,6 +107,7 @@ def work(folder):
     )
     add_a_large_plan()
     add_a_plan_that_reads()
+    assert Plan(LOOP, "loop", {}, ".orchestrate", api.client).run().outcome == "finished"  # its rounds share their keys
     plan = Plan(FINISHED, "kept", notebook(), ".orchestrate", api.client)
     plan.override("by_hand", {1, 2})
     for decide in (lambda: plan.answer("scope", "Over 18."), lambda: plan.reject("scope", "Too wide."), plan.accept):

@@ -40,12 +40,10 @@ def test_it_holds_every_kind_of_record(plan, version):
         {"request", "reply", "tool", "resample", "receipt", "reconciled", "label", *ROWS} if version == 1 else set()
     )
     added_since |= {"reads"} if version < 3 else set()
-    plans = [plan, Plan.recover("large")] if version > 1 else [plan]
+    plans = [plan, *map(Plan.recover, ["large", "loop"][: version - 1])]
     kinds = " UNION ".join(f"SELECT kind FROM all_{name}" for name in TABLES if name != "moves")
-    assert {kind for one in plans for kind in one.sql(kinds).kind} == set(KINDS) - added_since - {
-        "status",
-        "starts",
-    } | {"rows", "block"}
+    expected = set(KINDS) - added_since - {"status", "starts"} | {"rows", "block"}  # the migration makes the last two
+    assert {kind for one in plans for kind in one.sql(kinds).kind} == expected
 
 
 def test_its_states_results_decisions_and_costs_are_all_there(plan, version):

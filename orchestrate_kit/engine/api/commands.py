@@ -112,7 +112,7 @@ class StartRun(SessionCommand[None], frozen=True):
         session.use(start, writing=True)
 
     def send_on(self, holder: Holder) -> None:
-        if (activity := holder.ask(TakeSnapshot(0, 0)).activity) and not activity.stopping:
+        if (activity := holder.ask(TakeSnapshot(with_tasks=False)).activity) and not activity.stopping:
             raise PlanError(f"{holder.description} already. Use `%plan wait` or `%plan pause`.")
         while not Wait(1).deliver(holder.session, holder.sender):  # for its attempts under way
             pass
@@ -154,11 +154,10 @@ class LookAtFile(SessionCommand[Stamp | None], frozen=True):
 
 
 class TakeSnapshot(Command[Snapshot], frozen=True):
-    first: int = 0
-    count: int | None = None  # by default, all the tasks from `first` on
+    with_tasks: bool = True  # otherwise it has only the plan's totals and its run
 
     def carry_out(self, context: CommandContext) -> Snapshot:
-        return context.session.runs.snapshot(context.state, self.first, self.count)
+        return context.session.runs.snapshot(context.state, self.with_tasks)
 
 
 class TakeRecovery(Command[Recovery], frozen=True):

@@ -8,7 +8,6 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.reuse.rows import Stale, reasons_by_id, stale_rows, stale_tasks
 from orchestrate_kit.engine.reuse.staleness import STILL_RIGHT, staleness
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.plan_state import PlanState
 
 READS_IN_A_LOOP = 5
 TRUSTED_FOR = 20  # times as long as the checks took
@@ -51,7 +50,9 @@ def outdated_behind(task: Task, context: RunContext) -> dict[str, str]:
     reading.read.add(task.id)
     if len(reading.read) <= READS_IN_A_LOOP:
         reading.context, reading.verdicts = context, {}
-    found = [reading.verdict(one, is_whole) for one, is_whole in reversed(_made_from(task, state).items())]
+    # Nothing before an override matters, since the person's value stands whatever changes there.
+    sources = state.machine.tasks.made_from(task, lambda one: bool(state.override(one.definition) or one.status.given))
+    found = [reading.verdict(one, is_whole) for one, is_whole in reversed(sources.items())]
     reading.trusted_until += TRUSTED_FOR * (time.monotonic() - began)
     return {name: why for verdict in found for name, why in verdict.items()}
 
@@ -59,20 +60,3 @@ def outdated_behind(task: Task, context: RunContext) -> dict[str, str]:
 def _outdated(found: Iterable[Stale], context: RunContext) -> dict[str, str]:
     with_results = (stale for stale in found if stale.task.status.output or stale.task.status.finished)
     return reasons_by_id(stale for stale in with_results if stale.reason not in STILL_RIGHT)
-
-
-def _made_from(task: Task, state: PlanState) -> dict[Task, bool]:
-    """Each task with True if all of it counts, and False if it is only the parent of one that does.
-
-    Nothing before an override matters, since the person's value stands whatever changes there.
-    """
-    tasks, found, waiting = state.machine.tasks, dict[Task, bool](), [task]
-    while waiting:
-        one = waiting.pop()
-        if found.get(one) or state.override(one.definition) or one.status.given:
-            continue
-        new = [each for each in (one, *one.ancestors()) if each not in found]
-        found |= dict.fromkeys(new, False) | {one: True}
-        waiting += one.active_children.values()
-        waiting += (tasks[name] for each in new for name in each.definition.dependencies if name in tasks)
-    return found

@@ -143,7 +143,7 @@ class Runs:
             raise PlanError(f"`{self._path.stem}` has not been started here. Use `%plan run`.")
         return self.snapshot(state)
 
-    def snapshot(self, state: PlanState, first: int = 0, count: int | None = None, has_ended: bool = False) -> Snapshot:
+    def snapshot(self, state: PlanState, with_tasks: bool = True, has_ended: bool = False) -> Snapshot:
         machine, loop, activity = state.machine, None if has_ended else self.loop, None
         if loop:
             now, scheduler, live = time.monotonic(), loop.scheduler, {}
@@ -155,12 +155,12 @@ class Runs:
             activity = Activity(
                 loop.run.elapsed, scheduler.slots.at_once, is_stopping, trouble, dict(scheduler.held), live, os.getpid()
             )
-        page = machine.in_order()[first:][:count] if count != 0 else []
+        page = machine.in_order() if with_tasks else []
         tasks, rows = states_of(page), list(rows_to_show(page))
         tallies = state.tallies(task.definition.stable_id for task in (*page, *rows))
         statuses = state.read_statuses([task.record for task in rows if task.record], [])
         totals = (tallies, state.budget, state.ledger.copy(), activity, None if loop else self.ended)
-        return Snapshot(tasks, len(machine.tasks), machine.version, *totals, self.limits, self._failure, statuses)
+        return Snapshot(tasks, machine.version, *totals, self.limits, self._failure, statuses)
 
 
 def _stopped_by(error: BaseException) -> BaseException:
