@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
+from orchestrate_kit.engine.run.collector import collector_paused
+
 GATHER_SECONDS = 0.002  # about what a commit takes
 
 
@@ -42,4 +44,5 @@ class Ticker:
 
     def _fire(self) -> None:
         self.is_due = False
-        self._tick()
+        with collector_paused():
+            self._tick()
