@@ -1,8 +1,10 @@
 """Random plans, spawns, failures, decisions and crashes, on the real engine and a real store."""
 
+import os
 import random
 import warnings
 
+import hypothesis
 import pytest
 from helpers import restarted
 from hypothesis import settings
@@ -263,4 +265,6 @@ def rebuilt(tasks):
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=20, stateful_step_count=7)
+TestLife.settings = settings(
+    max_examples=int(os.environ.get("EXAMPLES", 20)), stateful_step_count=7, phases=[hypothesis.Phase.generate]
+)  # shrinking would take many minutes

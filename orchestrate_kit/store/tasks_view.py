@@ -46,9 +46,13 @@ TASKS = f"""
             SELECT task, min(seq) AS seq, arg_max(data, seq) AS defined
             FROM all_others WHERE kind = 'task' GROUP BY task
         ) LEFT JOIN (SELECT task, max(record) AS record FROM moves GROUP BY task) USING (task)
+    ), hidden AS (
+        -- The fan-outs that have been dropped from the plan, or are inside a task that has.
+        SELECT fan_out AS id FROM (SELECT DISTINCT task AS fan_out FROM all_others WHERE kind = 'rows')
+        JOIN (SELECT id || '/' AS inside FROM written WHERE presence = 'dormant') ON starts_with(fan_out || '/', inside)
     ), in_rows AS (
         SELECT id, block AS seq, slot, kind, stable_id, first_state, record, fan_out, row_id FROM {tasks_in_rows()}
-        WHERE NOT EXISTS (FROM written WHERE presence = 'dormant' AND starts_with(fan_out || '/', written.id || '/'))
+        WHERE fan_out NOT IN (SELECT id FROM hidden)
     ), standing AS (
         SELECT * EXCLUDE (state), coalesce(state, first_state) AS state,
             coalesce(state, first_state) IN ('READY', 'COMPLETED', 'SKIPPED') AS is_finished

@@ -75,6 +75,14 @@ def test_after_an_edit_to_one_row_the_others_are_carried_over_without_a_record_e
     assert list(restarted(large, names)["rows"].result) == list(2 * names["table"].n)
 
 
+def test_a_dropped_fan_out_leaves_the_view_with_its_rows_and_comes_back_with_them(make):
+    tasks = {"rows": {"for_each": [1, 2], "tasks": {"inner": {"for_each": [1], "prompt": "Rate."}}}}
+    make(tasks).run()
+    assert list(make({"other": "Hello."}).sql("SELECT id FROM tasks").id) == ["other"]
+    plan = make(tasks)
+    assert (set(plan.sql("SELECT state FROM tasks").state), len(plan.sql("FROM tasks"))) == ({"READY", "COMPLETED"}, 7)
+
+
 def test_an_edit_to_the_class_of_some_items_is_noticed_although_their_data_is_the_same(make, names):
     cell = "class Odd:\n    def value(self): return {}\ndef work(item): return 0 if item == 0 else item.value()"
     for number in (1, 2):
