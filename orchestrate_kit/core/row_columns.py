@@ -51,7 +51,8 @@ class RowColumns(Struct):
         return [Status(State.BLOCKED, Reason.SUBTASKS) if steps and self.template[0].opens_by_itself else row, *steps]
 
     def copy(self) -> "RowColumns":
-        return replace(self, rows=self.rows.copy(), tasks=self.tasks.copy())
+        rows, tasks = (one.view("u1").copy().view(one.dtype) for one in (self.rows, self.tasks))  # quicker as bytes
+        return replace(self, rows=rows, tasks=tasks)
 
     def put(
         self, place: int, form: int, statuses: Sequence[Status], records: Sequence[int], spent: float = 0.0
@@ -72,14 +73,17 @@ class RowColumns(Struct):
 
     def matches(self, earlier: "RowColumns") -> tuple[list[int], list[int]]:
         """The places, here and there, of the rows that had finished among the `earlier` ones."""
-        ids, finished = self.tasks["stable_id"][:, 0], (earlier.rows["form"] > 0).nonzero()[0]
-        if not len(finished):
-            return [], []
-        finished = finished[earlier.tasks["stable_id"][finished, 0].argsort()]
-        old_ids = earlier.tasks["stable_id"][finished, 0]
-        nearest = old_ids.searchsorted(ids).clip(max=len(finished) - 1)
-        places = (old_ids[nearest] == ids).nonzero()[0]
-        return places.tolist(), finished[nearest[places]].tolist()
+        import numpy as np
+
+        ids, old_ids = self.tasks["stable_id"][:, 0], earlier.tasks["stable_id"][:, 0]
+        old_places, shared = np.full(len(ids), -1), min(len(ids), len(old_ids))
+        stayed = (ids[:shared] == old_ids[:shared]).nonzero()[0]  # most do, and sorting is slow
+        old_places[stayed] = stayed
+        moved, left = (old_places < 0).nonzero()[0], np.delete(np.arange(len(old_ids)), stayed)
+        _, here, there = np.intersect1d(ids[moved], old_ids[left], assume_unique=True, return_indices=True)
+        old_places[moved[here]] = left[there]
+        places = ((old_places >= 0) & (earlier.rows["form"][old_places] > 0)).nonzero()[0]
+        return places.tolist(), old_places[places].tolist()
 
     def clear(self, places: Sequence[int]) -> None:
         """Makes these rows as if they had not begun."""

@@ -34,7 +34,7 @@ StatusReader = Callable[[list[int], list[str]], Mapping[int, Status]]
 """Gives the statuses in some records. It is also told the stable ids of the tasks that are about to be looked at."""
 
 MOST_READ_AHEAD = 4096  # rows
-SEARCHES_BEFORE_INDEXING = 8  # an index of a million names is large, and most commands look for one or two
+SEARCHES_BEFORE_INDEXING = 32  # an index of a million names is large, and most commands look for one or two
 _LEFT_OUT = Status(State.SKIPPED, detail=LEFT_OUT, result=NO_RESULT, is_pilot=True)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from msgspec import json
+
 from orchestrate_kit.core.task import Status
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import BlockRecord, parse
@@ -37,13 +39,19 @@ def blocks(journal: Journal, until: int) -> Iterator[tuple[str, int, BlockRecord
     return ((fan_out, seq, parse(BlockRecord, data)) for fan_out, seq, data in found)
 
 
-def row_statuses(journal: Journal, until: int) -> dict[str, Any]:
-    """NumPy columns with what `RowColumns` keeps of the status of each of the `tasks_in_rows` that has one.
+def row_records(journal: Journal, until: int) -> dict[str, Any]:
+    """NumPy columns with the `block`, the `slot` and the status `record` of each task in a row that has a status."""
+    return journal.columns(f"SELECT block, slot, record FROM {tasks_in_rows(until)} WHERE record NOTNULL")
 
-    `result` is its digest, origin and effects, each padded to 20 characters.
+
+def brief_statuses(journal: Journal, seqs: list[int]) -> dict[str, Any]:
+    """NumPy columns with what `RowColumns` keeps of the statuses with these record numbers, which must be in order.
+
+    `result` is a status's digest, origin and effects, the first two padded to 20 characters.
     """
+    padded = " || ".join(f"{name} || repeat(chr(0), 20 - strlen({name}))" for name in ("digest", "origin"))
     return journal.columns(
-        f"""SELECT block, slot, record, form, coalesce(output, 0) AS output, cost,
-                if(form = 0, '', rpad(digest, 20, chr(0)) || rpad(origin, 20, chr(0)) || effects) AS result
-            FROM {tasks_in_rows(until)} JOIN all_moves ON seq = record"""
+        f"""SELECT form, coalesce(output, 0) AS output, cost, if(form = 0, '', {padded} || effects) AS result
+            FROM all_moves WHERE seq BETWEEN ? AND ? AND seq IN (SELECT unnest(?::JSON::BIGINT[])) ORDER BY seq""",
+        *(seqs[0], seqs[-1], json.encode(seqs).decode()),
     )

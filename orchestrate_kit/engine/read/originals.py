@@ -15,7 +15,6 @@ from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.read.history import history_of
 from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier, Resolved
 from orchestrate_kit.engine.state.context import RunContext
-from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store.records import AttemptRecord
 
 
@@ -31,7 +30,7 @@ def original_table(fan_out: Task, tools: RunContext) -> Any:
     """An overridden task has what its own work gave for its present inputs, if anything. Raises PlanError."""
     if not (overridden := overridden_rows(fan_out, tools)):
         return tools.results.of(fan_out)
-    copy = context_for(PlanState(tools.state.journal.for_dry_run()), tools.names.namespace)
+    copy = context_for(tools.state.for_dry_run(), tools.names.namespace)
     copy.connections = tools.connections  # they decide whether a scripted reply still counts
     rows = {row.id: copy.state.find(row.id) for row in overridden}
     _take_off_overrides(rows, copy)

@@ -81,11 +81,9 @@ def dry_run(
     most_tasks: int | None = None,
 ) -> DryRun:
     """`change` is first made to the copy."""
-    context = context_for(PlanState(real.journal.for_dry_run()), namespace, client)
-    for reset in (task for task in real.machine.tasks.values() if task.earlier_rows):
-        context.state.machine.tasks[reset.id].earlier_rows = reset.earlier_rows
+    context = context_for(real.for_dry_run(), namespace, client)
     change(context.state)
-    (driver := _Driver(context, real.has_history)).drive(options.resolved(context.state.find), most_tasks)
+    (driver := _Driver(context)).drive(options.resolved(context.state.find), most_tasks)
     steps, groups, cap = dict[str, Step](), dict[str, str](), real.budget.usd
     for task, (step, fan_out) in describe_each(context.state.machine.tasks.roots(), driver.describe):
         if step:
@@ -108,9 +106,9 @@ def dry_run(
 
 
 class _Driver:
-    def __init__(self, context: RunContext, had_history: Callable[[str], bool]) -> None:
+    def __init__(self, context: RunContext) -> None:
         self._context, self._state, self._machine = context, context.state, context.state.machine
-        self._had_history = had_history  # before the dry run
+        self._begun_anew: set[str] = set()  # the stable ids of the tasks that had no history before the dry run
         self.prompts: dict[str, str] = {}
         self.requests: dict[str, FirstRequest] = {}
         self.confined: list[str] = []
@@ -222,6 +220,8 @@ class _Driver:
 
     def _prepare(self, instruction: Prepare) -> list[Event]:
         task = self._machine.tasks[instruction.task]
+        if not self._state.has_history(task.definition.stable_id):
+            self._begun_anew.add(task.definition.stable_id)
         due, doubt = DueTask(task, self._context), self._doubt(task)
         try:
             found = due.resolve()
@@ -302,7 +302,7 @@ class _Driver:
         return is_plain and not self._state.settings.recorded and self._is_new(rows, row.definition.order)
 
     def _is_new(self, rows: RowSet, place: int) -> bool:
-        return not any(map(self._had_history, rows.stable_ids(place)))
+        return all(one in self._begun_anew or not self._state.has_history(one) for one in rows.stable_ids(place))
 
     def _extrapolate(self, row: Task) -> None:
         """Lets a new row stand for the next few new rows, so that only about `NEW_ROWS_PRICED` are looked at."""

@@ -15,6 +15,8 @@ from orchestrate_kit.store import tree
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import RowsRecord, TaskRecord, parse
 
+STATUSES_AT_ONCE = 100_000
+
 
 def load_tree(journal: Journal, until: int, read_statuses: StatusReader) -> Machine:
     """The task tree as it was just after the record numbered `until`."""
@@ -45,6 +47,20 @@ def load_tree(journal: Journal, until: int, read_statuses: StatusReader) -> Mach
         definition = records[task].definition
         assert definition
         add(definition, statuses.get(task, Status()), 0, records[task].presence == "dormant")
+    machine.changes = Changes()
+    return machine
+
+
+def copy_of(original: Machine, read_statuses: StatusReader) -> Machine:
+    """What `load_tree` would give for a tree whose changes are all committed. It is far quicker for many rows."""
+    machine = Machine(read_statuses)
+    for task in original.in_order():
+        copy = machine.add(task.definition, task.status)
+        copy.record, copy.earlier_rows = task.record, task.earlier_rows
+        if task.rows:
+            machine.attach_rows(copy, task.rows.columns.copy())
+    machine.dormant = dict(original.dormant)
+    machine.dormant_rows = {task: columns.copy() for task, columns in original.dormant_rows.items()}
     machine.changes = Changes()
     return machine
 
@@ -80,8 +96,8 @@ def _row_sets(journal: Journal, until: int) -> dict[str, RowColumns]:
         return {}
     import numpy as np
 
-    found, row_sets = tree.row_statuses(journal, until), {}
-    by_block = found["block"].argsort()
+    found, row_sets = tree.row_records(journal, until), {}
+    by_block = found["block"].argsort(kind="stable")
     for fan_out, some in groupby(tree.blocks(journal, until), key=lambda block: block[0]):
         record, names, stable_ids, starts = records[fan_out], list[str](), [], dict[int, int]()
         assert record.like
@@ -89,22 +105,42 @@ def _row_sets(journal: Journal, until: int) -> dict[str, RowColumns]:
             starts[seq] = len(names) * (1 + len(record.steps))
             names += block.names
             stable_ids.append(np.array(block.stable_ids, "S"))
-        columns = RowColumns.new(
-            [record.like, *record.steps], record.table, names, record.shape, np.concatenate(stable_ids)
-        )
+        template = [record.like, *record.steps]
+        columns = RowColumns.new(template, record.table, names, record.shape, np.concatenate(stable_ids))
         row_sets[fan_out], columns.turns = columns, record.turns
         for seq, start in starts.items():
             first, end = found["block"].searchsorted([seq, seq + 1], sorter=by_block)
-            _fill(columns, start, {name: column[by_block[first:end]] for name, column in found.items()})
+            slots = by_block[first:end]
+            columns.tasks["record"].flat[found["slot"][slots] + start] = found["record"][slots]
+    _fill(journal, list(row_sets.values()))
     return row_sets
 
 
-def _fill(columns: RowColumns, start: int, found: dict[str, Any]) -> None:
-    """`found` is a block's part of `row_statuses`, and `start` is the number of tasks in the blocks before it."""
+def _fill(journal: Journal, row_sets: list[RowColumns]) -> None:
+    """Fills in the columns from the statuses whose records they have.
+
+    A query serves many small fan-outs together, or a part of a large one.
+    """
     import numpy as np
 
-    places, steps = divmod(found["slot"] + start, len(columns.template))
-    columns.tasks["record"][places, steps], columns.tasks["output"][places, steps] = found["record"], found["output"]
+    in_each = [columns.tasks["record"].ravel() for columns in row_sets]
+    records, starts = np.concatenate(in_each), np.cumsum([0, *map(len, in_each)])
+    in_order = records.argsort(kind="stable")[(records == 0).sum() :]
+    for first in range(0, len(in_order), STATUSES_AT_ONCE):
+        slots = in_order[first : first + STATUSES_AT_ONCE]
+        found, by_slot = tree.brief_statuses(journal, records[slots].tolist()), slots.argsort()
+        for columns, start, part in zip(
+            row_sets, starts, np.split(by_slot, slots[by_slot].searchsorted(starts[1:-1])), strict=False
+        ):
+            _fill_slots(columns, slots[part] - start, {name: column[part] for name, column in found.items()})
+
+
+def _fill_slots(columns: RowColumns, slots: Any, found: dict[str, Any]) -> None:
+    """`slots` are the places of some tasks among all those of a fan-out's rows, and `found` has their statuses."""
+    import numpy as np
+
+    places, steps = divmod(slots, len(columns.template))
+    columns.tasks["output"][places, steps] = found["output"]
     np.add.at(columns.rows["cost"], places, found["cost"])
     has_form = found["form"] != 0
     columns.rows["form"][places[has_form]] = found["form"][has_form]

@@ -54,7 +54,8 @@ NO_DECISIONS = Decisions()
 class PlanState:
     """Each method changes memory and stages the matching records. `commit` makes them all durable."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, tree: Machine | None = None) -> None:
+        """If a `tree` is given, it is copied instead of being read from the store."""
         self.journal = journal
         self.home = journal.path.parent
         self.plan = PlanRecord(Settings(), {})
@@ -74,12 +75,17 @@ class PlanState:
         self._serial = 0
         self._saver = Saver(journal)
         if journal.next_seq > 1:
-            self._load()
+            self._load(tree)
 
-    def _load(self) -> None:
+    def for_dry_run(self) -> "PlanState":
+        """A copy whose commits write nothing."""
+        return PlanState(self.journal.for_dry_run(), self.machine)
+
+    def _load(self, tree: Machine | None) -> None:
         journal = self.journal
         self.plan = parse(PlanRecord, queries.newest(journal, "plan") or dump(self.plan))
-        self.machine = loading.load_tree(journal, journal.next_seq, self.read_statuses)
+        read = self.read_statuses
+        self.machine = loading.copy_of(tree, read) if tree else loading.load_tree(journal, journal.next_seq, read)
         serial, has_used_models = queries.serial_and_use_of_models(journal)
         if has_used_models:
             self.ledger = accounts.load_ledger(journal, [rows.fan_out.id for rows in self.machine.tasks.row_sets()])
@@ -206,6 +212,7 @@ class PlanState:
 
     def note_spending(self, columns: RowColumns) -> None:
         """Fills in what each of these rows has cost so far."""
+        columns.rows["spent"] = 0.0
         for stable_ids in columns.tasks["stable_id"].T if self._spent else ():
             columns.rows["spent"] += list(map(self.spent, texts(stable_ids)))
 
@@ -251,6 +258,7 @@ class PlanState:
 
     def tallies(self, stable_ids: Iterable[str]) -> dict[str, Tally]:
         found = dict.fromkeys(stable_ids, NO_TALLY)
+        self._pasts.fetch_first(list(found))
         rest = filter(self.has_history, list(found))
         while some := list(islice(rest, CAPACITY)):
             self.expect(some)
