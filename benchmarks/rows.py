@@ -69,7 +69,7 @@ class Work:
         return timed(lambda: self._run(self._plan(is_edited=False), is_edited=False))
 
     def recover(self) -> float:
-        return recover(self.rows, self.home)[0]
+        return recover(self.rows * (2 if self.kind == "steps" else 1), self.home)[0]
 
     def bytes_held_for_each_task(self) -> float:
         """What Python and NumPy hold once the plan has been opened. DuckDB's memory is not counted."""
