@@ -151,8 +151,9 @@ class RowSet(Mapping[str, Task]):
             definitions.append(replace(step, id=row + path, row=row, stable_id=stable_id, **linked))
         return definitions
 
-    def stable_ids(self, place: int) -> list[str]:
-        return [one.decode() for one in self.columns.tasks["stable_id"][place].tolist()]
+    def stable_ids(self, place: int, rows: int = 1) -> list[str]:
+        """Those of the tasks of so many rows, from this place on."""
+        return [one.decode() for one in self.columns.tasks["stable_id"][place : place + rows].ravel().tolist()]
 
     @lazy
     def turns(self) -> Sequence[int]:

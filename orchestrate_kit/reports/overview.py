@@ -14,6 +14,7 @@ from orchestrate_kit.core.wording import counted, listing, shorten
 from orchestrate_kit.engine.snapshots import Snapshot, tree_from
 from orchestrate_kit.store.records import NO_TALLY, Tally
 
+TALLIES_AHEAD = 1024  # rows
 RowReader = Callable[[list[int], list[str]], tuple[Mapping[int, Status], Mapping[str, Tally]]]
 
 
@@ -96,7 +97,7 @@ class Overview:
         """Each task whose status may differ from that in an earlier overview, with the task as it was there."""
         for task in self.tasks.values():
             yield task, (old := before.tasks.get(task.id))
-            for row in task.rows.changed_since(old and old.rows) if task.rows else ():
+            for row in task.rows.changed_since(old.rows if old else None) if task.rows else ():
                 yield from ((one, before.tasks.get(one.id)) for one in row.subtree())
 
     def groups(self, parent: Task) -> list[Alike]:
@@ -151,7 +152,9 @@ class Overview:
 
     def tally(self, task: Task) -> Tally:
         if (stable_id := task.definition.stable_id) not in self._tallies and task.is_at_rest:
-            self._read_statuses([], [stable_id])
+            row = self.tasks[task.definition.row or ""]
+            if row.parent and row.parent.rows:  # the rows that follow are likely to be wanted too
+                self._tallies |= self._read_rows([], row.parent.rows.stable_ids(row.definition.order, TALLIES_AHEAD))[1]
         return self._tallies.get(stable_id, NO_TALLY)
 
     @cached_property

@@ -11,6 +11,7 @@ from helpers import called, restarted, worked
 
 from orchestrate_kit import Plan, PlanError, PlanWarning
 from orchestrate_kit.core.task import digest, digest_with_list
+from orchestrate_kit.engine.api.queries import ReadRows
 from orchestrate_kit.engine.api.upkeep import Clean
 from orchestrate_kit.fingerprint.hashes import digest_of, hash_value, is_same_data
 from orchestrate_kit.plan import session_of
@@ -81,6 +82,13 @@ def test_a_dropped_fan_out_leaves_the_view_with_its_rows_and_comes_back_with_the
     assert list(make({"other": "Hello."}).sql("SELECT id FROM tasks").id) == ["other"]
     plan = make(tasks)
     assert (set(plan.sql("SELECT state FROM tasks").state), len(plan.sql("FROM tasks"))) == ({"READY", "COMPLETED"}, 7)
+
+
+def test_a_table_of_all_tasks_asks_the_session_only_a_few_times(large, monkeypatch):
+    large.run(sample=600)
+    asked, carry_out = [], ReadRows.carry_out
+    monkeypatch.setattr(ReadRows, "carry_out", lambda *given: asked.append(1) or carry_out(*given))
+    assert (large.tasks.attempts.filter(like="rows/").sum(), len(asked) < 12) == (600, True)
 
 
 def test_an_edit_to_the_class_of_some_items_is_noticed_although_their_data_is_the_same(make, names):
