@@ -27,10 +27,10 @@ _SPAWN_KEYS = {
 }
 
 
-def control_tools(spawn: Spawn | None, has_rounds: bool) -> list[Tool]:
-    """The tools that end an attempt, and `spawn_subtask` if `spawn` is given."""
+def control_tools(spawn: Spawn | None, has_rounds: bool, must_spawn: bool) -> list[Tool]:
+    """The tools that end an attempt, and `spawn_subtask` if `spawn` is given. With `must_spawn` it is not optional."""
     tools = [_ending_tool(name, *ending) for name, ending in _ENDINGS.items()]
-    return [_spawn_tool(spawn, has_rounds), *tools] if spawn else tools
+    return [replace(_spawn_tool(spawn, has_rounds), is_optional=not must_spawn), *tools] if spawn else tools
 
 
 def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[dict[str, Any]], str]) -> Tool:
@@ -43,7 +43,7 @@ def _tool(name: str, keys: dict[str, Any], required: list[str], run: Callable[[d
         return run(arguments)
 
     schema = {"type": "object", "properties": keys, "required": required}
-    return Tool(name, prompts.TOOLS[name], schema, checked, steers=True)
+    return Tool(name, prompts.TOOLS[name], schema, checked, steers=True, is_optional=True)
 
 
 def _ending_tool(name: str, key: str, ending: Ending, reason: Reason) -> Tool:

@@ -27,9 +27,10 @@ class Tool:
     run: Callable[[dict[str, Any]], Awaitable[Content]]  # raises PlanError to tell the model of its mistake
     concurrent: bool = False  # whether it may run alongside other such calls of its turn
     steers: bool = False  # it only changes the attempt itself, so a later attempt has to call it again
+    is_optional: bool = False  # the plan did not ask for it, so a server that has no tools can do without
 
     def declaration(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, tool_input(self.schema)[0])
+        return ToolSpec(self.name, self.description, tool_input(self.schema)[0], self.is_optional)
 
     async def call(self, arguments: dict[str, Any]) -> Content:
         """Runs the tool, after mapping the argument names that the model was shown back to the originals."""

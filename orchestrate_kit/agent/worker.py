@@ -1,16 +1,17 @@
 """The tool loop: one fresh conversation, whose final message is the result."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from orchestrate_kit.agent import prompts
-from orchestrate_kit.agent.replies import with_sources
 from orchestrate_kit.agent.tools import Tool, Toolbox
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.task import Reason
 from orchestrate_kit.models.calls import Caller
-from orchestrate_kit.models.messages import Asker, Example, Finish, Request, Text, Turn
+from orchestrate_kit.models.confidence import choices_in
+from orchestrate_kit.models.messages import Asker, Example, Finish, Reply, Request, Text, Turn
 
 MAX_TURNS = 60
 WEB_SEARCHES = 5  # for each call
@@ -23,10 +24,10 @@ def first_request(
     shown = [turn for prompt, reply in examples for turn in list[Turn]([prompt, Example(reply)])]
     content = prompts.bare_content(brief) if base.is_bare else prompts.worker_content(brief)
     declared, asker = [tool.declaration() for tool in tools], Asker(brief.task, examples=len(examples))
-    return replace(base, turns=[*shown, content], tools=declared, schema=brief.schema, asker=asker)
+    return replace(base, turns=[*shown, content], tools=declared, asker=asker)
 
 
-def settings_of(spec: Spec, model: str, system: str | None) -> Request:
+def settings_of(spec: Spec, model: str, system: str | None, schema: dict[str, Any] | None) -> Request:
     """A request with no turns yet. `system` is the task's own, if it has one."""
     return Request(
         model,
@@ -34,10 +35,12 @@ def settings_of(spec: Spec, model: str, system: str | None) -> Request:
         [],
         spec.max_tokens,
         searches=WEB_SEARCHES * ("web_search" in spec.tools),
+        schema=schema,
         effort=spec.effort,
         temperature=spec.temperature,
         params=spec.params,
         is_bare=spec.bare,
+        choices=choices_in(schema) if spec.confidence else (),
     )
 
 
@@ -46,8 +49,8 @@ def text_of(turn: Turn) -> str:
     return "".join(block.text for block in blocks if isinstance(block, Text))
 
 
-async def work(caller: Caller, request: Request, toolbox: Toolbox) -> str:
-    """Holds the conversation, and returns its final message. Raises Stop for every other ending."""
+async def work(caller: Caller, request: Request, toolbox: Toolbox) -> Reply:
+    """Holds the conversation, and returns its final reply. Raises Stop for every other ending."""
     turns = request.turns
     caller.account.transcript.add("prompt", text_of(turns[-1]))
     for turn in range(MAX_TURNS):
@@ -59,7 +62,7 @@ async def work(caller: Caller, request: Request, toolbox: Toolbox) -> str:
             turns += [reply, await toolbox.answer(reply.calls)]
             request = replace(request, cache_turns=turn > 0 and not request.is_bare)
         elif reply.text.strip() or not may_ask_again or "spawn_subtask" in toolbox.used:
-            return with_sources(reply, numbered=not request.schema)
+            return reply
         else:
             turns.append(prompts.EMPTY_REPLY)
     raise Failure(f"The agent had not finished after {MAX_TURNS} turns.", Reason.AGENT)

@@ -4,6 +4,7 @@ STATE_COLUMN = "task_state"
 ERROR_COLUMN = "task_error"
 COST_COLUMN = "task_cost"
 SOURCE_COLUMN = "task_source"
+CONFIDENCE_COLUMN = "task_confidence"
 FOLDER_COLUMN = "task_folder"
 OVERRIDE = "override"  # in SOURCE_COLUMN
 

@@ -89,7 +89,7 @@ Seconds = Annotated[Amount, BeforeValidator(_seconds)]
 Count = Annotated[int, Field(ge=1)]
 Words = Annotated[str, AfterValidator(_words)]
 Condition = Annotated[Words, BeforeValidator(_condition)]
-Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower)]
+Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower)]
 OrTemplate = (WrapValidator(_unless_template), PlainSerializer(lambda value: value))
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Key = str | tuple[str, ...]  # the column, or the columns, that tell a fan-out's rows apart

@@ -120,11 +120,15 @@ class Model(Keys):
     url: Address | None = None
     key_env: Variable | None = None
     client: Variable | None = None  # a notebook name
+    window: Count | None = None  # in tokens
+    protocol: Literal["chat", "responses"] | None = None
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
         if self.client and (self.url or self.key_env):
             raise ValueError("a `client` has its own address and key, so leave out `url` and `key_env`")
+        if self.protocol and self.api != "openai":
+            raise ValueError("`protocol` goes with `api: openai`")
         return self
 
     @property
@@ -218,6 +222,7 @@ class Spec(Keys):
         default_factory=dict
     )
     bare: Annotated[bool, Is.REQUEST_OPTION] = False
+    confidence: Annotated[bool, Is.REQUEST_OPTION] = False
     batch: Annotated[bool, Is.LIMIT] = False
     reuse: Annotated[bool, Is.INHERITED, Is.LIMIT] = True
     done: Annotated[bool, Is.NO_DEFAULT, Is.INCIDENTAL] = False

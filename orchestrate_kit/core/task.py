@@ -178,6 +178,7 @@ class Output(Record, frozen=True):
     files: Files | None = None
     source: str = ""  # where a model's reply came from: an API's name, SCRIPTED or RECORDED
     is_scripted: bool = False  # also if it came by way of a record
+    confidence: float | None = None  # the probability that the model gave this answer
 
     @property
     def headline(self) -> str:

@@ -2,39 +2,46 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.models import scripted
-from orchestrate_kit.models.anthropic import wire as messages_wire
+from orchestrate_kit.models import confidence, scripted, servers
+from orchestrate_kit.models.anthropic import wire as messages
 from orchestrate_kit.models.anthropic.provider import AnthropicProvider
 from orchestrate_kit.models.clients import api_of, is_async_client
-from orchestrate_kit.models.messages import Request
-from orchestrate_kit.models.openai import wire as chat_wire
+from orchestrate_kit.models.limits import lesser_forms
+from orchestrate_kit.models.messages import Reply, Request
+from orchestrate_kit.models.openai import chat, parts, responses
 from orchestrate_kit.models.openai.provider import OpenAIProvider, client_like
 from orchestrate_kit.models.provider import Body, Provider, Wire
+from orchestrate_kit.models.servers import Server
 
 
 class Api(NamedTuple):
-    wire: Wire
     provider: type[Provider]
+    objections: Callable[[Request, Model], Iterator[tuple[str, str]]]  # to what the API could not honour
     client_class: str  # for messages
 
 
 APIS = {
-    "anthropic": Api(messages_wire, AnthropicProvider, "anthropic.AsyncAnthropic"),
-    "openai": Api(chat_wire, OpenAIProvider, "openai.AsyncOpenAI"),
+    "anthropic": Api(AnthropicProvider, messages.objections, "anthropic.AsyncAnthropic"),
+    "openai": Api(OpenAIProvider, parts.objections, "openai.AsyncOpenAI"),
 }
-LIMITS = ("max_tokens", "max_completion_tokens")
-_NOT_HASHED = (*LIMITS, "cache_control")  # they have no effect on what a complete reply says
+LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_NOT_HASHED = (*LIMITS, "cache_control", "include")  # they have no effect on what a complete reply says
+_THINKING_NOT_HASHED = ("reasoning", "reasoning_details")  # stores have hashes of requests that did not send it back
 _NOT_PARAMS = {
     **dict.fromkeys(LIMITS, "Use the key `max_tokens`."),
     **{name: f"Use the key `{name}`." for name in ("model", "system", "tools", "temperature")},
-    "messages": "Use the keys `examples` and `prompt`.",
+    **dict.fromkeys(("messages", "input", "instructions", "prompt"), "Use the keys `system`, `examples` and `prompt`."),
+    **dict.fromkeys(
+        ("background", "conversation", "previous_response_id", "truncation"),
+        "With it, the record would not show all that the model was given.",
+    ),
     **dict.fromkeys(("n", "best_of"), "Each task takes one reply. Use `repeat` for more."),
     **dict.fromkeys(("stream", "stream_options"), "Whether to stream is decided for you."),
     **dict.fromkeys(("api_key", "extra_headers", "headers"), "A plan is stored, so use `key_env` or `client`."),
@@ -44,7 +51,7 @@ _NOT_PARAMS = {
         "It changes what a call costs, so the budget could not be kept.",
     ),
 }
-_USUAL_TIERS = (None, "auto", "default", "standard_only", "flex")
+_PRICED_TIERS = (None, "auto", "default", "standard_only", "flex")
 
 
 class Sent:
@@ -60,30 +67,76 @@ class Sent:
     @cached_property
     def hash(self) -> str:
         """A hash of the request, without its limit on tokens, which the budget may have lowered."""
-        return digest(json.dumps(sorted(item for item in self.body.items() if item[0] not in _NOT_HASHED)))
+        hashed = {key: value for key, value in self.body.items() if key not in _NOT_HASHED}
+        if isinstance(routing := hashed.pop("provider", {}), dict):
+            routing = {key: value for key, value in routing.items() if key != "max_price"}
+        hashed |= {"provider": routing} if routing else {}
+        if isinstance(turns := hashed.get("messages"), list):
+            hashed["messages"] = list(map(_without_thinking, turns))
+        return digest(json.dumps(sorted(hashed.items())))
 
 
-def as_sent(request: Request, model: Model) -> Sent:
-    return Sent(APIS[model.api].wire.body(request, model))
+def _without_thinking(message: Any) -> Any:
+    is_plain = not isinstance(message, dict) or message.keys().isdisjoint(_THINKING_NOT_HASHED)
+    return message if is_plain else {key: value for key, value in message.items() if key not in _THINKING_NOT_HASHED}
+
+
+def _wires_for(request: Request, model: Model, server: Server) -> list[Wire]:
+    """The formats in which a request can be written, the one to send it in first. A conversation keeps to one."""
+    if model.api == "anthropic":
+        return [messages]
+    if earlier := next((turn for turn in request.turns if isinstance(turn, Reply)), None):
+        return [wire_of(earlier.original)]
+    if not responses.can_take(request):
+        return [chat]
+    prefers_responses = model.protocol == "responses" if model.protocol else server.has_responses
+    return [responses, chat] if prefers_responses else [chat, responses]
+
+
+def wire_of(original: dict[str, Any]) -> Wire:
+    """The format that a reply is in."""
+    return next((wire for wire in (chat, responses) if wire.wrote(original)), messages)
+
+
+def as_sent(request: Request, model: Model, server: Server) -> Sent:
+    return Sent(_wires_for(request, model, server)[0].body(request, server))
+
+
+def as_it_may_have_been_sent(request: Request, model: Model, server: Server) -> Iterator[tuple[Request, Sent]]:
+    """Every form in which a request may be on record. Whoever replays a study may have no way to tell its server."""
+    dialects = dict.fromkeys((server, server._replace(wants_reply_after_tools=not server.wants_reply_after_tools)))
+    for form in lesser_forms(request):
+        for wire in _wires_for(form, model, server):
+            for dialect in dialects if wire is chat and len(form.turns) > 1 else (server,):
+                yield form, Sent(wire.body(form, dialect))
 
 
 def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
     """Yields (plan key, reason) for each part of the request that cannot be honoured."""
     for name in (name for name in request.params if name in _NOT_PARAMS):
         yield "params", f"`{name}` cannot be in `params`. {_NOT_PARAMS[name]}"
-    if request.params.get("service_tier") not in _USUAL_TIERS:
+    server = servers.server_of(model)
+    if request.params.get("service_tier") not in (*_PRICED_TIERS, *server.service_tiers):
         yield "params", "that `service_tier` costs more than the list price, so the budget could not be kept."
     if request.schema and "response_format" in request.params:
         yield "params", "`response_format` is set by `output`. Leave one of them out."
-    yield from APIS[model.api].wire.objections(request, model)
+    if request.choices and not server.has_log_probabilities:
+        yield (
+            "confidence",
+            f"`confidence` needs log probabilities, and `{model.id}` has none. {confidence.ALTERNATIVES}",
+        )
+    elif request.choices and parts.hides_log_probabilities(request):
+        why = f"`confidence` needs log probabilities, and `{model.id}` gives none while it reasons."
+        yield "confidence", f"{why} Write `effort: none`, if it takes that. {confidence.ALTERNATIVES}"
+    yield from APIS[model.api].objections(request, model)
 
 
 def is_cut_off(original: dict[str, Any]) -> bool:
-    """Whether a reply of either API stopped at its limit on tokens."""
+    """Whether a reply in any format stopped at its limit on tokens."""
     match original:
-        case {"stop_reason": "max_tokens"} | {"choices": [{"finish_reason": "length"}]}:
+        case {"stop_reason": "max_tokens"} | {"choices": [{"finish_reason": "length" | "model_length"}]}:
             return True
-    return False
+    return original.get("incomplete_details") == {"reason": "max_output_tokens"}
 
 
 def provider_for(model: Model, named: Any, default: Any) -> Provider:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, Protocol
 
@@ -16,12 +16,16 @@ from orchestrate_kit.core.ledger import Call, Cost, Quote
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.models.apis import APIS, Sent, as_sent
+from orchestrate_kit.models import fitting
+from orchestrate_kit.models.apis import Sent, as_it_may_have_been_sent, as_sent, wire_of
 from orchestrate_kit.models.connection import Connection, backoff
-from orchestrate_kit.models.messages import Asker, Fault, Finish, Remedy, Reply, Request, Text
+from orchestrate_kit.models.fitting import Refusal
+from orchestrate_kit.models.limits import Limits, without_schema
+from orchestrate_kit.models.messages import Asker, Fault, Feature, Finish, Remedy, Reply, Request, Text, Usage, Window
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.provider import Provider
-from orchestrate_kit.models.sizes import Sizer
+from orchestrate_kit.models.servers import Server
+from orchestrate_kit.models.sizes import Size, Sizer, was_cut
 
 OUTAGE_SECONDS = 600.0  # trouble that lasts longer pauses the run
 UNREACHABLE_SECONDS = 5.0  # the same, for a server that has never answered
@@ -29,10 +33,6 @@ MAX_REPEATS = 7
 
 Reserve = Callable[[], Awaitable[tuple[Call, Sent]]]  # gives the request with as many tokens as the budget allows
 ByBatch = Callable[[Quote, Request, Reserve], Awaitable[tuple[Call, Reply | Fault]]]
-
-
-class Refusal(Failure):
-    """The model declined. It would do so again, and most refusals are billed."""
 
 
 class Account(Protocol):
@@ -52,6 +52,9 @@ class Account(Protocol):
 
 class Memory(Protocol):
     """The record of calls, as one attempt reads it and adds to it."""
+
+    @property
+    def may_have_replies(self) -> bool: ...
 
     def recall(self, request: Request, sent: Sent, model: Model) -> tuple[dict[str, Any], int] | None:
         """A stored reply that answers this request, and the limit on tokens that it was made under."""
@@ -75,33 +78,54 @@ class Caller:
     needs_price: bool
     step: str  # the same for this task and its counterparts in other rows
     by_batch: ByBatch | None = None  # for the first call only: a batch may take a day
+    is_valid: Callable[[str], bool] = lambda text: True  # whether a final message fits the task's `output`
     _sizer: Sizer = field(default_factory=Sizer)
 
     @property
     def model(self) -> Model:
         return self.pricing.model
 
-    async def ask(self, request: Request, label: str) -> Reply:
-        """Returns a complete reply, or raises Stop. The reply's text streams into the transcript under `label`."""
-        by_batch, self.by_batch = self.by_batch, None
-        sent = as_sent(request, self.model)
-        return self._recalled(request, sent, label) or await self._buy(request, sent, label, by_batch)
+    @cached_property
+    def _server(self) -> Server:
+        return self.connection.server(self.model)
 
-    def _recalled(self, request: Request, sent: Sent, label: str) -> Reply | None:
-        """Looks for a stored reply to the request, and then to the request without its schema, which the API may
-        have refused."""
-        if not (found := self.memory.recall(request, sent, self.model)) and request.schema and not request.is_bare:
-            request = replace(request, schema=None)
-            found = self.memory.recall(request, as_sent(request, self.model), self.model)
-        if not found:
-            return None
-        try:
-            reply = APIS[self.model.api].wire.reply_from(found[0], request)
-            self.account.transcript.add(f"{label} (from the record)", reply.text)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise PermanentFailure(f"Its reply on record is damaged ({type(error).__name__}: {error}).") from None
-        self._sizer.learn(reply, len(sent.text.encode(errors="replace")))
-        return _usable(reply, found[1])
+    def _sent(self, request: Request) -> Sent:
+        return as_sent(request, self.model, self._server)
+
+    def _limits(self, sent: Sent) -> Limits:
+        return self.connection.limits[self.model.id, "messages" in sent.body]
+
+    async def ask(self, request: Request, label: str) -> Reply:
+        """Returns a complete reply, or raises Stop. The reply's text streams into the transcript under `label`.
+
+        Where a schema would keep the model from calling the task's tools, we ask without it. If the model then gives a
+        final message that does not fit, we ask for that one again, with the schema.
+        """
+        by_batch, self.by_batch = self.by_batch, None
+        is_held_back = request.schema and request.has_own_tools and self._server.schema_blocks_tools
+        first = without_schema(request) if is_held_back else request
+        reply, form = self._recalled(request, label) or await self._buy(first, label, by_batch)
+        is_final = is_held_back and not form.schema and reply.finish is Finish.DONE
+        if is_final and (request.choices or not self.is_valid(reply.text)):
+            reply, form = await self._buy(request, label, None)
+        if form.choices and reply.finish is Finish.DONE and reply.text and not reply.tokens:
+            raise fitting.no_probabilities(request, "its reply had none")
+        return reply
+
+    def _recalled(self, request: Request, label: str) -> tuple[Reply, Request] | None:
+        """A stored reply to the request, with the form in which that was sent."""
+        forms = as_it_may_have_been_sent(request, self.model, self._server) if self.memory.may_have_replies else ()
+        for form, sent in forms:
+            if not (found := self.memory.recall(form, sent, self.model)):
+                continue
+            try:
+                reply = wire_of(found[0]).reply_from(found[0], form)
+                self.account.transcript.add(f"{label} (from the record)", reply.text)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise PermanentFailure(f"Its reply on record is damaged ({type(error).__name__}: {error}).") from None
+            self._sizer.learn(reply, len(sent.text.encode(errors="replace")))
+            return _usable(reply, found[1]), form
+        return None
 
     def _provider(self, sent: Sent) -> Provider:
         try:
@@ -112,38 +136,38 @@ class Caller:
             raise Hold(f"{error} {self.memory.nearest(sent)}".strip()) from None
         return provider
 
-    async def _buy(self, wanted: Request, sent: Sent, label: str, by_batch: ByBatch | None) -> Reply:
-        connection, transcript, provider = self.connection, self.account.transcript, self._provider(sent)
-        request = self._sendable(wanted)
-        size = await self._sizer.most_tokens(provider, request, sent, self.pricing.window)
-        pricing = self.pricing.in_a_batch() if by_batch else self.pricing
-        quote = replace(pricing.quote(request, size), scripted=provider.is_scripted)
+    async def _buy(self, wanted: Request, label: str, by_batch: ByBatch | None) -> tuple[Reply, Request]:
+        connection, transcript, sent = self.connection, self.account.transcript, self._sent(wanted)
+        provider, limits = self._provider(sent), self._limits(sent)
+        request = limits.applied_to(wanted if provider.caches_turns else replace(wanted, cache_turns=False))
+        request, size = await self._fitted(request, await self._sizer.measure(provider, request, sent), limits)
+        pricing, cut_at = self.pricing.in_a_batch() if by_batch else self.pricing, 0
         repeats, replies = count(), connection.replies
         while True:
-            sent = sent if request is wanted else as_sent(request, self.model)
+            quote = pricing.quote(request, size.most, self._server, limits.markup)
+            quote = replace(quote, scripted=provider.is_scripted, cut_at=cut_at)
+            if self.needs_price and self._server.takes_price_ceiling:
+                request = replace(request, price_ceiling=_rates_in(quote))
+            sent = sent if request == wanted else self._sent(request)
             reserve = partial(self._reserve, quote, request, sent)
             if by_batch:
                 call, reply = await by_batch(quote, request, reserve)
                 transcript.add(label, "" if isinstance(reply, Fault) else reply.text)
             else:
-                call, reply = await self._send(request, reserve, label)
-            self.memory.note_reply(call, request, sent, self.model, reply)
+                call, reply = await self._send(request, reserve, label, limits)
             if isinstance(reply, Reply):
-                connection.answered()
-                self._sizer.learn(reply)
+                reply = await self._take(reply, call, request, sent, size)
+                if reply.usage and reply.usage.usd and (reserved := _at_rates_of(quote, reply.usage)):
+                    limits.markup = max(limits.markup, limits.markup * reply.usage.usd / reserved)
                 if reply.finish is not Finish.CUT_OFF or call.cost.output_tokens >= request.max_tokens:
-                    return _usable(reply, call.cost.output_tokens)
+                    return _usable(reply, call.cost.output_tokens, request.max_tokens < wanted.max_tokens), request
                 # The budget cut it short. Asking again is worth it only if there is much more room by now.
-                quote = replace(quote, cut_at=call.cost.output_tokens)
+                cut_at = call.cost.output_tokens
                 continue
+            self.memory.note_reply(call, request, sent, self.model, reply)
             transcript.add("trouble", reply.message)
-            if reply.remedy is Remedy.DROP_SCHEMA and request.schema:
-                if request.is_bare:
-                    raise PermanentFailure(
-                        f"Its `output` cannot be enforced, and a `bare` prompt cannot describe it: {reply.message}."
-                    )
-                connection.refused_schemas.add(digest(request.schema))
-                request = self._sendable(request)
+            if reply.remedy is Remedy.ADAPT:
+                request = fitting.adapted(request, reply, limits, size)
                 continue
             self._give_up_if_permanent(reply)
             if reply.remedy is Remedy.REPEAT:
@@ -157,35 +181,60 @@ class Caller:
                 async with connection.turn(self.account.off_the_clock):  # sits out the cool-down
                     pass
 
-    def _sendable(self, request: Request) -> Request:
-        refused = self.connection.refused_schemas
-        if refused and not request.is_bare and digest(request.schema) in refused:
-            request = replace(request, schema=None)
-        if request.cache_turns and not self.connection.provider().caches_turns:
-            request = replace(request, cache_turns=False)
-        return request
+    async def _fitted(self, request: Request, size: Size, limits: Limits) -> tuple[Request, Size]:
+        """Raises Refusal if the request cannot fit the model's window."""
+        with self.account.off_the_clock():
+            window = await self.connection.window(self.model) or (limits.window and Window(limits.window))
+        if window:
+            return fitting.within(request, size, window), size
+        if self._server.has_listed_windows and (listed := self.pricing.window):
+            fitting.require_room_in_listed(request, size, listed)
+            return request, size._replace(most=min(size.most, listed))
+        return request, size
+
+    async def _take(self, reply: Reply, call: Call, request: Request, sent: Sent, size: Size) -> Reply:
+        """Puts a reply on record. If the server cut the prompt, it is marked as unusable first."""
+        window = None
+        try:
+            if self._server.window_paths:
+                window = await self.connection.window(self.model, has_answered=True)
+        finally:  # it has been paid for, so it is kept even if we are cancelled
+            if reply.usage and self._server.may_cut_prompts and was_cut(request, reply, window, size.likely):
+                reply = replace(
+                    reply, finish=Finish.PROMPT_CUT, problem=fitting.cut_by_server(request, reply.usage.prompt)
+                )
+            self.memory.note_reply(call, request, sent, self.model, reply)
+        self.connection.answered()
+        self._sizer.learn(reply)
+        return reply
 
     async def _reserve(self, quote: Quote, request: Request, whole: Sent) -> tuple[Call, Sent]:
         def granted(call: Call) -> Sent:
             most = call.cost.output_tokens
-            return whole if most == request.max_tokens else as_sent(replace(request, max_tokens=most), self.model)
+            return whole if most == request.max_tokens else self._sent(replace(request, max_tokens=most))
 
         call = await self.account.reserve(
             quote, lambda call: self.memory.note_request(call, request, granted(call), self.model)
         )
         return call, granted(call)
 
-    async def _send(self, request: Request, reserve: Reserve, label: str) -> tuple[Call, Reply | Fault]:
+    async def _send(self, request: Request, reserve: Reserve, label: str, limits: Limits) -> tuple[Call, Reply | Fault]:
         connection, account = self.connection, self.account
         shared = _cached_part(request) if self.model.api == "anthropic" else None
         async with connection.warm(shared, account.off_the_clock) as on_begin, connection.turn(account.off_the_clock):
             (call, sent), cost = await reserve(), None  # if we are cancelled, the cost stays unknown
             series, began = (self.step, request.model, request.asker.is_judge), time.monotonic()
             try:
-                on_text, streams = account.transcript.add(label).append, connection.should_stream(series, shared)
+                may_stream = Feature.STREAMING not in limits.lacks and not request.choices  # few servers give both
+                on_text, streams = (
+                    account.transcript.add(label).append,
+                    may_stream and connection.should_stream(series, shared),
+                )
                 reply = await connection.provider().send(request, sent.body, on_begin, on_text, streams)
                 if isinstance(reply, Reply) or reply.billed:
                     connection.note_time(series, time.monotonic() - began if isinstance(reply, Reply) else math.inf)
+                if streams and isinstance(reply, Reply) and not reply.usage:  # it may tell the cost of a whole reply
+                    limits.lacks.add(Feature.STREAMING)
                 cost = self.pricing.cost(reply)
                 return call, reply
             finally:
@@ -194,7 +243,7 @@ class Caller:
     def _give_up_if_permanent(self, fault: Fault) -> None:
         if fault.remedy is Remedy.PAUSE:
             raise StopRun(Outcome.PAUSED, fault.message)
-        if fault.remedy in (Remedy.FAIL, Remedy.DROP_SCHEMA):
+        if fault.remedy is Remedy.FAIL:
             raise Failure(f"The request was refused: {fault.message}")
         if fault.remedy is Remedy.COOL_DOWN:
             never_answered = fault.unreachable and not self.connection.replies
@@ -211,9 +260,19 @@ def _cached_part(request: Request) -> str | None:
     return digest(replace(request, turns=[*examples, blocks[:end]], cache_turns=False, asker=Asker())) if end else None
 
 
-def _usable(reply: Reply, granted: int) -> Reply:
+def _rates_in(quote: Quote) -> tuple[float, float]:
+    """Dollars per million tokens of input and of output."""
+    return round(quote.input_usd / quote.input_tokens * 1e6, 6), round(quote.usd_per_output_token * 1e6, 6)
+
+
+def _at_rates_of(quote: Quote, usage: Usage) -> float:
+    return quote.input_usd * usage.prompt / quote.input_tokens + quote.usd_per_output_token * usage.output
+
+
+def _usable(reply: Reply, granted: int, is_at_models_limit: bool = False) -> Reply:
     if reply.finish is Finish.CUT_OFF:
-        raise Failure(f"The reply was cut off at {granted:,} tokens. Be briefer, or raise `max_tokens`.")
+        remedy = "The model has no room for more" if is_at_models_limit else "Be briefer, or raise `max_tokens`"
+        raise Failure(f"The reply was cut off at {granted:,} tokens. {remedy}.")
     if reply.problem:
-        raise (Refusal if reply.finish is Finish.REFUSED else Failure)(reply.problem)
+        raise (Refusal if reply.finish in (Finish.REFUSED, Finish.PROMPT_CUT) else Failure)(reply.problem)
     return reply

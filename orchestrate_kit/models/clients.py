@@ -5,9 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from inspect import iscoroutinefunction, signature
 from typing import Any
+from urllib.request import getproxies
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models.servers import is_this_machine
 
 NO_KEY = "none"  # for a server that needs no key, since the SDKs insist on one
 
@@ -36,10 +38,25 @@ def is_sdk_client(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in ("anthropic", "openai") and hasattr(type(value), "with_options")
 
 
+def _has_own_transport(client: Any) -> bool:
+    return "Wrapper" not in type(client._client).__name__
+
+
+def without_proxy(client: Any) -> Any:
+    """For a server on this machine, a client that ignores `HTTP_PROXY` and its like. Otherwise the client itself."""
+    host = client.base_url.host
+    if not is_this_machine(host) or _has_own_transport(client) or not getproxies():
+        return client
+    import httpx2
+
+    direct = httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_connections=None))
+    return client.with_options(http_client=httpx2.AsyncClient(transport=direct, follow_redirects=True))
+
+
 def remade(client: Any) -> Callable[[], Any]:
     """A picklable function that makes a client like this one. Raises TypeError if it is more than its settings."""
     is_plain = type(client).__name__.removeprefix("Async") in ("Anthropic", "OpenAI")
-    if not is_plain or getattr(client, "credentials", None) or "Wrapper" not in type(client._client).__name__:
+    if not is_plain or getattr(client, "credentials", None) or _has_own_transport(client):
         raise TypeError("it is a cloud client, or has a transport of its own. For the scripted API, use `api.serve()`")
     names = ("api_key", "auth_token", "organization", "project", "timeout", "max_retries")
     settings = {name: getattr(client, name) for name in names if name in signature(type(client)).parameters}

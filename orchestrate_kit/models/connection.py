@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any
@@ -11,7 +11,10 @@ from typing import Any
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.models.apis import provider_for
+from orchestrate_kit.models.limits import Limits
+from orchestrate_kit.models.messages import Window
 from orchestrate_kit.models.provider import Provider
+from orchestrate_kit.models.servers import Server, server_of
 
 FIRST_DELAY = 0.25  # seconds
 LONGEST_DELAY = 30.0
@@ -79,7 +82,9 @@ class Connection:
         self._problem = ""
         self.limit = limit  # the most calls under way, whatever the cool-down allows
         self.replies = 0
-        self.refused_schemas: set[str] = set()  # output schemas that the API has said it cannot enforce
+        self.limits: defaultdict[Hashable, Limits] = defaultdict(Limits)  # by model and format
+        self._windows: dict[str, asyncio.Task[Window | None]] = {}  # by model
+        self._asked_again: set[str] = set()
         self.trouble = ""  # what the cool-down is about, for views
         self._troubled_since: float | None = None
         self._cool_downs = 0  # in a row
@@ -102,7 +107,32 @@ class Connection:
             raise PlanError(self._problem)
         return self._provider
 
+    def server(self, model: Model) -> Server:
+        try:
+            return server_of(model, self.provider().client)
+        except PlanError:
+            return server_of(model)
+
+    async def window(self, model: Model, has_answered: bool = False) -> Window | None:
+        """The smaller of the window that the plan gives and the one that the server reports, if there is either.
+
+        A server that does not say is asked once more when the model `has_answered`, and so has been loaded.
+        """
+        asked, paths = self._windows.get(model.id), self.server(model).window_paths
+        is_worth_asking_again = (
+            asked and has_answered and model.id not in self._asked_again and not await asyncio.shield(asked)
+        )
+        if not asked or is_worth_asking_again:
+            self._asked_again.update([model.id] if asked else [])
+            asked = self._windows[model.id] = asyncio.create_task(self.provider().window(model.id, paths))
+        reported = await asyncio.shield(asked)
+        if model.window and not (reported and reported.tokens <= model.window):
+            return Window(model.window)
+        return reported
+
     async def close(self) -> None:
+        for asking in self._windows.values():
+            asking.cancel()
         if self._provider:
             await self._provider.close()
 

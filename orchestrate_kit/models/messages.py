@@ -26,6 +26,7 @@ class ToolSpec(Record, frozen=True):
     name: str
     description: str
     schema: dict[str, Any]
+    is_optional: bool = False  # we added it, and the task can do without
 
 
 class ToolCall(Record, frozen=True):
@@ -49,7 +50,30 @@ class Usage(Record, frozen=True):
     cache_read: int = 0
     searches: int = 0
     is_us_only: bool = False
-    cache_written_1h: int = 0  # the part of `cache_written` that is kept for an hour, and costs more
+    cache_written_long: int = 0  # the part of `cache_written` that is kept for longer than usual, and costs more
+    service_tier: str = ""
+    usd: float | None = None  # the cost, if the server reported one
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_written + self.cache_read
+
+
+class Window(Record, frozen=True):
+    """How many tokens a model takes, prompt and reply together."""
+
+    tokens: int
+    is_cut_silently: bool = False  # the server shortens a longer prompt, and answers as usual
+
+
+class Feature(Enum):
+    """Something that a server may lack."""
+
+    SCHEMA = auto()  # enforcing one particular schema
+    TOOLS = auto()
+    STREAMING = auto()
+    LOG_PROBABILITIES = auto()
+    ENCRYPTED_REASONING = auto()
 
 
 class Finish(Enum):
@@ -59,6 +83,7 @@ class Finish(Enum):
     CALLS_TOOLS = auto()
     PAUSED = auto()  # the model will go on if the reply is sent back as it is
     CUT_OFF = auto()  # at `max_tokens`
+    PROMPT_CUT = auto()  # the server shortened the prompt, so the reply does not answer it
     REFUSED = auto()
     UNUSABLE = auto()
 
@@ -75,6 +100,7 @@ class Reply(Record, frozen=True):
     calls: list[ToolCall]
     usage: Usage | None  # None if the server did not say
     original: dict[str, Any]  # the whole reply as JSON's types, since it is stored, and sent back in later turns
+    tokens: Sequence[dict[str, Any]] = ()  # with their log probabilities and alternatives, if those were asked for
 
     @property
     def text(self) -> str:
@@ -112,13 +138,20 @@ class Request(Record, frozen=True):
     params: dict[str, Any] = {}  # more fields for the body, in the API's own terms
     is_bare: bool = False  # send it exactly as the user wrote it
     asker: Asker = Asker()
+    choices: Sequence[Any] = ()  # the allowed answers, if their probabilities are wanted
+    without: frozenset[Feature] = frozenset()  # what the server is known to lack
+    price_ceiling: tuple[float, float] | None = None  # dollars per million tokens of input and of output
+
+    @property
+    def has_own_tools(self) -> bool:
+        return not all(tool.is_optional for tool in self.tools)
 
 
 class Remedy(Enum):
     COOL_DOWN = auto()  # the API as a whole is in trouble: every call waits
     REPEAT = auto()  # this call alone went wrong
     PAUSE = auto()  # only a person can help
-    DROP_SCHEMA = auto()  # the API cannot enforce the output's schema, so the prompt alone must describe it
+    ADAPT = auto()  # the server lacks something or has a limit: see `limits.py`
     FAIL = auto()  # the request is at fault
 
 
@@ -130,3 +163,8 @@ class Fault(Record, frozen=True):
     billed: bool = False  # the call may have been billed
     retry_after: float | None = None
     unreachable: bool = False
+    # What the server said, with ADAPT. If it said none of these, the prompt is too long.
+    lacks: Feature | None = None
+    window: int | None = None
+    prompt_tokens: int | None = None
+    longest_reply: int | None = None

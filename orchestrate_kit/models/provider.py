@@ -1,25 +1,31 @@
 """What we need of an API that serves models: its wire format, and a way to reach it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models import scripted
-from orchestrate_kit.models.messages import Fault, Reply, Request
+from orchestrate_kit.models import clients, scripted
+from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request, Window
+from orchestrate_kit.models.servers import Server
 
 Body = dict[str, Any]  # a request in JSON's types
+BatchResults = dict[int, Reply | Fault]  # by the number that each request was submitted under
+EVERY_OTHER = 0  # in `BatchResults`, stands for the requests that are not listed
+
+NO_BATCHES = Fault(Remedy.PAUSE, "This server or client has no batches. Remove `batch: true`.")
+ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
 
 
 class Wire(Protocol):
     """An API's format. It needs no client and no key, so a stored reply can be found and read without either."""
 
-    def body(self, request: Request, model: Model) -> Body: ...
+    def body(self, request: Request, server: Server) -> Body: ...
 
-    def reply_from(self, original: dict[str, Any], request: Request) -> Reply: ...
+    def wrote(self, original: dict[str, Any]) -> bool:
+        """Whether a reply is in this format."""
 
-    def objections(self, request: Request, model: Model) -> Iterator[tuple[str, str]]:
-        """Yields (plan key, reason) for each part of the request that the API would refuse or could not honour."""
+    def reply_from(self, original: dict[str, Any], request: Request | None = None) -> Reply: ...
 
 
 class Provider(ABC):
@@ -27,8 +33,9 @@ class Provider(ABC):
 
     def __init__(self, model: Model, client: Any, owns_client: bool, is_scripted: bool) -> None:
         self.is_scripted = is_scripted
-        self._model, self._owns_client = model, owns_client
-        self._client = client.with_options(max_retries=0)  # the SDK's own retries could be billed without our knowing
+        self._model, direct = model, clients.without_proxy(client)
+        self._to_close = [*[client] * owns_client, *[direct] * (direct is not client)]
+        self.client = direct.with_options(max_retries=0)  # the SDK's own retries could be billed without our knowing
 
     @property
     def caches_turns(self) -> bool:
@@ -47,19 +54,35 @@ class Provider(ABC):
         """Makes one call. `on_begin` is called as the reply starts to arrive, and `on_text` with each piece of its
         text. If the reply is not streamed, both are called when all of it is there."""
 
-    async def count_tokens(self, request: Request) -> int | None:
+    async def count_tokens(self, request: Request, body: Body) -> int | None:
         """Asks the API how many tokens the request has. Returns None if it cannot count them."""
         return None
 
+    async def window(self, model: str, paths: tuple[str, ...]) -> Window | None:
+        """Asks the server, at these paths, for a model's context window. Returns None if it does not say."""
+        return None
+
+    @abstractmethod
+    async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
+        """Submits numbered requests as one batch, and returns its id."""
+
+    @abstractmethod
+    async def collect_batch(self, batch: str) -> BatchResults | Fault | None:
+        """Returns a batch's results, or None while it is being processed. One that the API has lost has no results."""
+
+    async def discard_batch(self, batch: str) -> None:
+        """Removes from the server what it can of a batch whose replies we have stored."""
+        return
+
     async def close(self) -> None:
-        if self._owns_client:
-            await self._client.close()
+        for client in self._to_close:
+            await client.close()
 
     def _headers(self, request: Request) -> dict[str, str]:
         return scripted.headers_for(request.asker) if self.is_scripted else {}
 
     def _without_key(self, text: str) -> str:
         """Removes the client's key from an error's text. A server may quote the key, and errors are stored."""
-        for secret in (getattr(self._client, name, None) for name in ("api_key", "auth_token")):
+        for secret in (getattr(self.client, name, None) for name in ("api_key", "auth_token")):
             text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
         return text

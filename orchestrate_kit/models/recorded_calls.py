@@ -27,6 +27,7 @@ class RecordedCall(Record, frozen=True):
     original_of: str | None = None
     time: str = ""
     is_scripted: bool = False
+    error: str | None = None  # if it also has a reply, that cannot be used
 
     @property
     def id(self) -> str:
@@ -76,7 +77,7 @@ class Recording:
         for line in lines:
             if isinstance(line, RecordedDecision):
                 self.decisions.setdefault(line.task, []).append(line)
-            elif line.reply:
+            elif line.reply and not line.error:
                 alike[Sent(line.request).hash].append(line)
                 self._of_task[line.used_by or line.task].append(line)
         self._by_request_and_task: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)

@@ -5,6 +5,7 @@ by. That is looked at once, when a provider is made. All other code asks the pro
 """
 
 import json
+import re
 from typing import Any
 
 from msgspec import to_builtins
@@ -12,9 +13,13 @@ from msgspec import to_builtins
 from orchestrate_kit.models.messages import Asker
 
 
+def is_at(address: str) -> bool:
+    return bool(re.match(r"https?://127\.0\.0\.1(:\d+)?/scripted(/|$)", address))
+
+
 def answers(client: Any) -> bool:
     """Whether this SDK client sends its requests to the scripted API."""
-    return bool(client.base_url.host == "127.0.0.1" and client.base_url.path.startswith("/scripted/"))
+    return is_at(str(client.base_url))
 
 
 def wrote(reply: dict[str, Any]) -> bool:

@@ -20,6 +20,10 @@ def by_status(status: int, message: str, wait: float | None) -> Fault:
     return Fault(Remedy.REPEAT if status in (408, 409) or status >= 500 else Remedy.FAIL, message)
 
 
+def is_not_found(error: Exception) -> bool:
+    return getattr(error, "status_code", None) == 404
+
+
 def retry_after(response: Any) -> float | None:
     try:
         return max(0.0, float(response.headers.get("retry-after", "")))

@@ -18,7 +18,17 @@ from orchestrate_kit.reports.requests import as_readable, shortened
 
 MOST_STEPS = MOST_VARIANTS = 40
 LONGEST_TEXT = 4000
-_NOT_SETTINGS = ("model", "messages", "system", "tools", "cache_control", "response_format")
+_NOT_SETTINGS = (
+    "model",
+    "messages",
+    "system",
+    "tools",
+    "cache_control",
+    "response_format",
+    "input",
+    "instructions",
+    "include",
+)
 Line = dict[str, Any]
 
 
@@ -35,8 +45,9 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         *_kept(contents),
         *([unclaimed] if contents.unclaimed_labels else ()),
         f"Exported on {datetime.now(UTC):%Y-%m-%d} by orchestrate_kit {version('orchestrate-kit')}. "
-        f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, worked out from token "
-        f"counts and the plan's `prices`, or else from the list prices in genai-prices {version('genai-prices')}.",
+        f"Models called: {', '.join(contents.models_called) or 'none'}. Costs are in US dollars, as the server "
+        "reported them, or else from token counts and the plan's `prices`, or else from the list prices in "
+        f"genai-prices {version('genai-prices')}.",
         f"Any random draws in its templates come from `seed: {contents.document.seed}` and the identity of each task "
         "or row. Each draw is independent of the others, so the sizes of groups are not balanced.",
         *_replay(contents),
@@ -171,7 +182,7 @@ def _requests(step: _Step) -> Iterator[str]:
 
 def _settings(request: Line) -> Iterator[tuple[str, Any]]:
     for key, value in request.items():
-        if key == "output_config":
+        if key in ("output_config", "text"):
             yield from ((name, item) for name, item in value.items() if name != "format")
         elif key not in _NOT_SETTINGS:
             yield key, value

@@ -23,7 +23,7 @@ def as_readable(body: dict[str, Any], longest: int | None = None) -> str:
             return {name: fit(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [fit(item) for item in value]
-        is_data = key in ("data", "url", "file_data", "signature")
+        is_data = key in ("data", "url", "file_data", "signature", "image_url", "encrypted_content")
         return shortened(value, _LONGEST_DATA if is_data else longest) if isinstance(value, str) else value
 
     tools = "".join(f"\n- {json.dumps(tool, ensure_ascii=False)}" for tool in body.get("tools") or ())

@@ -10,7 +10,7 @@ from orchestrate_kit.core.events import Options
 from orchestrate_kit.core.ledger import Call
 from orchestrate_kit.core.reads import ReadIds
 from orchestrate_kit.core.record import Record
-from orchestrate_kit.core.spec import Budget, Keys, Settings, Spec
+from orchestrate_kit.core.spec import Budget, Keys, Model, Settings, Spec
 from orchestrate_kit.core.task import Definition, Files, Fingerprint, Reason, Status
 from orchestrate_kit.core.transitions import Event, Phase
 
@@ -97,6 +97,7 @@ class OutputRecord(Record, frozen=True):
     source: str = ""  # as in `Output`
     is_scripted: bool = False
     reads: ReadIds = ()
+    confidence: float | None = None
 
 
 class Verdict(Record, frozen=True):
@@ -207,6 +208,7 @@ class Batched(Record, frozen=True):
 
     batch: str
     call: Call
+    model: Model | None = None  # None stands for the call's model, through the plan's own Anthropic client
 
 
 class BatchedRecord(Record, frozen=True):

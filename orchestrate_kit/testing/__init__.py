@@ -5,6 +5,6 @@ plan = Plan(source, client=api.client)
 """
 
 from orchestrate_kit.testing.api import ScriptedAPI
-from orchestrate_kit.testing.script import Fault, Reply, Request, ToolCall, Turns
+from orchestrate_kit.testing.script import Fault, Reply, Request, Server, ToolCall, Turns
 
-__all__ = ["Fault", "Reply", "Request", "ScriptedAPI", "ToolCall", "Turns"]
+__all__ = ["Fault", "Reply", "Request", "ScriptedAPI", "Server", "ToolCall", "Turns"]

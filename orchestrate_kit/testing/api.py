@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 import anthropic
 import httpx2
 
-from orchestrate_kit.testing import chat, costs, rules, wire
-from orchestrate_kit.testing.script import Fault, Reply, Request, Turns, as_reply, prompt_tokens
+from orchestrate_kit.testing import costs, rules, wire
+from orchestrate_kit.testing.openai_api import OpenAIPaths
+from orchestrate_kit.testing.script import ASKER, Fault, Reply, Request, Server, Turns, as_reply, prompt_tokens
 from orchestrate_kit.testing.server import serving
 
 if TYPE_CHECKING:
     import openai
 
-# `models/scripted.py` recognises this API by its path, and names the calling task in this header.
-_PATH, _ASKER = "/scripted", "x-scripted-asker"
+_PATH = "/scripted"  # by which `models/scripted.py` recognises this API
 
 Script = Mapping[str, Any] | Callable[[Request], Any] | str | None
 
@@ -34,11 +34,13 @@ class ScriptedAPI:
     is text, data to send as JSON, a ToolCall or a list of them, a Reply, a Fault, Turns, an iterator that
     gives one answer for each call, or a function (plain or async) from a Request to an answer.
     `judge` answers the judge's calls in the same way, and by default passes everything.
+    `server` gives it the ways of another server that speaks OpenAI's protocol.
     """
 
-    def __init__(self, script: Script = None, judge: Any = None) -> None:
+    def __init__(self, script: Script = None, judge: Any = None, server: Server | None = None) -> None:
         self.script = script
         self.judge = judge
+        self.server = server or Server()
         self.requests: list[Request] = []
         """Every call so far, in order, those in batches too."""
         self.batches: dict[str, list[dict[str, Any]]] = {}
@@ -46,6 +48,9 @@ class ScriptedAPI:
         self.hold_batches = False
         """While this is true, no batch ends."""
         self._cache = costs.Cache()
+        self._openai = OpenAIPaths(self._answer, lambda request: self.requests.append(request), self.batches)
+        self.files = self._openai.files
+        """The files of OpenAI's batches that have not been deleted, by their ids."""
 
     @property
     def client(self) -> anthropic.AsyncAnthropic:
@@ -69,20 +74,18 @@ class ScriptedAPI:
 
     @property
     def billed(self) -> float:
-        """Dollars so far, at the list prices of the current Haiku, Sonnet and Opus."""
+        """Dollars so far, at the list prices of the current Haiku, Sonnet and Opus, and of GPT-5.5 and 5.6 Terra."""
         return sum(costs.dollars(request.model, request.usage) for request in self.requests)
 
     async def _handle(self, http: httpx2.Request) -> httpx2.Response:
         if not (http.headers.get("authorization") or http.headers.get("x-api-key")):
             return wire.error(Fault(401, "no credentials were sent"))
-        if len(http.content) > (256 if "batches" in http.url.path else 32) * 1_000_000:
+        if len(await http.aread()) > (256 if http.url.path.endswith(("batches", "files")) else 32) * 1_000_000:
             return wire.error(Fault(413, "the request is too large"))
-        asker = json.loads(http.headers.get(_ASKER, "{}"))
+        asker = json.loads(http.headers.get(ASKER, "{}"))
         match http.method, http.url.path.removeprefix(_PATH).split("/")[1:]:
             case "POST", ["v1", "messages"]:
                 return await self._respond(Request(json.loads(http.content), _asker=asker))
-            case "POST", ["v1", "chat", "completions"] | ["chat", "completions"]:
-                return await self._complete(Request(json.loads(http.content), _asker=asker))
             case "POST", ["v1", "messages", "count_tokens"]:
                 body = json.loads(http.content)
                 if any("type" in tool for tool in body.get("tools", ())):
@@ -96,6 +99,8 @@ class ScriptedAPI:
                 batch in self.batches and not self.hold_batches
             ):
                 return httpx2.Response(200, text="".join(json.dumps(line) + "\n" for line in self.batches[batch]))
+            case _, ["v1", *path] | path if "messages" not in path:
+                return await self._openai.handle(http, path, self.server, self.hold_batches)
         return wire.error(Fault(404, f"{http.url.path} is not part of the scripted API"))
 
     async def _respond(self, request: Request) -> httpx2.Response:
@@ -109,18 +114,6 @@ class ScriptedAPI:
             return wire.stream(message, scripted.seconds, None)
         await asyncio.sleep(scripted.seconds)
         return httpx2.Response(200, json=message)
-
-    async def _complete(self, request: Request) -> httpx2.Response:
-        self.requests.append(request)
-        objection = next(chat.objections(request.body), None)
-        answer = Fault(400, objection) if objection else await self._answer(request)
-        if isinstance(answer, Fault):
-            return chat.error(answer)
-        await asyncio.sleep(answer.seconds)
-        completion = chat.completion(request.body, answer)
-        usage = completion["usage"]
-        request.usage = {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]}
-        return chat.stream(completion) if request.body.get("stream") else httpx2.Response(200, json=completion)
 
     async def _bill(self, request: Request, **usage: Any) -> tuple[dict[str, Any], Reply | Fault] | Fault:
         """Answers and bills a request. Returns the message with the script's answer, or else the HTTP error."""
@@ -143,7 +136,7 @@ class ScriptedAPI:
             return wire.error(Fault(400, "each request needs a custom_id of its own"))
         lines = []
         for entry in requests:
-            request = Request(entry["params"], _asker=json.loads(entry.get(_ASKER, "{}")))
+            request = Request(entry["params"], _asker=json.loads(entry.get(ASKER, "{}")))
             answer = await self._bill(request, service_tier="batch")
             result = wire.batch_result(answer if isinstance(answer, Fault) else answer[0])
             lines.append({"custom_id": entry["custom_id"], "result": result})

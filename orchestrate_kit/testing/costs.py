@@ -16,16 +16,19 @@ _PRICES = {
     "sonnet-5-6": (2, 10, 2.5, 0.1),
     "opus-5-6": (4, 20, 5, 0.2),
     "gpt-5.5": (5, 30, 5, 0.5),
+    "gpt-5.6-terra": (2, 12, 2.5, 0.2),
 }
 _FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def dollars(model: str, usage: dict[str, Any]) -> float:
-    """What a call costs. Only the three current Claude models and GPT-5.5 have prices, and any other is free."""
+    """What a call costs. A model that is not listed here is free, unless its reply reported a `cost`."""
+    if "cost" in usage:
+        return float(usage["cost"])
     prices = next((prices for name, prices in _PRICES.items() if name in model), (0, 0, 0, 0))
     counts = [usage.get(field, 0) for field in _FIELDS]
     scale = 5.0 if "haiku" in model and sum(counts) - counts[1] > 100_000 else 1.0
-    scale /= 2 if usage.get("service_tier") == "batch" else 1
+    scale *= {"batch": 0.5, "flex": 0.5, "priority": 2.5 if "5.5" in model else 2}.get(usage.get("service_tier", ""), 1)
     searches = usage.get("server_tool_use", {}).get("web_search_requests", 0)
     return float(sum(count * price for count, price in zip(counts, prices, strict=True)) * scale / 1e6 + searches / 100)
 

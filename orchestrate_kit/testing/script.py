@@ -11,6 +11,8 @@ from typing import Any
 from pydantic_core import to_json
 
 MEDIA_TOKENS = 2000  # for any PDF or image
+ASKER = "x-scripted-asker"  # the header in which `models/scripted.py` names the calling task
+_PARTS = {"input_text": "text", "input_image": "image_url", "input_file": "file"}
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Request:
 
     @property
     def _messages(self) -> list[dict[str, Any]]:
-        spoken = [message for message in self.body["messages"] if message["role"] not in ("system", "developer")]
+        spoken = [message for message in as_messages(self.body) if message["role"] not in ("system", "developer")]
         return spoken[2 * self._asker.get("examples", 0) :]
 
     @property
@@ -61,6 +63,27 @@ class Request:
         blocks = (block for turn in latest for block in blocks_in(turn["content"]) if block["type"] == "tool_result")
         results = [*blocks, *(turn for turn in latest if turn["role"] == "tool")]
         return [text_in(result.get("content", "")) for result in results]
+
+
+def as_messages(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """A request's messages. The items of OpenAI's Responses API are given as those of its chat completions."""
+    if "input" not in body:
+        return list(body.get("messages") or ())
+    messages: list[dict[str, Any]] = (
+        [{"role": "system", "content": body["instructions"]}] if "instructions" in body else []
+    )
+    for item in [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]:
+        if item.get("type") == "function_call_output":
+            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+        elif item.get("role", "assistant") != "assistant":
+            parts = [part | {"type": _PARTS.get(part["type"], part["type"])} for part in blocks_in(item["content"])]
+            messages.append({"role": item["role"], "content": parts})
+        else:  # one reply may be several items
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": "", "tool_calls": [], "items": []})
+            messages[-1]["items"].append(item)
+            messages[-1]["tool_calls"] += [{"id": item["call_id"]}] if "call_id" in item else []
+    return messages
 
 
 def blocks_in(content: Any) -> list[dict[str, Any]]:
@@ -107,6 +130,30 @@ class Reply:
     """Makes it a refusal in this category, such as `bio`. It is billed as the real API would bill it."""
     citations: Sequence[str] = ()
     """The addresses of the web pages that its text cites."""
+    thinking: str = ""
+    """In OpenAI's chat completions, what the model thinks before it answers."""
+    probabilities: Mapping[Any, float] = field(default_factory=dict)
+    """For `confidence`: the probability of each answer. By default the model is certain of the one that it gives."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """How the scripted API behaves in OpenAI's protocol. The defaults are OpenAI's own ways."""
+
+    window: int | None = None
+    """It refuses a request whose prompt and `max_tokens` together are longer, as vLLM does."""
+    tells_window: bool = False
+    """It says what its window is when it is asked, as llama.cpp does."""
+    cuts_prompts: bool = False
+    """It cuts a prompt to its window instead of refusing it, as Ollama does."""
+    has_tools: bool = True
+    has_log_probabilities: bool = True
+    schema_blocks_tools: bool = False
+    """With an output schema the model cannot call a tool, and gives the schema's first value, as under llama.cpp."""
+    parses_thinking: bool = True
+    """Otherwise a reply's thinking stands in its text, between tags."""
+    service_tier: str = "default"
+    """What it bills, whatever was asked for: `default`, `flex` or `priority`."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +180,7 @@ def as_reply(answer: Any) -> Reply | Fault:
 
 
 def prompt_tokens(body: dict[str, Any]) -> int:
-    return tokens_in([body.get("tools"), body.get("system"), body["messages"]])
+    return tokens_in([body.get("tools"), body.get("system"), as_messages(body)])
 
 
 def tokens_in(value: Any) -> int:

@@ -32,6 +32,7 @@ class UnvalidatedOutput(Record, frozen=True):
     text: str | None = None  # what the value was parsed from
     holds_code: bool = False  # if so, `Names.with_code` has yet to add what that code reads to `digest`
     seconds: float = 0.0  # how long its function took
+    confidence: float | None = None
 
     @property
     def is_none(self) -> bool:

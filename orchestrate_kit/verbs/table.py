@@ -24,6 +24,7 @@ from orchestrate_kit.reports.report import Report
 from orchestrate_kit.values.names import Names
 from orchestrate_kit.values.text import as_data
 from orchestrate_kit.verbs.drafts import kept_or_new_draft
+from orchestrate_kit.verbs.model_checks import check_models
 from orchestrate_kit.verbs.usage import Arguments, Door, Option, Verb, switch
 from orchestrate_kit.views import detail
 from orchestrate_kit.views.svg import Chart
@@ -308,6 +309,12 @@ def _draft(door: Door, given: Arguments) -> None:
 def _preview(door: Door, given: Arguments) -> object:
     """Say what a run would do and reuse, why, and what it would cost. It calls no model."""
     return _plan(door, given).preview(given.until, given.sample, given.through)
+
+
+@verb(NAME)
+def _check(door: Door, given: Arguments) -> str:
+    """Try each of the plan's models with a few tiny calls, inside the budget, and say what works."""
+    return Verbatim(check_models(_plan(door, given)))
 
 
 @verb(Option("runs", "two run numbers; by default the last two runs that did anything", metavar="RUN", nargs="*"))

@@ -92,6 +92,8 @@ def facts_of(overview: Overview, task: Task) -> str:
     cost = overview.cost(task)
     facts = [task.definition.kind, overview.status(task), explain.rounds_so_far(task)]
     facts += [explain.dollars(cost)] if cost else []
+    if (output := task.status.output) and output.confidence is not None:
+        facts.append(f"confidence {output.confidence:.3f}")
     needs = task.definition.dependencies
     return printable(" · ".join(filter(None, [*facts, f"needs {listing(needs).replace('`', '')}" if needs else ""])))
 

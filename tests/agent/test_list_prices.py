@@ -6,6 +6,7 @@ from orchestrate_kit import testing
 from orchestrate_kit.core.spec import Model, Settings
 from orchestrate_kit.models.messages import Finish, Reply, Request, Usage
 from orchestrate_kit.models.prices import DEFAULT_MODELS, Pricing
+from orchestrate_kit.models.servers import ANTHROPIC
 
 # Dollars per million tokens: input, output, cache writes for five minutes and for an hour, cache reads.
 PUBLISHED = {
@@ -23,14 +24,14 @@ def pricing_of(model):
 @pytest.mark.parametrize("model", sorted({*PUBLISHED, *DEFAULT_MODELS.values()}))
 def test_each_kind_of_token_has_its_published_rate(model):
     usages = [Usage(input=1000), Usage(output=1000), Usage(cache_written=1000)]
-    usages += [Usage(cache_written=1000, cache_written_1h=1000), Usage(cache_read=1000)]
+    usages += [Usage(cache_written=1000, cache_written_long=1000), Usage(cache_read=1000)]
     costs = [pricing_of(model).cost(Reply(Finish.DONE, "", [], [], usage, {})) for usage in usages]
     assert [1000 * cost.usd for cost in costs] == pytest.approx(PUBLISHED[model])
 
 
 def test_caching_for_an_hour_is_reserved_for_and_charged(make, api):
     params = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
-    quote = pricing_of("claude-opus-5-6").quote(Request("claude-opus-5-6", "", [], 0, params=params), 1000)
+    quote = pricing_of("claude-opus-5-6").quote(Request("claude-opus-5-6", "", [], 0, params=params), 1000, ANTHROPIC)
     assert quote.input_usd >= 0.008
 
     written = {"cache_creation_input_tokens": 1000, "cache_creation": {"ephemeral_1h_input_tokens": 1000}}
@@ -40,6 +41,6 @@ def test_caching_for_an_hour_is_reserved_for_and_charged(make, api):
 
 def test_a_model_that_only_the_library_knows_has_a_price_and_keeps_its_groups_in_a_reduce():
     pricing = pricing_of("claude-opus-4-5")
-    assert (pricing.is_known, pricing.is_window_known) == (True, False)
-    assert pricing_of("claude-opus-5-6").is_window_known
+    assert (pricing.is_known, pricing.reduce_may_fill_window) == (True, False)
+    assert pricing_of("claude-opus-5-6").reduce_may_fill_window
     assert not pricing_of("claude-opus-99").is_known

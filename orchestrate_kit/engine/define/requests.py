@@ -34,7 +34,7 @@ def _check(task: str, root: Definition, spec: Spec, document: Document, context:
         with trial.blaming(replace(root, id=task), keys[0]):
             for value_of in trial.values_in(_known_rows(root, context), root, context.names):
                 _check_models(task, with_settings_filled(spec, root.reads, value_of), document, context)
-    elif spec.work.calls_model and (document.models or spec.pick(*keys_with(Is.REQUEST_OPTION))):
+    elif spec.work.calls_model and (document.models or spec.effort or spec.pick(*keys_with(Is.REQUEST_OPTION))):
         _check_models(task, spec, document, context)
 
 

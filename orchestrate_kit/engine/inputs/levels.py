@@ -65,7 +65,9 @@ def table_for(level: Task, context: RunContext, models: list[Model]) -> Table:
 
 def _room(model: Model, level: Task, context: RunContext) -> float:
     pricing = Pricing(model, context.state.settings)
-    if not pricing.is_window_known:
+    if model.window:  # a window that the server reports may change, and must not change the groups with it
+        return (model.window - min(level.spec.max_tokens, model.window / 4)) * SHARE_FOR_VALUES
+    if not (pricing.reduce_may_fill_window and pricing.window):
         return math.inf if level.spec.fan_in else CAUTIOUS_TOKENS
     return max(CAUTIOUS_TOKENS, (pricing.window - level.spec.max_tokens) * SHARE_FOR_VALUES)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrate_kit.agent import mcp_tools, worker
 from orchestrate_kit.agent.control import control_tools
+from orchestrate_kit.agent.replies import with_sources
 from orchestrate_kit.agent.tools import Tool, Toolbox
 from orchestrate_kit.core import children
 from orchestrate_kit.core.attempt import Failure, PermanentFailure
@@ -26,8 +27,10 @@ from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.models import apis
-from orchestrate_kit.models.calls import Refusal
+from orchestrate_kit.models.confidence import choices_in, confidence_of
+from orchestrate_kit.models.fitting import Refusal
 from orchestrate_kit.models.messages import Request
+from orchestrate_kit.models.servers import server_of
 from orchestrate_kit.readers.native import read_task
 from orchestrate_kit.values.calls import UnvalidatedOutput, output_from
 
@@ -57,6 +60,7 @@ class AgentKind(TaskKind):
             "temperature": spec.temperature,
             "params": sorted(spec.params.items()) or None,
             "setting `bare`": spec.bare or None,
+            "setting `confidence`": choices_in(_schema_of(inputs)) if spec.confidence else None,
             "number of rounds": (inputs.task.owner is not inputs.task and _has_rounds_left(inputs.task)) or None,
         }
         return work | {label: digest(value) for label, value in shaped.items() if value is not None}
@@ -79,17 +83,21 @@ class AgentKind(TaskKind):
 
         async def work(attempt: AttemptContext) -> UnvalidatedOutput:
             calls = caller(attempt)
-            calls.by_batch = partial(job.services.batching.exchange, attempt, conversation) if job.is_batched else None
+            calls.by_batch = (
+                partial(job.services.batching.exchange, attempt, conversation, model) if job.is_batched else None
+            )
+            calls.is_valid = partial(self._is_valid, job)
             async with AsyncExitStack() as running:
                 tools = local_tools(attempt.transcript)
                 for command in job.spec.servers:
                     tools += await running.enter_async_context(mcp_tools.served_by(command))
                 toolbox = Toolbox([*tools, *opening.controls], attempt.transcript, memory.answer)
                 try:
-                    text = await worker.work(calls, opening.request(model, tools), toolbox)
+                    reply = await worker.work(calls, request := opening.request(model, tools), toolbox)
                 except Refusal as refusal:
                     raise refusal if has_another_model else PermanentFailure(refusal.detail) from None
-            job.text = text
+            job.text = text = with_sources(reply, numbered=not request.schema)
+            job.confidence = confidence_of(reply, request.choices) if request.choices else None
             if job.spawns:
                 return output_from(text, job.codec, job.spawns)
             if not text.strip():
@@ -99,7 +107,17 @@ class AgentKind(TaskKind):
         return work
 
     def parse(self, job: Job, text: str) -> UnvalidatedOutput:
-        return job.parsed(text, is_reply=True)
+        made = job.parsed(text, is_reply=True)
+        if job.confidence is None:
+            return made
+        # What is made from this result may read its confidence, so another one makes it another result.
+        return replace(made, digest=digest(made.digest, job.confidence), confidence=job.confidence)
+
+    def _is_valid(self, job: Job, text: str) -> bool:
+        try:
+            return bool(job.spawns or self.parse(job, text))
+        except Failure:
+            return False
 
     def last_children(self, parent: Definition, siblings: list[str]) -> list[Definition]:
         return children.combiner(parent, siblings)
@@ -112,24 +130,28 @@ class Opening:
         self._spec, self._brief = job.inputs.settings, job.briefing.brief
         self._system, self._examples, spawner = job.inputs.system, job.inputs.examples, _Spawner(job)
         spawn = spawner.add if spawner.is_allowed else None
-        self.controls = [] if job.spec.bare else control_tools(spawn, _rounds_of(job.task) > 1)
+        self.controls = (
+            [] if job.spec.bare else control_tools(spawn, _rounds_of(job.task) > 1, bool(job.spec.decompose))
+        )
         for model in job.inputs.models:
             for _, problem in objections_to(self._spec, model, self._brief.schema):
                 raise PlanError(sentence(problem))
 
     def request(self, model: Model, tools: Sequence[Tool]) -> Request:
         """`tools` are those that the researcher gave it."""
-        settings = worker.settings_of(self._spec, model.id, self._system)
+        settings = worker.settings_of(self._spec, model.id, self._system, self._brief.schema)
         return worker.first_request(settings, self._brief, self._examples, [*tools, *self.controls])
 
 
 def objections_to(spec: Spec, model: Model, schema: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     """Each key of a task that cannot be honoured with this model, and why."""
-    if spec.batch and model.server != Model(id=model.id).server:
-        yield "batch", f"`batch` needs the plan's own Anthropic client, and `{model.id}` is reached in another way."
+    if spec.batch and not (model.client or server_of(model).has_batches):
+        yield "batch", f"`batch` needs the API of Anthropic, OpenAI or Azure, and `{model.id}` is served elsewhere."
+    if spec.confidence and (schema or not spec.output) and len(choices_in(schema)) < 2:
+        yield "confidence", "`confidence` needs an `output` that is a bool or a choice, such as `Literal['yes', 'no']`."
     if spec.bare and spec.decompose and spec.decompose.depth:
         yield "decompose", "a `bare` task has no tool with which to split itself. Remove `bare` or `decompose`."
-    yield from apis.objections(replace(worker.settings_of(spec, model.id, None), schema=schema), model)
+    yield from apis.objections(worker.settings_of(spec, model.id, None, schema), model)
 
 
 class _Spawner:
@@ -177,6 +199,10 @@ class _Spawner:
             own_id = rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])"
             raise PlanError(re.sub(own_id, "(your task)", str(error))) from None
         job.spawns[name] = spec
+
+
+def _schema_of(inputs: Inputs) -> dict[str, Any] | None:
+    return inputs.context.output_type(inputs.spec.output).schema if inputs.spec.output else None
 
 
 def _rounds_of(task: Task) -> int:

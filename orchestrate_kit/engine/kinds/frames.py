@@ -1,13 +1,23 @@
 """A fan-out's result: its table of rows, with what became of each."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from orchestrate_kit.core.columns import COST_COLUMN, ERROR_COLUMN, FOLDER_COLUMN, OVERRIDE, SOURCE_COLUMN, STATE_COLUMN
+from orchestrate_kit.core.columns import (
+    CONFIDENCE_COLUMN,
+    COST_COLUMN,
+    ERROR_COLUMN,
+    FOLDER_COLUMN,
+    OVERRIDE,
+    SOURCE_COLUMN,
+    STATE_COLUMN,
+)
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.spec import REPEAT
-from orchestrate_kit.core.task import SCRIPTED
+from orchestrate_kit.core.task import SCRIPTED, Definition
 from orchestrate_kit.core.tree import Task, unlike_children, walk
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
@@ -50,6 +60,7 @@ def frame_of(
         COST_COLUMN: costs,
         SOURCE_COLUMN: [row.source for row in facts],
     }
+    ours |= _confidences(rows, shown) if rows else {}
     if any(row.folder for row in facts):
         ours[FOLDER_COLUMN] = [row.folder for row in facts]
     if table.repeats:
@@ -78,6 +89,24 @@ def index_of(fan_out: Task, table: Table) -> "pd.Index[Any]":
             "`.reset_index(drop=True)` on the table, and run again, which costs nothing."
         )
     return cast("pd.Index[Any]", index)
+
+
+def _confidences(rows: RowSet, shown: slice) -> dict[str, list[Any]]:
+    """A column for each step that has `confidence`. If there are several, each is named after its step."""
+    steps = [step for step, one in enumerate(rows.template) if one.spec.confidence and _is_asked(one)]
+    columns: dict[str, list[Any]] = {
+        CONFIDENCE_COLUMN + rows.paths[step].replace("/", "_") * bool(steps[1:]): [] for step in steps
+    }
+    for place in range(len(rows))[shown] if steps else ():
+        for step, cells in zip(steps, columns.values(), strict=True):
+            task = rows.step(place, step)
+            output = task.source.status.output if task.has_result else None
+            cells.append(output.confidence if output and output.confidence is not None else math.nan)
+    return columns
+
+
+def _is_asked(step: Definition) -> bool:
+    return step.spec.work.calls_model and not step.kind.has_rows
 
 
 def _facts(row: Task, state: PlanState) -> _Facts:

@@ -154,6 +154,7 @@ class DueTask:
             return Earlier(output) if candidate.passed and not record.spawns else None
         if not candidate.passed and not record.spawns and task.spec.validates:
             made = UnvalidatedOutput(value, record.digest, record.preview, files=record.files, text=record.text)
+            made = replace(made, confidence=record.confidence)
             return Earlier(output, made) if task.definition.kind.has_own_result else None
         try:
             children = children_from(task, record.spawns, self.context, output.record)

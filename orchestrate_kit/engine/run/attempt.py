@@ -40,7 +40,7 @@ class Attempt:
         self._made: UnvalidatedOutput | None = None
         number = due.state.tally(self._definition.stable_id).attempts + 1
         self.job = Job(due.inputs, due.key, number, services, self._stored.files if self._stored else None)
-        self.job.is_quick = is_quick
+        self.job.is_quick, self.job.confidence = is_quick, self._stored.confidence if self._stored else None
         self._validators = validators_for(self.job)
         self._work = self._recheck(self._stored) if self._stored else due.kind.start(self.job)
         self.context = AttemptContext(due.task.id, self._definition.stable_id, due.state.next_serial(), number, inbox)
@@ -143,6 +143,7 @@ class Attempt:
             fingerprint=due.fingerprint,
             files=made.files,
             text=made.text,
+            confidence=made.confidence,
             reads=self._state.reads.of_work.get(stored.record, ()) if self._stored and stored else reads,
             **self._origin(),
         )

@@ -10,7 +10,8 @@ from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.kinds.agent import Opening
 from orchestrate_kit.engine.reuse.due_task import DueTask
 from orchestrate_kit.engine.work.job import Job, Services
-from orchestrate_kit.models.apis import as_sent
+from orchestrate_kit.models.apis import as_it_may_have_been_sent, as_sent
+from orchestrate_kit.models.limits import without_schema
 from orchestrate_kit.models.messages import Request
 from orchestrate_kit.models.sizes import CHARACTERS_PER_TOKEN
 
@@ -36,8 +37,12 @@ def first_request(due: DueTask, taken: set[str]) -> FirstRequest:
         tools=request.tools[: len(tools)],
         turns=[*request.turns[:-1], "".join(theirs)],
     )
-    sent = as_sent(request, model)
-    if found := due.context.recording.find(request, sent, taken):
+    server = due.context.connections[model].server(model)
+    sent = as_sent(
+        without_schema(request) if request.has_own_tools and server.schema_blocks_tools else request, model, server
+    )
+    on_record = (due.context.recording.find(*form, taken) for form in as_it_may_have_been_sent(request, model, server))
+    if found := next(filter(None, on_record), None):
         taken.add(found.id)
     ours = 0 if request.is_bare else max(0, _tokens(request) - _tokens(own_words))
     return FirstRequest(sent.body, _tokens(request), ours, bool(job.spec.servers), bool(found))

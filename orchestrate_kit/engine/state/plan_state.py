@@ -368,4 +368,5 @@ def output_of(seq: int, record: OutputRecord, value: Packed) -> Output:
         record.files,
         record.source,
         record.is_scripted,
+        record.confidence,
     )

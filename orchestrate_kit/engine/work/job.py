@@ -64,6 +64,7 @@ class Job:
     cluster: Cluster | None = None  # that its work is sent to
     memory: AttemptMemory | None = None  # if it calls a model
     text = ""  # an agent's final message, valid or not
+    confidence: float | None = None  # the probability that the model gave that message
     sources = ""  # what a typed reply cites, for which its value has no place
 
     def __init__(self, inputs: Inputs, key: str, number: int, services: Services, made_in: Files | None) -> None:

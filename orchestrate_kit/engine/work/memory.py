@@ -101,8 +101,11 @@ class AttemptMemory:
             self._add_reply(call.number, source, {}, error=reply.message, is_scripted=is_scripted)
             return
         cost = Pricing(model, self._state.settings, call.batched).cost(reply) or call.cost
-        key = "" if reply.finish is Finish.CUT_OFF else digest(model.identity, sent.hash)
-        record = self._add_reply(call.number, source, reply.original, key=key, usd=cost.usd, is_scripted=is_scripted)
+        key = "" if reply.finish in (Finish.CUT_OFF, Finish.PROMPT_CUT) else digest(model.identity, sent.hash)
+        fields = {"error": reply.problem} if reply.finish is Finish.PROMPT_CUT else {}
+        record = self._add_reply(
+            call.number, source, reply.original, key=key, usd=cost.usd, is_scripted=is_scripted, **fields
+        )
         self._use(record, request)
 
     def _add_reply(self, call: int, source: str, original: dict[str, Any], **fields: Any) -> ReplyRecord:

@@ -4,7 +4,7 @@ import re
 
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.models import transport
-from orchestrate_kit.models.messages import Fault, Remedy
+from orchestrate_kit.models.messages import Fault, Feature, Remedy
 
 NO_CREDENTIALS = (
     "No Anthropic credentials were found. Set ANTHROPIC_API_KEY in the environment "
@@ -74,7 +74,7 @@ def from_error(status: int, kind: str | None, code: str | None, reason: str, wai
     if status == 400 and "retention" in reason:
         return Fault(Remedy.PAUSE, f"The API said: {reason}. Choose another model under `models:`.")
     if status == 400 and re.search(r"output_config\.format|grammar|schema is too", reason, re.IGNORECASE):
-        return Fault(Remedy.DROP_SCHEMA, message)
+        return Fault(Remedy.ADAPT, message, lacks=Feature.SCHEMA)
     if status in _ADVICE:
         return Fault(Remedy.PAUSE, f"The API said: {reason}. {_ADVICE[status]}")
     return transport.by_status(status, message, wait)

@@ -6,15 +6,12 @@ from typing import Any, cast
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models import clients
+from orchestrate_kit.models import clients, transport
 from orchestrate_kit.models.anthropic import faults, wire
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
-from orchestrate_kit.models.provider import Body, Provider
+from orchestrate_kit.models.provider import ENDED_EARLY, NO_BATCHES, BatchResults, Body, Provider
+from orchestrate_kit.models.servers import ANTHROPIC
 
-BatchResults = dict[int, Reply | Fault]  # by the number that each request was submitted under
-
-_NO_BATCHES = Fault(Remedy.PAUSE, "This client has no Message Batches API. Remove `batch: true`.")
-_ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
 _BY_NAME = ("model", "max_tokens", "messages")  # other fields go as `extra_body`, so that the SDK need not know them
 
 
@@ -39,7 +36,7 @@ class AnthropicProvider(Provider):
 
     @property
     def caches_turns(self) -> bool:
-        return type(self._client).__name__ == "AsyncAnthropic"  # cloud providers do not
+        return type(self.client).__name__ == "AsyncAnthropic"  # cloud providers do not
 
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
@@ -49,12 +46,12 @@ class AnthropicProvider(Provider):
         arguments = {key: body[key] for key in _BY_NAME} | {"extra_body": others, "extra_headers": headers}
         try:
             if not streams:  # with a timeout of ours, the SDK does not insist on streaming
-                answer = await self._client.messages.with_raw_response.create(**arguments, timeout=self._client.timeout)
+                answer = await self.client.messages.with_raw_response.create(**arguments, timeout=self.client.timeout)
                 started = True
                 on_begin()
                 on_text((reply := wire.reply_from(answer.http_response.json())).text)
                 return reply
-            async with self._client.messages.stream(**arguments) as stream:
+            async with self.client.messages.stream(**arguments) as stream:
                 started = True
                 async for event in cast(AsyncIterator[Any], stream):
                     if event.type == "message_start":
@@ -62,44 +59,44 @@ class AnthropicProvider(Provider):
                     elif event.type == "text":
                         on_text(event.text)
                 message = await stream.get_final_message()
-            return _reply(message) if message.stop_reason else _ENDED_EARLY
+            return _reply(message) if message.stop_reason else ENDED_EARLY
         except Exception as error:
             fault = faults.classify(error, started, self._model.key_env)
             return replace(fault, message=self._without_key(fault.message))
 
-    async def count_tokens(self, request: Request) -> int | None:
+    async def count_tokens(self, request: Request, body: Body) -> int | None:
         """Counts without web search, since the API refuses to count with it. `SEARCH_TOKENS` allows for it."""
         countable = replace(request, searches=0, schema=None) if request.searches else request
-        body = wire.body(replace(countable, temperature=None, params={}), self._model)
+        body = wire.body(replace(countable, temperature=None, params={}), ANTHROPIC)
         del body["max_tokens"]
         try:
-            return int((await self._client.messages.count_tokens(**body)).input_tokens)
+            return int((await self.client.messages.count_tokens(**body)).input_tokens)
         except Exception:  # not every cloud client counts, and the call itself will meet any real fault
             return None
 
     async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
-        """Submits numbered requests as one batch, and returns its id."""
         listed: Any = [
             {"custom_id": f"call-{number}", "params": body, **self._headers(request)}
             for number, (request, body) in requests.items()
         ]
-        if not hasattr(self._client.messages, "batches"):
-            return _NO_BATCHES
+        if not hasattr(self.client.messages, "batches"):
+            return NO_BATCHES
         try:
-            return str((await self._client.messages.batches.create(requests=listed)).id)
+            return str((await self.client.messages.batches.create(requests=listed)).id)
         except Exception as error:
-            unsupported = _is_not_found(error) or "is not supported in" in str(error)  # as cloud clients put it
-            return _NO_BATCHES if unsupported else faults.classify(error, started=False)
+            unsupported = transport.is_not_found(error) or "is not supported in" in str(
+                error
+            )  # as cloud clients put it
+            return NO_BATCHES if unsupported else faults.classify(error, started=False)
 
     async def collect_batch(self, batch: str) -> BatchResults | Fault | None:
-        """Returns a batch's results, or None while it is being processed. One that the API has lost has no results."""
         try:
-            if (await self._client.messages.batches.retrieve(batch)).processing_status != "ended":
+            if (await self.client.messages.batches.retrieve(batch)).processing_status != "ended":
                 return None
-            lines = await self._client.messages.batches.results(batch)
+            lines = await self.client.messages.batches.results(batch)
             return {int(line.custom_id.removeprefix("call-")): _outcome(line.result) async for line in lines}
         except Exception as error:
-            return {} if _is_not_found(error) else faults.classify(error, started=False)
+            return {} if transport.is_not_found(error) else faults.classify(error, started=False)
 
 
 def _reply(message: Any) -> Reply:
@@ -107,10 +104,6 @@ def _reply(message: Any) -> Reply:
     added = {"content": {"__all__": {"parsed_output"}}}
     fields = message.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False)
     return wire.reply_from(fields)
-
-
-def _is_not_found(error: Exception) -> bool:
-    return getattr(error, "status_code", None) == 404
 
 
 def _outcome(result: Any) -> Reply | Fault:

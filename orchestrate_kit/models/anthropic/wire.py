@@ -21,6 +21,7 @@ from orchestrate_kit.models.messages import (
     Usage,
 )
 from orchestrate_kit.models.provider import Body
+from orchestrate_kit.models.servers import Server
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _WEB_PAGE = "web_search_result_location"
@@ -37,7 +38,11 @@ _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", None)
 _TAKES_NO_SAMPLING = re.compile(r"claude-[a-z]+-([5-9](?!\d)|4-[7-9](?!\d))")
 
 
-def body(request: Request, model: Model) -> Body:
+def wrote(original: dict[str, Any]) -> bool:
+    return "stop_reason" in original
+
+
+def body(request: Request, server: Server) -> Body:
     tools = [{"name": fn.name, "description": fn.description, "input_schema": fn.schema} for fn in request.tools]
     search = {"type": "web_search_20250305", "name": "web_search", "max_uses": request.searches}
     config = {"effort": request.effort, "format": _format(request)}
@@ -67,6 +72,8 @@ def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
         if asked.get(name) is not None:
             why = f"`{request.model}` refuses `{name}`, as all current Claude models do."
             yield "params" if name in request.params else name, f"{why} Leave it out, or use another model."
+    if request.effort in ("none", "minimal"):
+        yield "effort", f"`{request.model}` has no effort `{request.effort}`. The least that Claude takes is `low`."
     if not isinstance(request.params.get("output_config", {}), dict):
         yield "params", "`output_config` must be a mapping."
     if request.is_bare and request.schema and not _format(request):

@@ -1,52 +1,51 @@
 """Our requests as chat completions, and their choices as our replies."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from orchestrate_kit.core.spec import Model
-from orchestrate_kit.models.messages import (
-    Example,
-    Finish,
-    Media,
-    Passage,
-    Reply,
-    Request,
-    Text,
-    ToolCall,
-    ToolResult,
-    Turn,
-    Usage,
-)
-from orchestrate_kit.models.openai.formats import response_format, unwrapped
+from orchestrate_kit.models.messages import Example, Finish, Media, Passage, Reply, Request, Text, ToolResult, Turn
+from orchestrate_kit.models.openai.formats import response_format
+from orchestrate_kit.models.openai.parts import TOP_LOGPROBS, answer_in, data_url, text_of, tool_call, usage_of
 from orchestrate_kit.models.provider import Body
+from orchestrate_kit.models.servers import OPENAIS_OWN_MODEL, Server
 
-_OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d|chatgpt|ft:")
-_FINISHES = {"stop": Finish.DONE, "tool_calls": Finish.DONE, "length": Finish.CUT_OFF, "content_filter": Finish.REFUSED}
+_FINISHES = {
+    **dict.fromkeys(("stop", "tool_calls", "eos"), Finish.DONE),
+    **dict.fromkeys(("length", "model_length"), Finish.CUT_OFF),
+    "content_filter": Finish.REFUSED,
+}
+# Where servers put a model's thinking. It goes back as it came. Gemini's is inside its tool calls.
+_CARRIED = ("reasoning_content", "tool_calls", "reasoning", "reasoning_details")
+_AFTER_TOOLS = {"role": "assistant", "content": "I have the tools' results."}
 
 
-def body(request: Request, model: Model) -> Body:
+def wrote(original: dict[str, Any]) -> bool:
+    return "choices" in original
+
+
+def body(request: Request, server: Server) -> Body:
     # OpenAI's reasoning models refuse `max_tokens`. Some other servers ignore its successor, which would lift the cap.
-    limit = "max_completion_tokens" if _OPENAIS_OWN.match(model.id) else "max_tokens"
-    system = [{"role": "system", "content": request.system}] if request.system else []
+    is_openais = server.has_responses or OPENAIS_OWN_MODEL.match(request.model)
+    messages = [{"role": "system", "content": request.system}] if request.system else []
+    for message in (message for turn in request.turns for message in _messages(turn)):
+        follows_tools = message["role"] == "user" and messages and messages[-1]["role"] == "tool"
+        messages += [_AFTER_TOOLS, message] if follows_tools and server.wants_reply_after_tools else [message]
     functions = [{"name": fn.name, "description": fn.description, "parameters": fn.schema} for fn in request.tools]
     fields = {
         "model": request.model,
-        limit: request.max_tokens,
+        "max_completion_tokens" if is_openais else "max_tokens": request.max_tokens,
         "tools": [{"type": "function", "function": function} for function in functions],
         "response_format": response_format(request.schema),
         "reasoning_effort": request.effort,
         "temperature": request.temperature,
+        **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if request.choices else {}),
         **request.params,
-        "messages": [*system, *(message for turn in request.turns for message in _messages(turn))],
+        "messages": messages,
     }
+    if request.price_ceiling:
+        ceiling = dict(zip(("prompt", "completion"), request.price_ceiling, strict=True))
+        fields["provider"] = {"max_price": ceiling} | request.params.get("provider", {})
     return {key: value for key, value in fields.items() if value not in (None, [])}
-
-
-def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
-    if request.searches:
-        yield "tools", f"`web_search` is a tool of Anthropic's API, and `{model.id}` is reached through OpenAI's."
 
 
 def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
@@ -54,7 +53,7 @@ def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
         yield {"role": "assistant", "content": turn.text}
     elif isinstance(turn, Reply):
         message = turn.original["choices"][0]["message"]
-        carried_fields = {key: message[key] for key in ("reasoning_content", "tool_calls") if message.get(key)}
+        carried_fields = {key: message[key] for key in _CARRIED if message.get(key)}
         yield {"role": "assistant", "content": message.get("content") or "", **carried_fields}
     elif isinstance(turn, str):
         yield {"role": "user", "content": turn}
@@ -67,10 +66,8 @@ def _from_blocks(blocks: Sequence[Text | Media | ToolResult]) -> Iterator[dict[s
     shown: list[Text | Media] = []
     for block in blocks:
         if isinstance(block, ToolResult):
-            parts = [Text(block.content)] if isinstance(block.content, str) else block.content
-            text = "".join(part.text for part in parts if isinstance(part, Text)) or "(see below)"
-            yield {"role": "tool", "tool_call_id": block.call, "content": f"Error: {text}" if block.failed else text}
-            shown += (part for part in parts if isinstance(part, Media))
+            yield {"role": "tool", "tool_call_id": block.call, "content": text_of(block)}
+            shown += (part for part in block.content if isinstance(part, Media))
         else:
             shown.append(block)
     if any(isinstance(part, Media) for part in shown):
@@ -82,15 +79,15 @@ def _from_blocks(blocks: Sequence[Text | Media | ToolResult]) -> Iterator[dict[s
 def _part(block: Text | Media) -> dict[str, Any]:
     if isinstance(block, Text):
         return {"type": "text", "text": block.text}
-    url = f"data:{block.media_type};base64,{block.base64}"
     if block.media_type.startswith("image"):
-        return {"type": "image_url", "image_url": {"url": url}}
-    return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
+        return {"type": "image_url", "image_url": {"url": data_url(block)}}
+    return {"type": "file", "file": {"filename": "document.pdf", "file_data": data_url(block)}}
 
 
-def reply_from(original: dict[str, Any], request: Request) -> Reply:
-    message, reason = original["choices"][0]["message"], original["choices"][0].get("finish_reason")
-    calls = [_call(call) for call in message.get("tool_calls") or ()]
+def reply_from(original: dict[str, Any], request: Request | None = None) -> Reply:
+    choice = original["choices"][0]
+    message, reason = choice["message"], choice.get("finish_reason")
+    calls = [tool_call(call["id"], call["function"]) for call in message.get("tool_calls") or ()]
     finish = Finish.REFUSED if message.get("refusal") else _FINISHES.get(reason, Finish.UNUSABLE)
     problem = {
         Finish.REFUSED: f"The model refused ({message.get('refusal') or reason}).",
@@ -99,22 +96,5 @@ def reply_from(original: dict[str, Any], request: Request) -> Reply:
     finish = Finish.CALLS_TOOLS if calls and finish is Finish.DONE else finish  # some servers say `stop` all the same
     text = message.get("content") or ""
     text = text if isinstance(text, str) else "".join(part["text"] for part in text if part["type"] == "text")
-    return Reply(finish, problem, [Passage(unwrapped(text, request.schema), {})], calls, _usage(original), original)
-
-
-def _call(call: dict[str, Any]) -> ToolCall:
-    try:
-        arguments = json.loads(call["function"]["arguments"] or "{}")
-    except (ValueError, TypeError):
-        arguments = call["function"]["arguments"]
-    return ToolCall(call["id"], call["function"]["name"], arguments)
-
-
-def _usage(original: dict[str, Any]) -> Usage | None:
-    """Reads the token counts. The output is checked against the total, where some servers put a model's thinking."""
-    if not (usage := original.get("usage")) or not (prompt := usage.get("prompt_tokens")):
-        return None
-    details = usage.get("prompt_tokens_details") or {}
-    written, read = details.get("cache_write_tokens") or 0, details.get("cached_tokens") or 0
-    output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-    return Usage(max(0, prompt - written - read), output, written, read)
+    usage, tokens = usage_of(original, "prompt", "completion"), (choice.get("logprobs") or {}).get("content") or ()
+    return Reply(finish, problem, [Passage(answer_in(text, request), {})], calls, usage, original, tokens)

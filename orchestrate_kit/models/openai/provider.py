@@ -1,20 +1,24 @@
-"""Calls through OpenAI's SDK. Replies are not streamed, so what is stored is just what the server sent."""
+"""Calls through OpenAI's SDK, to OpenAI or to any server that speaks its protocol. Replies are read as plain JSON."""
 
+import json
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.models import clients, transport
-from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
-from orchestrate_kit.models.openai import wire
-from orchestrate_kit.models.provider import Body, Provider
+from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request, Window
+from orchestrate_kit.models.openai import chat, faults, responses, streams
+from orchestrate_kit.models.openai.windows import window_in
+from orchestrate_kit.models.provider import ENDED_EARLY, EVERY_OTHER, NO_BATCHES, BatchResults, Body, Provider
 
 _KEY_ENV = "OPENAI_API_KEY"
-_NO_MONEY = re.compile(r"insufficient_quota|billing|spend_limit|usage_limit|credit_balance")
+_COUNTED = ("model", "input", "instructions", "tools", "text", "reasoning")
+_FILES_EXPIRE = {"anchor": "created_at", "seconds": 30 * 86_400}  # for a batch that is never collected
+_ASKING_SECONDS = 10.0
 
 
 class OpenAIProvider(Provider):
@@ -29,49 +33,144 @@ class OpenAIProvider(Provider):
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
-        named = {key: body[key] for key in ("model", "messages")}
+        is_chat = "messages" in body
+        endpoint = self.client.chat.completions if is_chat else self.client.responses
+        named = {key: body[key] for key in ("model", "messages" if is_chat else "input")}
         others = {key: value for key, value in body.items() if key not in named}
+        named |= {"stream": True, **({"stream_options": {"include_usage": True}} if is_chat else {})} if streams else {}
         timeout = _sdk().Timeout(None, connect=10)  # the task has a timeout of its own
         try:
-            response = await self._client.chat.completions.with_raw_response.create(
+            response = await endpoint.with_raw_response.create(
                 **named, extra_body=others, extra_headers=self._headers(request), timeout=timeout
             )
         except Exception as error:
-            fault = self._classify(error)
-            return replace(fault, message=self._without_key(fault.message))
+            return self._classify(error)
         on_begin()
         try:
-            reply = wire.reply_from(response.http_response.json(), request)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            start = self._without_key(response.http_response.text)[:200]
-            problem = f"The server's answer is not a chat completion. Check its `url`. It began: {start}"
-            return Fault(Remedy.PAUSE, problem, billed=True)
-        on_text(reply.text)
+            return await self._read(response, is_chat, request, on_text)
+        except _sdk().APIError as error:  # in the middle of a stream
+            return replace(self._from_error(None, error.body or error.message), billed=True)
+        except Exception as error:
+            return Fault(Remedy.REPEAT, self._without_key(f"the reply broke off ({error})"), billed=True)
+        finally:
+            await response.http_response.aclose()
+
+    async def _read(
+        self, response: Any, is_chat: bool, request: Request, on_text: Callable[[str], None]
+    ) -> Reply | Fault:
+        if "text/event-stream" in response.headers.get("content-type", ""):
+            events = aiter(response.parse(to=_sdk().AsyncStream[object]))
+            answer = await (streams.whole_completion if is_chat else streams.whole_response)(events, on_text)
+            return self._reply(answer, request) if answer else ENDED_EARLY
+        text = (await response.http_response.aread()).decode(errors="replace")  # also if it was asked for a stream
+        with suppress(ValueError):
+            text = json.loads(text)
+        if isinstance(reply := self._reply(text, request), Reply):
+            on_text(reply.text)
         return reply
+
+    def _reply(self, answer: Any, request: Request | None) -> Reply | Fault:
+        if error := faults.error_in(answer):
+            return replace(self._from_error(None, error), billed=True)
+        try:
+            return (chat.reply_from if chat.wrote(answer) else responses.reply_from)(answer, request)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            start = self._without_key(answer if isinstance(answer, str) else json.dumps(answer))[:200]
+            return Fault(
+                Remedy.REPEAT, f"its answer is not a reply, so check its `url`. It began: {start}", billed=True
+            )
 
     def _classify(self, error: Any) -> Fault:
         if isinstance(error, _sdk().APIConnectionError):
             return transport.no_response(error)
-        if not isinstance(error, _sdk().APIStatusError):
-            return Fault(Remedy.PAUSE, f"The client could not send the request: {type(error).__name__}: {error}")
-        details = error.body if isinstance(error.body, dict) else {}
-        reason, status = str(details.get("message") or error.message).rstrip("."), error.status_code
+        if isinstance(error, _sdk().APIStatusError):
+            return self._from_error(
+                error.status_code, error.body or error.message, transport.retry_after(error.response)
+            )
+        problem = f"The client could not send the request: {type(error).__name__}: {error}"
+        return Fault(Remedy.PAUSE, self._without_key(problem))
+
+    def _from_error(self, status: int | None, body: Any, wait: float | None = None) -> Fault:
         key = self._model.key_env or ("`key_env`" if self._model.url else _KEY_ENV)
-        advice = {
-            401: f"Check {key}, or the credentials of the client that you passed.",
-            402: "Add credit, or raise the account's limit.",
-            403: "Check what this key is allowed to use.",
-            404: "Check the model's `id` and its `url`, which usually ends in /v1.",
-        }
-        status = 402 if _NO_MONEY.search(f"{error.code} {error.type}") else status
-        if status in advice:
-            return Fault(Remedy.PAUSE, f"The API said: {reason}. {advice[status]}")
-        message = f"the API said: {reason} ({error.code or status})"
-        if status == 400 and re.search(r"response_format|json_schema|grammar", f"{reason} {error.param}"):
-            return Fault(Remedy.DROP_SCHEMA, message)
-        if status == 429 and reason.startswith("Request too large"):  # for any minute's allowance, so waiting is no use
-            return Fault(Remedy.FAIL, message)
-        return transport.by_status(status, message, transport.retry_after(error.response))
+        fault = faults.from_error(status, body, key, wait)
+        return replace(fault, message=self._without_key(fault.message))
+
+    async def count_tokens(self, request: Request, body: Body) -> int | None:
+        if "messages" in body:
+            return None
+        try:
+            counted = await self.client.responses.input_tokens.count(
+                **{key: body[key] for key in _COUNTED if key in body}
+            )
+            return int(counted.input_tokens)
+        except Exception:  # not every server counts, and the call itself will meet any real fault
+            return None
+
+    async def window(self, model: str, paths: tuple[str, ...]) -> Window | None:
+        for path in paths:
+            with suppress(Exception):  # most servers lack most of these
+                address, options = str(self.client.base_url.join(path)), {"timeout": _ASKING_SECONDS}
+                if found := window_in(await self.client.get(address, cast_to=object, options=options), model):
+                    return found
+        return None
+
+    # Batches
+
+    async def submit_batch(self, requests: Mapping[int, tuple[Request, Body]]) -> str | Fault:
+        """All must have the same model and format."""
+        path = "/v1/chat/completions" if "messages" in next(iter(requests.values()))[1] else "/v1/responses"
+        lines = (
+            {"custom_id": f"call-{number}", "method": "POST", "url": path, "body": body, **self._headers(request)}
+            for number, (request, body) in requests.items()
+        )
+        content, file = "".join(f"{json.dumps(line)}\n" for line in lines).encode(), None
+        try:
+            file = await self.client.files.create(
+                file=("requests.jsonl", content), purpose="batch", expires_after=_FILES_EXPIRE
+            )
+            batch = await self.client.batches.create(
+                input_file_id=file.id, endpoint=path, completion_window="24h", output_expires_after=_FILES_EXPIRE
+            )
+            return str(batch.id)
+        except Exception as error:
+            fault = NO_BATCHES if transport.is_not_found(error) else self._classify(error)
+            if file and not fault.billed:
+                await self._delete(file.id)
+            return fault if file else replace(fault, billed=False)
+
+    async def collect_batch(self, batch: str) -> BatchResults | Fault | None:
+        try:
+            found = await self.client.batches.retrieve(batch)
+            if found.status == "failed":  # it was refused as a whole, before any request was sent
+                why = "; ".join(one.message or "" for one in (found.errors and found.errors.data) or ()).rstrip(".")
+                return {EVERY_OTHER: Fault(Remedy.PAUSE, f"The API refused the batch: {why}.")}
+            if found.status not in ("completed", "expired", "cancelled"):
+                return None
+            results: BatchResults = {}
+            for file in filter(None, (found.error_file_id, found.output_file_id)):
+                for line in map(json.loads, (await self.client.files.content(file)).content.splitlines()):
+                    results[int(line["custom_id"].removeprefix("call-"))] = self._outcome(line)
+            return results
+        except Exception as error:
+            return {} if transport.is_not_found(error) else self._classify(error)
+
+    def _outcome(self, line: dict[str, Any]) -> Reply | Fault:
+        """Only a request that was answered is billed."""
+        response = line.get("response") or {}
+        if response.get("status_code") == 200:
+            return self._reply(response["body"], None)
+        fault = self._from_error(response.get("status_code") or 408, response.get("body") or line.get("error"))
+        return replace(fault, remedy=Remedy.REPEAT) if fault.remedy is Remedy.COOL_DOWN else fault  # that was hours ago
+
+    async def discard_batch(self, batch: str) -> None:
+        with suppress(_sdk().OpenAIError):
+            found = await self.client.batches.retrieve(batch)
+            for file in filter(None, (found.input_file_id, found.output_file_id, found.error_file_id)):
+                await self._delete(file)
+
+    async def _delete(self, file: str) -> None:
+        with suppress(_sdk().OpenAIError):  # it expires anyway
+            await self.client.files.delete(file)
 
 
 def _sdk() -> Any:

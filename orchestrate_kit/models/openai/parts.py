@@ -1,0 +1,78 @@
+"""What OpenAI's two formats, chat completions and responses, have in common."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrate_kit.core.spec import Model
+from orchestrate_kit.models.messages import Media, Request, Text, ToolCall, ToolResult, Usage
+from orchestrate_kit.models.openai.formats import unwrapped
+
+TOP_LOGPROBS = 20  # the most that the API gives
+# A server with no parser for thinking leaves it at the start of the text. Some write the opening tag in the prompt.
+_THINKING = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|(?:(?!<think>|```).)*?\n</think>\n\n", re.DOTALL)
+_REASONS_BY_DEFAULT = re.compile(r"o\d|gpt-([5-9]|\d\d)")
+
+
+def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
+    if request.searches:
+        yield "tools", f"`web_search` is a tool of Anthropic's API, and `{model.id}` is reached through OpenAI's."
+    for name, kind in {"reasoning": dict, "text": dict, "include": list, "provider": dict}.items():
+        if not isinstance(request.params.get(name, kind()), kind):
+            yield "params", f"`{name}` must be a {'mapping' if kind is dict else 'list'}."
+
+
+def hides_log_probabilities(request: Request) -> bool:
+    """OpenAI's models give none while they reason."""
+    return bool(_REASONS_BY_DEFAULT.match(request.model.removeprefix("openai/"))) and request.effort != "none"
+
+
+def answer_in(text: str, request: Request | None) -> str:
+    """A reply's text without its thinking, and as the task's own schema describes it."""
+    thinking = _THINKING.match(text) if "think>" in text else None
+    return unwrapped(text[thinking.end() :] if thinking else text, request.schema if request else None)
+
+
+def data_url(block: Media) -> str:
+    return f"data:{block.media_type};base64,{block.base64}"
+
+
+def text_of(result: ToolResult) -> str:
+    parts = [Text(result.content)] if isinstance(result.content, str) else result.content
+    text = "".join(part.text for part in parts if isinstance(part, Text)) or "(see below)"
+    return f"Error: {text}" if result.failed else text
+
+
+def tool_call(call_id: str, function: dict[str, Any]) -> ToolCall:
+    try:
+        arguments = json.loads(function.get("arguments") or "{}")
+    except (ValueError, TypeError):
+        arguments = function["arguments"]
+    return ToolCall(call_id, function["name"], {} if arguments is None else arguments)
+
+
+def usage_of(original: dict[str, Any], prompt_word: str, reply_word: str) -> Usage | None:
+    """Reads the token counts. The output is checked against the total, where some servers put a model's thinking."""
+    if not (usage := original.get("usage")) or not (prompt := usage.get(f"{prompt_word}_tokens")):
+        return None
+    details = usage.get(f"{prompt_word}_tokens_details") or {}
+    written = details.get("cache_write_tokens") or 0
+    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+    return Usage(
+        max(0, prompt - written - read),
+        max(usage.get(f"{reply_word}_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
+        written,
+        read,
+        cache_written_long=(details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens") or 0,
+        service_tier=str(original.get("service_tier") or ""),
+        usd=_reported_cost(usage),
+    )
+
+
+def _reported_cost(usage: dict[str, Any]) -> float | None:
+    """With a key of your own at OpenRouter, `cost` is only its fee, and the model's maker bills the rest."""
+    cost = usage.get("cost")
+    cost = cost.get("total_cost") if isinstance(cost, dict) else cost
+    elsewhere = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    return float(cost + (elsewhere or 0)) if isinstance(cost, int | float) and cost >= 0 else None
