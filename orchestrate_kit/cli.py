@@ -41,7 +41,7 @@ PROGRAM = "orchestrate-kit"
 FINISHED, NOT_FINISHED, MISTAKE = 0, 1, 2
 
 _FOR_A_RUN = ("format", "workspace", "tools", "python", "executor")  # flags that a suggested `run` repeats
-_USING_NAMES = ("run", "step", "load", "preview", "why", "keep", "export")  # the verbs that run a remembered `--python`
+_USING_NAMES = ("run", "step", "load", "preview", "why", "keep", "check", "export")  # they run a remembered `--python`
 _COMMON = (
     Option("--python", "a Python file with the plan's functions and variables; it is remembered", metavar="FILE.py"),
     Option("--home", "the folder of stored plans; by default $ORCHESTRATE_HOME or .orchestrate", metavar="DIR"),

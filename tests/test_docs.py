@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrate_kit import cli
+from orchestrate_kit import Plan, cli
 from orchestrate_kit.core.spec import Document, Spec
 from orchestrate_kit.core.transitions import TRANSITIONS, Event, Phase
 from orchestrate_kit.verbs.table import VERBS
@@ -72,6 +72,14 @@ def test_the_cell_for_colab_loads_the_magics_and_sets_the_key(kernel):
     [cell] = blocks("ipython")
     (notebook := kernel()).run(re.sub("%pip .*", "", cell.values[0]))
     assert "another dummy" in notebook.run("print(os.environ['ANTHROPIC_API_KEY'])")
+
+
+@pytest.mark.parametrize("row", re.findall(r"(?m)^\| .*`pip install.*", page("models")), ids=lambda row: row.split()[1])
+def test_the_lines_for_each_server_make_a_plan_with_a_known_price(row):
+    """It is only previewed, since these addresses are real."""
+    lines = re.findall(r"`((?:models|prices): .*?)`", row)
+    low, high = Plan("\n".join([*lines, "tasks: {a: Work.}"]), "p", {}).preview().cost
+    assert 0 <= low <= high < 0.1
 
 
 def test_no_example_goes_untested():

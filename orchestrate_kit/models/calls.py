@@ -144,7 +144,7 @@ class Caller:
         pricing, cut_at = self.pricing.in_a_batch() if by_batch else self.pricing, 0
         repeats, replies = count(), connection.replies
         while True:
-            quote = pricing.quote(request, size.most, self._server, limits.markup)
+            quote = pricing.quote(request, size.most, self._server, markup := limits.markup)
             quote = replace(quote, scripted=provider.is_scripted, cut_at=cut_at)
             if self.needs_price and self._server.takes_price_ceiling:
                 request = replace(request, price_ceiling=_rates_in(quote))
@@ -158,7 +158,7 @@ class Caller:
             if isinstance(reply, Reply):
                 reply = await self._take(reply, call, request, sent, size)
                 if reply.usage and reply.usage.usd and (reserved := _at_rates_of(quote, reply.usage)):
-                    limits.markup = max(limits.markup, limits.markup * reply.usage.usd / reserved)
+                    limits.markup = max(limits.markup, markup * reply.usage.usd / reserved)
                 if reply.finish is not Finish.CUT_OFF or call.cost.output_tokens >= request.max_tokens:
                     return _usable(reply, call.cost.output_tokens, request.max_tokens < wanted.max_tokens), request
                 # The budget cut it short. Asking again is worth it only if there is much more room by now.

@@ -118,14 +118,12 @@ class Connection:
 
         A server that does not say is asked once more when the model `has_answered`, and so has been loaded.
         """
-        asked, paths = self._windows.get(model.id), self.server(model).window_paths
-        is_worth_asking_again = (
-            asked and has_answered and model.id not in self._asked_again and not await asyncio.shield(asked)
-        )
-        if not asked or is_worth_asking_again:
-            self._asked_again.update([model.id] if asked else [])
-            asked = self._windows[model.id] = asyncio.create_task(self.provider().window(model.id, paths))
-        reported = await asyncio.shield(asked)
+        asked = self._windows.get(model.id)
+        if not asked or (has_answered and not await asyncio.shield(asked) and model.id not in self._asked_again):
+            self._asked_again.update([model.id] if has_answered else [])
+            asking = self.provider().window(model.id, self.server(model).window_paths, has_answered)
+            self._windows[model.id] = asyncio.create_task(asking)
+        reported = await asyncio.shield(self._windows[model.id])
         if model.window and not (reported and reported.tokens <= model.window):
             return Window(model.window)
         return reported

@@ -58,7 +58,7 @@ class Provider(ABC):
         """Asks the API how many tokens the request has. Returns None if it cannot count them."""
         return None
 
-    async def window(self, model: str, paths: tuple[str, ...]) -> Window | None:
+    async def window(self, model: str, paths: tuple[str, ...], has_answered: bool) -> Window | None:
         """Asks the server, at these paths, for a model's context window. Returns None if it does not say."""
         return None
 

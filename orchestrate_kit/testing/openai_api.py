@@ -52,7 +52,10 @@ class OpenAIPaths:
             case "GET", ["batches", batch] if batch in self.batches:
                 ended = {} if hold_batches else {"status": "completed", **self._files_of[batch]}
                 return httpx2.Response(200, json={"id": batch, "status": "in_progress", **ended})
-            case "GET", ["props"] if server.window and server.tells_window:
+            case "GET", ["api", "ps"] if server.cuts_prompts and server.tells_window:
+                loaded = [{"name": "whichever was last asked", "context_length": server.window}]
+                return httpx2.Response(200, json={"models": loaded})
+            case "GET", ["props"] if server.window and server.tells_window and not server.cuts_prompts:
                 return httpx2.Response(200, json={"default_generation_settings": {"n_ctx": server.window}})
         return chat.error(_NOT_FOUND)
 

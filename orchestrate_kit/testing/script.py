@@ -143,7 +143,7 @@ class Server:
     window: int | None = None
     """It refuses a request whose prompt and `max_tokens` together are longer, as vLLM does."""
     tells_window: bool = False
-    """It says what its window is when it is asked, as llama.cpp does."""
+    """It says what its window is when it is asked, as llama.cpp and Ollama do."""
     cuts_prompts: bool = False
     """It cuts a prompt to its window instead of refusing it, as Ollama does."""
     has_tools: bool = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ from orchestrate_kit.engine.work import batches
 from orchestrate_kit.models import calls
 from orchestrate_kit.plan import session_of
 from orchestrate_kit.store.database import StoreError
-from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
+from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, Server, ToolCall, Turns
 
 REFUSALS = [Fault(429, retry_after=0.002), Fault(529), Fault(500), Fault(503), Fault(408)]
 BREAKS = [Fault(500, stream="error"), Fault(529, stream="error"), Fault(stream="drop"), Fault(stream="end")]
@@ -37,7 +38,8 @@ def crash(plan):
     on_engine(lambda: session.runs.loop and session.runs.loop.abandon(StoreError("killed")))
 
 
-@settings(max_examples=25)
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "gpt-5.6-terra"])
+@settings(max_examples=int(os.environ.get("EXAMPLES", 15)))
 @given(
     seed=st.integers(0, 999),
     cap=st.sampled_from([0.01, 0.05, 0.2, 1]),
@@ -46,7 +48,7 @@ def crash(plan):
     crashes=st.sets(st.integers(1, 15), max_size=2),
     batch=st.sampled_from([False, False, True]),
 )
-def test_what_is_billed_never_passes_the_cap(tmp_path_factory, seed, cap, concurrency, faults, crashes, batch):
+def test_what_is_billed_never_passes_the_cap(tmp_path_factory, model, seed, cap, concurrency, faults, crashes, batch):
     rng, plan = random.Random(seed), None
 
     async def answer(request):
@@ -58,12 +60,17 @@ def test_what_is_billed_never_passes_the_cap(tmp_path_factory, seed, cap, concur
         tools = [ToolCall("no_such_tool", n=rng.random())] * (rng.random() < 0.2 and not request.is_judge)
         return Reply(text, tools, seconds=rng.random() / 200, output_tokens=rng.choice([5, 300, 1999, 5000]))
 
-    api = ScriptedAPI(answer, answer)
+    api = ScriptedAPI(answer, answer, Server(service_tier="priority"))  # the dearest, which nothing asked for
+    models = {"medium": {"id": model, "api": "openai" if "gpt" in model else "anthropic"}, "judge": "medium"}
     tasks = rows(
         10, "é" * rng.choice([1, 3000]) + "{{ item }}", max_tokens=2000, success=rng.choice(["", "Good."]), batch=batch
     )
     plan = Plan(
-        {"tasks": tasks, "budget": cap, "concurrency": concurrency}, "p", {}, tmp_path_factory.mktemp("h"), api.client
+        {"tasks": tasks, "budget": cap, "concurrency": concurrency, "models": models},
+        "p",
+        {},
+        tmp_path_factory.mktemp("h"),
+        api.client,
     )
     report = None
     while not report:
@@ -254,16 +261,18 @@ class TestBatches:
         plan = restarted(make(rows(3, batch=True)), client=api.client)
         assert (plan.run().spent, states(plan)["s"], len(api.batches)) == (pytest.approx(api.billed), "READY", 1)
 
-    def test_a_kernel_killed_while_a_batch_is_pending_finishes_with_one_submission(self, api, kernel):
+    @pytest.mark.parametrize("model", ["claude-sonnet-5-6", "{id: gpt-5.6-terra, api: openai}"])
+    def test_a_kernel_killed_while_a_batch_is_pending_finishes_with_one_submission(self, api, kernel, model):
         api.hold_batches = True
         with api.serve() as url:
-            first = kernel(ANTHROPIC_BASE_URL=url)
-            first.run("%%plan p\ntasks:\n  s: {for_each: range(20), prompt: 'Rate {{ item }}', batch: true}")
+            environment = {"ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "dummy"}
+            task = "{for_each: range(20), prompt: 'Rate {{ item }}', batch: true}"
+            (first := kernel(**environment)).run(f"%%plan p\nmodels: {{medium: {model}}}\ntasks:\n  s: {task}")
             first.run("%plan run --background")
             until(lambda: first.run("len(p.sql(\"FROM all_others WHERE kind = 'batched'\"))") == "20")
             first.kill()
             api.hold_batches = False
-            second = kernel(ANTHROPIC_BASE_URL=url)
+            second = kernel(**environment)
             assert "p: finished" in second.run("%recover --run")
             assert float(second.run("p.run().spent")) == pytest.approx(api.billed)
         assert (len(api.batches), len(api.requests)) == (1, 20)

@@ -273,5 +273,5 @@ class TestReplay:
         text = Path("out/README.md").read_text()
         assert "| claude-sonnet-5-6 | claude-sonnet-5-6 | scripted | 6 | 4 |" in text
         assert "| 1 | 1 | 0 | 0 | 1 | 1 | 0 | 0 | 0 |" in text
-        assert '{"max_completion_tokens": 16000}' in text
+        assert '{"max_output_tokens": 16000, "store": false}' in text
         assert "Add {{ rows }}" in text

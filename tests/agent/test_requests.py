@@ -21,6 +21,7 @@ from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, ToolCall, Turns
 from orchestrate_kit.testing.server import serving
 
 GPT = {"gpt": {"id": "gpt-5.5", "api": "openai"}}
+LOCAL = "{id: m, api: openai, url: 'http://127.0.0.1:9/v1'}"
 BOTH = pytest.mark.parametrize("model", ["claude-haiku-4-5", "gpt"])
 SHOTS = [{"prompt": "Clear lungs.", "reply": {"label": "normal"}}]
 
@@ -63,10 +64,11 @@ def test_a_bare_task_sends_what_a_plain_sdk_call_sends(make, api, names, model):
             return await stream.get_final_message()
 
     asyncio.run(plainly())
-    ours, plain = ({"stream": False, **request.body} for request in (api.requests[0], api.requests[-1]))
-    assert ours == plain
-    stored = json.loads(plan.sql("FROM requests").request[0])
-    assert stored == {key: value for key, value in ours.items() if key != "stream"}
+    ours, plain = (
+        {key: value for key, value in request.body.items() if not key.startswith("stream")}
+        for request in (api.requests[0], api.requests[-1])
+    )
+    assert ours == plain == json.loads(plan.sql("FROM requests").request[0])
 
 
 def test_a_bare_retry_is_a_new_sample_of_the_same_request(make, api):
@@ -96,7 +98,9 @@ def test_a_system_prompt_replaces_ours_and_keeps_the_steering_tools(make, api):
         ("params: {n: 3}", "`n` cannot be in `params`"),
         ("params: {max_tokens: 9}", "Use the key `max_tokens`"),
         ("params: {service_tier: priority}", "budget could not be kept"),
-        ("model: gpt\n    batch: true", "`batch` needs"),
+        ("model: local\n    batch: true", "`batch` needs"),
+        ("effort: none", "has no effort `none`"),
+        ("model: gpt\n    params: {truncation: auto}", "the record would not show"),
         ("model: gpt\n    tools: web_search", "`web_search` is a tool of Anthropic's API"),
         ("bare: true\n    output: dict", "cannot enforce this `output`"),
         ("bare: true\n    decompose: true", "no tool with which to split"),
@@ -106,7 +110,9 @@ def test_a_system_prompt_replaces_ours_and_keeps_the_steering_tools(make, api):
 )
 def test_what_cannot_be_honoured_is_refused_before_any_spend(make, keys, why):
     with pytest.raises(PlanError, match=why):
-        make(f"models: {{gpt: {{id: gpt-5.5, api: openai}}}}\ntasks:\n  a:\n    prompt: Work.\n    {keys}")
+        make(
+            f"models: {{gpt: {{id: gpt-5.5, api: openai}}, local: {LOCAL}}}\ntasks:\n  a:\n    prompt: Work.\n    {keys}"
+        )
 
 
 @pytest.mark.parametrize(

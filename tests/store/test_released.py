@@ -114,6 +114,26 @@ def test_a_large_fan_out_opens_whole_and_is_not_run_again(api):
     assert (plan.run().outcome, worked(plan), len(plan.tasks)) == ("finished", [], 1105)
 
 
+class TestChatCompletions:
+    WRITER = runpy.run_path(HERE / "released_chat.py")
+
+    @pytest.fixture(autouse=True)
+    def unpacked(self):
+        shutil.unpack_archive(HERE / "format_2_chat.zip")
+
+    def test_their_results_are_reused_and_so_are_their_replies_after_an_edit_to_a_tool(self, api):
+        plan = Plan(self.WRITER["PLAN"], "chat", names := self.WRITER["notebook"](), client=api.client)
+        assert plan.run().outcome == "finished"
+        exec("def clock():\n    return 'NOON'.lower()", names)
+        results = plan.run().results
+        assert ({task: results[task] for task in self.WRITER["RESULTS"]}, api.requests) == (self.WRITER["RESULTS"], [])
+        assert worked(plan) == ["timed", "timed_here"]
+
+    def test_their_export_replays_with_no_key(self):
+        results = Plan.from_export("published", namespace=self.WRITER["notebook"]()).run(offline=True).results
+        assert {task: results[task] for task in self.WRITER["RESULTS"]} == self.WRITER["RESULTS"]
+
+
 class TestResultsOfCode:
     WRITER = runpy.run_path(HERE / "released_code.py")
     needs_same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="It was written by Python 3.11.")

@@ -84,7 +84,7 @@ class AskForWindow(Command["Future[str]"], frozen=True):
 
     async def _ask(self, connections: Connections, listed: int | None) -> str:
         try:
-            if window := await connections[self.model].window(self.model):
+            if window := await connections[self.model].window(self.model, has_answered=True):
                 return f"{window.tokens:,} ({'given' if window.tokens == self.model.window else 'from the server'})"
             is_listed = listed and connections[self.model].server(self.model).has_listed_windows
             return f"{listed:,} (listed)" if is_listed else "unknown"

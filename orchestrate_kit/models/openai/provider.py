@@ -106,11 +106,13 @@ class OpenAIProvider(Provider):
         except Exception:  # not every server counts, and the call itself will meet any real fault
             return None
 
-    async def window(self, model: str, paths: tuple[str, ...]) -> Window | None:
+    async def window(self, model: str, paths: tuple[str, ...], has_answered: bool) -> Window | None:
         for path in paths:
             with suppress(Exception):  # most servers lack most of these
                 address, options = str(self.client.base_url.join(path)), {"timeout": _ASKING_SECONDS}
-                if found := window_in(await self.client.get(address, cast_to=object, options=options), model):
+                if found := window_in(
+                    await self.client.get(address, cast_to=object, options=options), model, has_answered
+                ):
                     return found
         return None
 

@@ -7,14 +7,17 @@ from orchestrate_kit.models.messages import Window
 _FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 
-def window_in(answer: Any, model: str) -> Window | None:
+def window_in(answer: Any, model: str, has_answered: bool) -> Window | None:
     match answer:
         case {"default_generation_settings": {"n_ctx": int(tokens)}} if tokens:  # llama.cpp
             return Window(tokens)
         case {"data": list(models)}:
             return _listed(models, "id", [model], is_cut_silently=False)
         case {"models": list(loaded)}:  # Ollama, which knows it only while the model is loaded
-            return _listed(loaded, "name", [model, f"{model}:latest"], is_cut_silently=True)
+            # Models that share their weights are listed under one name. It lists the last to be used first.
+            last_used = [one.get("name") for one in loaded[:1] if has_answered]
+            found = (_listed(loaded, "name", names, True) for names in ([model, f"{model}:latest"], last_used))
+            return next(filter(None, found), None)
     return None
 
 
