@@ -119,7 +119,7 @@ def inspect(home: Path) -> Stored:
     if not store.exists():
         return Stored()
     with scratch() as copy, warnings.catch_warnings(action="ignore", category=PlanWarning):  # a copy is stale
-        for file in home.glob(f"{store.name}*"):
+        for file in filter(Path.is_file, home.glob(f"{store.name}*")):
             shutil.copy(file, copy)
         try:
             return read(Plan.recover(NAME, NOTEBOOK, copy))

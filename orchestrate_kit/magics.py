@@ -151,14 +151,14 @@ class Notebook:
             tree.after_cell()
 
     def command(self, line: str) -> object:
-        name, _, rest = line.strip().partition(" ")
+        (name, _, rest), flag = line.strip().partition(" "), ""
         if name in ("-p", "--plan"):  # `%plan -p NAME VERB`
             plan, name, rest = [*rest.split(None, 2), "", "", ""][:3]
-            rest = f"-p {plan} {rest}"
+            flag = f"-p {plan} "
         if name in ("help", "-h", "--help"):
             return usage.help_for(usage.find_verb(rest.strip(), VERBS), "%plan") if rest.strip() else manual()
         chosen = usage.find_verb("status" if name[:1] in ("", "#") else name, VERBS)
-        words = _words(rest if name[:1] != "#" else "", chosen)
+        words = _words(flag + (rest if name[:1] != "#" else ""), chosen)
         if words[:1] in (["-h"], ["--help"]):
             return usage.help_for(chosen, "%plan")
         return chosen.act(self, usage.parser_for(chosen, "%plan").parse_intermixed_args(words))

@@ -40,7 +40,7 @@ class Plan:
     source: the plan language as YAML or JSON text or as a dict, or the text of another plan format.
     namespace: where the plan's functions, types and variables are found. By default, the notebook.
     home: the folder of the store. By default $ORCHESTRATE_HOME, or `.orchestrate`.
-    client: an async Anthropic client. By default the SDK finds its own credentials.
+    client: an async Anthropic or OpenAI client. By default the SDK finds its own credentials.
 
     Every mistake that a user can mend raises PlanError.
     """

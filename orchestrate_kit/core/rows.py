@@ -152,7 +152,7 @@ class RowSet(Mapping[str, Task]):
         return definitions
 
     def stable_ids(self, place: int, rows: int = 1) -> list[str]:
-        """Those of the tasks of so many rows, from this place on."""
+        """The stable ids of every task in `rows` rows, starting at `place`."""
         return [one.decode() for one in self.columns.tasks["stable_id"][place : place + rows].ravel().tolist()]
 
     @lazy
@@ -162,11 +162,11 @@ class RowSet(Mapping[str, Task]):
 
     @lazy
     def in_sample_order(self) -> Sequence[int]:
-        """The places of the rows."""
+        """The places of the rows, in the order in which a sample takes them."""
         return sorted(range(len(self)), key=self.turns.__getitem__) if self.turns else range(len(self))
 
     def statuses(self, place: int) -> list[Status]:
-        """Those of the tasks of a row at rest."""
+        """The statuses of the tasks of a row at rest."""
         tasks = self.columns.tasks
         records = tasks["record"][place].tolist()
         if place not in self._window or not all(record in self._statuses for record in records if record):

@@ -97,7 +97,6 @@ class Journal:
         outputs that were in them."""
         for_dry_run = Journal(self.path)
         for_dry_run._db, for_dry_run.next_seq, for_dry_run.is_dry = self.db, self.next_seq, True
-        for_dry_run._size = self._size
         return for_dry_run
 
     # Writing
@@ -200,7 +199,6 @@ class Journal:
                     yield from rows
         except duckdb.Error as error:
             raise self._failed(error) from error
-        self._passed_through(self._size // 8)  # about one column of the store
 
     def records(self, *kinds: str) -> Iterator[tuple[int, str, str, str]]:
         """The seq, kind, task and data of every record of these kinds, staged ones included, in order."""

@@ -109,10 +109,9 @@ def test_a_system_prompt_replaces_ours_and_keeps_the_steering_tools(make, api):
     ],
 )
 def test_what_cannot_be_honoured_is_refused_before_any_spend(make, keys, why):
+    models = f"models: {{gpt: {{id: gpt-5.5, api: openai}}, local: {LOCAL}}}"
     with pytest.raises(PlanError, match=why):
-        make(
-            f"models: {{gpt: {{id: gpt-5.5, api: openai}}, local: {LOCAL}}}\ntasks:\n  a:\n    prompt: Work.\n    {keys}"
-        )
+        make(f"{models}\ntasks:\n  a:\n    prompt: Work.\n    {keys}")
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,8 @@ class DueTask:
         return Stop(Ending.SKIPPED, detail=why) if why else None
 
     def resolve(self) -> Resolved | AttemptRecord | Stop | Earlier | None:
-        """An AttemptRecord is that of a failure or a question, under the very conditions that hold now."""
+        """Resolved: it has its output. Stop: it is skipped. Earlier: a stored output has to be confirmed. None: it
+        needs work. AttemptRecord: it has failed or asked a question before, under the conditions that hold now."""
         definition = self.task.definition
         if self.skip:
             return self.skip

@@ -133,7 +133,7 @@ class Case(NamedTuple):
         return self.context.rechecker.is_kept(self.task, self.output.record)
 
     @property
-    def is_from_an_earlier_round(self) -> bool:
+    def predates_a_finished_run(self) -> bool:
         """Whether the plan has finished since it was made. Until then, a run only continues the one that made it."""
         return any(
             run.outcome == Outcome.FINISHED and run.number >= self.output.run for run in self.state.runs.values()
@@ -156,13 +156,13 @@ def reads_changed(case: Case) -> str | None:
 
 
 def reuse_is_off(case: Case) -> str | None:
-    return _NO_REUSE if not case.task.spec.reuse and case.is_from_an_earlier_round else None
+    return _NO_REUSE if not case.task.spec.reuse and case.predates_a_finished_run else None
 
 
 def global_changed_during_run(case: Case) -> str | None:
     """Then we cannot know which value the work saw. The output is used for the rest of that round, and never again."""
     changed = _changed_during(case.state, case.output.run).intersection(case.fingerprint.work)
-    applies = changed and (not case.is_held or case.is_from_an_earlier_round)
+    applies = changed and (not case.is_held or case.predates_a_finished_run)
     return f"{_named(min(changed))} changed while it ran" if applies and not case.is_kept else None
 
 

@@ -118,7 +118,7 @@ class Loop:
         self.wake()
 
     def _arrived(self) -> Iterator[Event]:
-        """Lazily, since each attempt's spawns are vetted against the tree as the one before it left it."""
+        """Yields the inbox's events one at a time, so each attempt's spawns are checked against the updated tree."""
         for item in self._inbox.take():
             if isinstance(item, events.WantsMoney):
                 yield item

@@ -26,7 +26,7 @@ MOST_HELD_STORED = 1000
 
 
 class Run:
-    """Making one finds every mistake that can be found before spending, and then resets what is stale."""
+    """The constructor finds the mistakes that can be found before spending, resets stale tasks, and records the run."""
 
     def __init__(self, context: RunContext, options: Options) -> None:
         self.context, self.options, state = context, options, context.state

@@ -1,4 +1,4 @@
-"""How an attempt that is under way reaches the loop: it leaves messages in an inbox, and never touches the state."""
+"""How an attempt that is under way reaches the loop: it leaves messages in an inbox, and never changes the tree."""
 
 import asyncio
 import time

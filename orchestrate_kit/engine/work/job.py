@@ -1,5 +1,5 @@
 """A job is all that an attempt needs. It is gathered before the attempt starts, so that the attempt never reads the
-plan's state, which may be edited while it runs."""
+tree of tasks, which may be edited while it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path

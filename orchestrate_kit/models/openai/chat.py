@@ -1,11 +1,19 @@
 """Our requests as chat completions, and their choices as our replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.models.messages import Example, Finish, Media, Passage, Reply, Request, Text, ToolResult, Turn
 from orchestrate_kit.models.openai.formats import response_format
-from orchestrate_kit.models.openai.parts import TOP_LOGPROBS, answer_in, data_url, text_of, tool_call, usage_of
+from orchestrate_kit.models.openai.parts import (
+    TOP_LOGPROBS,
+    answer_in,
+    data_url,
+    text_of,
+    tool_call,
+    usage_of,
+    user_turn,
+)
 from orchestrate_kit.models.provider import Body
 from orchestrate_kit.models.servers import OPENAIS_OWN_MODEL, Server
 
@@ -58,22 +66,9 @@ def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
     elif isinstance(turn, str):
         yield {"role": "user", "content": turn}
     else:
-        yield from _from_blocks(turn)
-
-
-def _from_blocks(blocks: Sequence[Text | Media | ToolResult]) -> Iterator[dict[str, Any]]:
-    """Yields the messages for a user's turn. A tool's message holds only text, so its images follow in another."""
-    shown: list[Text | Media] = []
-    for block in blocks:
-        if isinstance(block, ToolResult):
-            yield {"role": "tool", "tool_call_id": block.call, "content": text_of(block)}
-            shown += (part for part in block.content if isinstance(part, Media))
-        else:
-            shown.append(block)
-    if any(isinstance(part, Media) for part in shown):
-        yield {"role": "user", "content": list(map(_part, shown))}
-    elif shown:  # as one string, which every server takes
-        yield {"role": "user", "content": "".join(part.text for part in shown if isinstance(part, Text))}
+        results = (block for block in turn if isinstance(block, ToolResult))
+        yield from ({"role": "tool", "tool_call_id": one.call, "content": text_of(one)} for one in results)
+        yield from user_turn(turn, _part)
 
 
 def _part(block: Text | Media) -> dict[str, Any]:

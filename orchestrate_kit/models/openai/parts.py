@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from orchestrate_kit.core.spec import Model
@@ -36,6 +36,18 @@ def answer_in(text: str, request: Request | None) -> str:
 
 def data_url(block: Media) -> str:
     return f"data:{block.media_type};base64,{block.base64}"
+
+
+def user_turn(blocks: Sequence[Text | Media | ToolResult], part: Callable[[Text | Media], Any]) -> list[dict[str, Any]]:
+    """The message, if any, that follows the tools' results in a user's turn. Those hold only text, so their images are
+    shown here. `part` gives a block in the format's own terms."""
+    shown: list[Text | Media] = []
+    for block in blocks:
+        shown += [one for one in block.content if isinstance(one, Media)] if isinstance(block, ToolResult) else [block]
+    if any(isinstance(one, Media) for one in shown):
+        return [{"role": "user", "content": list(map(part, shown))}]
+    text = "".join(one.text for one in shown if isinstance(one, Text))  # as one string, which every server takes
+    return [{"role": "user", "content": text}] if shown else []
 
 
 def text_of(result: ToolResult) -> str:

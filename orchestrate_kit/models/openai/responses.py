@@ -1,7 +1,7 @@
 """Our requests in the format of OpenAI's Responses API, and its responses as our replies."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrate_kit.models.messages import (
@@ -17,7 +17,15 @@ from orchestrate_kit.models.messages import (
     Turn,
 )
 from orchestrate_kit.models.openai.formats import response_format
-from orchestrate_kit.models.openai.parts import TOP_LOGPROBS, answer_in, data_url, text_of, tool_call, usage_of
+from orchestrate_kit.models.openai.parts import (
+    TOP_LOGPROBS,
+    answer_in,
+    data_url,
+    text_of,
+    tool_call,
+    usage_of,
+    user_turn,
+)
 from orchestrate_kit.models.provider import Body
 from orchestrate_kit.models.servers import Server
 
@@ -80,22 +88,9 @@ def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     elif isinstance(turn, str):
         yield {"role": "user", "content": turn}
     else:
-        yield from _from_blocks(turn)
-
-
-def _from_blocks(blocks: Sequence[Text | Media | ToolResult]) -> Iterator[dict[str, Any]]:
-    """Yields the items for a user's turn. A tool's images follow its text in a message, which every model takes."""
-    shown: list[Text | Media] = []
-    for block in blocks:
-        if isinstance(block, ToolResult):
-            yield {"type": "function_call_output", "call_id": block.call, "output": text_of(block)}
-            shown += (part for part in block.content if isinstance(part, Media))
-        else:
-            shown.append(block)
-    if any(isinstance(part, Media) for part in shown):
-        yield {"role": "user", "content": list(map(_part, shown))}
-    elif shown:
-        yield {"role": "user", "content": "".join(part.text for part in shown if isinstance(part, Text))}
+        results = (block for block in turn if isinstance(block, ToolResult))
+        yield from ({"type": "function_call_output", "call_id": one.call, "output": text_of(one)} for one in results)
+        yield from user_turn(turn, _part)
 
 
 def _part(block: Text | Media) -> dict[str, Any]:
