@@ -143,6 +143,7 @@ def test_a_plan_is_grown_steered_and_queried_with_verbs(kernel, api, url):
     assert "scope: queued → ready" in notebook.run("%plan step  # one pass")
     assert "It's adults, at $5 {each} -- #1" in api.requests[-1].prompt
     notebook.run('%plan reject -p p scope "Why so short?"')
+    assert "accept" in notebook.run("%plan -p p help")
     assert notebook.run("%plan run p").startswith("p: waiting")
     assert "Why so short?" in notebook.run("%plan show scope")
     assert notebook.run("%plan accept scope") == "Accepted `scope`. Go on with `%plan run`.\n"

@@ -32,7 +32,7 @@ APIS = {
     "openai": Api(OpenAIProvider, parts.objections, "openai.AsyncOpenAI"),
 }
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_NOT_HASHED = (*LIMITS, "cache_control", "include")  # they have no effect on what a complete reply says
+_NOT_HASHED = (*LIMITS, "cache_control", "include", "store")  # they have no effect on what a complete reply says
 _THINKING_NOT_HASHED = ("reasoning", "reasoning_details")  # stores have hashes of requests that did not send it back
 _NOT_PARAMS = {
     **dict.fromkeys(LIMITS, "Use the key `max_tokens`."),
@@ -47,7 +47,17 @@ _NOT_PARAMS = {
     **dict.fromkeys(("api_key", "extra_headers", "headers"), "A plan is stored, so use `key_env` or `client`."),
     **dict.fromkeys(("extra_body", "extra_query", "timeout"), "That is for the SDK. Write the API's fields directly."),
     **dict.fromkeys(
-        ("speed", "fallbacks", "mcp_servers", "container", "web_search_options", "audio", "prediction", "n_predict"),
+        (
+            "speed",
+            "fallbacks",
+            "mcp_servers",
+            "container",
+            "web_search_options",
+            "audio",
+            "prediction",
+            "n_predict",
+            "plugins",
+        ),
         "It changes what a call costs, so the budget could not be kept.",
     ),
 }

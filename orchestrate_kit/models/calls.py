@@ -4,11 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import count
-from typing import Any, Protocol
+from itertools import count, product
+from typing import Any, NamedTuple, Protocol
 
 from orchestrate_kit.core.attempt import Failure, Hold, Outcome, PermanentFailure, StopRun, Transcript
 from orchestrate_kit.core.errors import PlanError
@@ -35,6 +35,12 @@ Reserve = Callable[[], Awaitable[tuple[Call, Sent]]]  # gives the request with a
 ByBatch = Callable[[Quote, Request, Reserve], Awaitable[tuple[Call, Reply | Fault]]]
 
 
+class Recalled(NamedTuple):
+    original: dict[str, Any]
+    max_tokens: int  # that it was made under
+    keeps_thinking: bool
+
+
 class Account(Protocol):
     """An attempt's access to the ledger, to its own clock and to its transcript."""
 
@@ -56,8 +62,8 @@ class Memory(Protocol):
     @property
     def may_have_replies(self) -> bool: ...
 
-    def recall(self, request: Request, sent: Sent, model: Model) -> tuple[dict[str, Any], int] | None:
-        """A stored reply that answers this request, and the limit on tokens that it was made under."""
+    def recall(self, request: Request, sent: Sent, model: Model, is_own: bool) -> Recalled | None:
+        """A stored reply that answers this request: one of the task's own, or else anybody's on record."""
 
     def note_request(self, call: Call, request: Request, sent: Sent, model: Model) -> None: ...
 
@@ -107,24 +113,28 @@ class Caller:
         reply, form = self._recalled(request, label) or await self._buy(first, label, by_batch)
         is_final = is_held_back and not form.schema and reply.finish is Finish.DONE
         if is_final and (request.choices or not self.is_valid(reply.text)):
-            reply, form = await self._buy(request, label, None)
-        if form.choices and reply.finish is Finish.DONE and reply.text and not reply.tokens:
+            # As a bare request, it is not sent again without its schema, which would only buy the same reply twice.
+            with suppress(*[] if request.is_bare or request.choices else [fitting.SchemaRefused]):
+                reply, form = await self._buy(replace(request, is_bare=True), label, None)
+        if _lacks_probabilities(reply, form):
             raise fitting.no_probabilities(request, "its reply had none")
         return reply
 
     def _recalled(self, request: Request, label: str) -> tuple[Reply, Request] | None:
         """A stored reply to the request, with the form in which that was sent."""
         forms = as_it_may_have_been_sent(request, self.model, self._server) if self.memory.may_have_replies else ()
-        for form, sent in forms:
-            if not (found := self.memory.recall(form, sent, self.model)):
+        for is_own, (form, sent) in product((True, False), forms):  # so that no task takes the reply of another
+            if not (found := self.memory.recall(form, sent, self.model, is_own)):
                 continue
             try:
-                reply = wire_of(found[0]).reply_from(found[0], form)
+                reply = wire_of(found.original).reply_from(
+                    found.original, replace(form, keeps_thinking=found.keeps_thinking)
+                )
                 self.account.transcript.add(f"{label} (from the record)", reply.text)
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 raise PermanentFailure(f"Its reply on record is damaged ({type(error).__name__}: {error}).") from None
             self._sizer.learn(reply, len(sent.text.encode(errors="replace")))
-            return _usable(reply, found[1]), form
+            return _usable(reply, found.max_tokens), form
         return None
 
     def _provider(self, sent: Sent) -> Provider:
@@ -193,17 +203,18 @@ class Caller:
         return request, size
 
     async def _take(self, reply: Reply, call: Call, request: Request, sent: Sent, size: Size) -> Reply:
-        """Puts a reply on record. If the server cut the prompt, it is marked as unusable first."""
-        window = None
+        """Puts a reply on record. One whose prompt was cut, or that lacks its probabilities, is marked as unusable."""
+        problem = "The run was stopped before it could tell whether the server had cut the prompt."
         try:
-            if self._server.window_paths:
-                window = await self.connection.window(self.model, has_answered=True)
-        finally:  # it has been paid for, so it is kept even if we are cancelled
-            if reply.usage and self._server.may_cut_prompts and was_cut(request, reply, window, size.likely):
-                reply = replace(
-                    reply, finish=Finish.PROMPT_CUT, problem=fitting.cut_by_server(request, reply.usage.prompt)
-                )
-            self.memory.note_reply(call, request, sent, self.model, reply)
+            window = await self.connection.window(self.model, has_answered=True) if self._server.window_paths else None
+            is_cut = reply.usage and self._server.may_cut_prompts and was_cut(request, reply, window, size.likely)
+            problem = fitting.cut_by_server(request, reply.usage.prompt) if is_cut and reply.usage else ""
+        finally:  # it has been paid for, so it goes on record even if we are cancelled
+            reply = replace(reply, finish=Finish.UNUSABLE_HERE, problem=problem) if problem else reply
+            without = replace(reply, finish=Finish.UNUSABLE_HERE, problem="It came with no log probabilities.")
+            self.memory.note_reply(
+                call, request, sent, self.model, without if _lacks_probabilities(reply, request) else reply
+            )
         self.connection.answered()
         self._sizer.learn(reply)
         return reply
@@ -260,6 +271,10 @@ def _cached_part(request: Request) -> str | None:
     return digest(replace(request, turns=[*examples, blocks[:end]], cache_turns=False, asker=Asker())) if end else None
 
 
+def _lacks_probabilities(reply: Reply, request: Request) -> bool:
+    return bool(request.choices and reply.finish is Finish.DONE and reply.text and not reply.tokens)
+
+
 def _rates_in(quote: Quote) -> tuple[float, float]:
     """Dollars per million tokens of input and of output."""
     return round(quote.input_usd / quote.input_tokens * 1e6, 6), round(quote.usd_per_output_token * 1e6, 6)
@@ -274,5 +289,5 @@ def _usable(reply: Reply, granted: int, is_at_models_limit: bool = False) -> Rep
         remedy = "The model has no room for more" if is_at_models_limit else "Be briefer, or raise `max_tokens`"
         raise Failure(f"The reply was cut off at {granted:,} tokens. {remedy}.")
     if reply.problem:
-        raise (Refusal if reply.finish in (Finish.REFUSED, Finish.PROMPT_CUT) else Failure)(reply.problem)
+        raise (Refusal if reply.finish in (Finish.REFUSED, Finish.UNUSABLE_HERE) else Failure)(reply.problem)
     return reply

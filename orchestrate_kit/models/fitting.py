@@ -14,6 +14,10 @@ class Refusal(Failure):
     """The model declined or cannot do it. It would be the same again, so only another model is worth trying."""
 
 
+class SchemaRefused(PermanentFailure):
+    """The server cannot enforce the schema of a request that has to have it."""
+
+
 def require_room_in_listed(request: Request, size: Size, window: int) -> None:
     """For a hosted model, whose window is far larger than a reply and cannot be raised."""
     if size.likely > window:
@@ -39,7 +43,7 @@ def adapted(request: Request, fault: Fault, limits: Limits, size: Size) -> Reque
         raise Refusal(f"The task has tools, and `{request.model}` cannot call any on this server: {fault.message}.")
     if fault.lacks is Feature.SCHEMA and changed.schema:
         cause = "`confidence` needs that" if request.choices else "a `bare` prompt cannot describe it"
-        raise PermanentFailure(f"Its `output` cannot be enforced, and {cause}: {fault.message}.")
+        raise SchemaRefused(f"Its `output` cannot be enforced, and {cause}: {fault.message}.")
     if fault.window:
         room = fault.window - (fault.prompt_tokens or size.likely)
         room = room if fault.prompt_tokens or 0 < room < request.max_tokens else request.max_tokens // 2
@@ -54,7 +58,7 @@ def adapted(request: Request, fault: Fault, limits: Limits, size: Size) -> Reque
 def no_probabilities(request: Request, sign: str) -> StopRun:
     """It stops the run, since every other row would be paid for and have no confidence either."""
     why = f"`confidence` needs log probabilities, and `{request.model}` gives none on this server ({sign})."
-    return StopRun(Outcome.PAUSED, f"{why} Remove that key. {ALTERNATIVES}")
+    return StopRun(Outcome.PAUSED, f"{why} Use another model, or remove that key. {ALTERNATIVES}")
 
 
 def cut_by_server(request: Request, read: int) -> str:

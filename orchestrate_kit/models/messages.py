@@ -83,7 +83,7 @@ class Finish(Enum):
     CALLS_TOOLS = auto()
     PAUSED = auto()  # the model will go on if the reply is sent back as it is
     CUT_OFF = auto()  # at `max_tokens`
-    PROMPT_CUT = auto()  # the server shortened the prompt, so the reply does not answer it
+    UNUSABLE_HERE = auto()  # it looks fine, but the server fell short, as by cutting the prompt. It is never reused.
     REFUSED = auto()
     UNUSABLE = auto()
 
@@ -139,6 +139,7 @@ class Request(Record, frozen=True):
     is_bare: bool = False  # send it exactly as the user wrote it
     asker: Asker = Asker()
     choices: Sequence[Any] = ()  # the allowed answers, if their probabilities are wanted
+    keeps_thinking: bool = False  # for reading a stored reply whose thinking was part of its result
     without: frozenset[Feature] = frozenset()  # what the server is known to lack
     price_ceiling: tuple[float, float] | None = None  # dollars per million tokens of input and of output
 
@@ -163,6 +164,7 @@ class Fault(Record, frozen=True):
     billed: bool = False  # the call may have been billed
     retry_after: float | None = None
     unreachable: bool = False
+    is_rate_limit: bool = False
     # What the server said, with ADAPT. If it said none of these, the prompt is too long.
     lacks: Feature | None = None
     window: int | None = None

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from msgspec import UNSET
@@ -27,6 +27,7 @@ class RecordedCall(Record, frozen=True):
     original_of: str | None = None
     time: str = ""
     is_scripted: bool = False
+    is_read_without_thinking: bool = False
     error: str | None = None  # if it also has a reply, that cannot be used
 
     @property
@@ -89,12 +90,15 @@ class Recording:
                 self._by_request_and_task[request, call.used_by or call.task].append(call)
             self._by_request[request] = deque(kept or same)
 
-    def find(self, request: Request, sent: Sent, taken: Container[str]) -> RecordedCall | None:
-        """Finds a reply that is not `taken`. One that was cut off answers only a request with the same token limit."""
+    def find(self, request: Request, sent: Sent, taken: Container[str], is_own: bool) -> RecordedCall | None:
+        """Finds a reply that is not `taken`, among the asking task's own or else among everybody's.
+
+        One that was cut off answers only a request with the same token limit.
+        """
         others = self._by_request.get(sent.hash, deque())
         while others and others[0].id in taken:
             others.popleft()
-        for call in chain(self._by_request_and_task.get((sent.hash, request.asker.task), ()), others):
+        for call in self._by_request_and_task.get((sent.hash, request.asker.task), ()) if is_own else others:
             if call.id not in taken and (call.limit == request.max_tokens or not is_cut_off(call.reply or {})):
                 return call
         return None

@@ -21,7 +21,7 @@ class Server(NamedTuple):
     has_responses: bool = False  # OpenAI's Responses API, which also counts tokens
     has_batches: bool = False
     has_log_probabilities: bool = True
-    service_tiers: tuple[str, ...] = ()  # those that it may bill without being asked for them
+    service_tiers: tuple[str, ...] = ("priority",)  # that it may bill unasked, as a gateway to OpenAI could
     markup: float = 1.0  # how many times the list price it may bill, besides those tiers
     takes_price_ceiling: bool = False  # it can be told to refuse a request rather than bill more than that
     schema_blocks_tools: bool = True  # it may enforce a schema from the first token, so that no tool can be called
@@ -36,6 +36,7 @@ ANTHROPIC = Server(
     has_listed_windows=True,
     has_batches=True,
     has_log_probabilities=False,
+    service_tiers=(),
     markup=US_ONLY,
     schema_blocks_tools=False,
     window_paths=(),
@@ -50,7 +51,9 @@ OPENAI = Server(
     schema_blocks_tools=False,
     window_paths=(),
 )
-_OPENROUTER = Server(r"openrouter\.ai", markup=2.0, takes_price_ceiling=True, window_paths=("models",))
+_OPENROUTER = Server(
+    r"openrouter\.ai", service_tiers=(), markup=2.0, takes_price_ceiling=True, window_paths=("models",)
+)
 _MISTRAL = Server(r"mistral\.ai", has_log_probabilities=False, wants_reply_after_tools=True, window_paths=("models",))
 _GROQ = Server(r"groq\.com", has_log_probabilities=False, window_paths=("models",))
 OTHER = Server()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from orchestrate_kit.core.attempt import PermanentFailure
+from orchestrate_kit.core.record import replace
 from orchestrate_kit.models.apis import Sent
 from orchestrate_kit.models.messages import Example, Media, Reply, Request, Text, ToolResult, Window
 from orchestrate_kit.models.provider import Provider
@@ -78,11 +79,18 @@ def was_cut(request: Request, reply: Reply, window: Window | None = None, likely
     """Whether the server shortened the prompt, which shows only in how many tokens it says that it read."""
     read = reply.usage.prompt if reply.usage else 0
     if read and window and window.is_cut_silently:  # it drops whole turns if it can, which leaves the window less full
-        is_too_long = len(request.turns) > 1 and likely > window.tokens
+        longest = max((_bytes_in(replace(request, turns=[turn])) for turn in request.turns[:-1]), default=0)
+        is_too_long = likely > window.tokens and read + longest > window.tokens
         written = reply.usage.output if reply.usage else 0  # to make room for that, it drops more of the prompt
         if is_too_long or read >= window.tokens - FULL_WITHIN or read + written > window.tokens:
             return True
     return read >= SMALLEST_WINDOW and read < fewest_tokens(request)
+
+
+def _bytes_in(request: Request) -> int:
+    replies = (str(turn.calls) + turn.text for turn in request.turns if isinstance(turn, Reply))
+    texts = (part.text for part in _parts_of(request) if not isinstance(part, Media))
+    return sum(len(text.encode(errors="replace")) for text in (*replies, *texts))
 
 
 def _parts_of(request: Request) -> Iterator[Text | Media | Example]:

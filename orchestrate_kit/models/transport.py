@@ -16,7 +16,7 @@ def no_response(error: Any) -> Fault:
 
 def by_status(status: int, message: str, wait: float | None) -> Fault:
     if status in (429, 502, 503, 504, 529):
-        return Fault(Remedy.COOL_DOWN, message, retry_after=wait)
+        return Fault(Remedy.COOL_DOWN, message, retry_after=wait, is_rate_limit=status == 429)
     return Fault(Remedy.REPEAT if status in (408, 409) or status >= 500 else Remedy.FAIL, message)
 
 

@@ -191,9 +191,14 @@ def spent_by_cut_off(journal: Journal, serials: list[int]) -> list[tuple[str, fl
 _REQUESTS = """
     SELECT * FROM requests
     LEFT JOIN (SELECT call, stable_id FROM all_messages WHERE kind = 'request') USING (call)
-    LEFT JOIN (SELECT call, is_scripted FROM all_messages WHERE kind = 'reply') USING (call)
+    LEFT JOIN (
+        SELECT call, is_scripted, (data->>'is_read_without_thinking') NOTNULL FROM all_messages WHERE kind = 'reply'
+    ) USING (call)
 """
-_COLUMNS = "task attempt request reply model source error is_judge api url time call serial stable_id is_scripted"
+_COLUMNS = (
+    "task attempt request reply model source error is_judge api url time call serial stable_id is_scripted "
+    "is_read_without_thinking"
+)
 
 
 def _requests(journal: Journal, clauses: str, *parameters: object) -> Iterator[dict[str, Any]]:
@@ -202,7 +207,7 @@ def _requests(journal: Journal, clauses: str, *parameters: object) -> Iterator[d
 
 
 def requests(journal: Journal) -> Iterator[dict[str, Any]]:
-    """The rows of the view `requests`, with `stable_id` and `is_scripted` added."""
+    """The rows of the view `requests`, with the last three of `_COLUMNS` added."""
     return _requests(journal, "ORDER BY call")
 
 

@@ -168,6 +168,7 @@ class ReplyRecord(Record, frozen=True):
     usd: float = 0.0
     copy_of: str = ""  # the id of the reply on record that this one is
     is_scripted: bool = False
+    is_read_without_thinking: bool = False  # in format 2, thinking in a reply's text went into the result
 
 
 class ToolRecord(Record, frozen=True):

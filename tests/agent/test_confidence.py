@@ -80,6 +80,15 @@ def test_a_server_that_turns_out_to_have_none_stops_the_run(make, api):
     assert (report.outcome, "study.vote" in repr(report), len(api.requests)) == ("paused", True, 1)
 
 
+def test_a_reply_that_came_with_none_is_not_used_again_once_the_server_gives_them(make, api, monkeypatch):
+    api.script, plan = sure(True, 0.8), make({"t": ROWS}, **SETTINGS)
+    with monkeypatch.context() as patch:
+        patch.setattr("orchestrate_kit.testing.chat._tokens", lambda *given: [])
+        assert plan.run().outcome == "paused"
+    plan.run()
+    assert list(plan["t"].task_confidence) == pytest.approx([0.8, 0.8])
+
+
 def reply_of(text, *steps):
     """Each step has the probabilities of the listed tokens, of which the first was written."""
     listed = [[{"token": token, "logprob": math.log(chance)} for token, chance in step.items()] for step in steps]

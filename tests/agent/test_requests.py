@@ -53,9 +53,9 @@ def test_a_bare_task_sends_what_a_plain_sdk_call_sends(make, api, names, model):
     async def plainly():
         if model == "gpt":
             system = {"role": "system", "content": "You are a radiologist."}
-            settings = {"max_completion_tokens": 16000, "temperature": 0, "seed": 1, "response_format": Finding}
+            settings = {"max_completion_tokens": 16000, "temperature": 0, "seed": 1, "store": False}
             return await api.openai_client.chat.completions.parse(
-                model="gpt-5.5", messages=[system, *messages], **settings
+                model="gpt-5.5", messages=[system, *messages], response_format=Finding, **settings
             )
         settings = {"system": "You are a radiologist.", "extra_body": {"temperature": 0, "seed": 1}}
         async with api.client.messages.stream(

@@ -1,6 +1,8 @@
 """OpenAI's own API, and the servers that speak its protocol, each with its own ways."""
 
+import asyncio
 import json
+from itertools import repeat
 from typing import Literal
 
 import httpx2
@@ -9,6 +11,7 @@ import pytest
 from helpers import restarted, until
 
 from orchestrate_kit import Plan
+from orchestrate_kit.models.openai.provider import OpenAIProvider
 from orchestrate_kit.testing import Fault, Reply, ScriptedAPI, Server, ToolCall, Turns
 
 MODELS = {"gpt": {"id": "gpt-5.6-terra", "api": "openai"}, "local": {"id": "qwen3", "api": "openai"}, "judge": "local"}
@@ -149,9 +152,15 @@ class TestTheCharge:
         assert plan.run().spent == pytest.approx(usd)
         assert sent[0][1]["provider"] == {"max_price": {"prompt": 2, "completion": 6}}
 
+    def test_a_gateway_that_bills_a_dearer_tier_for_an_unlisted_model_stays_under_the_cap(self):
+        reply = completion(usage=USAGE | {"completion_tokens": 16_000}) | {"service_tier": "priority"}
+        plan, sent = at("example.org", repeat(reply), price={"input": 0, "output": 200}, bare=True)
+        plan.run()
+        assert sent[0][1]["max_tokens"] * 2 * 200e-6 <= 5
+
     def test_a_server_that_bills_more_than_its_price_says_has_more_reserved_from_then_on(self, make, api):
         task = {"for_each": "range(30)", "prompt": "Work.", "model": "local", "bare": True, "max_tokens": 1000}
-        plan = make({"t": task}, models=MODELS, prices={"qwen3": {"input": 0, "output": 200}}, budget=2, concurrency=1)
+        plan = make({"t": task}, models=MODELS, prices={"qwen3": {"input": 0, "output": 100}}, budget=2, concurrency=1)
         api.script = lambda request: Reply(
             "Long.", output_tokens=1000, usage={"cost": 0.0003 * request.body["max_tokens"]}
         )
@@ -204,6 +213,19 @@ class TestTools:
         assert (plan["t"], len(api.requests), api.requests[-1].tool_results) == ("noon", calls, ["noon"])
         assert Plan.from_export(plan.export("out"), namespace=names).run(offline=True).results["t"] == "noon"
 
+    def test_a_replay_gives_each_row_its_own_reply_when_only_some_were_asked_again(self, one, api, names):
+        api.script = {"t/1": "1", "t/2": lambda request: "2" if "response_format" in request.body else "Two."}
+        (plan := one("local", tools="clock", output="int", repeat=2)).run()
+        (replay := Plan.from_export(plan.export("out"), namespace=names)).run(offline=True)
+        assert list(replay["t"].result) == list(plan["t"].result) == [1, 2]
+
+    def test_where_no_schema_can_be_enforced_a_message_that_does_not_fit_is_paid_for_once(self, one, api):
+        api.script = lambda request: (
+            Fault(400, "No response_format here") if "response_format" in request.body else "Hm."
+        )
+        assert one("local", tools="clock", output="int").run().blocked == {"t": "validation"}
+        assert sum(bool(request.usage) for request in api.requests) == 1
+
     def test_mistral_gets_a_reply_between_a_tools_turn_and_a_users(self):
         call = {"id": "c", "function": {"name": "clock"}}
         plan, sent = at(
@@ -247,6 +269,31 @@ class TestWindows:
         assert ("t" in report.results, "OLLAMA_CONTEXT_LENGTH" in plan.why("t"), len(api.requests)) == (False, True, 1)
         assert "t" not in Plan.from_export(plan.export("out")).run(offline=True).results
 
+    def test_a_pause_before_the_window_is_known_does_not_let_a_cut_prompt_through(self, one, api, monkeypatch):
+        api.server, window = Server(6000, tells_window=True, cuts_prompts=True), OpenAIProvider.window
+        plan = one("local", prompt=self.LONG, bare=True)
+
+        async def slowly(*given):
+            await asyncio.sleep(60 * len(api.requests))
+
+        monkeypatch.setattr(OpenAIProvider, "window", slowly)
+        plan.run(background=True)
+        until(lambda: len(plan.sql("FROM calls")))
+        plan.pause(now=True)
+        plan.wait()
+        monkeypatch.setattr(OpenAIProvider, "window", window)
+        assert "cut the prompt" in plan.run().causes["t"]
+
+    def test_a_conversation_that_fits_is_not_taken_for_cut_by_a_rough_count(self, one, api):
+        api.server, shots = Server(4096, tells_window=True, cuts_prompts=True), [{"prompt": "Hi.", "reply": "Hello."}]
+        assert one("local", prompt="considerable " * 1150, examples=shots, bare=True).run().outcome == "finished"
+
+    def test_a_count_that_is_only_what_would_not_fit_is_not_believed(self):
+        words = "This model's maximum context length is 4096 tokens. Your prompt contains at least 30 input tokens"
+        refusals = [httpx2.Response(400, json={"message": words}) for _ in range(2)]
+        plan, sent = at("example.org", [*refusals, completion()], bare=True)
+        assert (plan.run().outcome, sent[-1][1]["max_tokens"] <= 2048) == ("finished", True)
+
     def test_a_list_of_models_climbs_to_one_with_room(self, one, api):
         api.server = Server(window=2048, cuts_prompts=True)
         assert one(["local", "low"], prompt=self.LONG, retries=1).run().outcome == "finished"
@@ -281,7 +328,14 @@ class TestThinking:
 
     @pytest.mark.parametrize(
         ("content", "result"),
-        [("Hmm.\n</think>\n\nyes", "yes"), ("Write </think> to end it.", None), ("Use <think>a</think> tags.", None)],
+        [
+            ("Hmm.\n</think>\n\nyes", "yes"),
+            ("A ```x``` block.</think>yes", "yes"),
+            ("Write </think> to end it.", None),
+            ('{"a": "b</think>"}', None),
+            ("```\n</think>\n```", None),
+            ("Use <think>a</think> tags.", None),
+        ],
     )
     def test_only_what_comes_before_the_answer_is_taken_for_it(self, content, result):
         assert at("example.org", [completion(content)])[0].run().results["t"] == (result or content)
@@ -330,6 +384,17 @@ class TestErrors:
     @pytest.mark.parametrize("answer", [{"error": {"code": 502, "message": "Gone"}}, {"choices": []}])
     def test_an_answer_that_is_no_reply_is_asked_for_again(self, answer):
         assert at("example.org", [answer, completion()])[0].run().results["t"] == "Fine."
+
+    def test_a_rate_limit_inside_a_reply_costs_nothing(self):
+        answers = [{"error": {"code": "rate_limit_exceeded", "message": "Slow down"}}, completion()]
+        plan, _ = at("example.org", answers, price={"input": 1, "output": 1})
+        assert plan.run().spent == pytest.approx(110e-6)
+
+    @pytest.mark.parametrize(
+        "error", [{"message": "API key not valid."}, {"message": "No.", "code": "model_not_found"}]
+    )
+    def test_a_fault_that_every_row_would_meet_pauses_the_run(self, error):
+        assert at("example.org", [httpx2.Response(400, json={"error": error})])[0].run().outcome == "paused"
 
     def test_a_server_that_cannot_stream_is_asked_for_whole_replies(self):
         refusal = httpx2.Response(422, json={"detail": "stream_options: extra inputs are not permitted"})

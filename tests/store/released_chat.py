@@ -22,8 +22,17 @@ tasks:
   rows: {for_each: [1, 2], prompt: "Is {{ item }} odd?", output: bool, model: gpt, success: It is a bool.}
   timed: {prompt: What is the time?, tools: clock, output: {enum: [noon, night]}, model: gpt}
   timed_here: {prompt: What is the time?, tools: clock, output: int, model: local, bare: true}
+  thought: {prompt: "Which city?", model: local}
+  after: {prompt: "Where is {{ thought }}?", model: local}
 """
-RESULTS = {"rows/0": True, "rows/1": False, "timed": "noon", "timed_here": 12}
+RESULTS = {
+    "rows/0": True,
+    "rows/1": False,
+    "timed": "noon",
+    "timed_here": 12,
+    "thought": "<think>Hmm.</think>Paris",
+    "after": "France",
+}
 CELL = "def clock():\n    return 'noon'"
 
 

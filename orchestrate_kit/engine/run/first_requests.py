@@ -41,7 +41,8 @@ def first_request(due: DueTask, taken: set[str]) -> FirstRequest:
     sent = as_sent(
         without_schema(request) if request.has_own_tools and server.schema_blocks_tools else request, model, server
     )
-    on_record = (due.context.recording.find(*form, taken) for form in as_it_may_have_been_sent(request, model, server))
+    forms = list(as_it_may_have_been_sent(request, model, server))
+    on_record = (due.context.recording.find(*form, taken, is_own) for is_own in (True, False) for form in forms)
     if found := next(filter(None, on_record), None):
         taken.add(found.id)
     ours = 0 if request.is_bare else max(0, _tokens(request) - _tokens(own_words))

@@ -46,7 +46,7 @@ def _line(
         **{name: call[name] for name in ("attempt", "serial", "is_judge", "model", "source", "api", "url", "error")},
         "result_of": results.get(call["call"]),
         "original_of": originals.get(call["call"]),
-        "is_scripted": bool(call["is_scripted"]),
+        **{name: bool(call[name]) for name in ("is_scripted", "is_read_without_thinking")},
         "time": f"{call['time']:%Y-%m-%dT%H:%M:%S.%f}Z",
         "request": json.loads(call["request"]),
         "reply": call["reply"] and json.loads(call["reply"]),

@@ -18,6 +18,7 @@ from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models import scripted
 from orchestrate_kit.models.apis import Sent, is_cut_off
+from orchestrate_kit.models.calls import Recalled
 from orchestrate_kit.models.messages import Fault, Finish, Media, Reply, Request, Text, ToolCall, ToolResult
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.recorded_calls import RecordedCall
@@ -53,8 +54,8 @@ class AttemptMemory:
 
     # Replies
 
-    def recall(self, request: Request, sent: Sent, model: Model) -> tuple[dict[str, Any], int] | None:
-        seq = self._kept.replies.get(digest(model.identity, sent.hash), 0)
+    def recall(self, request: Request, sent: Sent, model: Model, is_own: bool) -> Recalled | None:
+        seq = self._kept.replies.get(digest(model.identity, sent.hash), 0) if is_own else 0
         is_finished = seq < self._kept.finished_at
         if seq and (self._definition.spec.reuse or not is_finished):
             data, blob = self._state.journal.read(seq)
@@ -62,13 +63,13 @@ class AttemptMemory:
             if record.source != SCRIPTED or not self._context.connections.is_real(model):
                 self._use(record, request)
                 self.paid_earlier += record.usd * is_finished
-                return json.loads(blob), request.max_tokens
+                return Recalled(json.loads(blob), request.max_tokens, not record.is_read_without_thinking)
         copied = self._state.conversations.copied
-        if not (found := self._recording.find(request, sent, copied)) or not found.reply:
+        if not (found := self._recording.find(request, sent, copied, is_own)) or not found.reply:
             return None
         copied.add(found.id)
         self._copy(found, request, sent, model)
-        return found.reply, found.limit
+        return Recalled(found.reply, found.limit, not found.is_read_without_thinking)
 
     def _copy(self, found: RecordedCall, request: Request, sent: Sent, model: Model) -> None:
         """Stores a call from the plan's `recorded` as one of this attempt's, at no cost."""
@@ -76,7 +77,8 @@ class AttemptMemory:
         key = "" if is_cut_off(original) else digest(model.identity, sent.hash)
         is_scripted = found.is_scripted or scripted.wrote(original)
         self.attempt.inbox.write(lambda: self._add_request(number, request, Sent(found.request), model, RECORDED))
-        record = self._add_reply(number, RECORDED, original, key=key, copy_of=found.id, is_scripted=is_scripted)
+        marks = {"is_scripted": is_scripted, "is_read_without_thinking": found.is_read_without_thinking}
+        record = self._add_reply(number, RECORDED, original, key=key, copy_of=found.id, **marks)
         self._use(record, request)
 
     def note_request(self, call: Call, request: Request, sent: Sent, model: Model) -> None:
@@ -101,12 +103,10 @@ class AttemptMemory:
             self._add_reply(call.number, source, {}, error=reply.message, is_scripted=is_scripted)
             return
         cost = Pricing(model, self._state.settings, call.batched).cost(reply) or call.cost
-        key = "" if reply.finish in (Finish.CUT_OFF, Finish.PROMPT_CUT) else digest(model.identity, sent.hash)
-        fields = {"error": reply.problem} if reply.finish is Finish.PROMPT_CUT else {}
-        record = self._add_reply(
-            call.number, source, reply.original, key=key, usd=cost.usd, is_scripted=is_scripted, **fields
-        )
-        self._use(record, request)
+        error = reply.problem if reply.finish is Finish.UNUSABLE_HERE else None
+        key = "" if error or reply.finish is Finish.CUT_OFF else digest(model.identity, sent.hash)
+        marks = {"is_scripted": is_scripted, "is_read_without_thinking": True, "error": error}
+        self._use(self._add_reply(call.number, source, reply.original, key=key, usd=cost.usd, **marks), request)
 
     def _add_reply(self, call: int, source: str, original: dict[str, Any], **fields: Any) -> ReplyRecord:
         """Stores a reply, and returns its record. `original` is empty for a call that failed."""

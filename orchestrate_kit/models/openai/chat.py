@@ -47,6 +47,7 @@ def body(request: Request, server: Server) -> Body:
         "reasoning_effort": request.effort,
         "temperature": request.temperature,
         **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if request.choices else {}),
+        **({"store": False} if server.has_responses else {}),
         **request.params,
         "messages": messages,
     }

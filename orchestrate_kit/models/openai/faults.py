@@ -17,6 +17,12 @@ def _words(*alternatives: str) -> re.Pattern[str]:
 
 
 _NO_MONEY = _words("insufficient_quota", "billing", "spend_limit", "usage_limit", "credit_balance")
+_MEANT = {  # the status that an error stands for, if it came inside a reply or as a plain 400
+    401: _words("api.key.(not.valid|invalid|expired)", "invalid.api.key", "incorrect api key"),
+    404: _words("model_not_found", "invalid model", "not a valid model"),
+    429: _words("rate_limit", "too_many_requests"),
+    503: _words("overloaded"),
+}
 _MODERATED = _words("moderation", "flagged", "content.?(filter|policy)", "guardrail")
 _NO_MEDIA = _words("(image|audio) input is not supported", "support image input", "data required for image input")
 _LACKS = {  # the first that matches counts
@@ -34,8 +40,8 @@ _LACKS = {  # the first that matches counts
     ),
 }
 _WINDOW = _words(r"maximum context length (?:is|of) (\d+)", r"context size \((\d+) tokens", r"(\d+) maximum context")
-_PROMPT = _words(
-    r"(\d+) (?:input tokens|in the messages|of text input|tokens from the input)",
+_PROMPT = _words(  # vLLM's "at least" is only what would not fit
+    r"(?<!at least )\b(\d+) (?:input tokens|in the messages|of text input|tokens from the input)",
     r"(?:resulted in|contains|request \()\s?(\d+) tokens",
 )
 _TOO_LONG = _words("context_length_exceeded", "exceed_context_size", "exceeds the context window")
@@ -73,6 +79,8 @@ def from_error(status: int | None, body: Any, key: str, wait: float | None = Non
     code = error.get("code")
     status = status or (code if isinstance(code, int) and code >= 400 else 400 if "invalid" in marks else 500)
     status = 402 if _NO_MONEY.search(marks) else status
+    if status in (400, 500):
+        status = next((meant for meant, words in _MEANT.items() if words.search(f"{reason} {marks}")), status)
     message, text = f"the API said: {reason} ({code or status})", f"{reason} {marks}"
     if status in (400, 404, 413, 422, 500, 501) and (refusal := _refusal(text, message, is_sure=status != 500)):
         return refusal

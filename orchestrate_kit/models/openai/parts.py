@@ -10,8 +10,11 @@ from orchestrate_kit.models.messages import Media, Request, Text, ToolCall, Tool
 from orchestrate_kit.models.openai.formats import unwrapped
 
 TOP_LOGPROBS = 20  # the most that the API gives
-# A server with no parser for thinking leaves it at the start of the text. Some write the opening tag in the prompt.
-_THINKING = re.compile(r"\s*<think>.*?(</think>\s*|\Z)|(?:(?!<think>|```).)*?\n</think>\n\n", re.DOTALL)
+# A server with no parser for thinking leaves it at the start of the text. Some write the opening tag in the prompt, so
+# a closing tag counts by itself too, unless it stands as a word, in quotes or in an answer that is JSON.
+_THINKING = re.compile(
+    r"""\s*<think>.*?(</think>\s*|\Z)|(?!\s*[{["])(?:(?!</?think>).)*(?<![ `'"(])</think>\s*""", re.DOTALL
+)
 _REASONS_BY_DEFAULT = re.compile(r"o\d|gpt-([5-9]|\d\d)")
 
 
@@ -30,7 +33,9 @@ def hides_log_probabilities(request: Request) -> bool:
 
 def answer_in(text: str, request: Request | None) -> str:
     """A reply's text without its thinking, and as the task's own schema describes it."""
-    thinking = _THINKING.match(text) if "think>" in text else None
+    thinking = _THINKING.match(text) if "think>" in text and not (request and request.keeps_thinking) else None
+    if thinking and "<think>" not in thinking[0] and thinking[0].count("```") % 2:  # the tag is in a block of code
+        thinking = None
     return unwrapped(text[thinking.end() :] if thinking else text, request.schema if request else None)
 
 

@@ -18,6 +18,7 @@ from orchestrate_kit.models.provider import ENDED_EARLY, EVERY_OTHER, NO_BATCHES
 _KEY_ENV = "OPENAI_API_KEY"
 _COUNTED = ("model", "input", "instructions", "tools", "text", "reasoning")
 _FILES_EXPIRE = {"anchor": "created_at", "seconds": 30 * 86_400}  # for a batch that is never collected
+_SMALLER_BATCHES = "If it was too large, give the fan-out a `concurrency`, which is then the most rows in a batch."
 _ASKING_SECONDS = 10.0
 
 
@@ -46,14 +47,22 @@ class OpenAIProvider(Provider):
         except Exception as error:
             return self._classify(error)
         on_begin()
+        pieces: list[str] = []
+
+        def note(text: str) -> None:
+            pieces.append(text)
+            on_text(text)
+
         try:
-            return await self._read(response, is_chat, request, on_text)
+            answer = await self._read(response, is_chat, request, note)
         except _sdk().APIError as error:  # in the middle of a stream
-            return replace(self._from_error(None, error.body or error.message), billed=True)
+            answer = replace(self._from_error(None, error.body or error.message), billed=True)
         except Exception as error:
             return Fault(Remedy.REPEAT, self._without_key(f"the reply broke off ({error})"), billed=True)
         finally:
             await response.http_response.aclose()
+        is_turned_away = isinstance(answer, Fault) and answer.is_rate_limit
+        return replace(answer, billed=False) if is_turned_away and not any(pieces) else answer
 
     async def _read(
         self, response: Any, is_chat: bool, request: Request, on_text: Callable[[str], None]
@@ -145,7 +154,7 @@ class OpenAIProvider(Provider):
             found = await self.client.batches.retrieve(batch)
             if found.status == "failed":  # it was refused as a whole, before any request was sent
                 why = "; ".join(one.message or "" for one in (found.errors and found.errors.data) or ()).rstrip(".")
-                return {EVERY_OTHER: Fault(Remedy.PAUSE, f"The API refused the batch: {why}.")}
+                return {EVERY_OTHER: Fault(Remedy.PAUSE, f"The API refused the batch: {why}. {_SMALLER_BATCHES}")}
             if found.status not in ("completed", "expired", "cancelled"):
                 return None
             results: BatchResults = {}

@@ -31,7 +31,7 @@ from orchestrate_kit.models.servers import Server
 
 # A task with one of these under `params` is sent as a chat completion.
 _ONLY_IN_CHAT = {
-    *("frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "seed", "stop", "store", "verbosity"),
+    *("frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "seed", "stop", "verbosity"),
     *("function_call", "functions", "modalities", "reasoning_effort", "response_format"),
 }
 _DOES_NOT_REASON = re.compile(r"(ft:)?gpt-[34]|chatgpt")
@@ -40,7 +40,8 @@ _INCOMPLETE = {"max_output_tokens": Finish.CUT_OFF, "content_filter": Finish.REF
 
 def can_take(request: Request) -> bool:
     choice = request.params.get("tool_choice")
-    return _ONLY_IN_CHAT.isdisjoint(request.params) and not (isinstance(choice, dict) and "function" in choice)
+    is_in_chats_terms = request.params.get("store") or (isinstance(choice, dict) and "function" in choice)
+    return _ONLY_IN_CHAT.isdisjoint(request.params) and not is_in_chats_terms
 
 
 def wrote(original: dict[str, Any]) -> bool:
