@@ -7,14 +7,14 @@ from functools import cached_property
 
 from orchestrate_kit.core import graph
 from orchestrate_kit.core.attempt import Outcome
-from orchestrate_kit.core.rows import Alike
+from orchestrate_kit.core.rows import Alike, RowSet
 from orchestrate_kit.core.task import Reason, State, Status
 from orchestrate_kit.core.tree import Task, walk
 from orchestrate_kit.core.wording import counted, listing, shorten
 from orchestrate_kit.engine.snapshots import Snapshot, tree_from
 from orchestrate_kit.store.records import NO_TALLY, Tally
 
-TALLIES_AHEAD = 1024  # rows
+TALLIES_AHEAD, TALLIES_AT_ONCE = 1024, 50_000  # rows
 RowReader = Callable[[list[int], list[str]], tuple[Mapping[int, Status], Mapping[str, Tally]]]
 
 
@@ -156,6 +156,15 @@ class Overview:
             if row.parent and row.parent.rows:  # the rows that follow are likely to be wanted too
                 self._tallies |= self._read_rows([], row.parent.rows.stable_ids(row.definition.order, TALLIES_AHEAD))[1]
         return self._tallies.get(stable_id, NO_TALLY)
+
+    def tallies_of(self, rows: RowSet) -> Iterator[list[Tally]]:
+        """For each row in turn, those of the tasks of its template. They are not kept, since there may be millions."""
+        steps = len(rows.template)
+        for first in range(0, len(rows), TALLIES_AT_ONCE):
+            stable_ids = rows.stable_ids(first, TALLIES_AT_ONCE)
+            is_known = all(map(self._tallies.__contains__, stable_ids))
+            found = self._tallies if is_known else self._read_rows([], stable_ids)[1]
+            yield from ([found[one] for one in stable_ids[at : at + steps]] for at in range(0, len(stable_ids), steps))
 
     @cached_property
     def has_run(self) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from orchestrate_kit.core import graph
+from orchestrate_kit.core.rows import RowSet
+from orchestrate_kit.core.tree import Task, walk
 from orchestrate_kit.core.wording import counted
 from orchestrate_kit.engine.read.comparison import Comparison
 from orchestrate_kit.reports.explain import dollars
@@ -23,8 +25,12 @@ def task_table(overview: Overview) -> "pd.DataFrame":
 
 
 def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
-    slacks = dict(overview.schedule.slack)
-    for task in overview.every_task():
+    """A tuple for each task. Of a fan-out's rows that are alike, only the first is looked at."""
+    return _task_rows(overview, overview.tasks.roots(), dict(overview.schedule.slack))
+
+
+def _task_rows(overview: Overview, roots: list[Task], slacks: dict[str, float]) -> Iterator[tuple[Any, ...]]:
+    for task in walk(roots, lambda parent: () if parent.rows else parent.ordered_children()):
         definition, status, tally = task.definition, task.status, overview.tally(task)
         parent = task.parent.id if task.parent else None
         slack = slacks[task.id if task.id in slacks else parent or ""]  # inside a fan-out, it is the parent's
@@ -32,6 +38,19 @@ def task_rows(overview: Overview) -> Iterator[tuple[Any, ...]]:
             slacks[task.id] = slack
         where = (task.id, parent, definition.kind.value, status.shown_state, status.reason and status.reason.value)
         yield *where, tally.attempts, tally.model, tally.cost, tally.seconds, graph.estimate(definition), slack
+        yield from _rows_of(task.rows, overview, slacks) if task.rows else ()
+
+
+def _rows_of(rows: RowSet, overview: Overview, slacks: dict[str, float]) -> Iterator[tuple[Any, ...]]:
+    firsts = rows.map(lambda row: (row.definition.order, list(_task_rows(overview, [row], slacks))))
+    for place, ((first, lines), tallies) in enumerate(zip(firsts, overview.tallies_of(rows), strict=True)):
+        if place == first:
+            yield from lines
+            continue
+        row = rows.id_of(place)
+        for line, path, tally in zip(lines, rows.paths, tallies, strict=True):
+            where = (row + path, (row + path).rpartition("/")[0], *line[2:5])
+            yield *where, tally.attempts, tally.model, tally.cost, tally.seconds, *line[-2:]
 
 
 def dependency_graph(overview: Overview) -> "nx.DiGraph[str]":

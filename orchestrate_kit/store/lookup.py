@@ -40,6 +40,16 @@ def records_of(journal: Journal, owners: list[str]) -> Iterator[tuple[str, int, 
     )
 
 
+def tallies(journal: Journal, stable_ids: list[str]) -> list[tuple[str, int, float, str | None]]:
+    """The stable id, attempts, seconds and latest model of each of these tasks that has had an attempt."""
+    journal.file_if_many()
+    return journal.query(
+        """SELECT stable_id, coalesce(arg_max(number, seq), 0), sum(seconds), arg_max(model, seq) FROM all_attempts
+           WHERE stable_id IN (SELECT unnest(?::JSON::VARCHAR[])) GROUP BY stable_id""",
+        json.encode(stable_ids).decode(),
+    )
+
+
 def neighbours(journal: Journal, stable_id: str, distance: int) -> list[str]:
     """The stable ids of the attempts that are at most `distance` serial numbers from the task's latest."""
     sql = """SELECT stable_id FROM all_attempts

@@ -86,7 +86,7 @@ class ReadRows(Command[tuple[dict[int, Status], dict[str, Tally]]], frozen=True)
 
     def carry_out(self, context: CommandContext) -> tuple[dict[int, Status], dict[str, Tally]]:
         state = context.state
-        statuses = state.read_statuses(self.records, self.stable_ids)
+        statuses = state.read_statuses(self.records, [])
         return statuses, state.tallies(self.stable_ids)
 
 

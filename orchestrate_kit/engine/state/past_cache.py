@@ -12,7 +12,7 @@ A record is applied to the cached past as it is staged. Queries see only what is
 records stays in the cache until the next commit.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -42,7 +42,6 @@ class PastCache:
         self._cached: dict[str, Past] = {}
         self._changed: set[str] = set()  # since the last commit
         self._expected: deque[str] = deque(maxlen=CAPACITY)
-        self._without_past: set[str] = set()  # see `fetch_first`
         self._ahead = 0
         self._limit = CAPACITY
 
@@ -54,18 +53,11 @@ class PastCache:
     def __contains__(self, owner: object) -> bool:
         """Whether it has a past."""
         assert isinstance(owner, str)
-        if owner in self._cached or owner in self._without_past:
-            return owner in self._cached
-        return owner.encode() in self._owners.get(owner[:PREFIX], b"")
+        return owner in self._cached or owner.encode() in self._owners.get(owner[:PREFIX], b"")
 
-    def fetch_first(self, owners: list[str]) -> None:
-        """If nothing has been looked up yet, fetches these pasts without finding out first who has one at all.
-
-        That takes a second in a large store, and a plan that is only being looked at may need nothing else.
-        """
-        if not (self._is_new or self._cached or self._without_past) and 0 < len(owners) <= CAPACITY:
-            self._cached = self._read(owners)
-            self._without_past = set(owners) - self._cached.keys()
+    def is_at_hand(self, owner: str) -> bool:
+        """Whether `get` would need no query."""
+        return owner in self._cached or ((self._is_new or "_owners" in vars(self)) and owner not in self)
 
     def expect(self, stable_ids: Iterable[str]) -> None:
         self._expected.extend(stable_ids)
@@ -83,7 +75,6 @@ class PastCache:
         """The past, for applying a record that is being staged."""
         if (past := self.get(owner)) is _NO_PAST:
             past = self._cached[owner] = Past()
-            self._without_past.discard(owner)
             self._owners.setdefault(owner[:PREFIX], bytearray()).extend(f"{owner} ".encode())
         self._changed.add(owner)
         return past
@@ -110,16 +101,11 @@ class PastCache:
             wanted.update([missing], nearby)
             self._ahead = min(8 * self._ahead or 16, FURTHEST_AHEAD)
             self._limit += len(nearby)  # they may be asked for in any order, and must not push each other out
-        new = [owner for owner in wanted if owner not in self._cached and owner in self]
-        self._cached |= {owner: Past() for owner in new} | self._read(new)
-
-    def _read(self, owners: list[str]) -> dict[str, Past]:
-        """The pasts that are not cached yet, of these owners and of their keys."""
-        found = defaultdict[str, Past](Past)
-        for owner, seq, kind, data, has_files in lookup.records_of(self._journal, owners):
+        found = {owner: Past() for owner in wanted if owner not in self._cached and owner in self}
+        for owner, seq, kind, data, has_files in lookup.records_of(self._journal, list(found)):
             if owner not in self._cached:
-                _apply(found[owner], owner, seq, kind, data, has_files)
-        return dict(found)
+                _apply(found.get(owner) or found.setdefault(owner, Past()), owner, seq, kind, data, has_files)
+        self._cached |= found
 
 
 def _apply(past: Past, owner: str, seq: int, kind: str, data: str, has_files: bool) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,13 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state import accounts, loading
 from orchestrate_kit.engine.state.conversations import Conversations
 from orchestrate_kit.engine.state.index import ReuseIndex
-from orchestrate_kit.engine.state.past_cache import CAPACITY, PastCache
+from orchestrate_kit.engine.state.past_cache import PastCache
 from orchestrate_kit.engine.state.reads_index import ReadsIndex
 from orchestrate_kit.engine.state.row_statuses import RowStatuses
 from orchestrate_kit.engine.state.saving import Saver
 from orchestrate_kit.fingerprint.files import file_hash
 from orchestrate_kit.fingerprint.reads import Project
-from orchestrate_kit.store import queries
+from orchestrate_kit.store import lookup, queries
 from orchestrate_kit.store.journal import Journal
 from orchestrate_kit.store.records import (
     NO_TALLY,
@@ -48,6 +48,7 @@ from orchestrate_kit.store.records import (
 from orchestrate_kit.store.values import Packed
 
 SMALL_VALUE = 120  # bytes
+TALLIES_KEPT = 150_000
 NO_DECISIONS = Decisions()
 
 
@@ -63,6 +64,7 @@ class PlanState:
         self.machine = Machine(self.read_statuses)
         self.ledger = Ledger()
         self._spent: dict[str, float] = {}  # by stable id, so that it follows a row that moves
+        self._stored_tallies: dict[str, Tally] = {}  # by stable id, for tasks whose pasts have not been fetched
         self.runs: dict[int, RunRecord] = {}
         self.open_checkpoints: dict[int, tuple[str, Checkpoint]] = {}  # attempt serial -> (task id, checkpoint)
         self._pasts = PastCache(journal, lambda: (task.definition.stable_id for task in self.machine.tasks.values()))
@@ -253,17 +255,21 @@ class PlanState:
         return self._spent.get(stable_id, 0.0)
 
     def tally(self, stable_id: str) -> Tally:
-        tally, cost = self._pasts.get(stable_id).tally, self.spent(stable_id)
-        return tally if tally.cost == cost else replace(tally, cost=cost)
+        return self._with_cost(self._pasts.get(stable_id).tally, stable_id)
 
     def tallies(self, stable_ids: Iterable[str]) -> dict[str, Tally]:
-        found = dict.fromkeys(stable_ids, NO_TALLY)
-        self._pasts.fetch_first(list(found))
-        rest = filter(self.has_history, list(found))
-        while some := list(islice(rest, CAPACITY)):
-            self.expect(some)
-            found |= {stable_id: self.tally(stable_id) for stable_id in some}
-        return found
+        """For many tasks. It fetches no pasts, so looking at a plan does not push out those that a run needs."""
+        wanted, known = list(stable_ids), self._stored_tallies
+        if len(known) > TALLIES_KEPT:
+            known.clear()
+        if unknown := [one for one in wanted if one not in known and not self._pasts.is_at_hand(one)]:
+            known |= dict.fromkeys(unknown, NO_TALLY) | {
+                row[0]: Tally(*row[1:]) for row in lookup.tallies(self.journal, unknown)
+            }
+        return {one: self._with_cost(known[one], one) if one in known else self.tally(one) for one in wanted}
+
+    def _with_cost(self, tally: Tally, stable_id: str) -> Tally:
+        return tally if tally.cost == (cost := self.spent(stable_id)) else replace(tally, cost=cost)
 
     def add_call(self, call: Call) -> None:
         self.ledger.record(call)
@@ -295,6 +301,7 @@ class PlanState:
             is_in_a_row = ":" in record.key
             self.ledger.typical.end_attempts(task, record.model, record.ending is Ending.DONE, is_in_a_row)
         record = replace(record, tally=tally)
+        self._stored_tallies.pop(record.stable_id, None)
         seq = self.journal.stage("attempt", task, dump(record), json.dumps(entries).encode() if entries else None)
         self._saver.attempts[task] = seq
         self.reuse.add_attempt(seq, record)
