@@ -263,9 +263,8 @@ class PlanState:
         if len(known) > TALLIES_KEPT:
             known.clear()
         if unknown := [one for one in wanted if one not in known and not self._pasts.is_at_hand(one)]:
-            known |= dict.fromkeys(unknown, NO_TALLY) | {
-                row[0]: Tally(*row[1:]) for row in lookup.tallies(self.journal, unknown)
-            }
+            known |= dict.fromkeys(unknown, NO_TALLY)
+            known |= {row[0]: Tally(*row[1:]) for row in lookup.tallies(self.journal, unknown)}
         return {one: self._with_cost(known[one], one) if one in known else self.tally(one) for one in wanted}
 
     def _with_cost(self, tally: Tally, stable_id: str) -> Tally:
