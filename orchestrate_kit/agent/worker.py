@@ -17,14 +17,11 @@ MAX_TURNS = 60
 WEB_SEARCHES = 5  # for each call
 
 
-def first_request(
-    base: Request, brief: prompts.Brief, examples: Sequence[tuple[str, str]], tools: Sequence[Tool]
-) -> Request:
-    """Adds the examples, the prompt and the tools to `base`, which has the model and its settings."""
-    shown = [turn for prompt, reply in examples for turn in list[Turn]([prompt, Example(reply)])]
+def first_request(base: Request, brief: prompts.Brief, before: Sequence[Turn], tools: Sequence[Tool]) -> Request:
+    """Adds the turns that come `before` the prompt, the prompt and the tools to `base`, which has the settings."""
     content = prompts.bare_content(brief) if base.is_bare else prompts.worker_content(brief)
-    declared, asker = [tool.declaration() for tool in tools], Asker(brief.task, examples=len(examples))
-    return replace(base, turns=[*shown, content], tools=declared, asker=asker)
+    asker = Asker(brief.task, examples=sum(isinstance(turn, Example) for turn in before))
+    return replace(base, turns=[*before, content], tools=[tool.declaration() for tool in tools], asker=asker)
 
 
 def settings_of(spec: Spec, model: str, system: str | None, schema: dict[str, Any] | None) -> Request:

@@ -7,11 +7,12 @@ from orchestrate_kit.core.kinds import Kind
 
 
 class Is(Enum):
-    # Where `{{ }}` and names are read. A key with none of the first four refuses `{{ }}`.
+    # Where `{{ }}` and names are read. A key with none of the first five refuses `{{ }}`.
     TEMPLATE = auto()  # `{{ }}` in its text is filled in
     MODEL_SETTING = auto()  # `{{ }}` gives a value, which is then checked as if it had been written
     STRUCTURE = auto()  # `{{ }}` is filled in at any depth of its lists and mappings
     EXPRESSION = auto()  # its text is an expression, with no need of `{{ }}`
+    CHOICES = auto()  # an expression may stand under `one_of` or `some_of` in it
     TRIED = auto()  # its `{{ }}` are tried on the notebook's variables as soon as the plan is defined
     CODE = auto()  # it names functions or classes, or their parameters
 
@@ -27,6 +28,7 @@ class Is(Enum):
     LOOPS_OWN = auto()  # to a loop or a reduce itself. All other keys are for each of its rounds.
     HANDED_DOWN = auto()  # on a group, to all the tasks inside it
     INHERITED = auto()  # also to the subtasks that an agent spawns, and to its `combine`
+    CONTINUED = auto()  # also to a task that `continues` this one, unless that has its own
     VALIDATION = auto()  # to the final result, so a `combine` or a `(check)` takes it over
     FOR_COMBINE = auto()  # also to an agent's `combine`, but not to its other subtasks
     FOR_CHECKER = auto()  # also to a task's `(check)`

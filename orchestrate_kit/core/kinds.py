@@ -10,6 +10,7 @@ class Kind(StrEnum):
     AGENT = "agent"
     PYTHON = "python"
     SHELL = "shell"
+    VALUE = "value"
     GROUP = "group"
     FAN_OUT = "fan-out"
     CHECK = "check"

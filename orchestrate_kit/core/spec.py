@@ -35,6 +35,9 @@ from orchestrate_kit.core.kinds import Kind
 T = TypeVar("T")
 
 MAX_TASKS = 5_000_000  # rows included
+SEED = "seed"  # an attribute of a function's `task`, and a label in its fingerprint
+ONE_OF, SOME_OF = "one_of", "some_of"
+CONTINUED = "(continued)"  # among the names that a task reads: the task that it `continues`
 MAX_WRITTEN_TASKS = 1_000_000
 MAX_NESTING = 100
 MAX_TEXT_BYTES = 64 * 2**20
@@ -181,14 +184,15 @@ class Spec(Keys):
     prompt: Annotated[Words | None, Work(Kind.AGENT, "prompt"), Is.PROSE, Is.TRIED, Is.SENT] = None
     python: Annotated[Reference | None, Work(Kind.PYTHON), Is.CODE] = None
     shell: Annotated[Words | None, Work(Kind.SHELL, "command"), Is.PROSE, Is.TRIED] = None
+    value: Annotated[Any, Work(Kind.VALUE), Is.EXPRESSION, Is.PROSE] = None
     tasks: Annotated[dict[TaskName, "Spec"] | None, Is.NO_DEFAULT, Is.INCIDENTAL] = None
     needs: Annotated[Names, Is.NO_DEFAULT, Is.FAN_OUTS_OWN, Is.LOOPS_OWN, Is.HANDED_DOWN] = ()
     args: Annotated[dict[str, Any] | None, Is.STRUCTURE, Is.TRIED, Is.CODE] = None
-    complexity: Annotated[Tier, Is.INHERITED] = "medium"
-    model: Annotated[Names, Is.MODEL_SETTING, Is.SENT, Is.INHERITED] = ()
+    complexity: Annotated[Tier, Is.INHERITED, Is.CONTINUED] = "medium"
+    model: Annotated[Names, Is.MODEL_SETTING, Is.SENT, Is.INHERITED, Is.CONTINUED] = ()
     success: Annotated[str, Is.TEMPLATE, Is.PROSE, Is.SENT, Is.VALIDATION, Is.INCIDENTAL] = ""
     check: Annotated[References, Is.TEMPLATE, Is.VALIDATION, Is.INCIDENTAL] = ()
-    output: Annotated[Reference | None, Is.CODE, Is.VALIDATION] = None
+    output: Annotated[Reference | None, Is.CODE, Is.CHOICES, Is.VALIDATION] = None
     retries: Annotated[int, Field(ge=0), Is.INHERITED, Is.FOR_CHECKER, Is.LIMIT] = 2
     timeout: Annotated[Annotated[Seconds, Field(gt=0)] | None, Is.INHERITED, Is.FOR_CHECKER, Is.LIMIT] = None
     estimate: Annotated[Seconds | None, Is.FOR_COMBINE, Is.SCHEDULING] = None
@@ -206,22 +210,25 @@ class Spec(Keys):
     rollback: Annotated[Literal["attempt", "end"], Is.INHERITED, Is.LIMIT] = "attempt"
     concurrency: Annotated[Count | None, Is.FAN_OUTS_OWN, Is.LOOPS_OWN, Is.SCHEDULING] = None
     decompose: Annotated[Decompose | None, Is.LIMIT] = None
-    tools: Annotated[References, Is.CODE, Is.INHERITED] = ()
+    tools: Annotated[References, Is.CODE, Is.INHERITED, Is.CONTINUED] = ()
     files: Annotated[Names, Is.TEMPLATE, Is.PATH] = ()
     produces: Annotated[Names, Is.TEMPLATE, Is.PATH, Is.VALIDATION] = ()
     workspace: Annotated[Words | dict[Literal["copy"], Words] | None, Is.TEMPLATE, Is.PATH, Is.HANDED_DOWN] = None
     sandbox: Annotated[SandboxOrNone, Is.PATH, Is.HANDED_DOWN, Is.LIMIT] = None  # if it mattered, it is fingerprinted
     max_tokens: Annotated[Count, Is.INHERITED, Is.LIMIT] = 16_000
-    effort: Annotated[Effort | None, *OrTemplate, Is.MODEL_SETTING, Is.SENT, Is.INHERITED] = None
-    system: Annotated[str | None, Is.TEMPLATE, Is.TRIED, Is.PROSE, Is.REQUEST_OPTION, Is.SENT, Is.FOR_COMBINE] = None
+    effort: Annotated[Effort | None, *OrTemplate, Is.MODEL_SETTING, Is.SENT, Is.INHERITED, Is.CONTINUED] = None
+    system: Annotated[
+        str | None, Is.TEMPLATE, Is.TRIED, Is.PROSE, Is.REQUEST_OPTION, Is.SENT, Is.FOR_COMBINE, Is.CONTINUED
+    ] = None
     examples: Annotated[Any, Is.STRUCTURE, Is.EXPRESSION, Is.TRIED, Is.REQUEST_OPTION, Is.SENT] = None
-    temperature: Annotated[Amount | None, *OrTemplate, Is.MODEL_SETTING, Is.REQUEST_OPTION, Is.SENT, Is.INHERITED] = (
-        None
-    )
-    params: Annotated[dict[str, Any], Is.STRUCTURE, Is.TRIED, Is.REQUEST_OPTION, Is.INHERITED] = Field(
+    temperature: Annotated[
+        Amount | None, *OrTemplate, Is.MODEL_SETTING, Is.REQUEST_OPTION, Is.SENT, Is.INHERITED, Is.CONTINUED
+    ] = None
+    params: Annotated[dict[str, Any], Is.STRUCTURE, Is.TRIED, Is.REQUEST_OPTION, Is.INHERITED, Is.CONTINUED] = Field(
         default_factory=dict
     )
-    bare: Annotated[bool, Is.REQUEST_OPTION] = False
+    bare: Annotated[bool, Is.REQUEST_OPTION, Is.CONTINUED] = False
+    continues: Annotated[Words | None, Is.REQUEST_OPTION, Is.NO_DEFAULT] = None
     confidence: Annotated[bool, Is.REQUEST_OPTION] = False
     batch: Annotated[bool, Is.LIMIT] = False
     reuse: Annotated[bool, Is.INHERITED, Is.LIMIT] = True
@@ -284,6 +291,12 @@ class Spec(Keys):
         return self.for_each if isinstance(self.for_each, dict) and not is_frozen(self.for_each) else {}
 
     @property
+    def choices(self) -> tuple[str, Any] | None:
+        """If its allowed answers are values: `one_of` or `some_of`, and the expression or the list that gives them."""
+        written = list(self.output.items()) if isinstance(self.output, dict) else []
+        return written[0] if len(written) == 1 and written[0][0] in (ONE_OF, SOME_OF) else None
+
+    @property
     def is_fan_out(self) -> bool:
         return self.for_each is not None or self.repeat is not None
 
@@ -291,6 +304,7 @@ class Spec(Keys):
         """The expressions under these keys, which need no `{{ }}`, each after its key."""
         held = {key: [getattr(self, key)] for key in keys}
         held |= {"for_each": [*self.factors.values()]} if "for_each" in held and self.factors else {}
+        held |= {"output": [self.choices and self.choices[1]]} if "output" in held else {}
         held |= {} if self.work.calls_model else {"examples": []}  # they came from `defaults`
         return [(key, one) for key, values in held.items() for one in values if isinstance(one, str)]
 
@@ -346,6 +360,8 @@ class Spec(Keys):
         return Spec.model_construct(**self.pick(*self.model_fields_set.difference(keys)))
 
     def over(self, defaults: "Spec | None") -> "Spec":
+        if defaults and self.continues:  # the conversation's settings come before the plan's
+            defaults = defaults.without(*keys_with(Is.CONTINUED))
         return defaults.model_copy(update=self.pick(*self.model_fields_set)) if defaults else self
 
 
@@ -364,7 +380,7 @@ def keys_declaring(declaration: type[T]) -> dict[str, T]:
 
 WORK_KEYS = keys_declaring(Work)
 WORK_TEXTS = {key: work.label for key, work in WORK_KEYS.items() if work.label}
-EXPRESSIONS = keys_with(Is.EXPRESSION)
+EXPRESSIONS = keys_with(Is.EXPRESSION, Is.CHOICES)
 TEMPLATED = tuple(dict.fromkeys((*WORK_TEXTS, *keys_with(Is.MODEL_SETTING, Is.STRUCTURE, Is.TRIED, Is.TEMPLATE))))
 """A task's dependencies are listed in this order, which a request can show. Recorded requests must go on matching."""
 

@@ -141,6 +141,20 @@ def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
     yield from APIS[model.api].objections(request, model)
 
 
+def tool_answers_in(body: Body) -> dict[str, tuple[str, bool]]:
+    """From a request in any format, by the id of each tool call: the text of its answer, and whether it failed."""
+    answers = {}
+    for message in body.get("messages") or body.get("input") or ():
+        for part in (message, *(message["content"] if isinstance(message.get("content"), list) else ())):
+            match part:
+                case {"tool_use_id": call, "content": content, "is_error": failed}:
+                    text = content if isinstance(content, str) else "".join(one.get("text", "") for one in content)
+                    answers[call] = (text, failed)
+                case {"tool_call_id": call, "content": text} | {"call_id": call, "output": text}:
+                    answers[call] = (text, False)
+    return answers
+
+
 def is_cut_off(original: dict[str, Any]) -> bool:
     """Whether a reply in any format stopped at its limit on tokens."""
     match original:

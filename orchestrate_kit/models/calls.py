@@ -21,7 +21,19 @@ from orchestrate_kit.models.apis import Sent, as_it_may_have_been_sent, as_sent,
 from orchestrate_kit.models.connection import Connection, backoff
 from orchestrate_kit.models.fitting import Refusal
 from orchestrate_kit.models.limits import Limits, without_schema
-from orchestrate_kit.models.messages import Asker, Fault, Feature, Finish, Remedy, Reply, Request, Text, Usage, Window
+from orchestrate_kit.models.messages import (
+    Asker,
+    Example,
+    Fault,
+    Feature,
+    Finish,
+    Remedy,
+    Reply,
+    Request,
+    Text,
+    Usage,
+    Window,
+)
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.provider import Provider
 from orchestrate_kit.models.servers import Server
@@ -265,10 +277,15 @@ class Caller:
 
 def _cached_part(request: Request) -> str | None:
     """A hash of the start of the prompt that other calls share, if that is marked for the cache."""
-    *examples, first = request.turns[: 2 * request.asker.examples + 1]
+    examples = [place for place, turn in enumerate(request.turns, 1) if isinstance(turn, Example)]
+    before, first = request.turns[: (start := max(examples, default=0))], request.turns[start]
     blocks = first if isinstance(first, list) else []
-    end = next((place for place, block in enumerate(blocks, 1) if isinstance(block, Text) and block.cached), None)
-    return digest(replace(request, turns=[*examples, blocks[:end]], cache_turns=False, asker=Asker())) if end else None
+    end = next((place for place, block in enumerate(blocks, 1) if isinstance(block, Text) and block.cached), 0)
+    if before and isinstance(last := before[-1], Example) and last.cached:  # the tasks that continue one conversation
+        end = 0
+    elif not end:
+        return None
+    return digest(replace(request, turns=[*before, blocks[:end]], cache_turns=False, asker=Asker()))
 
 
 def _lacks_probabilities(reply: Reply, request: Request) -> bool:

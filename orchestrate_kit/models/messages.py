@@ -108,9 +108,11 @@ class Reply(Record, frozen=True):
 
 
 class Example(Record, frozen=True):
-    """A reply that the researcher wrote, to show the model what is wanted."""
+    """A model's turn from before this conversation: one that the researcher wrote, or one of an earlier task."""
 
     text: str
+    calls: Sequence[ToolCall] = ()
+    cached: bool = False  # as in `Text`
 
 
 class Asker(Record, frozen=True):
@@ -118,7 +120,7 @@ class Asker(Record, frozen=True):
 
     task: str = ""
     is_judge: bool = False
-    examples: int = 0
+    examples: int = 0  # how many of the model's turns come before the task's own prompt
 
 
 Turn = Reply | Example | str | Sequence[Text | Media | ToolResult]

@@ -158,6 +158,7 @@ class _Reader:
             "args": self._args,
             "for_each": self._rows,
             "reduce": lambda value: self._values([*value.values()] if isinstance(value, Mapping) else value),
+            "value": self._values,
             "examples": self._examples,
             "params": _params,
             "models": self._models,
@@ -343,6 +344,8 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
     if not spec.work.calls_model and (stray := min(spec.pick(*keys_with(Is.REQUEST_OPTION)), default=None)):
         return stray, f"`{stray}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
+    if spec.continues and spec.examples is not None:
+        return "examples", "`examples` go at the start of a conversation, so give them to the task that begins it."
     for key, needed in _ONLY_WITH.items():
         if key in written and written.isdisjoint(needed.keys):
             return key, f"`{key}` only applies with `{needed.keys[0]}`."

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, islice
 
+from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.attempt import OVERRIDE_OUTDATED, Limit, Outcome
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.spec import Budget
@@ -35,6 +36,7 @@ _DONE = (
     DisplayStatus.PILOT,
 )
 MOST_LISTED = 12
+MOST_ROWS_APART = 3
 MOST_UNSTARTED = 3  # if more tasks than this have not started, they are listed on one line
 
 
@@ -238,10 +240,20 @@ def what_is_left(overview: Overview) -> list[Line]:
         left += (task for rows in sets for place in rows.places_to_start() for task in rows.at(place).subtree())
         left = [task for task in left if not task.status.finished or task in overview.gates]
     left.sort(key=lambda task: 2 if task.status.finished else urgency(overview.status(task)))
-    for task in left[:MOST_LISTED]:
+    alike: dict[tuple[str, str, str], list[Task]] = {}  # tasks that say the same in different rows share a line
+    for task in left:
         cause = shorten(overview.cause(task), 400) or ("not started" if task.runnable else "")
-        lines.append((task.id, overview.status(task).value, cause))
-    return [*lines, f"  and {len(left) - MOST_LISTED:,} more"] if len(left) > MOST_LISTED else lines
+        same = fan_outs.without_row_names(cause, task, overview.tasks)
+        alike.setdefault((fan_outs.peer_pattern(task.definition), overview.status(task).value, same), []).append(task)
+    summed: list[tuple[Line, int]] = []
+    for (pattern, status, cause), tasks in alike.items():
+        if len(tasks) > MOST_ROWS_APART:
+            summed.append(((pattern, status, f"{len(tasks):,} rows, such as `{tasks[0].id}`: {cause}"), len(tasks)))
+        else:
+            summed += (((one.id, status, shorten(overview.cause(one), 400) or cause), 1) for one in tasks)
+    lines += (line for line, _ in summed[:MOST_LISTED])
+    more = sum(count for _, count in summed[MOST_LISTED:])
+    return [*lines, f"  and {more:,} more"] if more else lines
 
 
 def next_step(overview: Overview, outcome: Outcome | None) -> str:

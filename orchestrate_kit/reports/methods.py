@@ -49,7 +49,7 @@ def describe(contents: Contents, overview: Overview, calls: Callable[[], Iterato
         "reported them, or else from token counts and the plan's `prices`, or else from the list prices in "
         f"genai-prices {version('genai-prices')}.",
         f"Any random draws in its templates come from `seed: {contents.document.seed}` and the identity of each task "
-        "or row. Each draw is independent of the others, so the sizes of groups are not balanced.",
+        "or row. Those of `balanced` are in permuted blocks. Any other is independent, so its groups differ in size.",
         *_replay(contents),
         *_models(calls()),
         *_steps(contents, overview, calls()),

@@ -23,7 +23,7 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
     for before, item in zip([dict[str, Any](), *items], items, strict=False):
         if item.get("type") == "reasoning" and body.get("store") is False and not item.get("encrypted_content"):
             yield f"Item with id '{item['id']}' not found. Items are not persisted when `store` is set to false."
-        if item.get("type") == "function_call" and _reasons(body) and before.get("role") == "user":
+        if item.get("type") == "function_call" and "id" in item and _reasons(body) and before.get("role") == "user":
             yield f"Item '{item['id']}' of type 'function_call' was provided without its required 'reasoning' item."
     if "top_logprobs" in body and _reasons(body):
         yield "logprobs are not supported with reasoning models."

@@ -30,13 +30,14 @@ class Request:
 
     @cached_property
     def prompt(self) -> str:
-        """The text of the first message, after any system prompt and examples."""
+        """The text of the first message, after any system prompt, examples and conversation that it continues."""
         return text_in(self._messages[0]["content"])
 
     @property
     def _messages(self) -> list[dict[str, Any]]:
         spoken = [message for message in as_messages(self.body) if message["role"] not in ("system", "developer")]
-        return spoken[2 * self._asker.get("examples", 0) :]
+        replies = [0, *(place for place, message in enumerate(spoken, 1) if message["role"] == "assistant")]
+        return spoken[replies[self._asker.get("examples", 0)] :]
 
     @property
     def task(self) -> str:

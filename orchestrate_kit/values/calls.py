@@ -66,6 +66,7 @@ class TaskHandle:
 
     id: the task's id. attempt: counts from 1. feedback: why earlier attempts were not accepted.
     inputs: its dependencies' results by name. folders: where the files that they produced are.
+    seed: a number for a random generator, drawn from the plan's seed and the identity of the task or row.
     """
 
     id: str
@@ -73,6 +74,7 @@ class TaskHandle:
     feedback: str
     inputs: dict[str, Any]
     folders: dict[str, Path]
+    seed: int
     _codec: Codec
     _taken: Collection[str] | None  # the names of its subtasks so far; None in a check, which cannot spawn
     _spawns: dict[str, Spec] = field(default_factory=dict)

@@ -1,8 +1,8 @@
 """Chance in a template. A draw is worked out from the plan's seed, so it is the same each time that it is needed.
 
-The filters `random` and `shuffle` draw in this way. So do calls that a template makes to the functions of `random` and
-`numpy.random`, and to pandas' `sample`. We cannot seed the chance inside any other function without disturbing the
-tasks that run in other threads, so an expression that varies by itself is refused.
+The filters `random`, `shuffle` and `balanced` draw in this way. So do calls that a template makes to the functions of
+`random` and `numpy.random`, and to pandas' `sample`. We cannot seed the chance inside any other function without
+disturbing the tasks that run in other threads, so an expression that varies by itself is refused.
 """
 
 import random
@@ -31,6 +31,8 @@ class Draws:
     origin: Callable[[], object] = tuple  # gives all that the series depends on, and is called only for a draw
     steady: set[str] | None = None  # the expressions that are known not to vary; None if they are not to be tested
     count: int = 0
+    turn: Callable[[Sequence[str]], tuple[object, int]] = lambda within: ((), 0)
+    """For `balanced`: what the row's stratum draws by, and the row's number in it. See `tables/blocks.py`."""
 
     def below(self, limit: int) -> int:
         self.count += 1
@@ -46,9 +48,17 @@ class Draws:
         return table.part(slice(place, place + 1)).item(0) if table else options[place]
 
     def shuffled(self, options: Any) -> list[Any]:
-        items = list(options.values() if isinstance(options, Mapping) else table_of(options).items)
-        salt = self.below(2**64)
+        items, salt = _items_of(options), self.below(2**64)
         return [items[place] for place in sorted(range(len(items)), key=lambda place: digest(salt, place))]
+
+    def balanced(self, options: Any, within: str | Sequence[str] = ()) -> Any:
+        """Like `choice`, but each block of as many rows as there are options gets them all, in an order of its own."""
+        if not (items := _items_of(options)):
+            raise PlanError("there is nothing to draw from")
+        self.count += 1
+        stratum, number = self.turn([within] if isinstance(within, str) else within)
+        block, place = divmod(number, len(items))
+        return items[sorted(range(len(items)), key=lambda item: digest(stratum, self.count, block, item))[place]]
 
     def seeded(self, function: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Turns a call that would draw from a library's shared generator into one that draws from this series."""
@@ -62,6 +72,10 @@ class Draws:
         if name == "sample" and function.__module__.startswith("pandas.") and keywords.get("random_state") is None:
             return function, keywords | {"random_state": self.below(2**32)}
         return function, keywords
+
+
+def _items_of(options: Any) -> list[Any]:
+    return list(options.values() if isinstance(options, Mapping) else table_of(options).items)
 
 
 def refuse_if_varying(value: Any, again: Callable[[], Any]) -> None:

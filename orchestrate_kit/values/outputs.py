@@ -7,7 +7,7 @@ import json
 import math
 import typing
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -20,16 +20,19 @@ from orchestrate_kit.agent.replies import json_in, without_sources
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.key_types import Reference
-from orchestrate_kit.core.spec import is_frozen
+from orchestrate_kit.core.spec import ONE_OF, is_frozen
 from orchestrate_kit.core.task import Reason, digest
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.models.schemas import with_capitals_mended
+from orchestrate_kit.values.chance import in_a_fixed_order
 from orchestrate_kit.values.names import Names
+from orchestrate_kit.values.text import as_data
 
 BUILT_IN_TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in (bool, dict, float, int, list, set, str, tuple, datetime.date)},
     **{name: getattr(typing, name) for name in ("Any", "Literal", "Optional")},
 }
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 class OutputType:
@@ -138,6 +141,21 @@ class OutputType:
             problem = f"{error.json_path}: {error.message[:500]}"
             raise Failure(f"The output does not fit its schema: {problem}", Reason.VALIDATION)
         return value
+
+
+def schema_for(how_many: str, values: Any) -> dict[str, Any]:
+    """The schema for `one_of` or `some_of` these values, in their order. Of a mapping, they are its keys."""
+    if getattr(values, "ndim", 1) != 1 or isinstance(values, str) or not isinstance(values, Iterable):
+        raise PlanError(f"`{how_many}` takes a list, a column or a dict, not {shorten(repr(values), 40)}.")
+    allowed = [as_data(value) for value in in_a_fixed_order(values)]
+    for value in (value for value in allowed if isinstance(value, dict | list)):
+        raise PlanError(f"`{how_many}` takes texts or numbers, not {shorten(repr(value), 40)}.")
+    if not allowed:
+        raise PlanError(f"There is nothing under `{how_many}` to choose from.")
+    kinds = {_JSON_TYPES.get(type(value), "null") for value in allowed}
+    one: dict[str, Any] = {"enum": list({repr(value): value for value in allowed}.values())}
+    one = {"type": kinds.pop(), **one} if len(kinds) == 1 else one
+    return one if how_many == ONE_OF else {"type": "array", "items": one}
 
 
 def _finite(output: Any) -> Any:

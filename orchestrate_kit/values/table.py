@@ -31,6 +31,7 @@ class Table:
     shape: list[int] = field(default_factory=list)  # the length of each axis of a grid, `repeat` last
     labels: dict[str, list[Any]] = field(default_factory=dict)  # for an axis that is a dict: each row's name
     repeats: list[int] = field(default_factory=list)  # with `repeat`: each row's number, from 1
+    turns: dict[str, Any] = field(default_factory=dict)  # for balanced assignments: see `tables/blocks.py`
 
     @cached_property
     def columns(self) -> dict[Any, list[Any]]:
@@ -60,7 +61,7 @@ class Table:
     def stored(self) -> dict[str, Any]:
         """The dict that is stored. In it `row_ids` is called `samples`, and unused optional fields are left out."""
         stored = {"samples" if name == "row_ids" else name: getattr(self, name) for name in self.__dataclass_fields__}
-        unused = {name for name in ("shape", "labels", "repeats") if not stored[name]}
+        unused = {name for name in ("shape", "labels", "repeats", "turns") if not stored[name]}
         unused |= {"index"} if self.index is None else set()
         return {name: value for name, value in stored.items() if name not in unused}
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, wraps
 from typing import Any
@@ -11,8 +11,10 @@ from jinja2 import ChainableUndefined, StrictUndefined, TemplateError, Undefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
 from orchestrate_kit.core.wording import sentence, shorten, suggest
 from orchestrate_kit.values.chance import Draws, in_a_fixed_order, refuse_if_varying
+from orchestrate_kit.values.pairs import pairs
 from orchestrate_kit.values.text import MISSING, is_missing
 
 BUILTINS = {function.__name__: function for function in (len, list, max, min, range, round, sorted, sum)}
@@ -97,6 +99,7 @@ def _sandbox() -> _Sandbox:
     sandbox.tests["none"] = lambda value: value is None or value is ABSENT
     sandbox.filters |= {name: _sorting_sets(sandbox.filters[name]) for name in _ORDERED_FILTERS.split()}
     sandbox.filters |= {"random": _drawing(Draws.choice), "shuffle": _drawing(Draws.shuffled)}
+    sandbox.filters |= {"balanced": _drawing(Draws.balanced), "pairs": pairs}
     return sandbox
 
 
@@ -104,8 +107,11 @@ def _sorting_sets(jinja_filter: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(jinja_filter)(lambda *args, **keywords: jinja_filter(*map(in_a_fixed_order, args), **keywords))
 
 
-def _drawing(draw: Callable[[Draws, Any], Any]) -> Callable[..., Any]:
-    return pass_context(lambda context, options: options if options is ABSENT else draw(context[_DRAWS], options))
+def _drawing(draw: Callable[..., Any]) -> Callable[..., Any]:
+    def as_filter(context: Any, options: Any, *args: Any, **keywords: Any) -> Any:
+        return options if options is ABSENT else draw(context[_DRAWS], options, *args, **keywords)
+
+    return pass_context(as_filter)
 
 
 @dataclass(slots=True)
@@ -149,7 +155,28 @@ class Slot:
 
 def may_draw(template: str) -> bool:
     """False only if the template is sure to make no random draw."""
-    return any(re.search(r"random|shuffle|\(", expression) for expression in _SLOT.split(template)[1::3])
+    return any(re.search(r"random|shuffle|balanced|\(", expression) for expression in _SLOT.split(template)[1::3])
+
+
+def expressions_in(spec: Spec) -> Iterator[str]:
+    """All those in a task's own keys. Raises PlanError."""
+    yield from (source_expression(one) for _, one in spec.expressions(*EXPRESSIONS))
+    for key in () if spec.literal else TEMPLATED:
+        yield from (one for text in spec.templates(key) for one in split(text)[1])
+
+
+def strata_in(expression: str) -> list[tuple[str, ...]]:
+    """The columns that each `balanced` in an expression goes by. Raises PlanError unless they are written out."""
+    found = []
+    head = _HEAD.match(expression)
+    tree = slot(expression, [head[0]] if head else ()).tree if "balanced" in expression else nodes.Template([])
+    for call in (one for one in tree.find_all(nodes.Filter) if one.name == "balanced"):
+        try:
+            [within] = [one.as_const() for one in (*call.args, *(keyword.value for keyword in call.kwargs))] or [()]
+            found.append((within,) if isinstance(within, str) else tuple(map(str, within)))
+        except (nodes.Impossible, TypeError, ValueError):
+            raise PlanError("`balanced` takes columns' names in quotes, as in `balanced(within='party')`.") from None
+    return found
 
 
 def first_names(text: str) -> list[str]:

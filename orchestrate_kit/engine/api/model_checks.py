@@ -29,7 +29,12 @@ class ListModels(Command[list[UsedModel]], frozen=True):
         state = context.state
         specs = [spec for task in state.document().tasks.values() for spec in task.subtree()]
         specs = [spec.over(state.settings.defaults) if spec.has_work else spec for spec in specs]
-        names = [name for spec in specs if spec.work.calls_model for name in spec.model or [spec.complexity]]
+        names = [
+            name
+            for spec in specs
+            if spec.work.calls_model
+            for name in spec.model or [spec.complexity] * (not spec.continues)
+        ]
         names += [*(["judge"] if any(spec.success for spec in specs) else []), *state.settings.models]
         found: dict[Model, UsedModel] = {}
         for name in (name for name in names if "{{" not in name):

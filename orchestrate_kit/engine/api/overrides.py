@@ -9,11 +9,13 @@ from orchestrate_kit.core.imports import if_imported
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.scheduler import Scheduler
 from orchestrate_kit.core.spec import COMBINE
+from orchestrate_kit.core.task import State
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.api.commands import Command, CommandContext
 from orchestrate_kit.engine.api.decisions import Decision, refuse_if_skipped
-from orchestrate_kit.engine.kinds.frames import places_of
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.kinds.frames import places_of, tidied
 from orchestrate_kit.engine.read.originals import original_table
 from orchestrate_kit.engine.reuse.due_task import DueTask, Resolved
 from orchestrate_kit.engine.state.context import RunContext
@@ -57,24 +59,47 @@ def _values_of_rows(fan_out: Task, given: Any, tools: RunContext) -> Iterator[tu
         raise PlanError(f"`{fan_out.id}` has no rows yet. Run it first, if only with `%plan run --sample 1`.")
     table = tools.results.table(output.record)
     is_whole = given.ndim == 1 and (not table.fields or all(map(fields_of, given.dropna())))
+    is_whole &= not (fan_out.spec.tasks and given.ndim == 1 and given.name in table.fields)  # a column for one step
     if given.ndim == 2 and not table.fields and given.shape[1] == 1:
         given, is_whole = given.iloc[:, 0], True
     given = (given if given.ndim == 2 else given.to_frame()).dropna(how="all")
     names = [str(name).removesuffix("" if name in table.fields else "_output") for name in given.columns]
-    if not is_whole and (unknown := [name for name in names if name not in table.fields]):
+    steps = [name.partition(".")[0] if fan_out.spec.tasks and name not in table.fields else name for name in names]
+    if not is_whole and (
+        unknown := [name for name, step in zip(names, steps, strict=True) if step not in table.fields]
+    ):
         takes = f"Its fields are {listing(table.fields, 12)}" if table.fields else "Give just one column"
         raise PlanError(f"The output of `{fan_out.id}` has no field {listing(unknown)}. {takes}.")
     places = places_of(given.index, fan_out, table)
     for same, cells in zip(places, zip(*(column.tolist() for _, column in given.items()), strict=True), strict=True):
         changes = {name: cell for name, cell in zip(names, cells, strict=True) if not is_missing(cell)}
         for row in (fan_out.children[f"{fan_out.id}/{table.names[place]}"] for place in same):
-            if row.definition.subtasks and not is_whole:  # the columns are its steps
-                yield row, changes
+            if row.definition.subtasks and not is_whole:  # the columns are its steps, or their fields
+                yield from _values_of_steps(row, changes, tools)
                 continue
             present = None if is_whole or not row.has_result else fields_of(tools.results.of(row))
             if not (is_whole or present) and (lacking := [name for name in table.fields if name not in changes]):
                 _require_fit(row, changes, lacking, tools)
             yield row, cells[0] if is_whole else {**(present or {}), **changes}
+
+
+def _values_of_steps(row: Task, changes: dict[str, Any], tools: RunContext) -> Iterator[tuple[Task, Any]]:
+    """A column `step.field` changes that field of the step's result, and wins over a column for the whole step."""
+    values = {name: cell for name, cell in changes.items() if name in row.definition.subtasks}
+    for name in changes.keys() - values.keys():
+        step, *path = name.split(".")
+        task = row.children[f"{row.id}/{step}"]
+        present = values[step] if step in values else tools.results.of(task) if task.has_result else None
+        values[step] = _with_field(present, path, changes[name], task)
+    yield row, values
+
+
+def _with_field(value: Any, path: list[str], cell: Any, task: Task) -> Any:
+    if not path:
+        return cell
+    if (fields := fields_of(value)) and path[0] not in fields:
+        raise PlanError(f"The result of `{task.id}` has no field `{path[0]}`. It has {listing(map(str, fields), 12)}.")
+    return {**(fields or {}), path[0]: _with_field((fields or {}).get(path[0]), path[1:], cell, task)}
 
 
 def _values_of_subtasks(task: Task, value: Any) -> Iterator[tuple[Task, Any]]:
@@ -106,7 +131,9 @@ def _output(task: Task, value: object, tools: RunContext) -> UnvalidatedOutput:
         raise PlanError(f"The result of `{task.id}` is assembled from other tasks. Override one of those{hint}.")
     refuse_if_skipped(task)
     try:
-        value = tools.output_type(task.spec.output).from_value(value) if task.spec.output else value
+        is_known = task.runnable or task.status.state is not State.QUEUED or not task.spec.choices  # or checked later
+        output_type = Inputs(task, tools).output_type if is_known else None
+        value = output_type.from_value(value) if output_type else value
         return output_from(value, tools.names.codec)
     except Failure as failure:
         raise PlanError(f"`{task.id}` cannot take that value. {failure.detail}") from None
@@ -139,4 +166,4 @@ class ReadOriginal(Command[Any], frozen=True):
         task = context.task(self.task)
         if task.definition.kind is not Kind.FAN_OUT or not task.status.output:
             raise PlanError(f"`{task.id}` is not a fan-out, or has no rows yet. See `%plan why {task.id}`.")
-        return original_table(task, context.tools)
+        return tidied(original_table(task, context.tools), task)

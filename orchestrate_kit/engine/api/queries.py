@@ -11,6 +11,7 @@ from orchestrate_kit.core.task import Status
 from orchestrate_kit.core.wording import stale_lines
 from orchestrate_kit.engine.api.commands import Command, CommandContext, TakeSnapshot
 from orchestrate_kit.engine.define.notebook_names import missing_names, names_used
+from orchestrate_kit.engine.kinds.frames import tidied
 from orchestrate_kit.engine.read.comparison import Comparison, compare
 from orchestrate_kit.engine.read.contents import Contents, write_contents
 from orchestrate_kit.engine.read.history import History, history_of, result_text
@@ -48,7 +49,7 @@ class ReadResult(Command[ResultRead], frozen=True):
             raise NoResult(task.id)
         result = task.status.result
         return ResultRead(
-            task.id, context.tools.results.of(task), result.digest if result else "", task.status.is_pilot
+            task.id, tidied(context.tools.results.of(task), task), result.digest if result else "", task.status.is_pilot
         )
 
 
@@ -68,7 +69,8 @@ class ReadPastResult(Command[Any], frozen=True):
     subtree: list[TaskState]
 
     def carry_out(self, context: CommandContext) -> Any:
-        return context.tools.results.of(next(iter(tree_from(self.subtree, context.state.read_statuses).values())))
+        task = next(iter(tree_from(self.subtree, context.state.read_statuses).values()))
+        return tidied(context.tools.results.of(task), task)
 
 
 class HasTask(Command[bool], frozen=True):

@@ -22,7 +22,7 @@ def check_types(slot: Slot, spec_of: Callable[[str], Spec | None], names: Names)
         if not (spec := spec_of(name)) or spec.tasks or spec.is_fan_out:
             continue
         field = user.attr if isinstance(user, nodes.Getattr) else None
-        if spec.output and field and (output := OutputType(spec.output, names)).lacks(field):
+        if spec.output and not spec.choices and field and (output := OutputType(spec.output, names)).lacks(field):
             hint = suggest(field, output.fields) or f" It has {listing(output.fields, 12)}."
             raise PlanError(f"the result of `{name}` has no `{field}`.{hint}")
         if not spec.output and spec.work.gives_text and (problem := _misuse_of_text(user, name, spec)):

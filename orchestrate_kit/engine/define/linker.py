@@ -10,10 +10,11 @@ from orchestrate_kit.agent.mcp_tools import require_mcp
 from orchestrate_kit.core import fan_outs, rounds
 from orchestrate_kit.core.children import ANY_ROW
 from orchestrate_kit.core.errors import MissingName, Mistake, PlanError
+from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.key_types import Reference
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import BUILT_IN_TOOLS, EXPRESSIONS, PREVIOUS, ROUND, TEMPLATED, Spec, texts_in
+from orchestrate_kit.core.spec import BUILT_IN_TOOLS, CONTINUED, PREVIOUS, ROUND, TEMPLATED, Spec, keys_with, texts_in
 from orchestrate_kit.core.task import Definition
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import suggest
@@ -24,7 +25,7 @@ from orchestrate_kit.values import templates
 from orchestrate_kit.values.names import HANDLE, Function, Names
 from orchestrate_kit.values.outputs import OutputType
 
-_NEVER_FILLED = [key for key in EXPRESSIONS if key not in TEMPLATED]
+_NEVER_FILLED = [key for key in keys_with(Is.EXPRESSION) if key not in TEMPLATED]
 
 
 class Definitions(Mapping[str, Definition]):
@@ -100,7 +101,7 @@ class _Scope:
         near = (one.name if not one.parent or me.is_inside(one.parent) else one.id for one in self._known.values())
         return [name for name in near if name != me.name]
 
-    def need(self, written: str) -> str:
+    def need(self, written: str, key: str = "needs") -> str:
         name, me = unicodedata.normalize("NFC", written.strip()), self._definition.id
         found = None
         for match in self._matches(name):
@@ -109,9 +110,23 @@ class _Scope:
         if found is None:
             nested = [task for task in self._known if task.endswith(f"/{name}")]
             hint = f" Did you mean `{nested[0]}`?" if nested else suggest(name, self._visible())
-            hint = f" For several, write `needs: [{name}]`." if "," in name else hint
-            raise self._mistake("needs", f"it needs `{name}`, but there is no such task.{hint}")
+            hint = f" For several, write `needs: [{name}]`." if "," in name and key == "needs" else hint
+            raise self._mistake(key, f"it {key} `{name}`, but there is no such task.{hint}")
         return found
+
+    def _continued(self, written: str) -> str:
+        other = self._known[self.need(written, "continues")]
+        if not other.kind.calls_model or other.subtasks or other.id == self._definition.id:
+            what = "another task that has a `prompt`, and no rows, rounds or `tasks`"
+            hint = " Make both of them steps of one row." if other.kind.has_rows else ""
+            raise self._mistake("continues", f"it can continue only {what}, and `{written}` is not one.{hint}")
+        seen, earlier = {self._definition.id}, other
+        while earlier.spec.continues and earlier.id not in seen:
+            seen.add(earlier.id)
+            earlier = self._known[_Scope(self._linker, earlier, None).need(earlier.spec.continues, "continues")]
+        if earlier.id in seen:
+            raise self._mistake("continues", f"its conversation goes round in a circle, through `{earlier.name}`.")
+        return other.id
 
     def __contains__(self, name: object) -> bool:
         return self._task_for(str(name)) is not None
@@ -206,6 +221,9 @@ class _Scope:
                 self._names.function(reference).as_tool  # noqa: B018 (it raises if there can be none)
             if spec.servers:
                 require_mcp()
+        elif key == "output" and spec.choices:
+            for _, written in spec.expressions(key):
+                self._read_expression(key, templates.source_expression(written))
         elif key == "output" and spec.output:
             OutputType(spec.output, self._names)
 
@@ -250,6 +268,8 @@ class _Scope:
         for key in me.spec.pick(*_NEVER_FILLED) if not (self._before or me.spawned or me.spec.literal) else ():
             with self._reading(key):
                 self._check_listed_values(key)
+        if me.spec.continues and me.kind.calls_model:
+            self.reads[CONTINUED] = self._continued(me.spec.continues)
         sources = KINDS[me.kind].dependencies(me, linker.defaults)
         for key in filter(me.spec.model_fields_set.__contains__, sources.keys):
             with self._reading(key):

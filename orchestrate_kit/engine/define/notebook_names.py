@@ -13,7 +13,7 @@ from typing import Any
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
+from orchestrate_kit.core.spec import Spec
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.fingerprint import bytecode
@@ -96,11 +96,7 @@ def _names_in(spec: Spec, bound: set[str]) -> Iterator[str]:
     yield from _code_in(spec)
     bound = bound | {*(spec.tasks or ())} if spec.until else bound
     with suppress(PlanError):
-        texts = [] if spec.literal else [text for key in TEMPLATED for text in spec.templates(key)]
-        expressions = [
-            *(templates.source_expression(one) for _, one in spec.expressions(*EXPRESSIONS)),
-            *(one for text in texts for one in templates.split(text)[1]),
-        ]
+        expressions = list(templates.expressions_in(spec))
         yield from (name for one in expressions for name in templates.slot(one, bound).variables if name not in bound)
     for child in (spec.tasks or {}).values():
         yield from _names_in(child, bound | {*(spec.tasks or ()), *child.inner_names})

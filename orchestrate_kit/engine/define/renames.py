@@ -154,7 +154,9 @@ def _gist(spec: Spec, renamed: Set[str], steps_around: Set[str] = frozenset()) -
     for key, value in sorted(spec.pick(*spec.model_fields_set - _NOT_READ).items()):
         if value == Spec.model_fields[key].get_default(call_default_factory=True):
             continue
-        if key == "needs" or (key in EXPRESSIONS and spec.expressions(key)):  # these name tasks without `{{ }}`
+        if key in ("needs", "continues") or (
+            key in EXPRESSIONS and spec.expressions(key)
+        ):  # these name tasks without `{{ }}`
             texts.append((key, _WORD.sub(blank, repr(value))))
         else:
             texts.append((key, _SLOT.sub(lambda slot: _WORD.sub(blank, slot[0]), repr(value))))

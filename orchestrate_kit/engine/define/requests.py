@@ -30,6 +30,8 @@ def check_requests(definition: Definition, document: Document, context: RunConte
 def _check(task: str, root: Definition, spec: Spec, document: Document, context: RunContext) -> None:
     for name, step in (spec.tasks or {}).items():
         _check(f"{task}/{name}", root, step.over(document.defaults) if step.has_work else step, document, context)
+    if spec.continues and not spec.pick("model", "complexity"):
+        return  # its model is the conversation's, which is looked at when its turn comes
     if spec.work.calls_model and (keys := spec.templated_settings):
         with trial.blaming(replace(root, id=task), keys[0]):
             for value_of in trial.values_in(_known_rows(root, context), root, context.names):
@@ -49,7 +51,7 @@ def _check_models(task: str, spec: Spec, document: Document, context: RunContext
     schema, later = None, {name for name, value in spec.params.items() if any("{{" in one for one in texts_in(value))}
     spec = spec.model_copy(update={"params": {name: spec.params[name] for name in spec.params if name not in later}})
     with suppress(PlanError):  # its class may not have been defined again since a restart
-        schema = context.output_type(spec.output).schema if spec.output else None
+        schema = context.output_type(spec.output).schema if spec.output and not spec.choices else None
     for name in spec.model or [spec.complexity]:
         model = document.model(name, context.state.plan.models or DEFAULT_MODELS)
         for key, problem in objections_to(spec, model, schema):

@@ -15,7 +15,8 @@ def note_schemas(context: RunContext) -> None:
     written = (task.spec for task in state.machine.tasks.values() if not task.definition.template_id)
     steps = (step for spec in written if spec.for_each is not None for step in spec.subtree())
     schemas = {}
-    for output in filter(None, (step.over(state.settings.defaults).output for step in steps)):
+    specs = (step.over(state.settings.defaults) for step in steps)
+    for output in (spec.output for spec in specs if spec.output and not spec.choices):
         with suppress(PlanError):  # a function may return a type that has no schema
             schemas[digest(str(output))] = schema_of(output, context)
     state.set_plan(replace(state.plan, schemas=schemas))

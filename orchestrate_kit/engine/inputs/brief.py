@@ -74,7 +74,7 @@ class Briefing:
             on_disk=self._on_disk(),
             produces=inputs.produces,
             takes_over=task.owner is not task,
-            schema=self._context.output_type(spec.output).schema if spec.output else None,
+            schema=inputs.output_type.schema if inputs.output_type else None,
             success=inputs.success,
             lookups=[(request, found.text) for request, found in lookups],
             answers=[answer for decided in self._decisions for answer in decided.answers],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Sandbox
+from orchestrate_kit.core.spec import SEED, Sandbox
 from orchestrate_kit.core.task import Fingerprint, digest
 from orchestrate_kit.engine.inputs import sandboxes
 from orchestrate_kit.engine.inputs.inputs import Inputs
@@ -32,6 +32,9 @@ def of_call(inputs: Inputs, function: Function, is_check: bool = False) -> dict[
     if inputs.takes_handle(function):
         if function.may_use(HANDLE, "id"):
             parts["id"] = digest(inputs.task.id)
+        # If we cannot tell whether it reads the seed, we leave the default one out, as stored fingerprints do.
+        if function.may_use(HANDLE, SEED) and (function.uses(HANDLE) or inputs.context.state.settings.seed):
+            parts[SEED] = digest(inputs.seed)
         for given in inputs.dependencies.values():
             parts |= given.parts
     return parts

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.key_traits import Is
 from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.spec import (
+    CONTINUED,
     ITEMS,
     PREVIOUS,
     ROUND,
@@ -17,6 +19,7 @@ from orchestrate_kit.core.spec import (
     Spec,
     is_frozen,
     key_columns,
+    keys_with,
     map_texts,
     texts_in,
 )
@@ -32,6 +35,7 @@ from orchestrate_kit.engine.state.folders import FILE_TOOLS, NOWHERE, WorkspaceS
 from orchestrate_kit.store.values import is_json
 from orchestrate_kit.values import templates
 from orchestrate_kit.values.names import HANDLE, Function
+from orchestrate_kit.values.outputs import OutputType, schema_for
 from orchestrate_kit.values.row import Row, fields_of
 from orchestrate_kit.values.table import Table
 from orchestrate_kit.values.text import Images, as_data
@@ -49,6 +53,8 @@ class Inputs:
     def __init__(self, task: Task, context: RunContext) -> None:
         self.task, self.context = task, context
         self.spec, self.kind = task.definition.spec, task.definition.kind
+        if CONTINUED in task.definition.reads and self._continued:
+            self.spec = self._with_settings_of(self._continued.spec, self.spec, "bare", "tools")
         self.contributors = [task, *task.contributing_ancestors()] if task.parent else [task]
         self.scope = Scope(task, context)
         self._arguments: dict[tuple[Function, bool], dict[str, LazyInput]] = {}
@@ -56,15 +62,47 @@ class Inputs:
     @lazy
     def settings(self) -> Spec:
         """The task's keys, with the `{{ }}` in its model's settings and its `params` filled in."""
-        spec, scope = self.spec, self.scope
+        spec, scope = self.task.spec, self.scope
         if spec.params and spec.templates("params"):
             spec = spec.model_copy(update={"params": as_data(scope.filled(spec.params, scope.lookup("params")))})
-        return with_settings_filled(spec, scope.owner.definition.reads, scope.lookup("settings"))
+        spec = with_settings_filled(spec, scope.owner.definition.reads, scope.lookup("settings"))
+        if not self._continued:
+            return spec
+        ours = ("model", "complexity") if spec.pick("model", "complexity") else ()
+        return self._with_settings_of(self._continued.settings, spec, *{*keys_with(Is.CONTINUED)}.difference(ours))
+
+    @staticmethod
+    def _with_settings_of(other: Spec, spec: Spec, *keys: str) -> Spec:
+        return spec.model_copy(update=other.pick(*{*keys} - spec.model_fields_set))
+
+    @lazy
+    def _continued(self) -> "Inputs | None":
+        other = self.context.state.machine.tasks.get(self.task.definition.reads.get(CONTINUED, ""))
+        return Inputs(other, self.context) if other else None
+
+    @lazy
+    def earlier(self) -> "Inputs | None":
+        """The task whose turn comes just before this one's in a conversation. One that was skipped has no turn."""
+        other = self._continued
+        return other.earlier if other and other.task.status.skipped else other
+
+    @lazy
+    def output_type(self) -> OutputType | None:
+        if not (choices := self.spec.choices):
+            return self.context.output_type(self.spec.output) if self.spec.output else None
+        reads, codec = self.scope.owner.definition.reads, self.context.names.codec
+        return self.context.output_type(
+            schema_for(choices[0], evaluated(choices[1], self.scope.lookup("output"), reads, codec))
+        )
+
+    @property
+    def seed(self) -> int:
+        return self.scope.draws("seed").below(2**32)
 
     @property
     def models(self) -> list[Model]:
         """The model for the first attempt, and for each retry in turn."""
-        return [self.context.state.model(model) for model in self.settings.model or [self.spec.complexity]]
+        return [self.context.state.model(model) for model in self.settings.model or [self.settings.complexity]]
 
     # Text
 
@@ -85,7 +123,9 @@ class Inputs:
 
     @lazy
     def system(self) -> str | None:
-        return None if self.spec.system is None else self.scope.render(self.spec.system, "system")
+        if self.spec.system is None:
+            return self._continued.system if self._continued else None
+        return self.scope.render(self.spec.system, "system")
 
     @lazy
     def examples(self) -> list[tuple[str, str]]:
@@ -99,13 +139,15 @@ class Inputs:
 
     @lazy
     def plan_context(self) -> str:
+        if self.earlier:  # the conversation began with it
+            return ""
         return plan_context(self.context, self.scope.images, self.scope.draws("context"))
 
     @lazy
     def goals(self) -> list[tuple[str, str]]:
         """The id and the prompt of each agent among the task's ancestors, outermost first."""
         goals, context = [], self.context
-        for ancestor in () if self.spec.bare else self.scope.owner.contributing_ancestors():
+        for ancestor in () if self.spec.bare or self.earlier else self.scope.owner.contributing_ancestors():
             if ancestor.definition.kind.delegates and ancestor.definition.has_own_keys:
                 key = (ancestor.id, ancestor.status.attempt)
                 prompt = context.rendered(key, partial(self._prompt_of, ancestor), self.scope.images)

@@ -1,7 +1,7 @@
 """What a task gets from the rows around it, and how many tasks a fan-out will make."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import cache, partial
 from typing import Any
 
@@ -44,6 +44,18 @@ def evaluated(written: Any, value_of: ValueOf, tasks: Mapping[str, str], codec: 
     if not isinstance(written, str):
         return codec.thaw(written)
     return templates.slot(templates.source_expression(written), tasks).evaluate(value_of)
+
+
+def _steps_of(row: Spec) -> Iterator[Spec]:
+    """A row's keys, and those of its steps. The rows of a fan-out among them are not its own."""
+    yield row
+    yield from (one for step in (row.tasks or {}).values() if not step.is_fan_out for one in _steps_of(step))
+
+
+def strata_of(fan_out: Spec) -> list[tuple[str, ...]]:
+    """The columns that each `balanced` in a fan-out's rows goes by. Raises PlanError."""
+    expressions = (one for step in _steps_of(fan_out) for one in templates.expressions_in(step))
+    return sorted({within for one in expressions for within in templates.strata_in(one)})
 
 
 def examples_in(value: Any) -> list[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """The names that a task's `{{ }}` can see, and its templates filled in with their values."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -14,6 +14,7 @@ from orchestrate_kit.core.task import Output, Result, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.inputs.rows import names_from_rows, path_of_row
+from orchestrate_kit.engine.state import draw_ids
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.values import templates
@@ -21,6 +22,8 @@ from orchestrate_kit.values.chance import Draws
 from orchestrate_kit.values.templates import Lookup, Slot
 from orchestrate_kit.values.text import MISSING, Images, as_text
 from orchestrate_kit.workers import shell_values
+
+NOT_KNOWN = ": not known yet]"  # how a stand-in for a value ends
 
 
 class LazyInput(Record, frozen=True):
@@ -63,12 +66,18 @@ class Scope:
 
     def draws(self, *place: object) -> Draws:
         """The task's series of random draws for one place in it, such as its system prompt, from the beginning."""
-        return Draws(partial(self._origin, place), self._context.steady)
+        return Draws(partial(self._origin, place), self._context.steady, turn=partial(self._turn, place))
 
     def _origin(self, place: object) -> object:
         seed, stable_id = self._context.state.settings.seed, self.owner.definition.stable_id
         self.sources["seed"] = digest(seed)
         return seed, self._context.draw_ids.get(stable_id, stable_id), place
+
+    def _turn(self, place: object, within: Sequence[str]) -> tuple[object, int]:
+        seed = self._context.state.settings.seed
+        self.sources["seed"] = digest(seed)
+        stratum, number = draw_ids.turn_of(self.owner, within, self._context.results, self._context.draw_ids)
+        return (seed, stratum, place), number
 
     def lookup(self, *place: object) -> Lookup:
         """For evaluating the expressions at one place in the task, once."""
@@ -116,6 +125,9 @@ class Scope:
         if slot.wants_folder:
             return self._folder(slot)
         self.sources |= (sources := self._sources_of(slot))
+        if self._context.stand_ins and self._is_unknown(slot):
+            self.row_names_used |= self.row.keys() & slot.variables
+            return f"[{expression}{NOT_KNOWN}"
         if from_rows := self.row.keys() & slot.variables:
             self.row_names_used |= from_rows
             text = as_text(slot.evaluate(lookup), missing, self.images)
@@ -128,6 +140,17 @@ class Scope:
         if lookup.draws.count != count:
             self._drawn.add(expression)
         return text
+
+    def _is_unknown(self, slot: Slot) -> bool:
+        """In a dry run: whether it needs a result that is not there yet. A table may be shown with such cells in it."""
+        reads, stand_ins = self.owner.definition.reads, self._context.stand_ins
+        wholly = [
+            stand_ins[reads[name]] for name in slot.variables if reads.get(name) in stand_ins and name not in self.row
+        ]
+        if any(wholly) or (wholly and slot.written not in slot.variables):
+            return True
+        cells = (self.row[name] for name in slot.variables if name in self.row and "|" in slot.written)
+        return any(NOT_KNOWN in str(cell) for cell in cells)
 
     def _folder(self, slot: Slot) -> str:
         [name], reads = slot.variables, self.owner.definition.reads

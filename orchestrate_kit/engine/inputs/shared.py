@@ -8,7 +8,7 @@ names a file, or gives its item to a function that could read one. Such rows are
 
 import dataclasses
 import datetime
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import Enum
 from functools import cache, cached_property
 from types import FunctionType
@@ -18,7 +18,6 @@ from pydantic import BaseModel
 
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.imports import if_imported
-from orchestrate_kit.core.spec import EXPRESSIONS, TEMPLATED, Spec
 from orchestrate_kit.core.task import digest
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.fingerprint.reach import is_library
@@ -53,7 +52,9 @@ def _names_in_expressions(inputs: Inputs) -> list[tuple[list[str], bool]] | None
     spec, definition = inputs.spec, inputs.scope.owner.definition
     if spec.files or spec.workspace or spec.produces or spec.templated_settings:
         return None
-    written = [*_expressions(spec), *_expressions(definition.spec)]
+    written = [*templates.expressions_in(spec), *templates.expressions_in(definition.spec)]
+    if any(map(templates.strata_in, written)):  # a row's turn is no part of its item
+        return None
     if spec.work.calls_model and templates.may_draw(text := inputs.context.state.settings.context):
         written += templates.split(text)[1]
     tasks = definition.reads | definition.tests
@@ -62,12 +63,6 @@ def _names_in_expressions(inputs: Inputs) -> list[tuple[list[str], bool]] | None
         for one in dict.fromkeys(written)
         if one != templates.RESULT
     ]
-
-
-def _expressions(spec: Spec) -> Iterator[str]:
-    yield from (templates.source_expression(one) for _, one in spec.expressions(*EXPRESSIONS))
-    for key in () if spec.literal else TEMPLATED:
-        yield from (one for text in spec.templates(key) for one in templates.split(text)[1])
 
 
 def _task_named(name: str, inputs: Inputs) -> str | None:

@@ -21,6 +21,7 @@ from orchestrate_kit.core.task import Definition, Reason, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import sentence
 from orchestrate_kit.engine.inputs import fingerprints, sandboxes
+from orchestrate_kit.engine.inputs.history import turns_before
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import LazyInput
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
@@ -52,6 +53,11 @@ class AgentKind(TaskKind):
         work |= fingerprints.sandbox_part(sandboxes.for_shell_tool(inputs))
         if inputs.plan_context:
             work["context"] = digest(inputs.plan_context)
+        if earlier := inputs.earlier:
+            result, output = earlier.task.status.result, earlier.task.status.output
+            tool_calls = output.record if output and earlier.spec.tools else None
+            before = sorted(self.fingerprint(earlier).work.items())
+            work["conversation so far"] = digest(before, result and result.digest, tool_calls)
         if inputs.goals:
             work["parent's prompt"] = digest([context.state.before_moving(goal) for _, goal in inputs.goals])
         shaped = {
@@ -60,7 +66,9 @@ class AgentKind(TaskKind):
             "temperature": spec.temperature,
             "params": sorted(spec.params.items()) or None,
             "setting `bare`": spec.bare or None,
-            "setting `confidence`": choices_in(_schema_of(inputs)) if spec.confidence else None,
+            "setting `confidence`": choices_in(inputs.output_type.schema)
+            if spec.confidence and inputs.output_type
+            else None,
             "number of rounds": (inputs.task.owner is not inputs.task and _has_rounds_left(inputs.task)) or None,
         }
         return work | {label: digest(value) for label, value in shaped.items() if value is not None}
@@ -128,7 +136,7 @@ class Opening:
 
     def __init__(self, job: Job) -> None:
         self._spec, self._brief = job.inputs.settings, job.briefing.brief
-        self._system, self._examples, spawner = job.inputs.system, job.inputs.examples, _Spawner(job)
+        self._system, self._before, spawner = job.inputs.system, turns_before(job.inputs), _Spawner(job)
         spawn = spawner.add if spawner.is_allowed else None
         self.controls = (
             [] if job.spec.bare else control_tools(spawn, _rounds_of(job.task) > 1, bool(job.spec.decompose))
@@ -140,7 +148,7 @@ class Opening:
     def request(self, model: Model, tools: Sequence[Tool]) -> Request:
         """`tools` are those that the researcher gave it."""
         settings = worker.settings_of(self._spec, model.id, self._system, self._brief.schema)
-        return worker.first_request(settings, self._brief, self._examples, [*tools, *self.controls])
+        return worker.first_request(settings, self._brief, self._before, [*tools, *self.controls])
 
 
 def objections_to(spec: Spec, model: Model, schema: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
@@ -199,10 +207,6 @@ class _Spawner:
             own_id = rf"(?<![\w/-]){re.escape(job.task.id)}(?![\w-])"
             raise PlanError(re.sub(own_id, "(your task)", str(error))) from None
         job.spawns[name] = spec
-
-
-def _schema_of(inputs: Inputs) -> dict[str, Any] | None:
-    return inputs.context.output_type(inputs.spec.output).schema if inputs.spec.output else None
 
 
 def _rounds_of(task: Task) -> int:

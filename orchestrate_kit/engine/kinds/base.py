@@ -63,8 +63,9 @@ class TaskKind:
         work = fingerprints.with_surroundings(work, inputs)
         if spec.check or spec.produces or spec.success:
             checks = fingerprints.of_checks(inputs)
-        if spec.output:
-            output = inputs.context.output_type(spec.output)
+        if (output := inputs.output_type) and spec.choices:
+            work["list of allowed answers"] = digest(output.schema)
+        elif output:
             work |= {"output type": digest(output.schema)} if inputs.kind.gives_text else output.fingerprint
             checks |= output.fingerprint if inputs.kind.gives_text else {}
         return fingerprints.keeping_unconfined_result(Fingerprint(work, checks, inputs.scope.sources), inputs)

@@ -14,12 +14,12 @@ from orchestrate_kit.core.task import Definition, Fingerprint, Output, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs import trial
 from orchestrate_kit.engine.inputs.inputs import Inputs
-from orchestrate_kit.engine.inputs.rows import names_of_row, source_of, table_for, tasks_below, too_many
+from orchestrate_kit.engine.inputs.rows import names_of_row, source_of, strata_of, table_for, tasks_below, too_many
 from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.kinds.frames import frame_of
 from orchestrate_kit.engine.state.results import Results
 from orchestrate_kit.store.records import OutputRecord
-from orchestrate_kit.tables import grids
+from orchestrate_kit.tables import blocks, grids
 from orchestrate_kit.tables.identity import identify
 from orchestrate_kit.tables.row_names import name_rows
 from orchestrate_kit.values.calls import packed
@@ -62,7 +62,8 @@ class FanOutKind(TaskKind):
         content = [content, table.labels, inputs.spec.repeat] if table.labels or inputs.spec.repeat else content
         parts = inputs.context.names.fingerprint("rows", content, inputs.task.definition.shared_id)
         whole = {"rows": digest(sorted(parts.items()))} if len(parts) > 1 else {}
-        return Fingerprint(parts | whole | {"key": digest(inputs.spec.key)})
+        strata = {"strata": digest(found)} if (found := strata_of(inputs.spec)) else {}
+        return Fingerprint(parts | whole | strata | {"key": digest(inputs.spec.key)})
 
     def output_at_once(self, inputs: Inputs, fingerprint: Fingerprint, key: str) -> Output:
         task, state, codec = inputs.task, inputs.context.state, inputs.context.names.codec
@@ -108,7 +109,7 @@ def _named_table(inputs: Inputs) -> Table:
     table.names, table.key = name_rows(table, spec.key, spec.each), spec.key
     if spec.tasks and COMBINE not in spec.tasks:
         table.fields = list(spec.tasks)
-    elif spec.output:
+    elif spec.output and not spec.choices:
         table.fields = context.output_type(spec.output).fields
 
     def earlier() -> Iterator[Table]:
@@ -116,7 +117,9 @@ def _named_table(inputs: Inputs) -> Table:
             reversed(context.state.reuse.of(inputs.task.definition.stable_id).tables), TABLES_CONSULTED
         ):
             with suppress(PlanError):  # its items' class may be gone
-                yield grids.unrepeated(context.results.table(record))
+                yield context.results.table(record)
 
-    table.row_ids = identify(table, earlier())
-    return grids.repeated(table, spec.repeat) if spec.repeat else table
+    table.row_ids = identify(table, map(grids.unrepeated, earlier()))
+    table = grids.repeated(table, spec.repeat) if spec.repeat else table
+    table.turns = {blocks.name_of(within): blocks.turns_in(table, within, earlier()) for within in strata_of(spec)}
+    return table

@@ -15,6 +15,7 @@ from orchestrate_kit.core.columns import (
     STATE_COLUMN,
 )
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.kinds import Kind
 from orchestrate_kit.core.rows import RowSet
 from orchestrate_kit.core.spec import REPEAT
 from orchestrate_kit.core.task import SCRIPTED, Definition
@@ -23,8 +24,10 @@ from orchestrate_kit.core.wording import listing
 from orchestrate_kit.engine.state.copies import objects
 from orchestrate_kit.engine.state.folders import folder_of
 from orchestrate_kit.engine.state.plan_state import PlanState
+from orchestrate_kit.tables.tidy import flat_columns, is_spread
 from orchestrate_kit.values.row import fields_of
 from orchestrate_kit.values.table import Table
+from orchestrate_kit.values.text import is_missing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -199,3 +202,22 @@ def places_of(labels: "pd.Index[Any]", fan_out: Task, table: Table) -> list[list
             f"{listing(map(repr, index[:3].tolist()))}."
         )
     return [places[label] for label in labels]
+
+
+def tidied(result: Any, task: Task) -> Any:
+    """A task's result as a person gets it. A fan-out's table gains a column `step.field` for each field of a typed
+    step, and loses the column that holds the whole rows of a grid's axis.
+
+    Tasks get the table as it was, since they name `item.step.field` and `item.axis`, and a prompt may insert all of it.
+    """
+    if task.definition.kind is not Kind.FAN_OUT or result is None or not task.status.output:
+        return result
+    for step in (name for name in task.spec.tasks or () if name in result.columns and result.columns.nlevels == 1):
+        step = f"{step}_output" if f"{step}_output" in result.columns else step
+        cells = [None if is_missing(cell) else cell for cell in result[step]]
+        for name, column in reversed(flat_columns(step, cells).items()):
+            result.insert(
+                result.columns.get_loc(step) + 1, _unused(name, "_output", result.columns), typed_column(column)
+            )
+    axes = (axis for axis in task.spec.factors if axis in result.columns and len(result))
+    return result.drop(columns=[axis for axis in axes if is_spread(result[axis])])

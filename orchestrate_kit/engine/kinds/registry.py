@@ -12,6 +12,7 @@ from orchestrate_kit.engine.kinds.fan_out import FanOutKind
 from orchestrate_kit.engine.kinds.function import FunctionKind
 from orchestrate_kit.engine.kinds.loop import LoopKind
 from orchestrate_kit.engine.kinds.reduce import ReduceKind
+from orchestrate_kit.engine.kinds.value import ValueKind
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.workers.cluster import Cluster
@@ -20,6 +21,7 @@ KINDS: dict[Kind, TaskKind] = {
     Kind.AGENT: AgentKind(),
     Kind.PYTHON: FunctionKind(),
     Kind.SHELL: CommandKind(),
+    Kind.VALUE: ValueKind(),
     Kind.GROUP: Holder(),  # unless it has a `when`, the state machine opens it, with no attempt
     Kind.FAN_OUT: FanOutKind(),
     Kind.CHECK: CheckKind(),

@@ -14,6 +14,7 @@ from orchestrate_kit.core.errors import MissingName, PlanError
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.spec import Document
 from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.kinds.frames import tidied
 from orchestrate_kit.engine.read.labels.derived import latest_table
 from orchestrate_kit.engine.read.labels.stored import Labels, labelled_parts
 from orchestrate_kit.engine.read.labels.unclaimed import LabelSet, label_sets, unclaimed_table
@@ -95,11 +96,11 @@ def _tables(task: Task, context: RunContext, is_labelled: bool) -> Iterator[tupl
     Labels are written beside their rows' own results. A file of labels alone would lose its index when it is read,
     and a join would then put them on the wrong rows without a word.
     """
-    table = context.results.of(task)
+    table = tidied(context.results.of(task), task)
     yield "", table
     if overridden_rows(task, context):
         with suppress(MissingName):  # without the notebook's names, we cannot tell which results were the rows' own
-            table = original_table(task, context)
+            table = tidied(original_table(task, context), task)
             yield "_original", table
     for number, part in enumerate(labelled_parts(context.state, task) if is_labelled else (), 1):
         with suppress(PlanError):  # they cannot be matched to the rows as they are now, but are in labels.jsonl

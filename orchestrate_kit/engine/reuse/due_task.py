@@ -125,9 +125,9 @@ class DueTask:
         )
 
     def _overridden(self, record: int) -> Resolved:
-        if written := self.task.spec.output:
+        if output_type := self.inputs.output_type:
             try:
-                self.context.output_type(written).from_value(self.context.results.stored(record))
+                output_type.from_value(self.context.results.stored(record))
             except Failure as failure:
                 raise PlanError(f"Its override no longer fits. {failure.detail}") from None
         said = self.state.decisions(self.task.definition)

@@ -16,6 +16,7 @@ from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.task import Fingerprint, digest
 from orchestrate_kit.core.tree import Task
+from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.inputs.scope import Scope
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.engine.state.index import checks_of
@@ -131,8 +132,8 @@ def _restored(line: RecordedDecision, due: Due) -> Any:
 
 
 def _from_json(data: Any, form: str, due: Due) -> Any:
-    value, output = _FORMS[form](data), due.task.spec.output
-    return due.context.output_type(output).from_value(value) if output else value
+    value, output = _FORMS[form](data), Inputs(due.task, due.context).output_type
+    return output.from_value(value) if output else value
 
 
 def _form_of(value: Any, due: Due) -> str:

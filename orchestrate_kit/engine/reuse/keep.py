@@ -135,12 +135,9 @@ def _objection(due: DueTask, output: Output | None) -> str | None:
             return "that decides which tasks there are to run"
         if not output or context.state.machine.changed_lookup(output) or not due.key:
             return "it has to run again for that"
-        if (
-            task.spec.output
-            and task.definition.kind.has_own_result
-            and not context.state.stored(output.record)[0].spawns
-        ):
-            context.output_type(task.spec.output).from_value(context.results.stored(output.record))
+        output_type = due.inputs.output_type if task.definition.kind.has_own_result else None
+        if output_type and not context.state.stored(output.record)[0].spawns:
+            output_type.from_value(context.results.stored(output.record))
     except PlanError as error:
         return f"it cannot be checked: {error}"
     except Failure as failure:

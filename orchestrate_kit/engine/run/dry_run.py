@@ -23,6 +23,7 @@ from orchestrate_kit.core.wording import shorten
 from orchestrate_kit.engine.define.spawns import children_from
 from orchestrate_kit.engine.define.written import relink
 from orchestrate_kit.engine.inputs import sandboxes
+from orchestrate_kit.engine.inputs.scope import NOT_KNOWN
 from orchestrate_kit.engine.kinds.registry import context_for
 from orchestrate_kit.engine.reuse.due_task import DueTask, Earlier, Resolved
 from orchestrate_kit.engine.reuse.rows import reasons_by_id, reset_stale_tasks
@@ -169,7 +170,9 @@ class _Driver:
 
     def describe(self, task: Task) -> tuple[Step | None, str]:
         """What would become of a task, and the fan-out that it is listed under."""
-        return self._step_of(task), fan_outs.peer_group(task.definition)[0] if task.definition.row else ""
+        if (step := self._step_of(task)) and step.reason and task.definition.row:  # so that rows can share a line
+            step = step._replace(reason=fan_outs.without_row_names(step.reason, task, self._machine.tasks))
+        return step, fan_outs.peer_group(task.definition)[0] if task.definition.row else ""
 
     def _step_of(self, task: Task) -> Step | None:
         status = task.status
@@ -236,8 +239,11 @@ class _Driver:
             if doubt and isinstance(found, Resolved) and found.ending is Ending.REUSED:
                 self._steps[task.id] = self._priced(due, MAYBE, f"if the result of `{doubt}` changes")._replace(low=0)
                 self._cast_doubt(task, doubt)
-            elif doubt and isinstance(found, Resolved) and found.ending is Ending.DECIDED and task.definition.tests:
-                self._cast_doubt(task, doubt)  # it may be skipped, or take another number of rounds
+            elif doubt and isinstance(found, Resolved) and found.ending is Ending.DECIDED and _may_differ(task):
+                self._cast_doubt(task, doubt)
+                stand_ins = self._context.stand_ins
+                if task.definition.kind.has_own_result and stand_ins.keys() & task.definition.reads.values():
+                    stand_ins[task.id] = True  # what is made of a stand-in is not known either
             return due.end_at_once(found, 0)
         if not instruction.may_work:
             self._steps[task.id] = _OUTSIDE
@@ -284,9 +290,8 @@ class _Driver:
             # A new record of the old value: for work with effects, running again is itself a change.
             output = state.add_output(task.id, replace(last[1], key=""), state.stored(last[0])[1])
         else:
-            made = output_from(
-                Table([]).stored() if has_rows else f"[the result of {task.id}]", due.context.names.codec
-            )
+            made = output_from(Table([]).stored() if has_rows else f"[{task.id}{NOT_KNOWN}", due.context.names.codec)
+            self._context.stand_ins |= {one.id: False for one in task.ancestors()} | {task.id: not has_rows}
             output = state.add_output(task.id, OutputRecord("", made.value.codec, made.digest, ""), made.value)
             if self._may_stand_for_others(task):
                 self._new_rows[task.definition.row or ""] = None
@@ -324,3 +329,8 @@ class _Driver:
             with suppress(PlanError):
                 self.prompts[task] = due.inputs.prompt
                 self.requests[task] = first_request(due, set())
+
+
+def _may_differ(task: Task) -> bool:
+    """For a task that takes no work: whether other inputs could skip it, or give it other rounds or another value."""
+    return bool(task.definition.tests or task.definition.kind.has_own_result)

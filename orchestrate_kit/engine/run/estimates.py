@@ -14,6 +14,7 @@ from orchestrate_kit.values.text import as_text
 
 REPLY_TOKENS = (100, 3000)  # thinking included
 VERDICT_TOKENS = (50, 600)
+EARLIER_REPLY_CHARACTERS = 1000
 MEASURED_RANGE = (0.8, 1.3)
 
 
@@ -57,5 +58,6 @@ def _characters(inputs: Inputs) -> int:
         attached = (as_text(given.load()) for given in inputs.attached.values())
         files = sum(path.stat().st_size // (10 if is_media(path) else 1) for path in inputs.files.values())
         texts = [inputs.prompt, inputs.plan_context, inputs.system or "", *chain(*inputs.examples), *attached]
+        files += _characters(inputs.earlier) + EARLIER_REPLY_CHARACTERS if inputs.earlier else 0
         return files + sum(map(len, texts)) + sum(len(goal) for _, goal in inputs.goals)
     return len(inputs.spec.prompt or "")

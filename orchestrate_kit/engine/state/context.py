@@ -21,6 +21,7 @@ from orchestrate_kit.values.text import Images
 from orchestrate_kit.workers.cluster import Cluster
 
 MAX_REMEMBERED_CHARACTERS = 64_000_000
+OUTPUT_TYPES_KEPT = 1000
 IMAGE_CHARACTERS = 2_000_000  # how many characters one image counts as, against that limit
 
 
@@ -45,6 +46,8 @@ class RunContext:
         self.unchecked: dict[str, str] = {}  # finished tasks that may be stale, each with the name that is missing
         self.is_in_doubt: Callable[[Task], object] = lambda task: False
         """In a dry run: whether what a task is given, or has below it, may turn out otherwise in a real one."""
+        self.stand_ins: dict[str, bool] = {}
+        """In a dry run: the tasks whose results are not known (True), and those with such a task below them."""
         self.steady: set[str] = set()  # see Draws
         self.argument_parts: dict[object, dict[str, str]] = {}  # for each `{{ }}` in `args` that is alike in all rows
         self.expressions: dict[str, list[tuple[list[str], bool]] | None] = {}  # with the next: see `inputs/shared.py`
@@ -78,6 +81,8 @@ class RunContext:
 
     def output_type(self, written: Reference) -> OutputType:
         if (key := str(written)) not in self._output_types:
+            if len(self._output_types) > OUTPUT_TYPES_KEPT:  # each row may have its own
+                self._output_types.clear()
             self._output_types[key] = OutputType(written, self.names)
         return self._output_types[key]
 

@@ -71,7 +71,7 @@ class Job:
         """`number` counts the task's attempts. `made_in` is for a stored output, which is checked where it was made."""
         self.inputs, self.task, self.spec, self.context = inputs, inputs.task, inputs.spec, inputs.context
         self.key, self.number, self.services, self.codec = key, number, services, inputs.context.names.codec
-        self.output_type = self.context.output_type(self.spec.output) if self.spec.output else None
+        self.output_type = inputs.output_type
         self.reads = AttemptReads(self.task.definition.shared_id, self.context.state)
         self.spawns: dict[str, Spec] = {}
         state, place = self.context.state, inputs.workspace
@@ -140,7 +140,9 @@ class Job:
             results = {name: values[name] if name in values else load(one) for name, one in inputs.dependencies.items()}
             taken, feedback = None if is_check else task.definition.subtasks, "\n\n".join(self.briefing.feedback)
             folders = inputs.folders if function.may_use(HANDLE, "folders") else {}
-            values[HANDLE] = handle = TaskHandle(task.id, self.number, feedback, results, folders, self.codec, taken)
+            values[HANDLE] = handle = TaskHandle(
+                task.id, self.number, feedback, results, folders, inputs.seed, self.codec, taken
+            )
         by_position = [one for one in function.fillable[is_check] if one.kind is one.POSITIONAL_ONLY]
         return [values.pop(one.name, one.default) for one in by_position], values, handle
 

@@ -83,8 +83,12 @@ def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
 
 
 def _message(turn: Turn) -> Any:
-    if isinstance(turn, Reply | Example):
-        return {"role": "assistant", "content": turn.text if isinstance(turn, Example) else turn.original["content"]}
+    if isinstance(turn, Reply):
+        return {"role": "assistant", "content": turn.original["content"]}
+    if isinstance(turn, Example):
+        text = [_block(Text(turn.text, turn.cached))] if turn.text.strip() else []
+        calls = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in turn.calls]
+        return {"role": "assistant", "content": [*text, *calls] if calls or turn.cached else turn.text}
     return {"role": "user", "content": _content(turn)}
 
 

@@ -9,6 +9,7 @@ from orchestrate_kit.models.openai.parts import (
     TOP_LOGPROBS,
     answer_in,
     data_url,
+    function_of,
     text_of,
     tool_call,
     usage_of,
@@ -59,7 +60,8 @@ def body(request: Request, server: Server) -> Body:
 
 def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
     if isinstance(turn, Example):
-        yield {"role": "assistant", "content": turn.text}
+        calls = [{"id": call.id, "type": "function", "function": function_of(call)} for call in turn.calls]
+        yield {"role": "assistant", "content": turn.text, **({"tool_calls": calls} if calls else {})}
     elif isinstance(turn, Reply):
         message = turn.original["choices"][0]["message"]
         carried_fields = {key: message[key] for key in _CARRIED if message.get(key)}

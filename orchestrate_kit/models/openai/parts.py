@@ -69,6 +69,10 @@ def tool_call(call_id: str, function: dict[str, Any]) -> ToolCall:
     return ToolCall(call_id, function["name"], {} if arguments is None else arguments)
 
 
+def function_of(call: ToolCall) -> dict[str, str]:
+    return {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+
+
 def usage_of(original: dict[str, Any], prompt_word: str, reply_word: str) -> Usage | None:
     """Reads the token counts. The output is checked against the total, where some servers put a model's thinking."""
     if not (usage := original.get("usage")) or not (prompt := usage.get(f"{prompt_word}_tokens")):

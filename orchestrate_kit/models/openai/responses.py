@@ -21,6 +21,7 @@ from orchestrate_kit.models.openai.parts import (
     TOP_LOGPROBS,
     answer_in,
     data_url,
+    function_of,
     text_of,
     tool_call,
     usage_of,
@@ -80,7 +81,8 @@ def body(request: Request, server: Server) -> Body:
 
 def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     if isinstance(turn, Example):
-        yield {"role": "assistant", "content": turn.text}
+        yield from [{"role": "assistant", "content": turn.text}] if turn.text else ()
+        yield from ({"type": "function_call", "call_id": call.id, **function_of(call)} for call in turn.calls)
     elif isinstance(turn, Reply):  # reasoning that is only an id would refer to something that was not stored
         output = turn.original["output"]
         yield from (

@@ -12,8 +12,11 @@ from orchestrate_kit.core.spec import COMBINE, Spec
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import listing, printable, shorten, suggest
 from orchestrate_kit.engine.define.schemas import schema_of
+from orchestrate_kit.engine.inputs.inputs import Inputs
+from orchestrate_kit.engine.inputs.rows import path_of_row
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.schemas import target_of
+from orchestrate_kit.values import templates
 from orchestrate_kit.values.row import fields_of
 from orchestrate_kit.values.text import as_any_data, as_text, is_missing
 
@@ -57,7 +60,7 @@ class Question(Record, frozen=True):
 
 
 def questions_of(task: Task, context: RunContext) -> dict[str, Question]:
-    return {one.part: one for one in _of_spec(task.spec, "", context)}
+    return {one.part: one for one in _of_spec(task.spec, "", context, task.rows.at(0) if task.rows else None)}
 
 
 def question_for(task: Task, part: str | None, context: RunContext) -> Question:
@@ -73,17 +76,37 @@ def question_for(task: Task, part: str | None, context: RunContext) -> Question:
     return max(questions.values(), key=lambda one: bool(one.choices))
 
 
-def _of_spec(spec: Spec, path: str, context: RunContext) -> Iterator[Question]:
+def _of_spec(spec: Spec, path: str, context: RunContext, example: Task | None) -> Iterator[Question]:
+    """`example` is the task that has these keys in one of the rows."""
+
+    def step_of_example(name: str) -> Task | None:
+        return example and example.children.get(f"{example.id}/{name}")
+
     steps = spec.tasks or {}
     if COMBINE in steps:
-        yield from _of_spec(steps[COMBINE], path, context)
+        yield from _of_spec(steps[COMBINE], path, context, step_of_example(COMBINE))
     elif steps:
         for name, step in steps.items():
-            yield from () if step.is_fan_out else _of_spec(step, f"{path}.{name}".lstrip("."), context)
+            yield from (
+                () if step.is_fan_out else _of_spec(step, f"{path}.{name}".lstrip("."), context, step_of_example(name))
+            )
     else:
-        output = spec.over(context.state.settings.defaults).output
-        schema = (schema_of(output, context) if output else None) or {"type": "string"}
+        spec = spec.over(context.state.settings.defaults)
+        found = _shared_choices(example, context) if spec.choices else spec.output and schema_of(spec.output, context)
+        schema = found or {"type": "string"}
         yield from _of_schema(schema, schema, path, ())
+
+
+def _shared_choices(example: Task | None, context: RunContext) -> dict[str, Any] | None:
+    """The schema of a `one_of` or a `some_of`, unless its values are not known yet or are each row's own."""
+    if not example:  # a fan-out has rows only once all that they need from outside is there
+        return None
+    inputs, reads = Inputs(example, context), example.definition.reads
+    written = (templates.source_expression(one) for _, one in example.spec.expressions("output"))
+    names = [name for one in written for name in templates.slot(one, reads).variables]
+    if any(name in inputs.scope.row or reads.get(name, "").startswith(path_of_row(example)) for name in names):
+        return None
+    return inputs.output_type.schema if inputs.output_type else None
 
 
 def _of_schema(schema: Any, root: dict[str, Any], path: str, seen: tuple[str, ...]) -> Iterator[Question]:
