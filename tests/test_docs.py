@@ -92,7 +92,7 @@ def test_no_example_goes_untested():
 
 
 def test_every_plan_key_has_a_row():
-    first_cells = " ".join(re.findall(r"(?m)^\| ([^|]+)", page("language")))
+    first_cells = " ".join(re.findall(r"(?m)^\| (.+?) \|", page("language")))
     assert {*Document.model_fields, *Spec.model_fields} - quoted(first_cells) == set()
 
 

@@ -46,8 +46,8 @@ class Kind(StrEnum):
         return self is Kind.SHELL
 
     @property
-    def runs_on_cluster(self) -> bool:
-        """If the run has an executor, its work is sent there."""
+    def runs_code(self) -> bool:
+        """Its work is the user's own code. Unless that has `calls`, it is sent to the run's executor, if any."""
         return self is Kind.PYTHON or self is Kind.SHELL
 
     @property

@@ -48,9 +48,12 @@ class Quote(Record, frozen=True):
     batched: bool = False
     cut_at: int = 0  # if the budget cut this call's reply short on an earlier try, the tokens that it was allowed
     scripted: bool = False
+    replies: int = 1  # how many it asks for, each of up to `max_tokens`
+    fewest: int = 0  # the API would refuse a lower `max_tokens`
 
     def worst(self, max_tokens: int) -> Cost:
-        return Cost(self.input_usd + max_tokens * self.usd_per_output_token, self.input_tokens, max_tokens)
+        output = max_tokens * self.replies
+        return Cost(self.input_usd + output * self.usd_per_output_token, self.input_tokens, output)
 
 
 class Call(Record, frozen=True):
@@ -146,7 +149,7 @@ class Ledger:
         if any(map(self._counts, self.open.values())):
             return None
         most = self._room(budget, quote, 1)
-        fewest = min(quote.max_tokens, max(FEWEST_USEFUL_TOKENS, 2 * quote.cut_at))
+        fewest = min(quote.max_tokens, max(FEWEST_USEFUL_TOKENS, 2 * quote.cut_at, quote.fewest))
         if most < fewest:
             return 0
         if quote.batched or (most == quote.max_tokens and not self.uncertain.tokens):
@@ -159,13 +162,13 @@ class Ledger:
         gone, held = self.spent + self._sum(batched=True), self._sum(batched=False) + quote.worst(0)
         room = float(quote.max_tokens)
         if budget.tokens is not None:
-            room = min(room, (budget.tokens - gone.tokens) * share - held.tokens)
+            room = min(room, ((budget.tokens - gone.tokens) * share - held.tokens) / quote.replies)
         if budget.usd is not None:
             dollars = (budget.usd - gone.usd) * share - held.usd
             if dollars < 0:
                 return 0
             if quote.usd_per_output_token:
-                room = min(room, dollars / quote.usd_per_output_token)
+                room = min(room, dollars / quote.usd_per_output_token / quote.replies)
         return room
 
     def running_low(self, budget: Budget, elapsed: float) -> str | None:

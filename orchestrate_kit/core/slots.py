@@ -45,7 +45,7 @@ class Slots:
         spec, status = task.spec, task.status
         if not self.quick or not task.definition.kind.runs_in_chunks or str(spec.python) not in self.quick:
             return False
-        has_more = spec.timeout or spec.check or spec.success or spec.workspace or status.losses or status.failures
+        has_more = spec.timeout or spec.check or spec.asks_model or spec.workspace or status.losses or status.failures
         above = task.contributing_ancestors()
         return not has_more and all(one.definition.kind.holds_tasks and not one.spec.workspace for one in above)
 
@@ -81,7 +81,7 @@ class Slots:
     def _lanes(self, task: Task) -> list[str]:
         lanes = [one.id for one in task.contributing_ancestors() if one.spec.concurrency] if task.parent else []
         if self.cluster_size is not None and not task.spec.batch:
-            lanes.append(_CLUSTER if task.definition.kind.runs_on_cluster else _HERE)
+            lanes.append(_CLUSTER if task.definition.kind.runs_code and not task.spec.calls else _HERE)
         return lanes
 
     def _width(self, lane: str) -> int:

@@ -1,7 +1,7 @@
 """The keys of the plan language. Every value here is JSON, so a definition loads without running code."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -146,6 +146,11 @@ class Model(Keys):
         return self.id if self.api == "anthropic" and not where else f"{self.id} ({self.api} {where or ''})"
 
 
+def label_of(models: Iterable[Model]) -> str:
+    """What the log has for the model of a task whose code may call several."""
+    return ", ".join(dict.fromkeys(model.id for model in models))
+
+
 def _id_or_model(value: Any) -> Any:
     return Model.model_validate(value) if isinstance(value, dict) else value
 
@@ -190,6 +195,7 @@ class Spec(Keys):
     args: Annotated[dict[str, Any] | None, Is.STRUCTURE, Is.TRIED, Is.CODE] = None
     complexity: Annotated[Tier, Is.INHERITED, Is.CONTINUED] = "medium"
     model: Annotated[Names, Is.MODEL_SETTING, Is.SENT, Is.INHERITED, Is.CONTINUED] = ()
+    calls: Annotated[Names, Is.MODEL_SETTING, Is.SENT] = ()
     success: Annotated[str, Is.TEMPLATE, Is.PROSE, Is.SENT, Is.VALIDATION, Is.INCIDENTAL] = ""
     check: Annotated[References, Is.TEMPLATE, Is.VALIDATION, Is.INCIDENTAL] = ()
     output: Annotated[Reference | None, Is.CODE, Is.CHOICES, Is.VALIDATION] = None
@@ -253,9 +259,21 @@ class Spec(Keys):
         return next(filter(None, (getattr(self, key) for key in WORK_TEXTS)), "")
 
     @property
+    def code_calls_models(self) -> bool:
+        """Whether it is a function or a command with `calls`. Another kind may have that key from `defaults`."""
+        return bool(self.calls) and self.work.runs_code
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        """The models that its work may call."""
+        if self.work.calls_model:
+            return self.model or (self.complexity,)
+        return self.calls if self.work.runs_code else ()
+
+    @property
     def asks_model(self) -> bool:
-        """Whether a model does its work or judges it."""
-        return self.work.calls_model or bool(self.success)
+        """Whether a model has a part in its work or judges it."""
+        return bool(self.model_names or self.success)
 
     @property
     def validates(self) -> bool:

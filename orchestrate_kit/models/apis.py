@@ -14,10 +14,10 @@ from orchestrate_kit.models.anthropic import wire as messages
 from orchestrate_kit.models.anthropic.provider import AnthropicProvider
 from orchestrate_kit.models.clients import api_of, is_async_client
 from orchestrate_kit.models.limits import lesser_forms
-from orchestrate_kit.models.messages import Reply, Request
-from orchestrate_kit.models.openai import chat, parts, responses
+from orchestrate_kit.models.messages import Fault, Reply, Request
+from orchestrate_kit.models.openai import chat, embeddings, parts, responses
 from orchestrate_kit.models.openai.provider import OpenAIProvider, client_like
-from orchestrate_kit.models.provider import Body, Provider, Wire
+from orchestrate_kit.models.provider import Body, Provider, ReplyFormat, Wire
 from orchestrate_kit.models.servers import Server
 
 
@@ -34,34 +34,25 @@ APIS = {
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NOT_HASHED = (*LIMITS, "cache_control", "include", "store")  # they have no effect on what a complete reply says
 _THINKING_NOT_HASHED = ("reasoning", "reasoning_details")  # stores have hashes of requests that did not send it back
+LOOK_ELSEWHERE = ("background", "conversation", "previous_response_id")  # fields that rely on what the server keeps
+CHANGE_THE_COST = (
+    *("speed", "fallbacks", "mcp_servers", "container", "web_search_options"),
+    *("audio", "prediction", "n_predict", "plugins"),
+)
 _NOT_PARAMS = {
     **dict.fromkeys(LIMITS, "Use the key `max_tokens`."),
     **{name: f"Use the key `{name}`." for name in ("model", "system", "tools", "temperature")},
     **dict.fromkeys(("messages", "input", "instructions", "prompt"), "Use the keys `system`, `examples` and `prompt`."),
     **dict.fromkeys(
-        ("background", "conversation", "previous_response_id", "truncation"),
-        "With it, the record would not show all that the model was given.",
+        (*LOOK_ELSEWHERE, "truncation"), "With it, the record would not show all that the model was given."
     ),
     **dict.fromkeys(("n", "best_of"), "Each task takes one reply. Use `repeat` for more."),
     **dict.fromkeys(("stream", "stream_options"), "Whether to stream is decided for you."),
     **dict.fromkeys(("api_key", "extra_headers", "headers"), "A plan is stored, so use `key_env` or `client`."),
     **dict.fromkeys(("extra_body", "extra_query", "timeout"), "That is for the SDK. Write the API's fields directly."),
-    **dict.fromkeys(
-        (
-            "speed",
-            "fallbacks",
-            "mcp_servers",
-            "container",
-            "web_search_options",
-            "audio",
-            "prediction",
-            "n_predict",
-            "plugins",
-        ),
-        "It changes what a call costs, so the budget could not be kept.",
-    ),
+    **dict.fromkeys(CHANGE_THE_COST, "It changes what a call costs, so the budget could not be kept."),
 }
-_PRICED_TIERS = (None, "auto", "default", "standard_only", "flex")
+PRICED_TIERS = (None, "auto", "default", "standard_only", "flex")
 
 
 class Sent:
@@ -96,16 +87,17 @@ def _wires_for(request: Request, model: Model, server: Server) -> list[Wire]:
     if model.api == "anthropic":
         return [messages]
     if earlier := next((turn for turn in request.turns if isinstance(turn, Reply)), None):
-        return [wire_of(earlier.original)]
+        return [chat if chat.wrote(earlier.original) else responses]
     if not responses.can_take(request):
         return [chat]
     prefers_responses = model.protocol == "responses" if model.protocol else server.has_responses
     return [responses, chat] if prefers_responses else [chat, responses]
 
 
-def wire_of(original: dict[str, Any]) -> Wire:
+def wire_of(original: dict[str, Any]) -> ReplyFormat:
     """The format that a reply is in."""
-    return next((wire for wire in (chat, responses) if wire.wrote(original)), messages)
+    formats: tuple[ReplyFormat, ...] = (chat, responses, embeddings)
+    return next((wire for wire in formats if wire.wrote(original)), messages)
 
 
 def as_sent(request: Request, model: Model, server: Server) -> Sent:
@@ -126,7 +118,7 @@ def objections(request: Request, model: Model) -> Iterator[tuple[str, str]]:
     for name in (name for name in request.params if name in _NOT_PARAMS):
         yield "params", f"`{name}` cannot be in `params`. {_NOT_PARAMS[name]}"
     server = servers.server_of(model)
-    if request.params.get("service_tier") not in (*_PRICED_TIERS, *server.service_tiers):
+    if request.params.get("service_tier") not in (*PRICED_TIERS, *server.service_tiers):
         yield "params", "that `service_tier` costs more than the list price, so the budget could not be kept."
     if request.schema and "response_format" in request.params:
         yield "params", "`response_format` is set by `output`. Leave one of them out."
@@ -158,9 +150,22 @@ def tool_answers_in(body: Body) -> dict[str, tuple[str, bool]]:
 def is_cut_off(original: dict[str, Any]) -> bool:
     """Whether a reply in any format stopped at its limit on tokens."""
     match original:
-        case {"stop_reason": "max_tokens"} | {"choices": [{"finish_reason": "length" | "model_length"}]}:
+        case {"choices": list()}:
+            return chat.is_cut_off(original)
+        case {"stop_reason": "max_tokens"} | {"incomplete_details": {"reason": "max_output_tokens"}}:
             return True
-    return original.get("incomplete_details") == {"reason": "max_output_tokens"}
+    return False
+
+
+def refusal(fault: Fault) -> dict[str, Any]:
+    """What is stored as the reply to a request of a task's code that the server refused. The code may go on after
+    that, so a replay needs it."""
+    return {"refused": {"message": fault.message, "code": fault.code}}
+
+
+def refusal_in(original: dict[str, Any]) -> dict[str, str]:
+    """The `message` and the `code` of a stored refusal. It is empty for any other reply."""
+    return dict(original["refused"]) if original.keys() == {"refused"} else {}
 
 
 def provider_for(model: Model, named: Any, default: Any) -> Provider:

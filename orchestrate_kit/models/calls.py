@@ -98,6 +98,7 @@ class Caller:
     by_batch: ByBatch | None = None  # for the first call only: a batch may take a day
     is_valid: Callable[[str], bool] = lambda text: True  # whether a final message fits the task's `output`
     _sizer: Sizer = field(default_factory=Sizer)
+    _last_sent: tuple[Request, Sent] | None = None
 
     @property
     def model(self) -> Model:
@@ -108,7 +109,10 @@ class Caller:
         return self.connection.server(self.model)
 
     def _sent(self, request: Request) -> Sent:
-        return as_sent(request, self.model, self._server)
+        """A large request takes a while to write out and to hash, so the latest is kept."""
+        if not self._last_sent or self._last_sent[0] != request:
+            self._last_sent = replace(request, turns=[*request.turns]), as_sent(request, self.model, self._server)
+        return self._last_sent[1]
 
     def _limits(self, sent: Sent) -> Limits:
         return self.connection.limits[self.model.id, "messages" in sent.body]
@@ -159,19 +163,34 @@ class Caller:
         return provider
 
     async def _buy(self, wanted: Request, label: str, by_batch: ByBatch | None) -> tuple[Reply, Request]:
-        connection, transcript, sent = self.connection, self.account.transcript, self._sent(wanted)
+        sent = self._sent(wanted)
         provider, limits = self._provider(sent), self._limits(sent)
         request = limits.applied_to(wanted if provider.caches_turns else replace(wanted, cache_turns=False))
         request, size = await self._fitted(request, await self._sizer.measure(provider, request, sent), limits)
+        while True:
+            call, request, answer = await self._exchange(request, size, label, by_batch, limits)
+            if isinstance(answer, Reply):
+                return _usable(answer, call.cost.output_tokens, request.max_tokens < wanted.max_tokens), request
+            self.memory.note_reply(call, request, sent, self.model, answer)
+            self.account.transcript.add("trouble", answer.message)
+            if answer.remedy is Remedy.FAIL:
+                raise Failure(f"The request was refused: {answer.message}")
+            request = fitting.adapted(request, answer, limits, size)
+
+    async def _exchange(
+        self, request: Request, size: Size, label: str, by_batch: ByBatch | None, limits: Limits
+    ) -> tuple[Call, Request, Reply | Fault]:
+        """Sends a request until it has a reply, which goes on record, or until the server refuses it as it is written.
+        That refusal is not yet on record. Also returns the last call, and the request with any ceiling on its price."""
+        connection, transcript = self.connection, self.account.transcript
         pricing, cut_at = self.pricing.in_a_batch() if by_batch else self.pricing, 0
         repeats, replies = count(), connection.replies
         while True:
             quote = pricing.quote(request, size.most, self._server, markup := limits.markup)
-            quote = replace(quote, scripted=provider.is_scripted, cut_at=cut_at)
+            quote = replace(quote, scripted=connection.provider().is_scripted, cut_at=cut_at)
             if self.needs_price and self._server.takes_price_ceiling:
                 request = replace(request, price_ceiling=_rates_in(quote))
-            sent = sent if request == wanted else self._sent(request)
-            reserve = partial(self._reserve, quote, request, sent)
+            reserve = partial(self._reserve, quote, request, sent := self._sent(request))
             if by_batch:
                 call, reply = await by_batch(quote, request, reserve)
                 transcript.add(label, "" if isinstance(reply, Fault) else reply.text)
@@ -181,16 +200,15 @@ class Caller:
                 reply = await self._take(reply, call, request, sent, size)
                 if reply.usage and reply.usage.usd and (reserved := _at_rates_of(quote, reply.usage)):
                     limits.markup = max(limits.markup, markup * reply.usage.usd / reserved)
-                if reply.finish is not Finish.CUT_OFF or call.cost.output_tokens >= request.max_tokens:
-                    return _usable(reply, call.cost.output_tokens, request.max_tokens < wanted.max_tokens), request
+                if reply.finish is not Finish.CUT_OFF or granted_to(call, request) >= request.max_tokens:
+                    return call, request, reply
                 # The budget cut it short. Asking again is worth it only if there is much more room by now.
-                cut_at = call.cost.output_tokens
+                cut_at = granted_to(call, request)
                 continue
+            if reply.remedy in (Remedy.ADAPT, Remedy.FAIL):
+                return call, request, reply
             self.memory.note_reply(call, request, sent, self.model, reply)
             transcript.add("trouble", reply.message)
-            if reply.remedy is Remedy.ADAPT:
-                request = fitting.adapted(request, reply, limits, size)
-                continue
             self._give_up_if_permanent(reply)
             if reply.remedy is Remedy.REPEAT:
                 if (repeat := next(repeats)) >= MAX_REPEATS:
@@ -233,7 +251,7 @@ class Caller:
 
     async def _reserve(self, quote: Quote, request: Request, whole: Sent) -> tuple[Call, Sent]:
         def granted(call: Call) -> Sent:
-            most = call.cost.output_tokens
+            most = granted_to(call, request)
             return whole if most == request.max_tokens else self._sent(replace(request, max_tokens=most))
 
         call = await self.account.reserve(
@@ -248,7 +266,7 @@ class Caller:
             (call, sent), cost = await reserve(), None  # if we are cancelled, the cost stays unknown
             series, began = (self.step, request.model, request.asker.is_judge), time.monotonic()
             try:
-                may_stream = Feature.STREAMING not in limits.lacks and not request.choices  # few servers give both
+                may_stream = Feature.STREAMING not in limits.lacks and request.may_stream
                 on_text, streams = (
                     account.transcript.add(label).append,
                     may_stream and connection.should_stream(series, shared),
@@ -266,13 +284,16 @@ class Caller:
     def _give_up_if_permanent(self, fault: Fault) -> None:
         if fault.remedy is Remedy.PAUSE:
             raise StopRun(Outcome.PAUSED, fault.message)
-        if fault.remedy is Remedy.FAIL:
-            raise Failure(f"The request was refused: {fault.message}")
         if fault.remedy is Remedy.COOL_DOWN:
             never_answered = fault.unreachable and not self.connection.replies
             patience = UNREACHABLE_SECONDS if never_answered else OUTAGE_SECONDS
             if self.connection.cool_down(fault.message, fault.retry_after) > patience:
                 raise StopRun(Outcome.PAUSED, f"The API is not available: {fault.message}.")
+
+
+def granted_to(call: Call, request: Request) -> int:
+    """The `max_tokens` that a reserved call has."""
+    return call.cost.output_tokens // request.replies
 
 
 def _cached_part(request: Request) -> str | None:

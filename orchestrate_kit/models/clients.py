@@ -53,6 +53,16 @@ def without_proxy(client: Any) -> Any:
     return client.with_options(http_client=httpx2.AsyncClient(transport=direct, follow_redirects=True))
 
 
+def for_endpoint(is_async: bool) -> dict[str, Any]:
+    """The settings of a client for an attempt's endpoint. It ignores any proxy, and has no timeout since a call may
+    wait for the budget. It loads no certificates, which takes longer than a call, since the endpoint is plain HTTP."""
+    import httpx2
+
+    make = httpx2.AsyncClient if is_async else httpx2.Client
+    direct = make(trust_env=False, verify=False, limits=httpx2.Limits(max_connections=None))
+    return {"http_client": direct, "timeout": None}
+
+
 def remade(client: Any) -> Callable[[], Any]:
     """A picklable function that makes a client like this one. Raises TypeError if it is more than its settings."""
     is_plain = type(client).__name__.removeprefix("Async") in ("Anthropic", "OpenAI")

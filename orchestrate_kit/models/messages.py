@@ -126,6 +126,23 @@ class Asker(Record, frozen=True):
 Turn = Reply | Example | str | Sequence[Text | Media | ToolResult]
 
 
+class Written(Record, frozen=True):
+    """A request that a task's own code wrote, in an API's format."""
+
+    body: dict[str, Any]  # without its limit on tokens
+    hash: str  # of all that the code asked for
+    limit: int | None  # on each reply's tokens, if the code gave one
+    name_of_limit: str  # the field for that limit; embeddings have none
+    choices: int = 1  # how many replies it asks for
+    betas: str = ""  # for Anthropic's header
+    occurrence: int = 0  # how many identical requests the attempt made before it
+    order: int = 0  # how many requests of any kind the attempt made before it
+
+    @property
+    def is_embedding(self) -> bool:
+        return not self.name_of_limit
+
+
 class Request(Record, frozen=True):
     model: str
     system: str
@@ -144,6 +161,18 @@ class Request(Record, frozen=True):
     keeps_thinking: bool = False  # for reading a stored reply whose thinking was part of its result
     without: frozenset[Feature] = frozenset()  # what the server is known to lack
     price_ceiling: tuple[float, float] | None = None  # dollars per million tokens of input and of output
+    written: Written | None = None  # if set, this is what is sent, and `turns` only has its text
+
+    @property
+    def may_stream(self) -> bool:
+        """Few servers stream log probabilities, and we put together only one reply from a stream."""
+        written = self.written
+        is_special = written and (written.is_embedding or written.choices > 1 or written.body.get("logprobs"))
+        return not (self.choices or is_special)
+
+    @property
+    def replies(self) -> int:
+        return self.written.choices if self.written else 1
 
     @property
     def has_own_tools(self) -> bool:
@@ -167,6 +196,7 @@ class Fault(Record, frozen=True):
     retry_after: float | None = None
     unreachable: bool = False
     is_rate_limit: bool = False
+    code: str = ""  # the server's own, for a task's code
     # What the server said, with ADAPT. If it said none of these, the prompt is too long.
     lacks: Feature | None = None
     window: int | None = None

@@ -68,6 +68,8 @@ def _listed(model: Model, half_hour: int) -> _Listed:
                 datetime.fromtimestamp(half_hour * 1800, UTC),
             )
             tiers, variants = _tiers_of(found.get_prices(now)), found.price_variants or ()
+            if tiers and not tiers[0][1].output and tiers[0][1].input and "embed" not in name:
+                continue  # its output is priced by something other than tokens
             names = {tier for variant in variants if (tier := variant.when.get("service_tier"))}
             factors = {tier: _factor(found.get_prices(now, {"service_tier": tier}), tiers) for tier in names}
             later = (found.get_prices(now + timedelta(minutes=30 * step)) for step in range(48))
@@ -88,11 +90,11 @@ def _factor(prices: Any, usual: Tiers) -> float:
 
 def _tiers_of(prices: Any) -> Tiers:
     """Converts the prices of `genai-prices`. A cache rate that it does not list is taken to be the input rate, or twice
-    that for a long lifetime."""
+    that for a long lifetime. A model for embeddings has no rate for output."""
     plain, output, *of_cache = (getattr(prices, f"{name}_mtok", None) for name in Rates._fields)
-    if plain is None or output is None:
+    if plain is None:
         return []
-    listed = (plain, output, *(price or plain for price in of_cache))
+    listed = (plain, output or 0, *(price or plain for price in of_cache))
 
     def rate(price: Any, above: int) -> float:
         reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
@@ -152,7 +154,8 @@ class Pricing:
         dearest = max([1.0, *map(self._tier_factor, (*server.service_tiers, *listed_tiers))])
         dearest *= server.markup * markup * self._listed.peak
         usd = prompt_tokens * max(rates.input, write, rates.cache_read) * dearest + request.searches * SEARCH_USD
-        return Quote(self.model.id, prompt_tokens, usd, rates.output * dearest, request.max_tokens, self._batched)
+        most = (prompt_tokens, usd, rates.output * dearest, request.max_tokens)
+        return Quote(self.model.id, *most, self._batched, replies=request.replies)
 
     def plain(self, input_tokens: int, output_tokens: int) -> float:
         """The dollars that these tokens cost with no caching."""

@@ -17,15 +17,17 @@ NO_BATCHES = Fault(Remedy.PAUSE, "This server or client has no batches. Remove `
 ENDED_EARLY = Fault(Remedy.REPEAT, "the reply ended before it was complete", billed=True)
 
 
-class Wire(Protocol):
-    """An API's format. It needs no client and no key, so a stored reply can be found and read without either."""
-
-    def body(self, request: Request, server: Server) -> Body: ...
-
+class ReplyFormat(Protocol):
     def wrote(self, original: dict[str, Any]) -> bool:
         """Whether a reply is in this format."""
 
     def reply_from(self, original: dict[str, Any], request: Request | None = None) -> Reply: ...
+
+
+class Wire(ReplyFormat, Protocol):
+    """An API's format. It needs no client and no key, so a stored reply can be found and read without either."""
+
+    def body(self, request: Request, server: Server) -> Body: ...
 
 
 class Provider(ABC):
@@ -46,6 +48,11 @@ class Provider(ABC):
     @abstractmethod
     def new_client(model: Model) -> Any:
         """Makes a client from the model's settings and the environment. Raises PlanError if there is no key."""
+
+    @staticmethod
+    @abstractmethod
+    def client_at(url: str, key: str, is_async: bool) -> Any:
+        """Makes a client of the API's own SDK for an attempt's endpoint."""
 
     @abstractmethod
     async def send(
@@ -79,10 +86,16 @@ class Provider(ABC):
             await client.close()
 
     def _headers(self, request: Request) -> dict[str, str]:
-        return scripted.headers_for(request.asker) if self.is_scripted else {}
+        betas = {"anthropic-beta": request.written.betas} if request.written and request.written.betas else {}
+        return betas | (scripted.headers_for(request.asker) if self.is_scripted else {})
+
+    @property
+    def keys(self) -> set[str]:
+        found = (getattr(self.client, name, None) for name in ("api_key", "auth_token"))
+        return {key for key in found if isinstance(key, str) and len(key) >= 8}
 
     def _without_key(self, text: str) -> str:
         """Removes the client's key from an error's text. A server may quote the key, and errors are stored."""
-        for secret in (getattr(self.client, name, None) for name in ("api_key", "auth_token")):
-            text = text.replace(secret, "[the key]") if isinstance(secret, str) and len(secret) >= 8 else text
+        for key in self.keys:
+            text = text.replace(key, "[the key]")
         return text

@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from orchestrate_kit.core.record import Record
 from orchestrate_kit.core.task import digest
-from orchestrate_kit.models.apis import LIMITS, Sent, is_cut_off
+from orchestrate_kit.models.apis import LIMITS, Sent, is_cut_off, refusal_in, wire_of
 from orchestrate_kit.models.messages import Request
 
 MOST_COMPARED = 200
@@ -26,6 +26,7 @@ class RecordedCall(Record, frozen=True):
     result_of: str | None = None
     original_of: str | None = None
     time: str = ""
+    place: int | None = None  # among the calls that made that result, in the order that they were asked for
     is_scripted: bool = False
     is_read_without_thinking: bool = False
     error: str | None = None  # if it also has a reply, that cannot be used
@@ -33,7 +34,8 @@ class RecordedCall(Record, frozen=True):
     @property
     def id(self) -> str:
         """An identity for the reply, which is the same wherever it has been copied to."""
-        return digest(json.dumps(self.reply), "" if self.reply and self.reply.get("id") else (self.task, self.time))
+        call = (self.task, self.time, self.place) if self.place else (self.task, self.time)
+        return digest(json.dumps(self.reply), "" if self.reply and self.reply.get("id") else call)
 
     @property
     def used_by(self) -> str | None:
@@ -43,6 +45,17 @@ class RecordedCall(Record, frozen=True):
     @property
     def limit(self) -> int:
         return next((value for name in LIMITS if isinstance(value := self.request.get(name), int)), 0)
+
+    def answers(self, request: Request) -> bool:
+        """Whether its reply could have come under the request's limit on tokens. Code may ask for a short reply on
+        purpose, whereas an agent's limit is only a precaution."""
+        reply, asked = self.reply or {}, request.written.limit if request.written else request.max_tokens
+        if is_cut_off(reply):
+            return self.limit == asked
+        if not request.written or not asked or self.limit <= asked:
+            return bool(request.written or not refusal_in(reply))
+        usage = None if refusal_in(reply) else wire_of(reply).reply_from(reply).usage
+        return bool(usage and usage.output <= asked)
 
 
 class RecordedDecision(Record, frozen=True):
@@ -81,27 +94,26 @@ class Recording:
             elif line.reply and not line.error:
                 alike[Sent(line.request).hash].append(line)
                 self._of_task[line.used_by or line.task].append(line)
-        self._by_request_and_task: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
+        self._by_request_and_task: defaultdict[tuple[str, str], deque[RecordedCall]] = defaultdict(deque)
         self._by_request: dict[str, deque[RecordedCall]] = {}
         for request, same in alike.items():
             kept = [call for call in same if call.used_by]
+            same.sort(key=lambda call: call.place or 0)
             owners = {call.used_by for call in kept}
             for call in (call for call in same if call.used_by or call.task not in owners):
                 self._by_request_and_task[request, call.used_by or call.task].append(call)
             self._by_request[request] = deque(kept or same)
 
     def find(self, request: Request, sent: Sent, taken: Container[str], is_own: bool) -> RecordedCall | None:
-        """Finds a reply that is not `taken`, among the asking task's own or else among everybody's.
-
-        One that was cut off answers only a request with the same token limit.
-        """
-        others = self._by_request.get(sent.hash, deque())
-        while others and others[0].id in taken:
-            others.popleft()
-        for call in self._by_request_and_task.get((sent.hash, request.asker.task), ()) if is_own else others:
-            if call.id not in taken and (call.limit == request.max_tokens or not is_cut_off(call.reply or {})):
-                return call
-        return None
+        """Finds a reply that is not `taken`, among the asking task's own or else among everybody's."""
+        calls = (
+            self._by_request_and_task.get((sent.hash, request.asker.task))
+            if is_own
+            else self._by_request.get(sent.hash)
+        )
+        while calls and calls[0].id in taken:
+            calls.popleft()
+        return next((call for call in calls or () if call.id not in taken and call.answers(request)), None)
 
     def nearest(self, sent: Sent, task: str) -> str:
         if sent.hash in self._by_request:

@@ -344,6 +344,8 @@ def _contradiction(spec: Spec, task: str) -> tuple[str, str] | None:
         return "tools", "`tools` are for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
     if not spec.work.calls_model and (stray := min(spec.pick(*keys_with(Is.REQUEST_OPTION)), default=None)):
         return stray, f"`{stray}` is for an agent, and this task has no `prompt`. For many tasks, use `defaults`."
+    if spec.calls and not spec.work.runs_code:
+        return "calls", "`calls` is for a task with `python` or `shell`. For a `prompt`, write `model`."
     if spec.continues and spec.examples is not None:
         return "examples", "`examples` go at the start of a conversation, so give them to the task that begins it."
     for key, needed in _ONLY_WITH.items():

@@ -91,10 +91,16 @@ class Preview:
             stop = "" if self._found.left is None else " Under a dollar budget, it will not run without one."
             remedy = f"Check the id, or give one under `prices`.{stop}"
             return f"The cost is not known: there is no price for {listing(self._found.unpriced)}. {remedy}"
+        unmeasured = self._found.unmeasured
+        own = f"What {listing(unmeasured)} would spend on model calls is not known until some of that has run."
+        if unmeasured and not high:
+            return own
         if not high:
             is_unknown = any(step.reason == UNKNOWN_ROWS for step in self._steps.values())
             return "The cost is not known yet." if is_unknown else "It would cost nothing."
         bases = {"measured costs" if step.measured else "prompt sizes" for step in self._steps.values() if step.high}
         basis = " and ".join(sorted(bases))
         left = "" if self._found.left is None else f" {dollars(max(0, self._found.left))} of the budget is left."
-        return f"It would cost about {dollars(low)} to {dollars(high)}, going by {basis}.{left}"
+        return f"It would cost about {dollars(low)} to {dollars(high)}, going by {basis}.{left}" + (
+            f" {own}" if unmeasured else ""
+        )

@@ -17,6 +17,7 @@ _PRICES = {
     "opus-5-6": (4, 20, 5, 0.2),
     "gpt-5.5": (5, 30, 5, 0.5),
     "gpt-5.6-terra": (2, 12, 2.5, 0.2),
+    "text-embedding-3-small": (0.02, 0, 0, 0),
 }
 _FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 

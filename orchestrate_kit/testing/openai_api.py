@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx2
 
-from orchestrate_kit.testing import chat, responses
+from orchestrate_kit.testing import chat, embeddings, responses
 from orchestrate_kit.testing.script import ASKER, Fault, Reply, Request, Server, prompt_tokens
 
 _NOT_FOUND = Fault(404, "It is not part of the scripted API")
@@ -35,6 +35,11 @@ class OpenAIPaths:
             case "POST", ["chat", "completions"] | ["responses"]:
                 request = Request(json.loads(http.content), _asker=json.loads(http.headers.get(ASKER, "{}")))
                 return await self._respond(request, server)
+            case "POST", ["embeddings"]:
+                self._note(
+                    request := Request(json.loads(http.content), _asker=json.loads(http.headers.get(ASKER, "{}")))
+                )
+                return embeddings.respond(request)
             case "POST", ["responses", "input_tokens"]:
                 return httpx2.Response(200, json={"input_tokens": prompt_tokens(json.loads(http.content))})
             case "POST", ["files"]:

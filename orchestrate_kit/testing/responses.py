@@ -19,7 +19,7 @@ def objections(body: dict[str, Any]) -> Iterator[str]:
     yield from (f"Unknown parameter: '{name}'." for name in body.keys() - _FIELDS)
     if body.get("max_output_tokens", 16) < 16:
         yield "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16."
-    items = body.get("input") or []
+    items = body["input"] if isinstance(body.get("input"), list) else []
     for before, item in zip([dict[str, Any](), *items], items, strict=False):
         if item.get("type") == "reasoning" and body.get("store") is False and not item.get("encrypted_content"):
             yield f"Item with id '{item['id']}' not found. Items are not persisted when `store` is set to false."

@@ -1,20 +1,22 @@
 """The part of a Python attempt that runs beside the user's function, in a thread or a child process."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrate_kit.core.attempt import Failure
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.record import Record, replace
-from orchestrate_kit.core.spec import Spec
+from orchestrate_kit.core.spec import Model, Spec
 from orchestrate_kit.core.task import Files, Reason
-from orchestrate_kit.core.wording import shorten
+from orchestrate_kit.core.wording import listing, shorten
 from orchestrate_kit.fingerprint.hashes import hash_value
+from orchestrate_kit.models.apis import APIS
 from orchestrate_kit.readers.native import read_task
 from orchestrate_kit.store.values import Codec, Packed
 from orchestrate_kit.values.text import preview
@@ -60,6 +62,14 @@ def output_from(value: object, codec: Codec, spawns: dict[str, Spec] | None = No
 NOTHING = output_from(None, Codec({}))
 
 
+class Address(NamedTuple):
+    """Of an attempt's endpoint."""
+
+    url: str
+    key: str
+    models: dict[str, Model]  # that may be called there, by name
+
+
 @dataclass(eq=False)
 class TaskHandle:
     """What a function's `task` parameter receives.
@@ -67,6 +77,7 @@ class TaskHandle:
     id: the task's id. attempt: counts from 1. feedback: why earlier attempts were not accepted.
     inputs: its dependencies' results by name. folders: where the files that they produced are.
     seed: a number for a random generator, drawn from the plan's seed and the identity of the task or row.
+    url, key: of the endpoint through which a task with `calls` reaches those models.
     """
 
     id: str
@@ -78,6 +89,32 @@ class TaskHandle:
     _codec: Codec
     _taken: Collection[str] | None  # the names of its subtasks so far; None in a check, which cannot spawn
     _spawns: dict[str, Spec] = field(default_factory=dict)
+    _endpoint: Address | None = None
+
+    @property
+    def _address(self) -> Address:
+        if not self._endpoint:
+            raise PlanError("To call a model, list it on the task, as in `calls: [low]`. A check cannot call one.")
+        return self._endpoint
+
+    @property
+    def url(self) -> str:
+        return self._address.url
+
+    @property
+    def key(self) -> str:
+        return self._address.key
+
+    def client(self, name: str | None = None, is_async: bool | None = None) -> Any:
+        """A client of the model's own SDK, whose calls are under the budget and on the record.
+
+        The model need not be named if all of the task's have one SDK. By default the client is async in async code.
+        """
+        url, key, models = self._address
+        apis = {model.api for called, model in models.items() if name in (None, called, model.id)}
+        if len(apis) != 1:
+            raise PlanError(f"`task.client` takes the name of one of the task's `calls`: {listing(models)}.")
+        return APIS[apis.pop()].provider.client_at(url, key, _is_in_async_code() if is_async is None else is_async)
 
     def spawn(self, name: str, /, **keys: Any) -> str:
         """Adds a subtask, with any task keys, and returns its id. It starts after this function returns."""
@@ -91,6 +128,13 @@ class TaskHandle:
 
     def __repr__(self) -> str:
         return f"<task {self.id}, attempt {self.attempt}>"
+
+
+def _is_in_async_code() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
 
 
 def apply_check(name: str, check: Callable[[], Any]) -> str | None:

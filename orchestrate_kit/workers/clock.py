@@ -16,6 +16,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._timeout: asyncio.Timeout | None = None
+        self._stops, self._left = 0, 0.0  # how many waits are under way, and the seconds that were left at the first
 
     def limit(self, seconds: float | None, work: Awaitable[T]) -> Awaitable[T]:
         return work if seconds is None else self._limited(seconds, work)
@@ -30,13 +31,16 @@ class Clock:
     @contextmanager
     def stopped(self) -> Iterator[None]:
         timeout, now = self._timeout, asyncio.get_running_loop().time
-        deadline = timeout.when() if timeout and not timeout.expired() else None
-        if timeout is None or deadline is None:
+        if timeout is None or timeout.expired():
             yield
             return
-        left = deadline - now()
-        timeout.reschedule(None)
+        if not self._stops:
+            self._left = (timeout.when() or 0) - now()
+            timeout.reschedule(None)
+        self._stops += 1
         try:
             yield
         finally:
-            timeout.reschedule(now() + left)
+            self._stops -= 1
+            if not self._stops:
+                timeout.reschedule(now() + self._left)

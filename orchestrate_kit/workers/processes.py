@@ -106,9 +106,10 @@ async def run(
     cwd: Path | None = None,
     on_poll: Callable[[], object] = lambda: None,
     piped: bytes | None = None,
+    inherited: Sequence[int] = (),
 ) -> int:
-    """Runs a program, with `piped` as its standard input, and returns its exit status. If we are cancelled, the program
-    and all that it started are killed.
+    """Runs a program, with `piped` as its standard input and with the `inherited` file descriptors, and returns its
+    exit status. If we are cancelled, the program and all that it started are killed.
 
     Raises Stop if this process is exiting, since the program may then have been cut off and its status means nothing.
     The same goes for a program that an interrupt ended. Interrupt and Restart Kernel signal the kernel's whole process
@@ -124,6 +125,7 @@ async def run(
         with tails[0].path.open("ab") as out, tails[1].path.open("ab") as err:
             process = subprocess.Popen(
                 command,
+                pass_fds=inherited,
                 stdin=subprocess.DEVNULL if piped is None else subprocess.PIPE,
                 cwd=cwd,
                 stdout=out,

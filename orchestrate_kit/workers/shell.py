@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from orchestrate_kit.core.attempt import Failure, Transcript
@@ -14,6 +15,7 @@ from orchestrate_kit.core.reads import Accesses
 from orchestrate_kit.core.record import replace
 from orchestrate_kit.fingerprint.commands import STARTUP_FOLDER, WatchedCommand
 from orchestrate_kit.workers import processes, sandbox
+from orchestrate_kit.workers.access import Access
 from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.shell_syntax import HOLE, Quotes, holes_in
 from orchestrate_kit.workers.threads import in_thread
@@ -48,27 +50,34 @@ async def execute(
     cwd: Path | None,
     environment: Mapping[str, str] | None = None,
     confinement: Confinement | None = None,
+    access: Access | None = None,
 ) -> int:
     """Runs a script, appends what it prints to `output` and `errors` and what it used to `accesses`, and returns its
     exit status."""
     shell = find_shell()
-    with processes.scratch_folder() as folder:
+    with processes.scratch_folder() as folder, ExitStack() as stack:
         file, log = Path(folder, "command"), Path(folder, "accesses")
         file.write_bytes(_keeping_our_startup(script).encode(errors="replace"))  # an argument may not be over 128 KB
         command: list[str | Path] = [shell, file]
-        within = None
+        within, inherited = None, []
+        if confinement and access and not confinement.has_network:
+            command[:0], descriptor = stack.enter_context(access.from_sandbox())
+            inherited.append(descriptor)
         if confinement:
             ours = [folder, STARTUP_FOLDER.parent]
             command[:0] = sandbox.command_line(replace(confinement, readable=[*confinement.readable, *ours]), log)
             environment, within = sandbox.environment(), [*filter(None, [confinement.folder]), *confinement.readable]
         given = os.environ if environment is None else environment
+        given = access.environment(given) if access else given
         watched = await in_thread(lambda: WatchedCommand(script, cwd or Path.cwd(), given, log, within))
 
         def on_error(text: str) -> None:
             errors.append(text.replace(f"{file}: ", ""))
 
         try:
-            status = await processes.run(command, output.append, on_error, watched.environment, cwd)
+            status = await processes.run(
+                command, output.append, on_error, watched.environment, cwd, inherited=inherited
+            )
         except asyncio.CancelledError:  # as by a timeout, which an edit to the script may mend
             accesses.append(watched.accesses())
             raise
@@ -86,12 +95,16 @@ def _keeping_our_startup(script: str) -> str:
 
 
 async def run_command(
-    script: str, transcript: Transcript, cwd: Path | None, confinement: Confinement | None = None
+    script: str,
+    transcript: Transcript,
+    cwd: Path | None,
+    confinement: Confinement | None = None,
+    access: Access | None = None,
 ) -> str:
     """Runs a script and returns its standard output, less the final newline. A non-zero exit raises Failure."""
     transcript.add("command", script)
     output, errors = transcript.add("printed"), transcript.add("standard error")
-    status = await execute(script, output, errors, transcript.accesses, cwd, confinement=confinement)
+    status = await execute(script, output, errors, transcript.accesses, cwd, confinement=confinement, access=access)
     if status:
         end = "\n".join(filter(None, (_end(output), _end(errors))))
         last = end.rpartition("\n")[2]

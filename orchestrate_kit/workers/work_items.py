@@ -9,6 +9,7 @@ from typing import Any
 from orchestrate_kit.core.attempt import Failure, Transcript
 from orchestrate_kit.core.record import Record, replace
 from orchestrate_kit.fingerprint.functions import recorded
+from orchestrate_kit.workers.access import Access
 from orchestrate_kit.workers.child import run_in_child
 from orchestrate_kit.workers.clock import Clock
 from orchestrate_kit.workers.functions import run_in_thread
@@ -22,24 +23,27 @@ class WorkItem(Record, frozen=True):
     timeout: float | None = None
     folder: Path | None = None  # its workspace
     confinement: Confinement | None = None  # for a script
+    needs_own_process: bool = False  # for a function: it is to find its endpoint in the environment
 
     @property
     def _fits_a_thread(self) -> bool:
         """Whether the work can run in a thread, which can be neither stopped nor given a folder of its own."""
-        return self.timeout is None and self.folder is None
+        return self.timeout is None and self.folder is None and not self.needs_own_process
 
-    def run(self, transcript: Transcript, clock: Clock) -> Awaitable[Any]:
+    def run(self, transcript: Transcript, clock: Clock, access: Access | None = None) -> Awaitable[Any]:
         """Runs the work on this machine. The caller applies the timeout, through `clock`."""
         if isinstance(self.work, str):
-            return run_command(self.work, transcript, self.folder, self.confinement)
+            return run_command(self.work, transcript, self.folder, self.confinement, access)
         if self._fits_a_thread:
             return run_in_thread(self.work, transcript)
-        return self._run_in_child(self.work, transcript, clock)
+        return self._run_in_child(self.work, transcript, clock, access)
 
-    async def _run_in_child(self, work: Callable[[], Any], transcript: Transcript, clock: Clock) -> Any:
+    async def _run_in_child(
+        self, work: Callable[[], Any], transcript: Transcript, clock: Clock, access: Access | None
+    ) -> Any:
         with ExitStack() as starting:
             starting.enter_context(clock.stopped())
-            return await run_in_child(work, transcript, starting.close, self.folder)
+            return await run_in_child(work, transcript, starting.close, self.folder, access)
 
     def run_on_worker(self, transcript: Transcript, notebook_folder: Path) -> Any:
         """Runs the work on a cluster's worker, and blocks until it ends.

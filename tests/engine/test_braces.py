@@ -18,6 +18,8 @@ ASK = {"prompt": "Go."}
 FILLED = {
     "prompt": {"prompt": SLOT},
     "shell": {"shell": f"echo {SLOT}"},
+    "value": {"value": SLOT},
+    "calls": {"shell": f"echo {SLOT}", "calls": SLOT},
     "args": {"python": "same", "args": {"value": {"deep": [f"a {SLOT}"]}}},
     "model": ASK | {"model": SLOT},
     "effort": ASK | {"effort": "{{ 'low' if word }}", "system": SLOT},

@@ -36,7 +36,7 @@ def notebook(names, api):
 def test_the_table_has_each_axis_its_columns_and_the_repeat(make):
     (plan := make({"label": GRID})).run()
     table = restarted(plan)["label"]
-    assert list(table.columns[:7]) == ["row", "id", "text", "variant", "m", "repeat", "result"]
+    assert list(table.columns[:6]) == ["id", "text", "variant", "m", "repeat", "result"]
     assert table[["id", "variant", "m", "repeat"]].to_numpy().tolist() == [
         list(one) for one in product("xyz", ["short", "long"], ["low", "medium"], [1, 2])
     ]

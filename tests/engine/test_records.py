@@ -41,7 +41,7 @@ def test_a_first_preview_counts_rows_shows_prompts_and_changes_nothing(plan, api
     before = (states(plan), len(plan.sql("FROM journal")))
     preview = plan.preview()
     assert actions(preview) == {"run": 15}
-    assert preview.prompts["screen/0"] == "Apply [the result of criteria] to a trial by one"
+    assert preview.prompts["screen/0"] == "Apply [criteria: not known yet] to a trial by one"
     assert (states(plan), len(plan.sql("FROM journal")), api.requests) == (*before, [])
     assert preview.cost[0] < finish(plan).spent < preview.cost[1]
     assert str(plan.preview()) == "p: 15 reused\nIt would cost nothing."

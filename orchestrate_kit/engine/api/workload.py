@@ -77,5 +77,6 @@ def _summed_up(found: DryRun) -> Workload:
         sum(step.high for step in priced),
         stale.total(),
         max(stale, key=stale.__getitem__, default=""),
-        is_partial=bool(held or found.unpriced) or any(step.reason == UNKNOWN_ROWS for step in work),
+        is_partial=bool(held or found.unpriced or found.unmeasured)
+        or any(step.reason == UNKNOWN_ROWS for step in work),
     )

@@ -101,8 +101,13 @@ class Inputs:
 
     @property
     def models(self) -> list[Model]:
-        """The model for the first attempt, and for each retry in turn."""
-        return [self.context.state.model(model) for model in self.settings.model or [self.settings.complexity]]
+        """The model for the first attempt, and for each retry in turn; or the models that its code may call."""
+        return list(map(self.context.state.model, self.settings.model_names))
+
+    @property
+    def callable_models(self) -> dict[str, Model]:
+        """The models that its code may call, by name."""
+        return {name: self.context.state.model(name) for name in self.settings.model_names}
 
     # Text
 

@@ -1,4 +1,4 @@
-"""Fills in the `{{ }}` in a task's `model`, `effort` and `temperature`."""
+"""Fills in the `{{ }}` in a task's `model`, `calls`, `effort` and `temperature`."""
 
 from collections.abc import Callable, Container
 from typing import Any
@@ -29,7 +29,8 @@ def with_settings_filled(spec: Spec, tasks: Container[str], value_of: Callable[[
         except ValidationError as error:
             why = error.errors()[0]["msg"].replace("Input", "it", 1)
             raise PlanError(f"`{key}` cannot be {shorten(repr(value), 40)}: {why}.") from None
-        if checked.templated_settings or (key == "model" and not (checked.model and all(checked.model))):
+        names = checked.model or checked.calls
+        if checked.templated_settings or (key in ("model", "calls") and not (names and all(names))):
             raise PlanError(f"`{key}` cannot be {shorten(repr(value), 40)}.")
         spec = spec.model_copy(update=checked.pick(key))
     return spec

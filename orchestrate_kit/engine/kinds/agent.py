@@ -28,6 +28,7 @@ from orchestrate_kit.engine.kinds.base import Sources, TaskKind
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job, Work
 from orchestrate_kit.models import apis
+from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.confidence import choices_in, confidence_of
 from orchestrate_kit.models.fitting import Refusal
 from orchestrate_kit.models.messages import Request
@@ -79,7 +80,7 @@ class AgentKind(TaskKind):
     def start(self, job: Job) -> Work:
         brief, status, models = job.briefing.brief, job.task.status, job.inputs.models
         model, opening = models[min(status.failures, len(models) - 1)], Opening(job)
-        job.model, job.is_batched, caller = model.id, job.spec.batch, job.caller(model)
+        job.model, job.is_batched, caller = model.id, job.spec.batch, job.caller(model, Caller)
         has_another_model = bool({*models[status.failures :]} - {model})
         # An attempt finds an interrupted one's batch and tool calls by all that went into it.
         conversation = digest(job.key, (model.identity, job.briefing.feedback, brief.answers, status.requests))

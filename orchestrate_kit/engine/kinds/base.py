@@ -60,6 +60,9 @@ class TaskKind:
         work, checks, spec = self.work_parts(inputs), {}, inputs.spec
         for given in self.other_inputs(inputs).values():
             work |= given.parts
+        if spec.code_calls_models:
+            models = sorted((name, model.identity) for name, model in inputs.callable_models.items())
+            work["list of models that it calls"] = digest(models)
         work = fingerprints.with_surroundings(work, inputs)
         if spec.check or spec.produces or spec.success:
             checks = fingerprints.of_checks(inputs)

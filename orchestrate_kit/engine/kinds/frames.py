@@ -179,7 +179,7 @@ def _source(row: Task, state: PlanState) -> str | None:
     for task in walk([row], unlike_children):
         if (output := task.status.output) and state.override(task.definition) == output.record:
             found.add(OVERRIDE)
-        elif output and task.definition.kind.calls_model:
+        elif output and (output.source or task.definition.kind.calls_model):
             found.add(output.source or "unknown")  # stores of format 1 did not keep it
     return SCRIPTED if SCRIPTED in found else ", ".join(sorted(found)) or None
 

@@ -177,7 +177,7 @@ def is_another_rows(task: Task, output: int, state: PlanState) -> bool:
 
 
 def reply_is_shared(case: Case) -> str | None:
-    is_shared = case.task.spec.work.calls_model and is_another_rows(case.task, case.output.record, case.state)
+    is_shared = case.task.spec.model_names and is_another_rows(case.task, case.output.record, case.state)
     return "an identical row has the same reply, and each needs its own" if is_shared else None
 
 

@@ -61,7 +61,9 @@ class Attempt:
     @property
     def is_idle(self) -> bool:
         """It has spent nothing and is only waiting, so nothing is lost if it is left for a later run."""
-        return (self.context.waiting or self._lacks_workers) and not self.context.cost
+        context = self.context
+        is_paying = context.cost or (context.open_calls and self.job.spec.code_calls_models)
+        return bool(context.waiting or self._lacks_workers) and not is_paying
 
     @property
     def waits_for(self) -> str:
@@ -130,7 +132,7 @@ class Attempt:
         if not made or self.is_unwanted or is_same:
             return
         reads = self.job.reads.stored_for_work()
-        asked_for = self.job.briefing.consulted if self.job.model else {}
+        asked_for = self.job.briefing.consulted if self.job.model and not self.job.spec.code_calls_models else {}
         record = OutputRecord(
             key=due.key,
             codec=made.value.codec,

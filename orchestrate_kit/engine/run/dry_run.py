@@ -62,6 +62,7 @@ class DryRun(Record, frozen=True):
     left: float | None  # of the budget, in dollars
     unchecked: dict[str, str]
     unpriced: list[str]
+    unmeasured: list[str]  # the tasks whose code calls models, at a cost that nothing shows yet
     prompts: dict[str, str]
     requests: dict[str, FirstRequest]
     confined: list[str]  # the tasks that would run commands in the sandbox
@@ -98,6 +99,7 @@ def dry_run(
         left,
         context.unchecked,
         sorted(driver.costing.unpriced),
+        list(driver.costing.unmeasured),
         driver.prompts,
         driver.requests,
         list(dict.fromkeys(groups.get(task, task) for task in driver.confined)),

@@ -5,7 +5,9 @@ from contextlib import suppress
 from itertools import chain
 
 from orchestrate_kit.agent.attachments import is_media
+from orchestrate_kit.core import fan_outs
 from orchestrate_kit.core.errors import PlanError
+from orchestrate_kit.core.spec import label_of
 from orchestrate_kit.engine.inputs.inputs import Inputs
 from orchestrate_kit.engine.state.context import RunContext
 from orchestrate_kit.models.prices import Pricing
@@ -22,21 +24,26 @@ class Costing:
     def __init__(self, context: RunContext) -> None:
         self._state = context.state
         self.unpriced: set[str] = set()  # the models that would be called and have no known price
+        self.unmeasured: dict[str, None] = {}  # the tasks whose code calls models, and whose like has not run yet
 
     def estimate(self, inputs: Inputs, only_checks: bool = False) -> tuple[float, float, bool]:
         """The low and high cost in dollars, and whether they rest on measurement. An unknown cost is NaN."""
         ledger, is_agent = self._state.ledger, inputs.kind.calls_model and not only_checks
+        is_code = inputs.spec.code_calls_models and not only_checks
         try:
-            models = inputs.models if is_agent else []
+            models = inputs.models if is_agent or is_code else []
         except PlanError:  # a result that is not known yet chooses the model
-            self.unpriced.update(inputs.spec.model)
+            self.unpriced.update(inputs.spec.model_names)
             return math.nan, math.nan, False
+        label = label_of(models if is_code else models[:1])
         models += [self._state.model("judge")] if inputs.spec.success else []
         if unpriced := {model.id for model in models if not Pricing(model, self._state.settings).is_known}:
             self.unpriced |= unpriced
             return math.nan, math.nan, False
-        if is_agent and (mean := ledger.typical.mean(inputs.task.definition, models[0].id, ledger.is_rehearsal)):
+        if label and (mean := ledger.typical.mean(inputs.task.definition, label, ledger.is_rehearsal)):
             return mean * MEASURED_RANGE[0], mean * MEASURED_RANGE[1], True
+        if is_code:
+            self.unmeasured[fan_outs.peer_group(inputs.task.definition)[0]] = None
         return *self._by_size(inputs, is_agent), False
 
     def _by_size(self, inputs: Inputs, is_agent: bool) -> tuple[float, float]:

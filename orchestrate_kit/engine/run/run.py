@@ -64,7 +64,7 @@ class Run:
     def _require_prices(self, budget: Budget) -> None:
         state = self.context.state
         specs = (one.spec for one in state.machine.unfinished_definitions())
-        models = {model for spec in specs if spec.work.calls_model for model in spec.model or [spec.complexity]}
+        models = {model for spec in specs for model in spec.model_names}
         models = {model for model in models if "{{" not in model}  # a row whose model has no price waits for one
         may_be_free = self.options.offline or state.settings.recorded
         for model in sorted(models) if budget.usd is not None and not may_be_free else ():
@@ -117,7 +117,7 @@ def note_rehearsal(context: RunContext) -> None:
     specs = [one.spec for one in state.machine.unfinished_definitions()]
     if not specs or (state.ledger.is_rehearsal and not state.ledger.spent.tokens):  # then its first call will tell
         return
-    names = {name for spec in specs if spec.work.calls_model for name in spec.model or [spec.complexity]}
+    names = {name for spec in specs for name in spec.model_names}
     names |= {"judge" for spec in specs if spec.success}
     if not names or any("{{" in name for name in names):  # its models are not known yet
         names |= {*state.plan.models, *state.settings.models}

@@ -8,15 +8,18 @@ from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.state.plan_state import PlanState
 from orchestrate_kit.store import queries
 
+_Uses = dict[int, tuple[str, int]]  # by the number of each call: a task, and the place of the call among its calls
+
 
 def calls_made(state: PlanState) -> Iterator[dict[str, Any]]:
     """`task` is the id that the caller has now. `result_of` is the task whose present result the reply went into, and
-    `original_of` the task whose own result it went into before a person overrode that."""
-    ids, results, originals = dict[str, str](), dict[int, str](), dict[int, str]()
+    `original_of` the task whose own result it went into before a person overrode that. `place` counts the calls of
+    that result, in the order that they were asked for."""
+    ids, results, originals = dict[str, str](), _Uses(), _Uses()
     for task in state.machine.every_task() if queries.has_requests(state.journal) else ():
         ids[task.definition.stable_id] = task.id
-        results |= dict.fromkeys(_calls_of(task, state), task.id)
-        originals |= dict.fromkeys(_overridden_calls_of(task, state), task.id)
+        results |= _uses(_calls_of(task, state), task)
+        originals |= _uses(_overridden_calls_of(task, state), task)
     for row in queries.requests(state.journal):
         yield _line(row, ids, results, originals)
 
@@ -26,7 +29,11 @@ def latest_call(state: PlanState, task: Task) -> dict[str, Any] | None:
     calls, journal = _calls_of(task, state), state.journal
     rows = queries.request(journal, calls[-1]) if calls else queries.latest_request(journal, task.definition.stable_id)
     ids = {task.definition.stable_id: task.id}
-    return _line(rows[0], ids, dict.fromkeys(calls, task.id), {}) if rows else None
+    return _line(rows[0], ids, _uses(calls, task), {}) if rows else None
+
+
+def _uses(calls: tuple[int, ...], task: Task) -> _Uses:
+    return {call: (task.id, place) for place, call in enumerate(calls)}
 
 
 def _calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
@@ -38,14 +45,14 @@ def _overridden_calls_of(task: Task, state: PlanState) -> tuple[int, ...]:
     return state.stored(output)[0].calls if key and (output := state.reuse.newest(key)) else ()
 
 
-def _line(
-    call: dict[str, Any], ids: dict[str, str], results: dict[int, str], originals: dict[int, str]
-) -> dict[str, Any]:
+def _line(call: dict[str, Any], ids: dict[str, str], results: _Uses, originals: _Uses) -> dict[str, Any]:
+    result, original = (uses.get(call["call"], (None, None)) for uses in (results, originals))
     return {
         "task": ids.get(call["stable_id"], call["task"]),
         **{name: call[name] for name in ("attempt", "serial", "is_judge", "model", "source", "api", "url", "error")},
-        "result_of": results.get(call["call"]),
-        "original_of": originals.get(call["call"]),
+        "result_of": result[0],
+        "original_of": original[0],
+        "place": (result if result[0] else original)[1],
         **{name: bool(call[name]) for name in ("is_scripted", "is_read_without_thinking")},
         "time": f"{call['time']:%Y-%m-%dT%H:%M:%S.%f}Z",
         "request": json.loads(call["request"]),

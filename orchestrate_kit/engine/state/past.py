@@ -5,6 +5,9 @@ Checks are not part of an output's key: each output has its own verdict under ea
 A model's reply is kept under a hash of its request. It stays usable after its attempt was interrupted, and also after
 it succeeded, since an edit may leave the request as it was. A failed attempt, `retry` and `reject` all call for a new
 sample, so they end that. A tool's answer is usable only until the conversation has come to an end, of any kind.
+
+The replies to a task's own code outlast a failure too, since that is most often a bug which an edit will mend. Only a
+result that fails its checks calls for new ones. Those are kept beside the old, under the next `failed_checks`.
 """
 
 from collections.abc import Iterator
@@ -14,9 +17,11 @@ from msgspec import Struct
 
 from orchestrate_kit.core.attempt import Ending
 from orchestrate_kit.core.record import Record
+from orchestrate_kit.core.task import Reason
 from orchestrate_kit.store.records import NO_TALLY, AttemptRecord, ReplyRecord, ResampleRecord, Tally, ToolRecord
 
 Message = ReplyRecord | ToolRecord | ResampleRecord
+OF_CODE = "code:"  # how the key of a reply to a task's own code starts
 _INTERRUPTED = (Ending.CANCELLED, Ending.LOST, Ending.TIMEOUT)
 
 
@@ -85,12 +90,13 @@ class Outputs(Struct, gc=False):
 
 
 class Kept(Struct):
-    """What an agent's earlier attempts left for the next."""
+    """What a task's earlier attempts left for the next."""
 
     replies: dict[str, int] = {}  # record numbers, by the reply's key
     tools: dict[int, ToolRecord] = {}  # by record number
     finished_at: int = 0  # the record of the task's latest success; replies before it are part of a finished result
     refused_until: int = 0  # a person wants no reply to an attempt up to this serial number
+    failed_checks: dict[str, int] = {}  # how many results have, by the key of the task's work
 
     def add(self, seq: int, record: Message | AttemptRecord) -> None:
         is_wanted = record.serial > self.refused_until
@@ -106,7 +112,9 @@ class Kept(Struct):
             if record.ending is Ending.DONE:
                 self.tools, self.finished_at = {}, seq
             elif record.ending not in _INTERRUPTED or (record.verdict and not record.verdict.passed):
-                self.replies, self.tools = {}, {}
+                self.replies, self.tools = {key: n for key, n in self.replies.items() if key.startswith(OF_CODE)}, {}
+                if record.reason is Reason.VALIDATION:
+                    self.failed_checks[record.key] = self.failed_checks.get(record.key, 0) + 1
 
 
 class Past(Struct, gc=False):

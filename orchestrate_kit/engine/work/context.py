@@ -71,19 +71,22 @@ class AttemptContext(Struct, eq=False):
     clock: Clock = field(default_factory=Clock)
     started: float = field(default_factory=time.monotonic)
     cost: float = 0.0
-    waiting: bool = False
+    waiting: int = 0  # how many of its calls, or other parts, wait for something outside its control
+    open_calls: int = 0
     batched: str = ""  # the key of the batch request whose reply it took
+    _asking: asyncio.Lock | None = None  # a task's code can make many calls at once, and they ask for money in turn
     _granted: asyncio.Future[Call] | None = None
-
     _also: Callable[[Call], None] = lambda call: None
 
     async def reserve(self, quote: Quote, also: Callable[[Call], None]) -> Call:
-        granted = self._granted = asyncio.Future()
-        self._also = also
-        self.inbox.write(WantsMoney(self.task, quote))
+        granted: asyncio.Future[Call] = asyncio.Future()
+        self._asking = self._asking or asyncio.Lock()
         try:
             with self.off_the_clock():
-                return await granted
+                async with self._asking:
+                    self._granted, self._also = granted, also
+                    self.inbox.write(WantsMoney(self.task, quote))
+                    return await granted
         except asyncio.CancelledError:
             if granted.done() and not granted.cancelled() and not granted.exception():
                 self.charge(granted.result(), Cost())  # reserved, but never sent
@@ -92,6 +95,7 @@ class AttemptContext(Struct, eq=False):
     def grant(self, call: Call) -> None:
         """Called by the loop in a tick. The call goes ahead once its reservation is committed."""
         if (granted := self._granted) is not None and not granted.cancelled():
+            self.open_calls += 1
             self.inbox.state.add_call(call)
             self._also(call)
             self.inbox.after_commit.append(
@@ -106,14 +110,15 @@ class AttemptContext(Struct, eq=False):
         """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
         self.cost += call.cost.usd
+        self.open_calls -= 1
         self.inbox.write(partial(self.inbox.state.add_call, call))
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
         """Marks the attempt as waiting, and pauses its timeout, for the length of the block."""
-        self.waiting = True
+        self.waiting += 1
         try:
             with self.clock.stopped():
                 yield
         finally:
-            self.waiting = False
+            self.waiting -= 1

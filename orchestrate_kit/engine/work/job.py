@@ -3,13 +3,13 @@ tree of tasks, which may be edited while it runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from orchestrate_kit.agent.replies import without_sources
 from orchestrate_kit.core.errors import PlanError
 from orchestrate_kit.core.lazy import lazy
 from orchestrate_kit.core.record import replace
-from orchestrate_kit.core.spec import Model, Sandbox, Spec
+from orchestrate_kit.core.spec import Model, Sandbox, Spec, label_of
 from orchestrate_kit.core.task import Files
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.engine.inputs.brief import Briefing
@@ -25,15 +25,18 @@ from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.models.prices import Pricing
-from orchestrate_kit.values.calls import TaskHandle, UnvalidatedOutput, output_from
+from orchestrate_kit.models.relay.relay import Relay
+from orchestrate_kit.values.calls import Address, TaskHandle, UnvalidatedOutput, output_from
 from orchestrate_kit.values.names import HANDLE, Function
 from orchestrate_kit.workers import sandbox
+from orchestrate_kit.workers.access import Access
 from orchestrate_kit.workers.chunks import Chunks
 from orchestrate_kit.workers.cluster import Cluster
 from orchestrate_kit.workers.remote import Parcel
 from orchestrate_kit.workers.sandbox import Confinement
 from orchestrate_kit.workers.work_items import WorkItem
 
+C = TypeVar("C", bound=Caller)
 Work = Callable[[AttemptContext], Awaitable[UnvalidatedOutput]]
 
 
@@ -83,7 +86,7 @@ class Job:
         """The files and folders that count as read in full: the source of its copy, and what its sandbox may read."""
         # A shared workspace is rolled back after a failure, which is not safe while a worker may still be writing.
         is_movable = (place.private or not place.folder) and not (inputs.kind.runs_in_sandbox and inputs.sandbox)
-        self._cluster = self.context.cluster if is_movable else None
+        self._cluster = self.context.cluster if is_movable and not self.spec.code_calls_models else None
         self._parcels: list[Parcel] = []
         self.subject: Callable[[UnvalidatedOutput], Any] | None = None
         """Gives the value that checks are applied to, if that is not just the output."""
@@ -101,13 +104,13 @@ class Job:
         self.given_whole += (Path(written).expanduser().absolute() for written in wanted.read)
         return confinement.confinement_for(wanted, self.inputs, self.workspace.folder, self.briefing.dependencies_files)
 
-    def caller(self, model: Model) -> Callable[[AttemptContext], Caller]:
+    def caller(self, model: Model, make: type[C]) -> Callable[[AttemptContext], C]:
         """If no reply can be on record, a missing key or price is found now. Otherwise it matters only to a request
         that is not there."""
         context, needs_price = self.context, self.context.state.budget.usd is not None
         connection, pricing = context.connections[model], Pricing(model, context.state.settings)
         try:
-            memory = self.memory = self.memory or AttemptMemory(self.task, context, self.reads)
+            memory = self.memory = self.memory or AttemptMemory(self.task, self.key, context, self.reads)
             if not memory.may_have_replies:
                 if needs_price and not context.connections.is_offline:
                     pricing.require()
@@ -115,10 +118,10 @@ class Job:
         except PlanError as error:
             raise Unavailable(str(error)) from None
 
-        def for_attempt(attempt: AttemptContext) -> Caller:
+        def for_attempt(attempt: AttemptContext) -> C:
             memory.attempt = attempt
             group = self.task.definition.template_id or str(attempt.serial)
-            return Caller(connection, pricing, attempt, memory, needs_price, group)
+            return make(connection, pricing, attempt, memory, needs_price, group)
 
         return for_attempt
 
@@ -140,16 +143,25 @@ class Job:
             results = {name: values[name] if name in values else load(one) for name, one in inputs.dependencies.items()}
             taken, feedback = None if is_check else task.definition.subtasks, "\n\n".join(self.briefing.feedback)
             folders = inputs.folders if function.may_use(HANDLE, "folders") else {}
+            seed = Inputs(task, self.context).seed  # apart, since a draw adds the seed to the fingerprint's sources
             values[HANDLE] = handle = TaskHandle(
-                task.id, self.number, feedback, results, folders, inputs.seed, self.codec, taken
+                task.id, self.number, feedback, results, folders, seed, self.codec, taken
             )
         by_position = [one for one in function.fillable[is_check] if one.kind is one.POSITIONAL_ONLY]
         return [values.pop(one.name, one.default) for one in by_position], values, handle
 
-    def runner(self, work: Callable[[], Any] | str) -> Callable[[AttemptContext], Awaitable[Any]]:
-        """Runs a function or a script in the task's workspace: on the cluster if there is one, and otherwise here."""
+    def runner(
+        self, work: Callable[[], Any] | str, handle: TaskHandle | None = None, uses_handle: bool = False
+    ) -> Callable[[AttemptContext], Awaitable[Any]]:
+        """Runs a function or a script in the task's workspace: on the cluster if there is one, and otherwise here.
+
+        If the task has `calls`, the work is told of its endpoint through `handle` and, unless it is a function that
+        `uses_handle` for that and so can stay in this process, through its environment.
+        """
         confinement = None if callable(work) else self.confinement(self.inputs.sandbox)
         item = WorkItem(work, self.spec.timeout, self.workspace.folder, confinement)
+        if self.spec.code_calls_models:
+            return self._with_endpoint(replace(item, needs_own_process=not uses_handle), handle)
         cluster, parcels = self._cluster, self._parcels
         self.cluster = cluster
         if self.is_quick and callable(work):
@@ -163,6 +175,27 @@ class Job:
                 return await cluster.run(item, parcels, attempt.transcript)
 
         return send
+
+    def _with_endpoint(self, item: WorkItem, handle: TaskHandle | None) -> Callable[[AttemptContext], Awaitable[Any]]:
+        from orchestrate_kit.engine.work.endpoint import Endpoint  # its HTTP library is slow to import
+
+        models, limit = self.inputs.callable_models, self.spec.max_tokens
+        self.model = label_of(self.inputs.models)
+        relays = {model: self.caller(model, Relay) for model in models.values()}
+        plans = self.context.state.settings.models.values()
+        key_variables = {model.key_env for model in plans if isinstance(model, Model) and model.key_env}
+
+        async def serve(attempt: AttemptContext) -> Any:
+            def work(access: Access) -> Awaitable[Any]:
+                if handle:
+                    handle._endpoint = Address(access.url, access.key, models)
+                return item.run(attempt.transcript, attempt.clock, access)
+
+            return await Endpoint(attempt, models, lambda model: relays[model](attempt), limit, key_variables).serve(
+                work
+            )
+
+        return serve
 
     def for_the_worker(self, given: LazyInput) -> Any:
         """The value, or what stands for it on its way to the cluster."""

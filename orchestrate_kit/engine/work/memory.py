@@ -13,12 +13,13 @@ from orchestrate_kit.core.task import RECORDED, SCRIPTED, digest
 from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import printable
 from orchestrate_kit.engine.state.context import RunContext
+from orchestrate_kit.engine.state.past import OF_CODE
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.reads import AttemptReads
 from orchestrate_kit.engine.work.workspaces import Workspace
 from orchestrate_kit.models import scripted
-from orchestrate_kit.models.apis import Sent, is_cut_off
-from orchestrate_kit.models.calls import Recalled
+from orchestrate_kit.models.apis import Sent, is_cut_off, refusal_in
+from orchestrate_kit.models.calls import Recalled, granted_to
 from orchestrate_kit.models.messages import Fault, Finish, Media, Reply, Request, Text, ToolCall, ToolResult
 from orchestrate_kit.models.prices import Pricing
 from orchestrate_kit.models.recorded_calls import RecordedCall
@@ -38,13 +39,13 @@ class AttemptMemory:
 
     attempt: AttemptContext  # set when the attempt starts
 
-    def __init__(self, task: Task, context: RunContext, reads: AttemptReads) -> None:
-        self._reads = reads
+    def __init__(self, task: Task, key: str, context: RunContext, reads: AttemptReads) -> None:
+        self._key, self._reads = key, reads
         self._context, self._state, self._definition = context, context.state, task.definition
         self._kept, self._recording = context.state.conversations.kept_for(task.definition.stable_id), context.recording
         self._earlier: dict[bool, Spanned] = {}  # the latest request of the agent, and of the judge
         self._conversation, self._answers = "", dict[str, int]()
-        self.replies: list[ReplyRecord] = []  # those of the agent that the attempt has used, in order
+        self._used: dict[int, ReplyRecord] = {}  # the replies that its work has had, by the order of their requests
         self.scripted: set[str] = set()  # which of "reply" and "judge" came from the scripted API
         self.paid_earlier = 0.0  # the cost of reused replies that were part of an earlier result
 
@@ -52,10 +53,20 @@ class AttemptMemory:
     def may_have_replies(self) -> bool:
         return bool(self._kept.replies or self._state.settings.recorded)
 
+    @property
+    def replies(self) -> list[ReplyRecord]:
+        return [record for _, record in sorted(self._used.items())]
+
     # Replies
 
+    def _key_of(self, request: Request, sent: Sent, model: Model) -> str:
+        if not (written := request.written):
+            return digest(model.identity, sent.hash)
+        sample = self._kept.failed_checks.get(self._key, 0)
+        return OF_CODE + digest(model.identity, written.hash, written.occurrence, sample)
+
     def recall(self, request: Request, sent: Sent, model: Model, is_own: bool) -> Recalled | None:
-        seq = self._kept.replies.get(digest(model.identity, sent.hash), 0) if is_own else 0
+        seq = self._kept.replies.get(self._key_of(request, sent, model), 0) if is_own else 0
         is_finished = seq < self._kept.finished_at
         if seq and (self._definition.spec.reuse or not is_finished):
             data, blob = self._state.journal.read(seq)
@@ -74,7 +85,7 @@ class AttemptMemory:
     def _copy(self, found: RecordedCall, request: Request, sent: Sent, model: Model) -> None:
         """Stores a call from the plan's `recorded` as one of this attempt's, at no cost."""
         number, original = self._state.journal.skip_seq(), found.reply or {}  # it has no reservation to number it
-        key = "" if is_cut_off(original) else digest(model.identity, sent.hash)
+        key = "" if is_cut_off(original) and not request.written else self._key_of(request, sent, model)
         is_scripted = found.is_scripted or scripted.wrote(original)
         self.attempt.inbox.write(lambda: self._add_request(number, request, Sent(found.request), model, RECORDED))
         marks = {"is_scripted": is_scripted, "is_read_without_thinking": found.is_read_without_thinking}
@@ -104,7 +115,9 @@ class AttemptMemory:
             return
         cost = Pricing(model, self._state.settings, call.batched).cost(reply) or call.cost
         error = reply.problem if reply.finish is Finish.UNUSABLE_HERE else None
-        key = "" if error or reply.finish is Finish.CUT_OFF else digest(model.identity, sent.hash)
+        is_cut_as_asked = request.written and request.written.limit == granted_to(call, request)
+        is_whole = reply.finish is not Finish.CUT_OFF or is_cut_as_asked
+        key = self._key_of(request, sent, model) if is_whole and not (error or refusal_in(reply.original)) else ""
         marks = {"is_scripted": is_scripted, "is_read_without_thinking": True, "error": error}
         self._use(self._add_reply(call.number, source, reply.original, key=key, usd=cost.usd, **marks), request)
 
@@ -123,7 +136,8 @@ class AttemptMemory:
         return record
 
     def _use(self, record: ReplyRecord, request: Request) -> None:
-        self.replies += [] if request.asker.is_judge else [record]
+        if not request.asker.is_judge:
+            self._used[request.written.order if request.written else len(self._used)] = record
         if record.source == SCRIPTED:
             self.scripted.add("judge" if request.asker.is_judge else "reply")
 

@@ -16,6 +16,7 @@ from orchestrate_kit.engine.inputs.brief import media_of
 from orchestrate_kit.engine.work.confinement import blame
 from orchestrate_kit.engine.work.context import AttemptContext
 from orchestrate_kit.engine.work.job import Job
+from orchestrate_kit.models.calls import Caller
 from orchestrate_kit.values.calls import apply_check
 from orchestrate_kit.values.text import Images, as_text
 from orchestrate_kit.workers.sandbox import Confinement
@@ -63,7 +64,7 @@ async def _by_command(
 
 
 def _judge(job: Job) -> Validator:
-    caller, brief = job.caller(job.context.state.model("judge")), job.briefing.brief
+    caller, brief = job.caller(job.context.state.model("judge"), Caller), job.briefing.brief
 
     async def ask(attempt: AttemptContext, value: Any) -> None:
         result = as_text(value, images=(images := Images())) + (job.sources and SOURCES + job.sources)

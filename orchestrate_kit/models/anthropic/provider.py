@@ -10,9 +10,9 @@ from orchestrate_kit.models import clients, transport
 from orchestrate_kit.models.anthropic import faults, wire
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request
 from orchestrate_kit.models.provider import ENDED_EARLY, NO_BATCHES, BatchResults, Body, Provider
-from orchestrate_kit.models.servers import ANTHROPIC
 
 _BY_NAME = ("model", "max_tokens", "messages")  # other fields go as `extra_body`, so that the SDK need not know them
+_COUNTED = ("model", "messages", "system", "output_config", "thinking")
 
 
 class AnthropicProvider(Provider):
@@ -33,6 +33,13 @@ class AnthropicProvider(Provider):
         if not client.credentials and {"authorization", "x-api-key"}.isdisjoint(headers):
             raise PlanError(faults.NO_CREDENTIALS)
         return client
+
+    @staticmethod
+    def client_at(url: str, key: str, is_async: bool) -> Any:
+        import anthropic
+
+        make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+        return make(base_url=url, api_key=key, **clients.for_endpoint(is_async))
 
     @property
     def caches_turns(self) -> bool:
@@ -66,11 +73,11 @@ class AnthropicProvider(Provider):
 
     async def count_tokens(self, request: Request, body: Body) -> int | None:
         """Counts without web search, since the API refuses to count with it. `SEARCH_TOKENS` allows for it."""
-        countable = replace(request, searches=0, schema=None) if request.searches else request
-        body = wire.body(replace(countable, temperature=None, params={}), ANTHROPIC)
-        del body["max_tokens"]
+        tools = [tool for tool in body.get("tools") or () if not str(tool.get("type")).startswith("web_search")]
+        fields = {key: body[key] for key in _COUNTED if key in body} | ({"tools": tools} if tools else {})
         try:
-            return int((await self.client.messages.count_tokens(**body)).input_tokens)
+            counted = await self.client.messages.count_tokens(**fields, extra_headers=self._headers(request))
+            return int(counted.input_tokens)
         except Exception:  # not every cloud client counts, and the call itself will meet any real fault
             return None
 

@@ -52,10 +52,19 @@ def body(request: Request, server: Server) -> Body:
         **request.params,
         "messages": messages,
     }
-    if request.price_ceiling:
-        ceiling = dict(zip(("prompt", "completion"), request.price_ceiling, strict=True))
-        fields["provider"] = {"max_price": ceiling} | request.params.get("provider", {})
-    return {key: value for key, value in fields.items() if value not in (None, [])}
+    return with_price_ceiling({key: value for key, value in fields.items() if value not in (None, [])}, request)
+
+
+def with_price_ceiling(fields: Body, request: Request) -> Body:
+    if not request.price_ceiling:
+        return fields
+    ceiling = dict(zip(("prompt", "completion"), request.price_ceiling, strict=True))
+    return fields | {"provider": {"max_price": ceiling} | (fields.get("provider") or {})}
+
+
+def is_cut_off(original: dict[str, Any]) -> bool:
+    """Whether any of its choices is."""
+    return any(_FINISHES.get(choice.get("finish_reason")) is Finish.CUT_OFF for choice in original["choices"])
 
 
 def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
@@ -85,8 +94,11 @@ def _part(block: Text | Media) -> dict[str, Any]:
 def reply_from(original: dict[str, Any], request: Request | None = None) -> Reply:
     choice = original["choices"][0]
     message, reason = choice["message"], choice.get("finish_reason")
-    calls = [tool_call(call["id"], call["function"]) for call in message.get("tool_calls") or ()]
-    finish = Finish.REFUSED if message.get("refusal") else _FINISHES.get(reason, Finish.UNUSABLE)
+    calls = [
+        tool_call(call["id"], call["function"]) for call in message.get("tool_calls") or () if "custom" not in call
+    ]
+    finish = Finish.CUT_OFF if is_cut_off(original) else _FINISHES.get(reason, Finish.UNUSABLE)
+    finish = Finish.REFUSED if message.get("refusal") else finish
     problem = {
         Finish.REFUSED: f"The model refused ({message.get('refusal') or reason}).",
         Finish.UNUSABLE: f"The reply cannot be used: it stopped with `{reason}`.",

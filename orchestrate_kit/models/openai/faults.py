@@ -95,6 +95,10 @@ def from_error(status: int | None, body: Any, key: str, wait: float | None = Non
     return transport.by_status(status, message, wait)
 
 
+def code_in(body: Any) -> str:
+    return str(_unwrapped(body).get("code") or "")
+
+
 def _refusal(text: str, message: str, is_sure: bool) -> Fault | None:
     """If the server has said what it cannot take. An internal error that mentions a grammar may be only chance."""
     window, longest_reply = _number(_WINDOW, text), _number(_LONGEST_REPLY, text)

@@ -11,7 +11,7 @@ from orchestrate_kit.core.record import replace
 from orchestrate_kit.core.spec import Model
 from orchestrate_kit.models import clients, transport
 from orchestrate_kit.models.messages import Fault, Remedy, Reply, Request, Window
-from orchestrate_kit.models.openai import chat, faults, responses, streams
+from orchestrate_kit.models.openai import chat, embeddings, faults, responses, streams
 from orchestrate_kit.models.openai.windows import window_in
 from orchestrate_kit.models.provider import ENDED_EARLY, EVERY_OTHER, NO_BATCHES, BatchResults, Body, Provider
 
@@ -31,12 +31,19 @@ class OpenAIProvider(Provider):
         headers = {name: f"Bearer {key}" if name.lower() == "authorization" else _sdk().omit for name in private}
         return _sdk().AsyncOpenAI(api_key=key, base_url=model.url, default_headers=headers if model.url else None)
 
+    @staticmethod
+    def client_at(url: str, key: str, is_async: bool) -> Any:
+        make = _sdk().AsyncOpenAI if is_async else _sdk().OpenAI
+        return make(base_url=f"{url}/v1", api_key=key, **clients.for_endpoint(is_async))
+
     async def send(
         self, request: Request, body: Body, on_begin: Callable[[], None], on_text: Callable[[str], None], streams: bool
     ) -> Reply | Fault:
         is_chat = "messages" in body
         endpoint = self.client.chat.completions if is_chat else self.client.responses
         named = {key: body[key] for key in ("model", "messages" if is_chat else "input")}
+        if request.written and request.written.is_embedding:  # left to itself, the SDK would ask for base64
+            endpoint, named["encoding_format"] = self.client.embeddings, body.get("encoding_format") or "float"
         others = {key: value for key, value in body.items() if key not in named}
         named |= {"stream": True, **({"stream_options": {"include_usage": True}} if is_chat else {})} if streams else {}
         timeout = _sdk().Timeout(None, connect=10)  # the task has a timeout of its own
@@ -82,7 +89,8 @@ class OpenAIProvider(Provider):
         if error := faults.error_in(answer):
             return replace(self._from_error(None, error), billed=True)
         try:
-            return (chat.reply_from if chat.wrote(answer) else responses.reply_from)(answer, request)
+            other = embeddings.reply_from if request and request.written and embeddings.wrote(answer) else None
+            return (chat.reply_from if chat.wrote(answer) else other or responses.reply_from)(answer, request)
         except (ValueError, LookupError, TypeError, AttributeError):
             start = self._without_key(answer if isinstance(answer, str) else json.dumps(answer))[:200]
             return Fault(
@@ -102,7 +110,7 @@ class OpenAIProvider(Provider):
     def _from_error(self, status: int | None, body: Any, wait: float | None = None) -> Fault:
         key = self._model.key_env or ("`key_env`" if self._model.url else _KEY_ENV)
         fault = faults.from_error(status, body, key, wait)
-        return replace(fault, message=self._without_key(fault.message))
+        return replace(fault, message=self._without_key(fault.message), code=faults.code_in(body))
 
     async def count_tokens(self, request: Request, body: Body) -> int | None:
         if "messages" in body:
