@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import count, product
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from orchestrate_kit.core.attempt import Failure, Hold, Outcome, PermanentFailure, StopRun, Transcript
 from orchestrate_kit.core.errors import PlanError
@@ -42,6 +42,7 @@ from orchestrate_kit.models.sizes import Size, Sizer, was_cut
 OUTAGE_SECONDS = 600.0  # trouble that lasts longer pauses the run
 UNREACHABLE_SECONDS = 5.0  # the same, for a server that has never answered
 MAX_REPEATS = 7
+_STALLED = Fault(Remedy.REPEAT, "the reply did not come in time", billed=True)
 
 Reserve = Callable[[], Awaitable[tuple[Call, Sent]]]  # gives the request with as many tokens as the budget allows
 ByBatch = Callable[[Quote, Request, Reserve], Awaitable[tuple[Call, Reply | Fault]]]
@@ -67,6 +68,9 @@ class Account(Protocol):
     def off_the_clock(self) -> AbstractContextManager[None]:
         """A context whose time does not count towards the task's timeout."""
 
+    def on_the_clock(self) -> AbstractContextManager[None]:
+        """A context whose time does count, even if another of the attempt's calls is waiting."""
+
 
 class Memory(Protocol):
     """The record of calls, as one attempt reads it and adds to it."""
@@ -89,6 +93,7 @@ class Memory(Protocol):
 class Caller:
     """Makes the calls of one conversation with one model."""
 
+    longest_call: ClassVar[float | None] = None  # in seconds; an agent's task always has a timeout instead
     connection: Connection
     pricing: Pricing
     account: Account
@@ -271,7 +276,10 @@ class Caller:
                     account.transcript.add(label).append,
                     may_stream and connection.should_stream(series, shared),
                 )
-                reply = await connection.provider().send(request, sent.body, on_begin, on_text, streams)
+                reply: Reply | Fault = _STALLED
+                with account.on_the_clock(), suppress(TimeoutError):
+                    async with asyncio.timeout(self.longest_call):
+                        reply = await connection.provider().send(request, sent.body, on_begin, on_text, streams)
                 if isinstance(reply, Reply) or reply.billed:
                     connection.note_time(series, time.monotonic() - began if isinstance(reply, Reply) else math.inf)
                 if streams and isinstance(reply, Reply) and not reply.usage:  # it may tell the cost of a whole reply

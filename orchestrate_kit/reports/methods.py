@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from orchestrate_kit.core import fan_outs
+from orchestrate_kit.core.tree import Task
 from orchestrate_kit.core.wording import counted, listing, printable, shorten
 from orchestrate_kit.engine.read.contents import Contents
 from orchestrate_kit.reports import explain
@@ -119,7 +120,7 @@ def _models(calls: Iterable[Line]) -> Iterator[str]:
 
 @dataclass
 class _Step:
-    """An agent task, together with its counterparts in other rows."""
+    """A task that calls models, together with its counterparts in other rows."""
 
     prompt: str
     counts: Counter[str] = field(default_factory=Counter)
@@ -127,11 +128,15 @@ class _Step:
     first_request: Line | None = None
 
 
+def _has_own_calls(task: Task) -> bool:
+    return task.definition.kind.has_own_result and bool(task.spec.model_names)
+
+
 def _steps(contents: Contents, overview: Overview, calls: Iterable[Line]) -> Iterator[str]:
     steps, by_task = dict[str, _Step](), dict[str, _Step]()
     said = Counter((line["task"], key) for line in contents.decisions for key in line)
-    has_agents = any(task.definition.kind.calls_model for task, _ in overview.census)
-    for task in (task for task in overview.every_task() if task.definition.kind.calls_model) if has_agents else ():
+    has_agents = any(_has_own_calls(task) for task, _ in overview.census)
+    for task in (task for task in overview.every_task() if _has_own_calls(task)) if has_agents else ():
         fan_out, inside = fan_outs.peer_group(task.definition)
         name = fan_outs.without_row_names(fan_out, task.parent or task, overview.tasks) + inside
         by_task[task.id] = step = steps.get(name) or steps.setdefault(name, _Step(task.spec.prompt or ""))
@@ -171,7 +176,7 @@ def _variants(contents: Contents) -> Iterator[str]:
 
 
 def _requests(step: _Step) -> Iterator[str]:
-    yield from ("Its prompt, as written:", _fenced(step.prompt))
+    yield from ("Its prompt, as written:", _fenced(step.prompt)) if step.prompt else ("Its own code made its calls.",)
     if step.first_request:
         yield _table(
             ["Model", "Settings (any other was the API's default)", "Results"],

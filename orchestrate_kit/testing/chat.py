@@ -55,7 +55,7 @@ def objections_in_both(body: dict[str, Any]) -> Iterator[str]:
         elif asked or message["role"] == "tool":
             yield "An assistant message with 'tool_calls' must be followed by a tool message for each of them."
         asked += (call["id"] for call in message.get("tool_calls", ()))
-        parts = message["content"] if isinstance(message["content"], list) else ()
+        parts = message["content"] if isinstance(message.get("content"), list) else ()
         allowed = ("text", "image_url", "file") if message["role"] == "user" else ("text",)
         yield from (f"Invalid content type {part['type']}" for part in parts if part["type"] not in allowed)
     if wanted := body.get("response_format", {}).get("json_schema"):

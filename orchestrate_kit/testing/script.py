@@ -69,7 +69,7 @@ class Request:
 def as_messages(body: dict[str, Any]) -> list[dict[str, Any]]:
     """A request's messages. The items of OpenAI's Responses API are given as those of its chat completions."""
     if "input" not in body:
-        return list(body.get("messages") or ())
+        return [message | {"content": message.get("content") or ""} for message in body.get("messages") or ()]
     messages: list[dict[str, Any]] = (
         [{"role": "system", "content": body["instructions"]}] if "instructions" in body else []
     )

@@ -16,7 +16,8 @@ class Clock:
 
     def __init__(self) -> None:
         self._timeout: asyncio.Timeout | None = None
-        self._stops, self._left = 0, 0.0  # how many waits are under way, and the seconds that were left at the first
+        self._waits = self.workers = 0  # how many blocks are inside `stopped`, and inside `kept_going`
+        self._left = 0.0  # seconds, while it is stopped
 
     def limit(self, seconds: float | None, work: Awaitable[T]) -> Awaitable[T]:
         return work if seconds is None else self._limited(seconds, work)
@@ -27,20 +28,33 @@ class Clock:
                 return await work
         except TimeoutError:
             raise Stop(Ending.TIMEOUT, Reason.TIMEOUT, f"It did not finish within {seconds:g} s.") from None
+        finally:
+            self._timeout = None
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
-        timeout, now = self._timeout, asyncio.get_running_loop().time
-        if timeout is None or timeout.expired():
-            yield
-            return
-        if not self._stops:
-            self._left = (timeout.when() or 0) - now()
-            timeout.reschedule(None)
-        self._stops += 1
+        self._count(waits=1)
         try:
             yield
         finally:
-            self._stops -= 1
-            if not self._stops:
-                timeout.reschedule(now() + self._left)
+            self._count(waits=-1)
+
+    @contextmanager
+    def kept_going(self) -> Iterator[None]:
+        """For work that goes on while another part of the attempt may be waiting."""
+        self._count(workers=1)
+        try:
+            yield
+        finally:
+            self._count(workers=-1)
+
+    def _count(self, waits: int = 0, workers: int = 0) -> None:
+        self._waits, self.workers = self._waits + waits, self.workers + workers
+        if not (timeout := self._timeout) or timeout.expired():
+            return
+        now, deadline, is_stopped = asyncio.get_running_loop().time(), timeout.when(), self._waits and not self.workers
+        if is_stopped and deadline is not None:
+            self._left = deadline - now
+            timeout.reschedule(None)
+        elif not is_stopped and deadline is None:
+            timeout.reschedule(now + self._left)

@@ -20,6 +20,7 @@ import openai
 import pytest
 
 from orchestrate_kit import Plan, PlanError
+from orchestrate_kit.models.relay.relay import Relay
 from orchestrate_kit.testing import Fault, Reply, Server, ToolCall
 
 MODELS = {"gpt": {"id": "gpt-5.5", "api": "openai"}, "embed": {"id": "text-embedding-3-small", "api": "openai"}}
@@ -108,7 +109,8 @@ def test_50_calls_at_once_pause_at_a_tight_cap_and_none_is_paid_twice(make, api,
     plan = make({"t": task(function, protocol, texts)}, models=MODELS, budget=0.25, concurrency=50)
     report = plan.run()
     assert (report.outcome, plan.tasks.state["t"]) == ("budget", "QUEUED")
-    assert 0.15 < api.billed == pytest.approx(report.spent) and api.billed <= 0.25
+    assert 0.15 < api.billed <= 0.25
+    assert report.spent == pytest.approx(api.billed)
     assert plan.run(budget=20).results["t"] == [text.upper() for text in texts]
     assert sorted(request.prompt for request in api.requests) == sorted(texts)
     assert plan.sql("SELECT count(*) AS n FROM requests WHERE task = 't'").n[0] == 50
@@ -159,6 +161,7 @@ class TestTheRecord:
         plan = make({"t": task("in_turn", protocol, "baaa")}, models=MODELS)
         assert (plan.run().results["t"], len(api.requests)) == (["b 2", "a 0", "a 1", "a 3"], 4)
         replay = Plan.from_export(plan.export("out"), namespace=names, home="elsewhere")
+        assert "Its own code made its calls." in Path("out/README.md").read_text()
         assert (replay.run(offline=True).results["t"], len(api.requests)) == (plan["t"], 4)
 
     def test_a_replay_gives_identical_requests_their_replies_in_the_order_of_asking(self, make, api, names):
@@ -173,7 +176,8 @@ class TestTheRecord:
     def test_a_bug_after_the_calls_costs_nothing_more_and_retry_asks_afresh(self, make, api, names):
         api.script = numbered()
         exec("def work(task):\n    return in_turn(task, 'messages', 'ab')[2]", names)
-        assert (plan := make({"t": {"python": "work", "calls": "high"}})).run().outcome == "blocked"
+        plan = make({"t": {"python": "work", "calls": "high"}})
+        assert plan.run().outcome == "blocked"
         exec("def work(task):\n    return in_turn(task, 'messages', 'ab')[1]", names)
         assert (plan.run().results["t"], len(api.requests)) == ("b 1", 2)
         plan.retry("t")
@@ -184,6 +188,12 @@ class TestTheRecord:
         assert make({"t": task("in_turn", check="is_late")}, models=MODELS).run().results["t"] == ["a 1"]
         plan = make({"t": task("gathered", check="is_late")}, models=MODELS)
         assert (plan.run().results["t"], len(api.requests)) == (["a 1"], 2)
+        assert (make({"t": task("in_threads")}, models=MODELS).run().results["t"], len(api.requests)) == (["a 1"], 2)
+
+    def test_a_scripted_result_is_stale_once_the_model_that_it_used_is_real(self, make, names):
+        source = {"tasks": {"t": task("in_turn")}, "models": MODELS}
+        make(source["tasks"], models=MODELS).run()
+        assert "scripted" in Plan(source, "p", names).why()
 
     def test_offline_a_new_request_holds_the_task_whatever_its_code_makes_of_the_error(self, make, api):
         make({"t": task("in_threads")}, models=MODELS).run()
@@ -208,7 +218,8 @@ class TestTheRecord:
 
     def test_the_models_are_in_the_fingerprint_and_may_come_from_a_grid(self, make, api, names):
         exec("def work(task, m):\n    turns = [{'role': 'user', 'content': 'a'}]\n"
-             "    return task.client().messages.create(model=m, max_tokens=99, messages=turns).model", names)  # fmt: skip
+             "    return task.client().messages.create(model=m, max_tokens=99, messages=turns).model",
+             names)  # fmt: skip
         rows = {"r": {"for_each": {"m": ["low", "high"]}, "python": "work", "calls": "{{ m }}"}}
         assert "`r` would spend on model calls is not known" in repr(make(rows).preview())
         make(rows).run()
@@ -233,7 +244,7 @@ class TestTheProtocols:
             usage = {"include_usage": True}
             with client("gpt").chat.completions.stream(model="gpt", messages=self.TURNS, stream_options=usage) as chat:
                 whole = chat.get_final_completion()
-            assert whole.choices[0].message.content == "Some text." and whole.usage.total_tokens
+            assert (whole.choices[0].message.content, whole.usage.total_tokens > 0) == ("Some text.", True)
             assert json.loads(whole.choices[0].message.tool_calls[0].function.arguments) == {"at": "it"}
             with client("gpt").responses.stream(model="gpt-5.5", input="Go.") as events:
                 assert [one.snapshot for one in events if one.type == "response.output_text.delta"] == ["Some text."]
@@ -353,7 +364,11 @@ class TestCodeThatKnowsNothingOfUs:
             assert dict(make(tasks).run().results) == {"in": "shut", "out": "reached"}
 
     def test_a_function_that_makes_its_own_client_is_counted_and_is_not_stale_afterwards(self, make, api, names):
-        exec(f"import os\ndef work():{indent(PROGRAM, '    ')}    return os.environ['OPENAI_API_KEY'][:4]", names)
+        exec(
+            f"import os\ndef work(task):{indent(PROGRAM, '    ')}    print(task)\n"
+            "    return os.environ['OPENAI_API_KEY'][:4]",
+            names,
+        )
         report = (plan := make({"t": {"python": "work", "calls": "low"}})).run()
         assert (report.results["t"], report.spent > 0, "stale" in plan.why()) == ("ork-", True, False)
         assert os.environ["ANTHROPIC_API_KEY"] == "a dummy secret"
@@ -363,6 +378,18 @@ class TestCodeThatKnowsNothingOfUs:
         names["theirs"] = api.client
         exec("def work():\n    return theirs.messages", names)
         assert "task.client()" in make({"t": {"python": "work", "calls": "low"}}).run().causes["t"]
+
+
+def test_its_timeout_runs_while_some_calls_wait_for_others(make, api):
+    api.script = Reply("Slow.", seconds=0.5)
+    plan = make({"t": task("gathered", texts=map(str, range(60)), timeout=4)}, models=MODELS, concurrency=1)
+    assert plan.run().blocked == {"t": "timeout"}
+
+
+def test_a_call_that_stalls_is_made_again(make, api, monkeypatch):
+    monkeypatch.setattr(Relay, "longest_call", 1)
+    api.script = iter([Reply("Never.", seconds=600), "Now."])
+    assert make({"t": task("in_turn", "chat")}, models=MODELS).run().results["t"] == ["Now."]
 
 
 def test_it_runs_here_even_with_an_executor(make, api):

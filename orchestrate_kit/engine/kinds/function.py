@@ -31,7 +31,8 @@ class FunctionKind(TaskKind):
         by_position, by_name, handle = job.arguments(function, job.for_the_worker)
         if job.spec.calls:
             _refuse_own_client(function, job, [*by_position, *by_name.values()])
-        uses_endpoint = handle and any(function.may_use(HANDLE, name) for name in ("client", "url"))
+        # If it hands `task` on, we cannot tell how it finds its endpoint. A process of its own offers both ways.
+        uses_endpoint = handle and not {"client", "url"}.isdisjoint(function.uses(HANDLE) or ())
         run = job.runner(partial(perform, code, by_position, by_name, handle, codec), handle, bool(uses_endpoint))
         chunks, name = job.services.chunks, str(job.spec.python)
 

@@ -111,7 +111,11 @@ def scripted_no_more(scripted: tuple[str, ...], inputs: Inputs) -> set[str]:
     if not scripted:
         return set()
     models = {"reply": inputs.models, "judge": [inputs.context.state.model("judge")]}
-    return {role for role in scripted if all(map(inputs.context.connections.is_real, models[role]))}
+    is_real = inputs.context.connections.is_real
+    if inputs.spec.code_calls_models:  # it may have used only some of its models
+        used = [model for model in inputs.models if model.id in scripted] or inputs.models
+        models["reply"] = list(filter(is_real, used)) or used
+    return {role for role in models if role in scripted and all(map(is_real, models[role]))}
 
 
 # The reasons why an output with the right fingerprint may still not be used. Each gives words, or None.

@@ -62,8 +62,7 @@ class Attempt:
     def is_idle(self) -> bool:
         """It has spent nothing and is only waiting, so nothing is lost if it is left for a later run."""
         context = self.context
-        is_paying = context.cost or (context.open_calls and self.job.spec.code_calls_models)
-        return bool(context.waiting or self._lacks_workers) and not is_paying
+        return bool(context.waiting or self._lacks_workers) and not (context.cost or context.clock.workers)
 
     @property
     def waits_for(self) -> str:

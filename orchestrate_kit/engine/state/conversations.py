@@ -24,7 +24,7 @@ class Conversations:
     def kept_for(self, stable_id: str) -> Kept:
         """A copy, which later records do not change."""
         kept = self._pasts.get(stable_id).kept or Kept()
-        return Kept(dict(kept.replies), dict(kept.tools), kept.finished_at, failed_checks=dict(kept.failed_checks))
+        return replace(kept, replies=dict(kept.replies), tools=dict(kept.tools), failed_checks=dict(kept.failed_checks))
 
     def add(self, kind: str, task: str, record: Message, blob: bytes | None = None) -> None:
         if isinstance(record, ReplyRecord) and record.copy_of:

@@ -7,7 +7,7 @@ it succeeded, since an edit may leave the request as it was. A failed attempt, `
 sample, so they end that. A tool's answer is usable only until the conversation has come to an end, of any kind.
 
 The replies to a task's own code outlast a failure too, since that is most often a bug which an edit will mend. Only a
-result that fails its checks calls for new ones. Those are kept beside the old, under the next `failed_checks`.
+result that fails its checks calls for new ones. Those are kept beside the old, as the next `sample`.
 """
 
 from collections.abc import Iterator
@@ -96,7 +96,8 @@ class Kept(Struct):
     tools: dict[int, ToolRecord] = {}  # by record number
     finished_at: int = 0  # the record of the task's latest success; replies before it are part of a finished result
     refused_until: int = 0  # a person wants no reply to an attempt up to this serial number
-    failed_checks: dict[str, int] = {}  # how many results have, by the key of the task's work
+    sample: int = 0  # which set of replies to its code went into its latest result
+    failed_checks: dict[str, int] = {}  # how many results have failed since then, by the key of the task's work
 
     def add(self, seq: int, record: Message | AttemptRecord) -> None:
         is_wanted = record.serial > self.refused_until
@@ -108,9 +109,11 @@ class Kept(Struct):
                 self.tools[seq] = record
         elif isinstance(record, ResampleRecord):
             self.replies, self.tools, self.refused_until = {}, {}, record.serial
+            self.sample, self.failed_checks = 0, {}
         elif self.replies and record.number:  # an attempt with no number did no work
             if record.ending is Ending.DONE:
                 self.tools, self.finished_at = {}, seq
+                self.sample, self.failed_checks = self.sample + self.failed_checks.get(record.key, 0), {}
             elif record.ending not in _INTERRUPTED or (record.verdict and not record.verdict.passed):
                 self.replies, self.tools = {key: n for key, n in self.replies.items() if key.startswith(OF_CODE)}, {}
                 if record.reason is Reason.VALIDATION:

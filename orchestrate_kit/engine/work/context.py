@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -72,7 +72,6 @@ class AttemptContext(Struct, eq=False):
     started: float = field(default_factory=time.monotonic)
     cost: float = 0.0
     waiting: int = 0  # how many of its calls, or other parts, wait for something outside its control
-    open_calls: int = 0
     batched: str = ""  # the key of the batch request whose reply it took
     _asking: asyncio.Lock | None = None  # a task's code can make many calls at once, and they ask for money in turn
     _granted: asyncio.Future[Call] | None = None
@@ -95,7 +94,6 @@ class AttemptContext(Struct, eq=False):
     def grant(self, call: Call) -> None:
         """Called by the loop in a tick. The call goes ahead once its reservation is committed."""
         if (granted := self._granted) is not None and not granted.cancelled():
-            self.open_calls += 1
             self.inbox.state.add_call(call)
             self._also(call)
             self.inbox.after_commit.append(
@@ -110,8 +108,10 @@ class AttemptContext(Struct, eq=False):
         """Replaces a call's reservation with its charge. With no `cost`, all of it is charged, as uncertain."""
         call = replace(call, open=False, cost=cost or call.cost, uncertain=cost is None)
         self.cost += call.cost.usd
-        self.open_calls -= 1
         self.inbox.write(partial(self.inbox.state.add_call, call))
+
+    def on_the_clock(self) -> AbstractContextManager[None]:
+        return self.clock.kept_going()
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:

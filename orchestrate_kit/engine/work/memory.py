@@ -46,7 +46,8 @@ class AttemptMemory:
         self._earlier: dict[bool, Spanned] = {}  # the latest request of the agent, and of the judge
         self._conversation, self._answers = "", dict[str, int]()
         self._used: dict[int, ReplyRecord] = {}  # the replies that its work has had, by the order of their requests
-        self.scripted: set[str] = set()  # which of "reply" and "judge" came from the scripted API
+        self.scripted: set[str] = set()
+        """Which of "reply" and "judge" came from the scripted API, and which models did so for its code."""
         self.paid_earlier = 0.0  # the cost of reused replies that were part of an earlier result
 
     @property
@@ -62,7 +63,7 @@ class AttemptMemory:
     def _key_of(self, request: Request, sent: Sent, model: Model) -> str:
         if not (written := request.written):
             return digest(model.identity, sent.hash)
-        sample = self._kept.failed_checks.get(self._key, 0)
+        sample = self._kept.sample + self._kept.failed_checks.get(self._key, 0)
         return OF_CODE + digest(model.identity, written.hash, written.occurrence, sample)
 
     def recall(self, request: Request, sent: Sent, model: Model, is_own: bool) -> Recalled | None:
@@ -140,6 +141,7 @@ class AttemptMemory:
             self._used[request.written.order if request.written else len(self._used)] = record
         if record.source == SCRIPTED:
             self.scripted.add("judge" if request.asker.is_judge else "reply")
+            self.scripted.update([request.model] if request.written else [])
 
     def nearest(self, sent: Sent) -> str:
         is_expected = self._state.settings.recorded or self._context.connections.is_offline

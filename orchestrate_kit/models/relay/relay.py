@@ -29,6 +29,7 @@ class Relay(Caller):
     the attempt stops.
     """
 
+    longest_call = 1800.0
     is_under_way = False  # its request has been sent, so to cancel it would lose what is paid for
     is_wanted = True  # otherwise no further request is sent
     _written: Written
