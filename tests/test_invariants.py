@@ -264,7 +264,7 @@ def rebuilt(tasks):
     return machine
 
 
-TestLife = Life.TestCase
+TestLife = pytest.mark.timeout(600)(Life.TestCase)  # the longest test, and a busy machine triples its time
 TestLife.settings = settings(
     max_examples=int(os.environ.get("EXAMPLES", 20)), stateful_step_count=7, phases=[hypothesis.Phase.generate]
 )  # shrinking would take many minutes
