@@ -26,7 +26,8 @@ def members(name, value):
     for member in dir(value):
         if not member.startswith("_"):
             yield f"{name}.{member}"
-            if inspect.ismethod(found := getattr(value, member)):
+            is_property = isinstance(getattr(type(value), member, None), property)
+            if not is_property and inspect.ismethod(found := getattr(value, member)):
                 yield from parameters(f"{name}.{member}", found)
 
 
@@ -72,7 +73,7 @@ def table_names(plan):
 def test_the_public_names_are_those_on_the_list(make, api, names):
     handles = []
     names["keep"] = lambda task: handles.append(task)
-    plan = make({"a": {"python": "keep", "calls": "low"}, "rows": {"for_each": [1], "prompt": "Work."}})
+    plan = make({"a": {"python": "keep"}, "rows": {"for_each": [1], "prompt": "Work."}})
     plan.run()
     found = {*python_names(plan, handles[0], api), *typed_names(), *table_names(plan)}
     assert found == set(Path(__file__).with_name("public_names.txt").read_text().splitlines())
