@@ -223,10 +223,11 @@ def test_a_large_shared_input_goes_once_to_a_dask_cluster(make, cell, names, das
         return submit(function, *args, **options)
 
     monkeypatch.setattr(dask, "submit", counting)
+    monkeypatch.setattr("linecache.cache", {})  # code that libraries generate is sent too, and can make a second parcel
     cell(LARGE)
     results = make(SHARING).run(executor=dask).results
     assert list(results["rows"].result) == list(names["table"](1)[:30])
-    assert (len(sizes) > 30, sum(size > 500_000 for size in sizes)) == (True, 1)
+    assert (len(sizes), sum(size > 500_000 for size in sizes)) == (32, 1)
 
 
 def test_large_inputs_of_one_name_are_not_mixed_up(make, cell, names, remote):
